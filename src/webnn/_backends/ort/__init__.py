@@ -1,0 +1,10 @@
+"""The ONNX Runtime back end."""
+
+import os
+
+# The engine reads this when it is imported, and otherwise sends telemetry.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from .session import open_backend
+
+__all__ = ["open_backend"]

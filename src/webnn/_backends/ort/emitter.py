@@ -1,0 +1,195 @@
+"""Writing an ONNX model, node by node."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from ..._errors import subject
+from ..._graph.data_types import ALL, Array, DataType, numpy_type
+from ..._graph.descriptor import is_static
+from ..._graph.nodes import Graph, Node, Value
+from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, terms
+
+OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag behind later ones.
+_IR_VERSION = 10
+_INLINE_BYTES = 1024  # Shape inference reads small constants, and only from the protobuf.
+
+ELEMENT_TYPES: dict[str, int] = {
+    name: TensorProto.DataType.Value(name.upper().replace("FLOAT32", "FLOAT")) for name in (*ALL, "bool")
+}
+
+
+class Emitter:
+    """Collects the ONNX nodes of one graph. Names are all generated, so the user's may hold any character.
+
+    `e[value]` is the ONNX name of a value, and `e("Add", a, b)` adds a node and returns its output's name.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
+        self.model.graph.name = "webnn"
+        self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
+        self.origins: dict[str, str] = {}  # For each ONNX node, the operator call that it came from.
+        self._graph = graph
+        self._target = self.model.graph
+        self._origin = ""
+        self._serial = itertools.count()
+        self._names: dict[Value, str] = {}
+        self._booleans: dict[Value, str] = {}
+        self._literals: dict[tuple[Any, ...], str] = {}
+        self._sizes: dict[object, str] = {}
+        self._symbols: dict[DynamicSize, str] = {}
+        self._computed: set[str] = set()
+        self._sources: dict[str, tuple[Value, int]] = {}
+        for value in graph.inputs.values():
+            self._names[value] = self.fresh()
+            self._declare(self._target.input, self._names[value], value)
+            for axis, size in enumerate(value.shape):
+                if isinstance(size, MLDynamicDimension):
+                    self._sources.setdefault(size.name, (value, axis))
+
+    def fresh(self) -> str:
+        return f"v{next(self._serial)}"
+
+    def begin(self, node: Node) -> None:
+        self._origin = subject(node.op, node.label)
+
+    def define(self, value: Value, name: str, *, boolean: bool) -> None:
+        """Say where a value is. A `boolean` one is an ONNX bool, and becomes uint8 only if something needs that."""
+        (self._booleans if boolean else self._names)[value] = name
+        if not boolean and not is_static(value.shape) and name in self._computed:
+            self._declare(self._target.value_info, name, value)  # The engine cannot infer all that we know.
+
+    def finish(self) -> onnx.ModelProto:
+        for value in self._graph.outputs.values():
+            name = self[value]
+            if name not in self._computed:  # An input, a constant, or an earlier output.
+                name = self("Identity", name)
+            self._computed.remove(name)
+            self._declare(self._target.output, name, value)
+        return self.model
+
+    def __getitem__(self, value: Value) -> str:
+        if value not in self._names:
+            if value in self._booleans:
+                self._names[value] = self.cast(self._booleans[value], "uint8")
+            else:
+                self._names[value] = self._initializer(self._graph.constants[value], value.shape, value.data_type)
+        return self._names[value]
+
+    def __call__(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(self, count: int, op_type: str, *inputs: str, **attributes: Any) -> list[str]:
+        outputs = [self.fresh() for _ in range(count)]
+        node = self._target.node.add(op_type=op_type, name=outputs[0], input=inputs, output=outputs)
+        for name, attribute in attributes.items():
+            node.attribute.append(helper.make_attribute(name, attribute))
+        self.origins[outputs[0]] = self._origin
+        self._computed.update(outputs)
+        return outputs
+
+    @contextlib.contextmanager
+    def subgraph(self) -> Iterator[onnx.GraphProto]:
+        """Send nodes to the body of a loop."""
+        outer, self._target = self._target, onnx.GraphProto(name=self.fresh())
+        try:
+            yield self._target
+        finally:
+            self._target = outer
+
+    def boolean(self, value: Value) -> str:
+        """A uint8 value as an ONNX bool."""
+        return self._booleans.get(value) or self.cast(self[value], "bool")
+
+    def converted(self, value: Value, data_type: DataType) -> str:
+        if value.data_type == data_type:
+            return self[value]
+        return self.cast(self._booleans.get(value) or self[value], data_type)
+
+    def cast(self, name: str, data_type: str) -> str:
+        return self("Cast", name, to=ELEMENT_TYPES[data_type])
+
+    def transposed(self, name: str, permutation: Sequence[int]) -> str:
+        return name if list(permutation) == sorted(permutation) else self("Transpose", name, perm=permutation)
+
+    def reshaped(self, name: str, shape: Sequence[Size]) -> str:
+        return self("Reshape", name, self.sizes(shape), allowzero=int(not is_static(tuple(shape)) or 0 in shape))
+
+    def filled(self, shape: Sequence[Size], number: float) -> str:
+        return self("Expand", self.literal(number, "float32"), self.sizes(shape))
+
+    def literal(self, numbers: float | Sequence[float], data_type: DataType = "int64") -> str:
+        array = np.array(numbers, numpy_type(data_type))
+        return self._initializer(array, array.shape, data_type)
+
+    def sizes(self, sizes: Sequence[Size]) -> str:
+        """An int64 vector. Dynamic sizes in it are computed from the shapes of the graph's inputs."""
+        fixed = [size for size in sizes if isinstance(size, int)]
+        if len(fixed) == len(sizes):
+            return self.literal(fixed)
+        key = tuple(sizes)
+        if key not in self._sizes:
+            parts = [self._polynomial(size) if len(key) == 1 else self.sizes([size]) for size in key]
+            self._sizes[key] = parts[0] if len(parts) == 1 else self("Concat", *parts, axis=0)
+        return self._sizes[key]
+
+    def scalar_size(self, size: Size) -> str:
+        return self.literal(size) if isinstance(size, int) else self.reshaped(self.sizes([size]), [])
+
+    def _polynomial(self, size: Size) -> str:
+        result = ""
+        for monomial, coefficient in terms(size).items():
+            term = self.literal([coefficient]) if coefficient != 1 or not monomial else ""
+            for factor in map(self._factor, monomial):
+                term = self("Mul", term, factor) if term else factor
+            result = self("Add", result, term) if result else term
+        return result
+
+    def _factor(self, factor: Factor) -> str:
+        if factor not in self._sizes:
+            if not factor.arguments:
+                value, axis = self._sources[factor.name]
+                name = self("Shape", self[value], start=axis, end=axis + 1)
+            else:
+                a, b = (self.sizes([argument]) for argument in factor.arguments)
+                if factor.name == "//":  # Div truncates, but Mod takes the divisor's sign as Python's does.
+                    name = self("Div", self("Sub", a, self("Mod", a, b)), b)
+                elif factor.name == "broadcast":
+                    name = self("Where", self("Equal", a, self.literal([1])), b, a)
+                else:
+                    name = self(factor.name.capitalize(), a, b)
+            self._sizes[factor] = name
+        return self._sizes[factor]
+
+    def _initializer(self, stored: Array, shape: Sequence[Any], data_type: DataType) -> str:
+        inline = stored.nbytes <= _INLINE_BYTES
+        key = (data_type, tuple(shape), stored.tobytes() if inline else stored.ctypes.data)
+        if key not in self._literals:
+            name = self._literals[key] = self.fresh()
+            tensor = self.model.graph.initializer.add(name=name, data_type=ELEMENT_TYPES[data_type], dims=shape)
+            if inline:
+                tensor.raw_data = stored.tobytes()
+            else:
+                tensor.data_location = TensorProto.EXTERNAL
+                tensor.external_data.add(key="location", value=name)
+                tensor.external_data.add(key="length", value=str(stored.nbytes))
+                self.weights[name] = stored.reshape(-1).view(np.uint8)
+        return self._literals[key]
+
+    def _declare(self, field: Any, name: str, value: Value) -> None:
+        tensor_type = field.add(name=name).type.tensor_type
+        tensor_type.elem_type = ELEMENT_TYPES[value.data_type]
+        tensor_type.shape.SetInParent()
+        for size in value.shape:
+            if isinstance(size, int):
+                tensor_type.shape.dim.add(dim_value=size)
+            else:
+                tensor_type.shape.dim.add(dim_param=self._symbols.setdefault(size, f"d{len(self._symbols)}"))

@@ -1,0 +1,35 @@
+"""From a WebNN graph to an ONNX model that the engine runs as the spec says."""
+
+from __future__ import annotations
+
+from ..._graph.nodes import Graph, Node
+from ..._rewrites.driver import Replacement, Rewriter, sweep, sweep_until_stable
+from ..._rewrites.guards import guard
+from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill LOWERINGS.)
+from .emitter import Emitter
+from .table import HALF, LOWERINGS
+
+
+def lower(graph: Graph) -> Emitter:
+    """Returns the emitter, which holds the model and its weights."""
+    graph = sweep_until_stable(graph, _legalize)  # First, because decompositions need guards too.
+    if (guarded := sweep(graph, guard)) is not graph:
+        graph = sweep_until_stable(guarded, _legalize)
+    e = Emitter(graph)
+    for node in graph.nodes:
+        lowering = LOWERINGS[node.op]
+        e.begin(node)
+        names = lowering.emit(e, node)
+        for value, name in zip(node.outputs, [names] if isinstance(names, str) else names, strict=True):
+            e.define(value, name, boolean=lowering.boolean)
+    e.finish()
+    return e
+
+
+def _legalize(b: Rewriter, node: Node) -> Replacement:
+    """Bring a node one step nearer to something that has a lowering rule."""
+    lowering = LOWERINGS.get(node.op)
+    carriers = lowering.carriers if lowering else HALF
+    if any(value.data_type in carriers for value in node.inputs):
+        return b.retyped(node, carriers)
+    return None if lowering and lowering.when(node) else b.decompose(node)

@@ -1,0 +1,164 @@
+"""The spec's graph builder."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ._errors import InvalidStateError, ValidationError, brief, listed
+from ._graph.data_types import DataTypeLike, cast_number, parse_data_type
+from ._graph.descriptor import MLOperandDescriptor, SizeLike, parse_sequence
+from ._graph.nodes import Graph, Node, Value, live_nodes
+from ._graph.sizes import MLDynamicDimension, dimensions
+from ._operators import Operators
+from ._operators.arguments import parse_number
+from ._operators.operand import MLOperand
+from ._runtime import host_data
+from ._runtime.context import MLContext, promising
+from ._runtime.graph import MLGraph
+from ._runtime.promise import Promise
+from ._runtime.tensor import MLTensor, live_storage
+
+
+class MLGraphBuilder(Operators):
+    """Builds one graph for a context: declare inputs and constants, call operators on them, then `build`.
+
+    Every operator checks its arguments at once, and takes a `label` that error messages repeat.
+    """
+
+    def __init__(self, context: MLContext) -> None:
+        if not isinstance(context, MLContext):
+            raise ValidationError(f"MLGraphBuilder: context must be an MLContext, not {brief(context)}")
+        context._timeline.check("MLGraphBuilder")
+        super().__init__()
+        self._context = context
+        self._built = False
+        self._inputs: dict[str, Value] = {}
+        self._tensors: dict[Value, MLTensor] = {}
+
+    def input(self, name: str, shape: Sequence[SizeLike], data_type: DataTypeLike = "float32") -> MLOperand:
+        """Declare an input. A dimension is a whole number, a name or an `MLDynamicDimension`."""
+        with self._lock:
+            self._check_open("input")
+            _check_name("input", name)
+            try:
+                if name in self._inputs:
+                    raise ValidationError("the builder already has an input of this name")
+                sizes = [
+                    self._dimensions.get(x, x) if isinstance(x, str) else x for x in parse_sequence(shape, "shape")
+                ]
+                descriptor = MLOperandDescriptor(sizes, data_type)
+                used = [dimension for size in descriptor.shape for dimension in sorted(dimensions(size), key=str)]
+                self._check_bounds(used)
+            except ValidationError as error:
+                raise ValidationError(f"input {name!r}: {error}") from None
+            self._dimensions.update({dimension.name: dimension for dimension in used})
+            value = self._inputs[name] = Value(descriptor.shape, descriptor.data_type)
+            return MLOperand(self, value)
+
+    def constant(
+        self, value: object, data_type: DataTypeLike | None = None, shape: Sequence[int] | None = None
+    ) -> MLOperand:
+        """Declare a constant, from an array, a nested list, a number, raw bytes or a constant tensor.
+
+        The data is copied now, except that of a tensor, which is shared. A lone number is cast to `data_type` as the
+        spec says: it rounds to the nearest value, and an integer type saturates.
+        """
+        with self._lock:
+            self._check_open("constant")
+            if isinstance(value, MLTensor):
+                return self._tensor_constant(value, data_type, shape)
+            if data_type is not None and isinstance(value, numbers.Real | np.bool_):
+                number = parse_number(value.item() if isinstance(value, np.generic) else value, "constant: value")
+                value = cast_number(number, parse_data_type(data_type, "constant: data_type"))
+            stored, descriptor = host_data.read_constant("constant", value, data_type, shape)
+            return self._stored_constant(stored, descriptor.shape, descriptor.data_type)
+
+    def build(self, outputs: Mapping[str, MLOperand]) -> MLGraph:
+        """Compile the graph that computes `outputs`. After that the builder is spent; a refusal leaves it usable."""
+        return self._context._timeline.wait(self._start_build(outputs))
+
+    @promising
+    def build_async(self, outputs: Mapping[str, MLOperand]) -> Promise[MLGraph]:
+        """Start `build`."""
+        return self._start_build(outputs)
+
+    def __repr__(self) -> str:
+        state = "built" if self._built else f"{len(self._nodes)} nodes"
+        return f"<MLGraphBuilder for {self._context.device.name}, {state}>"
+
+    def _check_open(self, what: str) -> None:
+        self._context._timeline.check(what)
+        if self._built:
+            raise InvalidStateError(f"{what}: this builder has already built its graph; make a new one")
+
+    def _tensor_constant(self, tensor: MLTensor, data_type: object, shape: object) -> MLOperand:
+        storage = live_storage("constant: the tensor", tensor, self._context)
+        if not tensor.constant:
+            raise ValidationError("constant: the tensor is not constant; make one with create_constant_tensor()")
+        if data_type is not None and parse_data_type(data_type, "constant: data_type") != tensor.data_type:
+            raise ValidationError(f"constant: the tensor is {tensor.data_type}, not {brief(data_type)}")
+        if shape is not None and tuple(parse_sequence(shape, "constant: shape")) != tensor.shape:
+            raise ValidationError(f"constant: the tensor has shape {list(tensor.shape)}, not {brief(shape)}")
+        operand = self._stored_constant(storage.buffer.array, tensor.shape, tensor.data_type)
+        self._tensors[operand._value] = tensor
+        return operand
+
+    def _start_build(self, outputs: Mapping[str, MLOperand]) -> Promise[MLGraph]:
+        with self._lock:
+            self._check_open("build")
+            graph = self._graph(outputs)
+            self._built = True
+            self._nodes, self._constants, self._tensors, self._limit_conditions = [], {}, {}, {}
+        context = self._context
+        return context._timeline.start("build", lambda: MLGraph._compile(context, graph))
+
+    def _graph(self, outputs: Mapping[str, MLOperand]) -> Graph:
+        if not isinstance(outputs, Mapping) or not outputs:
+            raise ValidationError(f"build: outputs must map at least one name to an operand, not be {brief(outputs)}")
+        declared = set(self._inputs.values())
+        for name, operand in outputs.items():
+            _check_name("build", name)
+            what = f"build: output {name!r}"
+            if not isinstance(operand, MLOperand):
+                raise ValidationError(f"{what} must be an MLOperand, not {brief(operand)}")
+            if operand._builder is not self:
+                raise ValidationError(f"{what} belongs to another builder")
+            if operand._value in declared or operand._value in self._constants:
+                kind = "an input" if operand._value in declared else "a constant"
+                raise ValidationError(f"{what} is {kind}; pass it through identity() to return it")
+        results = {name: operand._value for name, operand in outputs.items()}
+        nodes, used = live_nodes(self._nodes, results.values())
+        for value, tensor in self._tensors.items():
+            if value in used and tensor.destroyed:
+                raise ValidationError(f"build: the constant tensor {value.descriptor} was destroyed before the build")
+        used |= self._size_sources(nodes, used)
+        inputs = {name: value for name, value in self._inputs.items() if value in used}
+        return Graph(inputs, {value: data for value, data in self._constants.items() if value in used}, nodes, results)
+
+    def _size_sources(self, nodes: Sequence[Node], used: set[Value]) -> set[Value]:
+        """The inputs that are needed for their shape alone, to give a dimension its size."""
+        if not self._dimensions:
+            return set()
+        wanted = {dimension for node in nodes for size in node.dynamic_sizes() for dimension in dimensions(size)}
+        kept = {value for value in self._inputs.values() if value in used}
+        while True:
+            sizes = [size for value in kept for size in value.shape]
+            missing = wanted.union(*map(dimensions, sizes)) - {x for x in sizes if isinstance(x, MLDynamicDimension)}
+            if not missing:
+                return kept
+            dimension = min(missing, key=str)
+            source = next((value for value in self._inputs.values() if dimension in value.shape), None)
+            if source is None:
+                raise ValidationError(
+                    f"build: none of the inputs ({listed(self._inputs)}) has {dimension} as a dimension by itself, "
+                    "so nothing gives its size"
+                )
+            kept.add(source)
+
+
+def _check_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise ValidationError(f"{what}: a name must be a non-empty string, not {brief(name)}")

@@ -1,0 +1,83 @@
+"""The exceptions of the API, and helpers for wording them."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterable
+
+import numpy as np
+
+
+class Error(Exception):
+    """The base of every exception that webnn raises."""
+
+    __module__ = "webnn"
+
+
+class ValidationError(Error, TypeError):
+    """An argument is wrong. Raised wherever the spec throws a TypeError."""
+
+    __module__ = "webnn"
+
+
+class InvalidStateError(Error):
+    """The context is lost, the graph or tensor is destroyed, or the builder has already built."""
+
+    __module__ = "webnn"
+
+
+class NotSupportedError(Error):
+    """The request is valid, but this installation or device cannot serve it."""
+
+    __module__ = "webnn"
+
+
+class OperationError(Error):
+    """A graph failed to compile or to run."""
+
+    __module__ = "webnn"
+
+
+class UnknownError(Error):
+    """Memory could not be allocated or copied."""
+
+    __module__ = "webnn"
+
+
+def printable(text: str) -> str:
+    """Escape control and bidirectional characters, so that a label cannot forge the message around it."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def subject(name: str, label: str) -> str:
+    """Name an operator call: `conv2d [stem]`."""
+    return f"{name} [{printable(label)}]" if label else name
+
+
+def brief(value: object) -> str:
+    """Quote a caller's value, however large it is."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        return f"an array of shape {list(value.shape)}"
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"an integer of {value.bit_length()} bits"
+    return _BRIEF.repr(value)
+
+
+def listed(names: Iterable[object]) -> str:
+    """Quote names as a list for a message."""
+    return ", ".join(map(repr, names)) or "none"
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Offer the known name that is nearest to a misspelt one, if any is near."""
+    import difflib
+
+    close = difflib.get_close_matches(str(name), list(known), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
+_BRIEF.maxlist = _BRIEF.maxtuple = 10

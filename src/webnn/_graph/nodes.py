@@ -1,0 +1,75 @@
+"""Values, nodes and graphs. Nothing here changes after it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .conditions import Undecided
+from .data_types import Array, DataType
+from .descriptor import MLOperandDescriptor, describe
+from .sizes import DynamicSize, Shape
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Value:
+    """An edge of a graph, compared by identity.
+
+    It does not point to what makes it, so holding one keeps no weights alive and a rewrite can give it a new producer.
+    """
+
+    shape: Shape
+    data_type: DataType
+
+    @property
+    def descriptor(self) -> MLOperandDescriptor:
+        return describe(self.shape, self.data_type)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """One call of an operator. Calling it again with `operands` and `options` as keywords makes an equal node."""
+
+    op: str
+    operands: Mapping[str, Any]  # A Value, or a tuple of them. Optional operands that were not given are absent.
+    options: Mapping[str, Any]  # Every other argument, with its default filled in.
+    outputs: tuple[Value, ...]
+    label: str = ""
+    conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [value for item in self.operands.values() for value in (item if isinstance(item, tuple) else (item,))]
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def dynamic_sizes(self) -> Iterator[DynamicSize]:
+        """Every size in the options and output shapes that is not a number."""
+        for item in (*self.options.values(), *(value.shape for value in self.outputs)):
+            yield from (
+                size for size in (item if isinstance(item, tuple) else (item,)) if isinstance(size, DynamicSize)
+            )
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Graph:
+    """A valid graph. Each node comes after those it reads, and contributes to an output."""
+
+    inputs: Mapping[str, Value]
+    constants: Mapping[Value, Array]  # Read-only arrays in stored form (see `data_types.pack`).
+    nodes: Sequence[Node]
+    outputs: Mapping[str, Value]
+
+
+def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[list[Node], set[Value]]:
+    """The nodes that the results depend on, in order, and every value that they or the results read."""
+    needed = set(results)
+    kept = []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            kept.append(node)
+            needed.update(node.inputs)
+    return kept[::-1], needed

@@ -1,0 +1,80 @@
+"""Matching actual shapes against declared ones, which gives each dynamic dimension its size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .._errors import ValidationError, subject
+from .conditions import Undecided
+from .descriptor import limit_conditions
+from .nodes import Graph
+from .sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, bounds, dimensions, evaluate
+
+
+def match_shapes(shapes: Iterable[tuple[str, Shape, Sequence[int]]]) -> dict[str, int]:
+    """Bind dimensions from (what, declared shape, actual shape) triples, or say why the shapes do not fit."""
+    values: dict[str, int] = {}
+    sources: dict[str, str] = {}
+    derived = []
+    for what, declared, actual in shapes:
+        if len(declared) != len(actual) or any(
+            isinstance(d, int) and d != a for d, a in zip(declared, actual, strict=True)
+        ):
+            raise ValidationError(f"{what} has shape {list(actual)}, but {list(declared)} is expected")
+        for axis, (size, given) in enumerate(zip(declared, actual, strict=True)):
+            if not isinstance(size, DynamicSize):
+                continue
+            low, high = bounds(size)
+            if not low <= given <= min(high, MAX_DIMENSION):
+                raise ValidationError(f"{what} has size {given} on axis {axis}, but {size} must be {_range(size)}")
+            if not isinstance(size, MLDynamicDimension):
+                derived.append((what, axis, size, given))
+            elif values.setdefault(size.name, given) != given:
+                raise ValidationError(
+                    f"{what} has size {given} on axis {axis}, but {size} is {values[size.name]} in {sources[size.name]}"
+                )
+            else:
+                sources.setdefault(size.name, what)
+    for what, axis, size, given in derived:
+        if all(d.name in values for d in dimensions(size)) and (expected := evaluate(size, values)) != given:
+            raise ValidationError(
+                f"{what} has size {given} on axis {axis}, but {size} is {expected}, {_where(dimensions(size), values)}"
+            )
+    return values
+
+
+def evaluate_shape(shape: Shape, values: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple([evaluate(size, values) for size in shape])
+
+
+class Signature:
+    """What a graph asks of its input shapes: all that could not be decided while it was built."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._inputs = {f"input {name!r}": value for name, value in graph.inputs.items()}
+        self._conditions: dict[Undecided, str] = {}
+        for what, value in self._inputs.items():
+            for condition, message in limit_conditions(value.shape, value.data_type, what):
+                if isinstance(condition, Undecided):
+                    self._conditions.setdefault(condition, message)
+        for node in graph.nodes:
+            for condition, message in node.conditions:
+                self._conditions.setdefault(condition, f"{subject(node.op, node.label)}: {message}")
+
+    def bind(self, shapes: Iterable[Sequence[int]]) -> dict[str, int]:
+        """The size of each dimension, given the shape of each input in order."""
+        values = match_shapes(
+            (what, value.shape, shape) for (what, value), shape in zip(self._inputs.items(), shapes, strict=True)
+        )
+        for condition, message in self._conditions.items():
+            if not condition.holds(values):
+                raise ValidationError(f"{message}, {_where(condition.dimensions(), values)}")
+        return values
+
+
+def _range(size: DynamicSize) -> str:
+    return f"at least {size.min_size}" if size.max_size is None else f"from {size.min_size} to {size.max_size}"
+
+
+def _where(involved: Iterable[MLDynamicDimension], values: Mapping[str, int]) -> str:
+    return "where " + " and ".join(f"{d} = {values[d.name]} (declared {_range(d)})" for d in sorted(involved, key=str))

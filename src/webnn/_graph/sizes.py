@@ -1,0 +1,362 @@
+"""Sizes: whole numbers, or integer polynomials over named dimensions.
+
+A polynomial is kept in a normal form, so `==` on two sizes means "equal whatever the dimensions are", and one that
+reduces to a constant is a plain `int`. What is not polynomial (a quotient, a minimum) becomes an opaque factor.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from .._errors import ValidationError, brief
+
+MAX_DIMENSION = 2**31 - 1
+
+Size: TypeAlias = "int | DynamicSize"
+Shape: TypeAlias = "tuple[Size, ...]"
+Monomial: TypeAlias = "tuple[Factor, ...]"
+Bounds: TypeAlias = tuple[float, float]  # Exact integers, or infinite.
+
+FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "//": operator.floordiv,
+    "min": min,
+    "max": max,
+    "broadcast": lambda a, b: b if a == 1 else a,
+}
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Factor:
+    """A named dimension (it has no `arguments`), or one of FUNCTIONS applied to two sizes."""
+
+    text: str
+    bounds: Bounds
+    name: str = field(compare=False)
+    arguments: tuple[Size, ...] = field(compare=False, default=())
+
+
+class DynamicSize:
+    """A size that is known only when the graph runs. Combine it with `+`, `-`, `*` and `//`."""
+
+    __slots__ = ("_bounds", "_dimensions", "_hash", "_terms")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self._terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
+        self._hash = hash(tuple(self._terms.items()))
+        self._dimensions: frozenset[MLDynamicDimension] | None = None
+        low: float = 0
+        high: float = 0
+        for monomial, coefficient in terms.items():
+            term: Bounds = (coefficient, coefficient)
+            for factor in monomial:
+                corners = [a * b if a and b else 0 for a in term for b in factor.bounds]
+                term = min(corners), max(corners)
+            low, high = low + term[0], high + term[1]
+        self._bounds = low, high
+
+    @property
+    def min_size(self) -> int | None:
+        """No value is less than this. None if there is no such bound."""
+        return None if self._bounds[0] == -math.inf else int(self._bounds[0])
+
+    @property
+    def max_size(self) -> int | None:
+        """No value is greater than this. None if there is no such bound."""
+        return None if self._bounds[1] == math.inf else int(self._bounds[1])
+
+    def __add__(self, other: Size) -> Size:
+        return _add(self, other) if _is_size(other) else NotImplemented
+
+    def __sub__(self, other: Size) -> Size:
+        return _add(self, _multiply(other, -1)) if _is_size(other) else NotImplemented
+
+    def __rsub__(self, other: int) -> Size:
+        return _add(-self, other) if _is_size(other) else NotImplemented
+
+    def __mul__(self, other: Size) -> Size:
+        return _multiply(self, other) if _is_size(other) else NotImplemented
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other) if _is_size(other) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _divide(other, self) if _is_size(other) else NotImplemented
+
+    def __neg__(self) -> Size:
+        return _multiply(self, -1)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, DynamicSize) and self._terms == other._terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _normal, (self._terms,)  # The cached hash is only valid in this process.
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in self._terms.items():
+            parts = [factor.text for factor in monomial]
+            if abs(coefficient) != 1 or not parts:
+                parts.insert(0, str(abs(coefficient)))
+            text += (" - " if coefficient < 0 else " + ") + "*".join(parts)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+class MLDynamicDimension(DynamicSize):
+    """A named dimension whose size is chosen at each run, from `min_size` to `max_size` inclusive.
+
+    Within a graph one name means one size. A dimension can be 0 only if `min_size` is 0.
+    """
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str, min_size: int = 1, max_size: int | None = None) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValidationError(f"a dimension's name must be a non-empty string, not {brief(name)}")
+        low = whole_number(min_size, f"min_size of {name!r}", 0, MAX_DIMENSION)
+        high = math.inf
+        if max_size is not None:
+            high = whole_number(max_size, f"max_size of {name!r}", max(low, 1), MAX_DIMENSION)
+        self._name = name
+        super().__init__({(Factor(name if name.isidentifier() else repr(name), (low, high), name),): 1})
+
+    @property
+    def name(self) -> str:
+        """The name that ties together every use of this dimension."""
+        return self._name
+
+
+def whole_number(value: object, what: str, low: int, high: int) -> int:
+    """Read an integer of Python or NumPy, which must lie in a range."""
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise ValidationError(f"{what} must be an integer, not {brief(value)}")
+        value = int(value)
+    if not low <= value <= high:
+        raise ValidationError(f"{what} is {brief(value)}, outside the range {low} to {high}")
+    return value
+
+
+def terms(size: Size) -> Mapping[Monomial, int]:
+    """The coefficient of each product of factors, highest degree first."""
+    if isinstance(size, DynamicSize):
+        return size._terms
+    return {(): int(size)} if size else {}
+
+
+def bounds(size: Size) -> Bounds:
+    return size._bounds if isinstance(size, DynamicSize) else (size, size)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    result: Size = 0
+    for size in sizes:
+        result = result + size
+    return result
+
+
+def ceil_div(a: Size, b: int) -> Size:
+    return (a + (b - 1)) // b
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if never_negative(b - a):
+        return a
+    if never_negative(a - b):
+        return b
+    return _symmetric("min", a, b, (min(bounds(a)[0], bounds(b)[0]), min(bounds(a)[1], bounds(b)[1])))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if never_negative(b - a):
+        return b
+    if never_negative(a - b):
+        return a
+    return _symmetric("max", a, b, (max(bounds(a)[0], bounds(b)[0]), max(bounds(a)[1], bounds(b)[1])))
+
+
+def broadcast(a: Size, b: Size) -> Size:
+    """The size that results from two which are equal, or of which one is 1."""
+    if a == b or b == 1 or _broadcast_from(a, b):
+        return a
+    if a == 1 or _broadcast_from(b, a):
+        return b
+    for size in sorted((a, b), key=lambda size: isinstance(size, DynamicSize)):
+        if not bounds(size)[0] <= 1 <= bounds(size)[1]:
+            return size
+    return _symmetric("broadcast", a, b, (min(bounds(a)[0], bounds(b)[0]), max(bounds(a)[1], bounds(b)[1])))
+
+
+def never_negative(size: Size, effort: int = 3) -> bool:
+    """Try to prove `size >= 0`: by its bounds, then by opening up to `effort` nested factors."""
+    low, high = bounds(size)
+    if low >= 0 or high < 0 or not effort:
+        return low >= 0
+    for monomial, coefficient in terms(size).items():
+        if len(monomial) != 1 or not monomial[0].arguments:
+            continue
+        name, (a, b) = monomial[0].name, monomial[0].arguments
+        rest = size - _normal({monomial: coefficient})
+        if name in ("min", "max"):
+            quantifier = any if (name == "max") == (coefficient > 0) else all
+            if quantifier(never_negative(rest + coefficient * x, effort - 1) for x in (a, b)):
+                return True
+        elif name == "//" and isinstance(b, int):
+            worst = a - (b - 1) if coefficient > 0 else a  # b * (a // b) lies from a - (b - 1) to a.
+            if never_negative(b * rest + coefficient * worst + (b - 1), effort - 1):
+                return True
+    return False
+
+
+def dimensions(size: Size) -> frozenset[MLDynamicDimension]:
+    """The named dimensions that a size depends on."""
+    if not isinstance(size, DynamicSize):
+        return frozenset()
+    if size._dimensions is None:
+        found: set[MLDynamicDimension] = set()
+        for factor in {factor for monomial in size._terms for factor in monomial}:
+            found.update(*map(dimensions, factor.arguments)) if factor.arguments else found.add(_dimension(factor))
+        size._dimensions = frozenset(found)
+    return size._dimensions
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    """The value of a size, given that of each dimension by name."""
+    if not isinstance(size, DynamicSize):
+        return size
+    result = 0
+    for monomial, term in size._terms.items():
+        for factor in monomial:
+            if not factor.arguments:
+                term *= values[factor.name]
+                continue
+            a, b = factor.arguments
+            try:
+                term *= FUNCTIONS[factor.name](evaluate(a, values), evaluate(b, values))
+            except ZeroDivisionError:
+                raise ValidationError(f"the size {size} divides by {b}, which is 0") from None
+        result += term
+    return result
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, DynamicSize | numbers.Integral)
+
+
+def _dimension(factor: Factor) -> MLDynamicDimension:
+    low, high = factor.bounds
+    return MLDynamicDimension(factor.name, int(low), None if high == math.inf else int(high))
+
+
+def _normal(polynomial: Mapping[Monomial, int]) -> Size:
+    kept = {monomial: coefficient for monomial, coefficient in polynomial.items() if coefficient}
+    if len(kept) <= 1:
+        monomial, coefficient = next(iter(kept.items()), ((), 0))
+        if not monomial:
+            return coefficient
+        if coefficient == 1 and len(monomial) == 1 and not monomial[0].arguments:
+            return _dimension(monomial[0])
+    return DynamicSize(kept)
+
+
+def _add(a: Size, b: Size) -> Size:
+    result = dict(terms(a))
+    for monomial, coefficient in terms(b).items():
+        result[monomial] = result.get(monomial, 0) + coefficient
+    return _normal(result)
+
+
+def _multiply(a: Size, b: Size) -> Size:
+    if b == 1:
+        return a
+    result: dict[Monomial, int] = {}
+    for left, x in terms(a).items():
+        for right, y in terms(b).items():
+            monomial = tuple(sorted(left + right))
+            result[monomial] = result.get(monomial, 0) + x * y
+    return _normal(result)
+
+
+def _divide(a: Size, b: Size) -> Size:
+    if isinstance(b, DynamicSize):
+        exact = _exact_quotient(a, b)
+        if exact is not None:
+            return exact
+        (low, high), (least, most) = bounds(a), bounds(b)
+        reach = max(-low, high)
+        if low < 0 or least < 0:
+            return _quotient(a, b, (-reach, reach))
+        return _quotient(a, b, (0 if most == math.inf else low // max(most, 1), _floor(high, max(int(least), 1))))
+    b = int(b)
+    if b == 0:
+        raise ValidationError(f"the size {a} cannot be divided by 0")
+    if b < 0:
+        return -a // -b
+    whole = _normal({monomial: coefficient // b for monomial, coefficient in terms(a).items()})
+    rest = a - whole * b
+    low, high = (_floor(bound, b) for bound in bounds(rest))
+    if low == high:
+        return whole + int(low)
+    for monomial, coefficient in terms(rest).items():
+        if coefficient == 1 and len(monomial) == 1 and monomial[0].name == "//" and monomial[0].arguments:
+            inner, divisor = monomial[0].arguments
+            if isinstance(divisor, int):  # (x // k + y) // b is (x + k*y) // (k*b), which keeps strides flat.
+                return whole + (inner + divisor * (rest - _normal({monomial: 1}))) // (divisor * b)
+    common = math.gcd(b, *(coefficient for monomial, coefficient in terms(rest).items() if monomial))
+    rest = _normal({monomial: coefficient // common for monomial, coefficient in terms(rest).items()})
+    return whole + _quotient(rest, b // common, (low, high))
+
+
+def _exact_quotient(a: Size, b: Size) -> Size | None:
+    """Long division of polynomials. None if it leaves a remainder."""
+    leading, scale = next(iter(terms(b).items()))
+    quotient: Size = 0
+    while a != 0:
+        monomial, coefficient = next(iter(terms(a).items()))
+        if coefficient % scale or any(monomial.count(factor) < leading.count(factor) for factor in leading):
+            return None
+        factors = list(monomial)
+        for factor in leading:
+            factors.remove(factor)
+        step = _normal({tuple(factors): coefficient // scale})
+        quotient, a = quotient + step, a - step * b
+    return quotient
+
+
+def _floor(bound: float, divisor: int) -> float:
+    return bound if math.isinf(bound) else bound // divisor
+
+
+def _quotient(a: Size, b: Size, limits: Bounds) -> Size:
+    left, right = (str(x) if isinstance(x, int | MLDynamicDimension) else f"({x})" for x in (a, b))
+    return DynamicSize({(Factor(f"({left} // {right})", limits, "//", (a, b)),): 1})
+
+
+def _symmetric(name: str, a: Size, b: Size, limits: Bounds) -> Size:
+    a, b = sorted((a, b), key=str)
+    return DynamicSize({(Factor(f"{name}({a}, {b})", limits, name, (a, b)),): 1})
+
+
+def _broadcast_from(result: Size, part: Size) -> bool:
+    """Whether `result` came from broadcasting `part` with something."""
+    match list(terms(result).items()):
+        case [((Factor(name="broadcast", arguments=(a, b)),), 1)]:
+            return any(x == part or _broadcast_from(x, part) for x in (a, b))
+    return False

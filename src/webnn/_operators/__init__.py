@@ -1,0 +1,14 @@
+"""The operators, each defined once, in families. A family inherits from those that it decomposes into."""
+
+from .activation import Activation
+from .convolution import Convolution
+from .matrix import Matrix
+from .normalization import Normalization
+from .pooling import Pooling
+from .quantization import Quantization
+from .recurrent import Recurrent
+from .resampling import Resampling
+
+
+class Operators(Activation, Convolution, Matrix, Normalization, Pooling, Quantization, Recurrent, Resampling):
+    """Every operator, as a method that records a node."""

@@ -1,0 +1,106 @@
+"""WebIDL's argument conversions, chosen by the annotations in an operator's signature."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import types
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+
+import numpy as np
+
+from .._errors import ValidationError, brief, listed
+from .._graph.data_types import cast_number, parse_data_type
+from .._graph.descriptor import SizeLike, parse_sequence
+from .._graph.sizes import DynamicSize, whole_number
+from .operand import MLOperand
+
+Converter: TypeAlias = Callable[[Any, str], Any]
+
+_UNSIGNED_LONG = (0, 2**32 - 1)
+_LONG = (-(2**31), 2**31 - 1)
+
+
+def parse_number(value: object, what: str) -> float:
+    """An MLNumber. Integers stay integers, so that 64-bit ones are exact."""
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise ValidationError(f"{what} must be a number, not {brief(value)}")
+
+
+def parse_boolean(value: object, what: str) -> bool:
+    if isinstance(value, np.bool_ | numbers.Integral) and value in (0, 1):
+        return bool(value)
+    raise ValidationError(f"{what} must be True or False, not {brief(value)}")
+
+
+def parse_choice(value: object, what: str, choices: Sequence[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return str(value)
+    raise ValidationError(f"{what} is {brief(value)}, which is not one of {listed(choices)}")
+
+
+def _double(value: object, what: str) -> float:
+    number = parse_number(value, what)
+    if not abs(number) < 2**1024:
+        raise ValidationError(f"{what} must be a finite number, not {brief(value)}")
+    return float(number)
+
+
+def _single(value: object, what: str) -> float:
+    number = cast_number(_double(value, what), "float32")
+    if math.isinf(number):
+        raise ValidationError(f"{what} is {brief(value)}, beyond the range of float32")
+    return number
+
+
+def _unsigned(value: object, what: str) -> int:
+    return whole_number(value, what, *_UNSIGNED_LONG)
+
+
+def _extent(value: object, what: str) -> SizeLike:
+    return value if isinstance(value, str | DynamicSize) else _unsigned(value, what)
+
+
+def _offset(value: object, what: str) -> SizeLike:
+    return value if isinstance(value, str | DynamicSize) else whole_number(value, what, *_LONG)
+
+
+def _operand(value: object, what: str) -> MLOperand:
+    if not isinstance(value, MLOperand):
+        hint = "; wrap data in builder.constant()" if isinstance(value, np.ndarray | numbers.Number | list) else ""
+        raise ValidationError(f"{what} must be an MLOperand, not {brief(value)}{hint}")
+    return value
+
+
+# A plain `int` is WebIDL's `[EnforceRange] unsigned long`, and a plain `float` its finite `double`.
+MLNumber: TypeAlias = Annotated[float, parse_number]
+Float32: TypeAlias = Annotated[float, _single]
+Extent: TypeAlias = Annotated[SizeLike, _extent]  # An `unsigned long` that may be dynamic.
+Offset: TypeAlias = Annotated[SizeLike, _offset]  # A `long` that may be dynamic.
+TypeName: TypeAlias = Annotated[str | np.dtype[Any] | type[np.generic], parse_data_type]
+Layout: TypeAlias = Literal["nchw", "nhwc"]
+
+_PLAIN: dict[object, Converter] = {MLOperand: _operand, int: _unsigned, float: _double, bool: parse_boolean}
+
+
+def converter(annotation: Any) -> Converter:
+    """The function that checks and normalises an argument with this annotation. Sequences become tuples."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        declared: Converter = parts[1]
+        return declared
+    if origin is Literal:
+        return lambda value, what: parse_choice(value, what, parts)
+    if origin is Sequence:
+        item = converter(parts[0])
+        return lambda value, what: tuple([item(x, f"{what}[{i}]") for i, x in enumerate(parse_sequence(value, what))])
+    if origin in (Union, types.UnionType):
+        first, *others = (converter(part) for part in parts if part is not types.NoneType)
+        if not others:
+            return first
+        return lambda value, what: (first if isinstance(value, numbers.Number) else others[0])(value, what)
+    return _PLAIN[annotation]

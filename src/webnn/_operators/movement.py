@@ -1,0 +1,147 @@
+"""Operators that rearrange elements without looking at them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from .._errors import ValidationError
+from .._graph.conditions import at_most, divides, either, equal
+from .._graph.data_types import STANDARD, cast_number
+from .._graph.descriptor import MAX_TENSOR_COUNT
+from .._graph.sizes import DynamicSize, ceil_div, product, total
+from .arguments import Extent, MLNumber, Offset
+from .definition import Limits, Result, many, one, operator
+from .operand import MLOperand
+from .recorder import Recorder, check_axes, check_axis, check_list, replaced
+
+
+class Movement(Recorder):
+    @operator(input=STANDARD)
+    def reshape(self, input: MLOperand, new_shape: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
+        """Give the same elements, in row-major order, another shape."""
+        shape = self._sizes("new_shape", new_shape)
+        old, new = product(input.shape), product(shape)
+        if old != new:
+            complaint = f"new_shape={list(shape)} has {new} elements, but the input, {list(input.shape)}, has {old}"
+            self._require(equal(old, new), complaint)
+        return one(shape, new_shape=shape)
+
+    @operator(input=STANDARD)
+    def expand(self, input: MLOperand, new_shape: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
+        """Broadcast the input to `new_shape`."""
+        shape = self._sizes("new_shape", new_shape)
+        self._require_broadcasts_to("input", input.shape, shape)
+        return one(shape, new_shape=shape)
+
+    @operator(input=STANDARD)
+    def transpose(
+        self, input: MLOperand, *, permutation: Sequence[int] | None = None, label: str = ""
+    ) -> Result[MLOperand]:
+        """Reorder the axes: axis `i` of the output is axis `permutation[i]` of the input. By default, reverse them."""
+        rank = len(input.shape)
+        order = check_axes("permutation", permutation, input, reversed(range(rank)))
+        self._require(len(order) == rank, f"permutation={list(order)} must have {rank} items")
+        return one([input.shape[axis] for axis in order], permutation=order)
+
+    @operator(input=STANDARD)
+    def reverse(self, input: MLOperand, *, axes: Sequence[int] | None = None, label: str = "") -> Result[MLOperand]:
+        """Reverse the order of the elements along `axes`, by default all of them."""
+        return one(input.shape, axes=check_axes("axes", axes, input, range(len(input.shape))))
+
+    @operator(input=STANDARD)
+    def slice(
+        self,
+        input: MLOperand,
+        starts: Sequence[Extent],
+        sizes: Sequence[Extent],
+        *,
+        strides: Sequence[int] | None = None,
+        label: str = "",
+    ) -> Result[MLOperand]:
+        """Take `input[start : start + size : stride]` on every axis."""
+        rank = len(input.shape)
+        first, spans = self._sizes("starts", starts, rank, zero=True), self._sizes("sizes", sizes, rank)
+        steps = check_list("strides", strides, rank, least=1)
+        complaint = f"starts={list(first)} and sizes={list(spans)} reach beyond the input of shape {list(input.shape)}"
+        for start, span, size in zip(first, spans, input.shape, strict=True):
+            self._require(at_most(start + span, size), complaint)
+        return one(list(map(ceil_div, spans, steps)), starts=first, sizes=spans, strides=steps)
+
+    @operator(inputs=Limits(STANDARD, 1))
+    def concat(self, inputs: Sequence[MLOperand], axis: int, *, label: str = "") -> Result[MLOperand]:
+        """Join tensors along `axis`. They must agree in data type and on every other axis."""
+        _check_count("inputs", len(inputs))
+        first = inputs[0]
+        check_axis(axis, first)
+        for index, other in enumerate(inputs):
+            if other.data_type != first.data_type:
+                raise ValidationError(f"inputs[{index}] is {other.data_type}, but inputs[0] is {first.data_type}")
+            size = other.shape[axis] if axis < len(other.shape) else first.shape[axis]
+            self._require_shape(f"inputs[{index}]", other, replaced(first.shape, axis, size))
+        return one(replaced(first.shape, axis, total(other.shape[axis] for other in inputs)))
+
+    @operator(input=Limits(STANDARD, 1), outputs=Limits("input", 1))
+    def split(
+        self, input: MLOperand, splits: int | Sequence[Extent], *, axis: int = 0, label: str = ""
+    ) -> Result[list[MLOperand]]:
+        """Cut the input along `axis`, into a number of equal parts or into parts of the listed sizes."""
+        check_axis(axis, input)
+        size = input.shape[axis]
+        _check_count("splits", splits if isinstance(splits, int) else len(splits))
+        if isinstance(splits, int):
+            self._require(divides(splits, size), f"splits={splits} does not divide the size {size} of axis {axis}")
+            parts = (size // splits,) * splits
+        else:
+            parts = self._sizes("splits", splits)
+            complaint = f"splits={list(parts)} add up to {total(parts)}, but axis {axis} has size {size}"
+            self._require(equal(total(parts), size), complaint)
+        return many([replaced(input.shape, axis, part) for part in parts], splits=parts)
+
+    @operator(input=STANDARD)
+    def tile(self, input: MLOperand, repetitions: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
+        """Repeat the whole input, `repetitions[i]` times along axis `i`."""
+        counts = self._sizes("repetitions", repetitions, len(input.shape))
+        return one([size * count for size, count in zip(input.shape, counts, strict=True)], repetitions=counts)
+
+    @operator(input=STANDARD)
+    def pad(
+        self,
+        input: MLOperand,
+        beginning_padding: Sequence[Extent],
+        ending_padding: Sequence[Extent],
+        *,
+        mode: Literal["constant", "edge", "reflection"] = "constant",
+        value: MLNumber = 0,
+        label: str = "",
+    ) -> Result[MLOperand]:
+        """Add elements before and after each axis: `value`, copies of the edge, or a mirror image without the edge."""
+        before = self._sizes("beginning_padding", beginning_padding, len(input.shape), zero=True)
+        after = self._sizes("ending_padding", ending_padding, len(input.shape), zero=True)
+        for axis, size in enumerate(input.shape):
+            for amount in (before[axis], after[axis]) if mode != "constant" else ():
+                needed = amount + 1 if mode == "reflection" else 1
+                complaint = f"{mode} padding of {amount} needs a size of {needed} on axis {axis}, which has {size}"
+                self._require(either(equal(amount, 0), at_most(needed, size)), complaint)
+        shape = list(map(total, zip(before, input.shape, after, strict=True)))
+        return one(shape, beginning_padding=before, ending_padding=after, value=cast_number(value, input.data_type))
+
+    @operator(input=Limits(STANDARD, 2))
+    def triangular(
+        self, input: MLOperand, *, upper: bool = True, diagonal: Offset = 0, label: str = ""
+    ) -> Result[MLOperand]:
+        """Keep the upper or lower triangle of each matrix, and zero the rest.
+
+        `diagonal` is the last diagonal that is kept: 0 is the main one, and positive ones lie above it.
+        """
+        return one(input.shape, diagonal=self._size("diagonal", diagonal))
+
+    def _along(self, vector: MLOperand, axis: int, rank: int) -> MLOperand:
+        """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""
+        trailing: tuple[int | DynamicSize, ...] = (1,) * (rank - axis - 1)
+        return self.reshape(vector, vector.shape + trailing) if trailing else vector
+
+
+def _check_count(what: str, count: int) -> None:
+    if not 1 <= count <= MAX_TENSOR_COUNT:
+        raise ValidationError(f"{what} gives {count} tensors, outside the range 1 to {MAX_TENSOR_COUNT}")

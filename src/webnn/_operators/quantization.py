@@ -1,0 +1,76 @@
+"""Linear quantization, with one scale for a whole tensor, for an axis or for each block."""
+
+from __future__ import annotations
+
+from .._graph.conditions import at_most, divides
+from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
+from .._graph.sizes import Size
+from .definition import Limits, Result, one, operator
+from .elementwise import Elementwise
+from .movement import Movement
+from .operand import MLOperand
+
+QUANTIZED: tuple[DataType, ...] = ("int32", "uint32", "int8", "uint8", *FOUR_BIT)
+
+
+class Quantization(Elementwise, Movement):
+    @operator(input=FLOATS, zero_point=QUANTIZED, output=Limits("zero_point"))
+    def quantize_linear(
+        self, input: MLOperand, scale: MLOperand, zero_point: MLOperand, *, label: str = ""
+    ) -> Result[MLOperand]:
+        """`round_even(input / scale) + zero_point`, saturated to the type of `zero_point`. NaN becomes 0.
+
+        `scale` and `zero_point` have one shape, of the input's rank. Each of their sizes divides the input's, and an
+        element applies to a whole block.
+        """
+        self._check_blocks(input, scale, zero_point)
+
+        def decompose() -> MLOperand:
+            target = zero_point.data_type
+            low, high = integer_range(target)
+            wide = BITS[target] == 32  # Then a float cannot hold the sum exactly.
+            values, scales, zeros = self._in_blocks(input, scale, self.cast(zero_point, "int64" if wide else "float32"))
+            steps = self.round_even(self.div(values, scales))
+            if wide:
+                shifted = self.add(self.cast(self.clamp(steps, min_value=-(2**33), max_value=2**33), "int64"), zeros)
+                shifted = self.where(self.is_nan(steps), self._scalar(0, "int64"), shifted)
+            else:
+                shifted = self.cast(self.add(self.cast(steps, "float32"), zeros), "int32")
+            return self.cast(self.reshape(self.clamp(shifted, min_value=low, max_value=high), input.shape), target)
+
+        return one(input.shape, decompose)
+
+    @operator(input=QUANTIZED, scale=FLOATS, output=Limits("scale"))
+    def dequantize_linear(
+        self, input: MLOperand, scale: MLOperand, zero_point: MLOperand, *, label: str = ""
+    ) -> Result[MLOperand]:
+        """`(input - zero_point) * scale`, in the type of `scale`. Blocks are as in `quantize_linear`."""
+        self._check_blocks(input, scale, zero_point)
+
+        def decompose() -> MLOperand:
+            exact = "int64" if BITS[input.data_type] == 32 else "float32"
+            values, scales, zeros = self._in_blocks(self.cast(input, exact), scale, self.cast(zero_point, exact))
+            return self.reshape(self.mul(self.cast(self.sub(values, zeros), scale.data_type), scales), input.shape)
+
+        return one(input.shape, decompose)
+
+    def _check_blocks(self, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> None:
+        complaint = (
+            f"scale has shape {list(scale.shape)}, which does not divide the input's {list(input.shape)} in blocks"
+        )
+        self._require(len(scale.shape) == len(input.shape), complaint)
+        self._require_shape("zero_point", zero_point, scale.shape)
+        for blocks, size in zip(scale.shape, input.shape, strict=True):
+            if blocks != size:
+                self._require(at_most(1, blocks), complaint)
+                self._require(divides(blocks, size), complaint)
+
+    def _in_blocks(self, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> list[MLOperand]:
+        """Split each blocked axis in two, after which ordinary broadcasting applies."""
+        fine: list[Size] = []
+        coarse: list[Size] = []
+        for size, blocks in zip(input.shape, scale.shape, strict=True):
+            plain = blocks in (1, size)
+            fine += [size] if plain else [blocks, size // blocks]
+            coarse += [blocks] if plain else [blocks, 1]
+        return [self.reshape(input, fine), self.reshape(scale, coarse), self.reshape(zero_point, coarse)]

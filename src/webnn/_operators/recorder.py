@@ -1,0 +1,211 @@
+"""The state that operator calls build up, and the checks that all of them share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import ValidationError, brief, listed, subject, suggestion
+from .._graph import sizes
+from .._graph.conditions import Condition, Undecided, at_most, either, equal
+from .._graph.data_types import Array, DataType, cast_number, numpy_type
+from .._graph.descriptor import SizeLike, least_size, limit_conditions
+from .._graph.nodes import Node, Value
+from .._graph.sizes import MLDynamicDimension, Shape, Size
+from .definition import Operator, Result
+from .operand import MLOperand
+
+
+class Recorder:
+    """The base of every operator family. It turns calls into nodes."""
+
+    # Rewrites record on trust: their intermediate values may go beyond the ranks, sizes and types of the public API.
+    _enforces_limits = True
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._nodes: list[Node] = []
+        self._constants: dict[Value, Array] = {}
+        self._dimensions: dict[str, MLDynamicDimension] = {}
+        self._undecided: list[tuple[Undecided, str]] = []
+        self._limit_conditions: dict[tuple[Shape, DataType], list[tuple[Condition, str]]] = {}
+
+    def _check_open(self, what: str) -> None:
+        """Raise if nothing more may be recorded."""
+
+    def _record(self, node: Node) -> None:
+        self._nodes.append(node)
+
+    def _call(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object], label: object) -> Any:
+        if label is not None and not isinstance(label, str):
+            raise ValidationError(f"{op.name}: label must be a string, not {brief(label)}")
+        label = label or ""
+        with self._lock:
+            self._check_open(subject(op.name, label))
+            try:
+                return self._apply(op, op.bind(args, kwargs), label)
+            except ValidationError as error:
+                raise ValidationError(f"{subject(op.name, label)}: {error}") from None
+
+    def _apply(self, op: Operator, arguments: dict[str, Any], label: str) -> Any:
+        operands: dict[str, Any] = {}
+        for name, item in arguments.items():
+            if isinstance(item, MLOperand):
+                operands[name] = self._accept(op, name, item, arguments, name)
+            elif item is not None and op.parameters[name].is_operand:
+                operands[name] = tuple(self._accept(op, name, x, arguments, f"{name}[{i}]") for i, x in enumerate(item))
+        op.round_doubles(arguments)
+        self._undecided = []
+        result: Result[Any] = op.rule(self, **arguments)
+        data_type = result.data_type or op.output_type(arguments)
+        if self._enforces_limits:
+            for shape in result.shapes:
+                if (shape, data_type) not in self._limit_conditions:
+                    self._limit_conditions[shape, data_type] = list(limit_conditions(shape, data_type, "the output"))
+                for condition, message in self._limit_conditions[shape, data_type]:
+                    self._require(condition, message)
+        options = {name: item for name, item in arguments.items() if not op.parameters[name].is_operand}
+        outputs = tuple([Value(shape, data_type) for shape in result.shapes])
+        self._record(Node(op.name, operands, {**options, **result.resolved}, outputs, label, tuple(self._undecided)))
+        handles = [MLOperand(self, value) for value in outputs]
+        return handles if result.is_list else handles[0]
+
+    def _accept(self, op: Operator, name: str, operand: MLOperand, arguments: Mapping[str, Any], what: str) -> Value:
+        if operand._builder is not self:
+            raise ValidationError(f"{what} belongs to another builder")
+        if self._enforces_limits:
+            op.check_limits(name, operand, arguments, what)
+        return operand._value
+
+    # Constants, for decompositions.
+
+    def _stored_constant(self, stored: Array, shape: Shape, data_type: DataType) -> MLOperand:
+        value = Value(shape, data_type)
+        stored.flags.writeable = False
+        self._constants[value] = stored
+        return MLOperand(self, value)
+
+    def _scalar(self, number: float, data_type: DataType) -> MLOperand:
+        return self._stored_constant(np.array(cast_number(number, data_type), numpy_type(data_type)), (), data_type)
+
+    # Validation, for the bodies of operators.
+
+    def _require(self, condition: Condition, complaint: str) -> None:
+        """Refuse the call now if the condition is false, or the run if it turns out to be."""
+        if isinstance(condition, Undecided):
+            self._undecided.append((condition, complaint))
+        elif not condition:
+            raise ValidationError(complaint)
+
+    def _size(self, what: str, size: SizeLike) -> Size:
+        """Look up a dimension that is given by name, and check that a dynamic size uses only declared ones."""
+        if isinstance(size, int):
+            return size
+        if not self._enforces_limits and not isinstance(size, str):
+            return size
+        for name in [size] if isinstance(size, str) else [dimension.name for dimension in sizes.dimensions(size)]:
+            if name not in self._dimensions:
+                raise ValidationError(
+                    f"{what} uses the dimension {name!r}{suggestion(name, self._dimensions)}, which no input has; "
+                    f"the inputs have {listed(self._dimensions)}"
+                )
+        if isinstance(size, str):
+            return self._dimensions[size]
+        self._check_bounds(sizes.dimensions(size))
+        return size
+
+    def _check_bounds(self, used: Iterable[MLDynamicDimension]) -> None:
+        seen: dict[str, MLDynamicDimension] = {}
+        for dimension in used:
+            known = self._dimensions.get(dimension.name) or seen.setdefault(dimension.name, dimension)
+            if known != dimension:
+                raise ValidationError(
+                    f"the dimension {dimension.name!r} has min_size={dimension.min_size} and "
+                    f"max_size={dimension.max_size} here, but {known.min_size} and {known.max_size} elsewhere"
+                )
+
+    def _sizes(self, what: str, items: Sequence[SizeLike], length: int | None = None, *, zero: bool = False) -> Shape:
+        """Read a list of sizes, each at least 1. They may be 0 with `zero`, or through `min_size=0`."""
+        resolved = tuple([self._size(what, item) for item in items])
+        if length is not None and len(resolved) != length:
+            raise ValidationError(f"{what}={list(resolved)} must have {length} items")
+        for size in resolved:
+            least = 0 if zero or not self._enforces_limits else least_size(size)
+            if (condition := at_most(least, size)) is not True:
+                self._require(condition, f"each of {what}={list(resolved)} must be at least {least}")
+        return resolved
+
+    def _require_shape(self, what: str, operand: MLOperand | None, expected: Sequence[Size]) -> None:
+        if operand is None or operand.shape == tuple(expected):
+            return
+        complaint = f"{what} has shape {list(operand.shape)}, but must have {list(expected)}"
+        self._require(len(operand.shape) == len(expected), complaint)
+        for actual, size in zip(operand.shape, expected, strict=True):
+            self._require(equal(actual, size), complaint)
+
+    def _require_filled(self, operand: MLOperand, axes: Iterable[int]) -> None:
+        """Refuse an empty axis, for an operator that has no result there."""
+        for axis in axes:
+            if (condition := at_most(1, operand.shape[axis])) is not True:
+                self._require(condition, f"axis {axis} of the input, of shape {list(operand.shape)}, must not be empty")
+
+    def _broadcast(self, **shapes: Shape) -> Shape:
+        """The spec's bidirectional broadcasting, of shapes by the name of their operand."""
+        result, *others = shapes.values()
+        for shape in others:
+            if shape == result or not shape:
+                continue
+            complaint = " and ".join(f"{name} {list(x)}" for name, x in shapes.items()) + " do not broadcast together"
+            rank = max(len(result), len(shape))
+            pairs = list(zip(padded(result, rank), padded(shape, rank), strict=True))
+            for a, b in pairs:
+                if a != b and a != 1 and b != 1:
+                    self._require(either(equal(a, b), equal(a, 1), equal(b, 1)), complaint)
+            result = tuple([sizes.broadcast(a, b) for a, b in pairs])
+        return result
+
+    def _require_broadcasts_to(self, what: str, shape: Shape, target: Shape) -> None:
+        """The spec's unidirectional broadcasting."""
+        complaint = f"{what} has shape {list(shape)}, which does not broadcast to {list(target)}"
+        self._require(len(shape) <= len(target), complaint)
+        for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+            if size != wanted and size != 1:
+                self._require(either(equal(size, wanted), equal(size, 1)), complaint)
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def replaced(shape: Shape, axis: int, *new: Size) -> Shape:
+    """A shape with the size on one axis replaced by any number of sizes."""
+    return (*shape[:axis], *new, *shape[axis + 1 :])
+
+
+def check_axis(axis: int, operand: MLOperand) -> None:
+    if axis >= len(operand.shape):
+        raise ValidationError(f"axis={axis} is out of range for an input of shape {list(operand.shape)}")
+
+
+def check_axes(what: str, axes: Sequence[int] | None, operand: MLOperand, default: Iterable[int]) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(default)
+    if any(axis >= len(operand.shape) for axis in axes):
+        raise ValidationError(f"{what}={list(axes)} is out of range for an input of shape {list(operand.shape)}")
+    if len(set(axes)) != len(axes):
+        raise ValidationError(f"{what}={list(axes)} names an axis twice")
+    return tuple(axes)
+
+
+def check_list(what: str, items: Sequence[int] | None, length: int, *, least: int) -> tuple[int, ...]:
+    """Read a list of fixed numbers, which defaults to the least value that they may have."""
+    if items is None:
+        return (least,) * length
+    if len(items) != length:
+        raise ValidationError(f"{what}={list(items)} must have {length} items")
+    if any(item < least for item in items):
+        raise ValidationError(f"each of {what}={list(items)} must be at least {least}")
+    return tuple(items)

@@ -1,0 +1,234 @@
+"""GRU and LSTM networks, and their single steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from .._graph.conditions import at_most, equal
+from .._graph.data_types import FLOATS
+from .._graph.sizes import MAX_DIMENSION, Shape, Size
+from .arguments import Extent
+from .definition import Result, many, of, one, operator
+from .movement import Movement
+from .operand import MLOperand
+
+Activations: TypeAlias = Sequence[Literal["relu", "sigmoid", "tanh"]]
+Direction: TypeAlias = Literal["forward", "backward", "both"]
+GruLayout: TypeAlias = Literal["zrn", "rzn"]
+LstmLayout: TypeAlias = Literal["iofg", "ifgo"]
+
+_RANK = {rank: of("input", rank=rank) for rank in (1, 2, 3, 4)}
+_DEFAULT_ACTIVATIONS: Activations = ("sigmoid", "tanh", "tanh")
+
+
+class Recurrent(Movement):
+    @operator(input=of(FLOATS, rank=3), bias=_RANK[2], recurrent_bias=_RANK[2], output0=_RANK[3], output1=_RANK[4])
+    def gru(
+        self,
+        input: MLOperand,
+        weight: MLOperand,
+        recurrent_weight: MLOperand,
+        steps: Extent,
+        hidden_size: int,
+        *,
+        bias: MLOperand | None = None,
+        recurrent_bias: MLOperand | None = None,
+        initial_hidden_state: MLOperand | None = None,
+        reset_after: bool = True,
+        return_sequence: bool = False,
+        direction: Direction = "forward",
+        layout: GruLayout = "zrn",
+        activations: Activations | None = None,
+        label: str = "",
+    ) -> Result[list[MLOperand]]:
+        """Run `gru_cell` over an input of shape `[steps, batch, features]`.
+
+        Every other operand is as in `gru_cell`, behind an axis for the directions: 2 for "both", else 1. The state
+        starts at zero by default. Returns the last hidden state and, with `return_sequence`, that of every step:
+        `[steps, directions, batch, hidden_size]`.
+        """
+        count, lead = self._check_steps(input, steps, direction)
+        weights = {
+            "weight": weight,
+            "recurrent_weight": recurrent_weight,
+            "bias": bias,
+            "recurrent_bias": recurrent_bias,
+        }
+        state = self._check_cell(
+            layout, lead, input, hidden_size, weights, {"initial_hidden_state": initial_hidden_state}
+        )
+        shapes = [state, (count, *state)] if return_sequence else [state]
+        return many(shapes, steps=count, activations=self._activations(activations, 2))
+
+    @operator(input=of(FLOATS, rank=2), bias=_RANK[1], recurrent_bias=_RANK[1])
+    def gru_cell(
+        self,
+        input: MLOperand,
+        weight: MLOperand,
+        recurrent_weight: MLOperand,
+        hidden_state: MLOperand,
+        hidden_size: int,
+        *,
+        bias: MLOperand | None = None,
+        recurrent_bias: MLOperand | None = None,
+        reset_after: bool = True,
+        layout: GruLayout = "zrn",
+        activations: Activations | None = None,
+        label: str = "",
+    ) -> Result[MLOperand]:
+        """One step of a gated recurrent unit, on an input of shape `[batch, features]`. Returns the new hidden state.
+
+        The weights and biases have `3 * hidden_size` rows: the update (z), reset (r) and new (n) gates in the order
+        of `layout`. `activations` is for z and r, then for n; by default sigmoid and tanh. With `reset_after` the
+        reset gate scales the recurrent product; without it, the state that goes into that product.
+        """
+        weights = {
+            "weight": weight,
+            "recurrent_weight": recurrent_weight,
+            "bias": bias,
+            "recurrent_bias": recurrent_bias,
+        }
+        state = self._check_cell(layout, (), input, hidden_size, weights, {"hidden_state": hidden_state})
+
+        def decompose() -> MLOperand:
+            operands = self._as_one_step(input=input, initial_hidden_state=hidden_state, **weights)
+            (result,) = self.gru(
+                **operands, hidden_size=hidden_size, reset_after=reset_after, layout=layout, activations=activations
+            )
+            return self.reshape(result, state)
+
+        return one(state, decompose, activations=self._activations(activations, 2))
+
+    @operator(
+        input=of(FLOATS, rank=3),
+        bias=_RANK[2],
+        recurrent_bias=_RANK[2],
+        peephole_weight=_RANK[2],
+        output0=_RANK[3],
+        output1=_RANK[3],
+        output2=_RANK[4],
+    )
+    def lstm(
+        self,
+        input: MLOperand,
+        weight: MLOperand,
+        recurrent_weight: MLOperand,
+        steps: Extent,
+        hidden_size: int,
+        *,
+        bias: MLOperand | None = None,
+        recurrent_bias: MLOperand | None = None,
+        peephole_weight: MLOperand | None = None,
+        initial_hidden_state: MLOperand | None = None,
+        initial_cell_state: MLOperand | None = None,
+        return_sequence: bool = False,
+        direction: Direction = "forward",
+        layout: LstmLayout = "iofg",
+        activations: Activations | None = None,
+        label: str = "",
+    ) -> Result[list[MLOperand]]:
+        """Run `lstm_cell` over an input of shape `[steps, batch, features]`.
+
+        Every other operand is as in `lstm_cell`, behind an axis for the directions: 2 for "both", else 1. The states
+        start at zero by default. Returns the last hidden state, the last cell state and, with `return_sequence`, the
+        hidden state of every step: `[steps, directions, batch, hidden_size]`.
+        """
+        count, lead = self._check_steps(input, steps, direction)
+        weights = {
+            "weight": weight,
+            "recurrent_weight": recurrent_weight,
+            "bias": bias,
+            "recurrent_bias": recurrent_bias,
+        }
+        states = {"initial_hidden_state": initial_hidden_state, "initial_cell_state": initial_cell_state}
+        state = self._check_cell(layout, lead, input, hidden_size, weights, states, peephole_weight)
+        shapes = [state, state, (count, *state)] if return_sequence else [state, state]
+        return many(shapes, steps=count, activations=self._activations(activations, 3))
+
+    @operator(
+        input=of(FLOATS, rank=2),
+        bias=_RANK[1],
+        recurrent_bias=_RANK[1],
+        peephole_weight=_RANK[1],
+        output0=_RANK[2],
+        output1=_RANK[2],
+    )
+    def lstm_cell(
+        self,
+        input: MLOperand,
+        weight: MLOperand,
+        recurrent_weight: MLOperand,
+        hidden_state: MLOperand,
+        cell_state: MLOperand,
+        hidden_size: int,
+        *,
+        bias: MLOperand | None = None,
+        recurrent_bias: MLOperand | None = None,
+        peephole_weight: MLOperand | None = None,
+        layout: LstmLayout = "iofg",
+        activations: Activations | None = None,
+        label: str = "",
+    ) -> Result[list[MLOperand]]:
+        """One step of an LSTM, on an input of shape `[batch, features]`. Returns the new hidden and cell states.
+
+        The weights and biases have `4 * hidden_size` rows: the input (i), output (o), forget (f) and cell (g) gates
+        in the order of `layout`. `peephole_weight` is for i, o and f, all of which see the previous cell state.
+        `activations` is for those three, for g, and for the new cell state; by default sigmoid, tanh and tanh.
+        """
+        weights = {
+            "weight": weight,
+            "recurrent_weight": recurrent_weight,
+            "bias": bias,
+            "recurrent_bias": recurrent_bias,
+        }
+        states = {"hidden_state": hidden_state, "cell_state": cell_state}
+        state = self._check_cell(layout, (), input, hidden_size, weights, states, peephole_weight)
+
+        def decompose() -> list[MLOperand]:
+            initial = {f"initial_{name}": operand for name, operand in states.items()}
+            operands = self._as_one_step(input=input, peephole_weight=peephole_weight, **weights, **initial)
+            results = self.lstm(**operands, hidden_size=hidden_size, layout=layout, activations=activations)
+            return [self.reshape(result, state) for result in results]
+
+        return many([state, state], decompose, activations=self._activations(activations, 3))
+
+    def _check_steps(self, input: MLOperand, steps: Extent, direction: Direction) -> tuple[Size, Shape]:
+        count = self._size("steps", steps)
+        self._require(at_most(1, count), f"steps={count} must be at least 1")
+        self._require(equal(count, input.shape[0]), f"steps={count}, but the input has shape {list(input.shape)}")
+        return count, (2 if direction == "both" else 1,)
+
+    def _check_cell(
+        self,
+        layout: str,
+        lead: Shape,
+        input: MLOperand,
+        hidden_size: int,
+        weights: Mapping[str, MLOperand | None],
+        states: Mapping[str, MLOperand | None],
+        peephole_weight: MLOperand | None = None,
+    ) -> Shape:
+        """Check the operands that all four operators share, and return the shape of a state."""
+        batch, features = input.shape[-2:]
+        rows = len(layout) * hidden_size
+        most = MAX_DIMENSION // (2 * len(layout))  # The spec leaves room for engines that join the two biases.
+        self._require(1 <= hidden_size <= most, f"hidden_size={hidden_size} is outside the range 1 to {most}")
+        self._require_filled(input, [len(input.shape) - 1])
+        columns: dict[str, Shape] = {"weight": (features,), "recurrent_weight": (hidden_size,)}
+        for name, operand in weights.items():
+            self._require_shape(name, operand, (*lead, rows, *columns.get(name, ())))
+        self._require_shape("peephole_weight", peephole_weight, (*lead, 3 * hidden_size))
+        for name, operand in states.items():
+            self._require_shape(name, operand, (*lead, batch, hidden_size))
+        return (*lead, batch, hidden_size)
+
+    def _activations(self, activations: Activations | None, count: int) -> Activations:
+        if activations is None:
+            return _DEFAULT_ACTIVATIONS[:count]
+        self._require(len(activations) == count, f"activations={list(activations)} must have {count} items")
+        return activations
+
+    def _as_one_step(self, **operands: MLOperand | None) -> dict[str, Any]:
+        lifted = {name: self.reshape(x, (1, *x.shape)) for name, x in operands.items() if x is not None}
+        return {**lifted, "steps": 1}

@@ -1,0 +1,69 @@
+"""Resizing along two axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from .._graph.conditions import at_most
+from .._graph.data_types import FLOATS
+from .._graph.sizes import Size
+from .arguments import Extent, Float32
+from .definition import Result, of, one, operator
+from .dynamic import Dynamic
+from .elementwise import Elementwise
+from .indexing import Indexing
+from .operand import MLOperand
+from .recorder import check_axes
+
+
+class Resampling(Elementwise, Indexing, Dynamic):
+    @operator(input=of((*FLOATS, "int8", "uint8"), rank=4))
+    def resample2d(
+        self,
+        input: MLOperand,
+        *,
+        mode: Literal["nearest-neighbor", "linear"] = "nearest-neighbor",
+        scales: Sequence[Float32] | None = None,
+        sizes: Sequence[Extent] | None = None,
+        axes: Sequence[int] | None = None,
+        label: str = "",
+    ) -> Result[MLOperand]:
+        """Resize two `axes`, by default `[2, 3]`, to `sizes`, or else by `scales` with the new sizes rounded down.
+
+        Samples sit at the centres of the elements. A tie between two nearest neighbours goes to the first. Linear
+        resampling of integers rounds to the nearest.
+        """
+        scales = (1.0, 1.0) if scales is None else scales
+        self._require(len(scales) == 2 and min(scales) > 0, f"scales={list(scales)} must be two positive numbers")
+        chosen = check_axes("axes", axes, input, (2, 3))
+        self._require(len(chosen) == 2, f"axes={list(chosen)} must have 2 items")
+        self._require_filled(input, chosen)
+        if sizes is None:
+            ratios = [scale.as_integer_ratio() for scale in scales]
+            targets = tuple(input.shape[axis] * up // down for axis, (up, down) in zip(chosen, ratios, strict=True))
+        else:
+            targets = self._sizes("sizes", sizes, 2)
+        shape = list(input.shape)
+        for axis, size in zip(chosen, targets, strict=True):
+            self._require(at_most(1, size), f"axis {axis}, of size {input.shape[axis]}, would be resized to {size}")
+            shape[axis] = size
+
+        def nearest() -> MLOperand:
+            result = input
+            for axis, size in zip(chosen, targets, strict=True):
+                if size != input.shape[axis]:
+                    result = self.gather(result, self._nearest_positions(input.shape[axis], size), axis=axis)
+            return result
+
+        def linear_in_float() -> MLOperand:
+            result = self.resample2d(self.cast(input, "float32"), mode=mode, sizes=targets, axes=chosen)
+            return self.cast(self.round_even(result), input.data_type)
+
+        decompose = nearest if mode == "nearest-neighbor" else None if input.data_type in FLOATS else linear_in_float
+        return one(shape, decompose, scales=None, sizes=targets, axes=chosen)
+
+    def _nearest_positions(self, old: Size, new: Size) -> MLOperand:
+        """`ceil((i + 0.5) * old / new - 1)` for each `i`, in integers so that ties are exact."""
+        slope, offset, divisor = (self._size_vector([size], "int64") for size in (2 * old, old - 1, 2 * new))
+        return self.div(self.add(self.mul(self.range(0, new, data_type="int64"), slope), offset), divisor)

@@ -1,0 +1,49 @@
+"""The geometry of sliding windows and of layouts, shared by convolution, pooling and the back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from .._graph.sizes import Size, ceil_div
+
+T = TypeVar("T")
+
+
+def permutation(source: str, target: str) -> tuple[int, ...]:
+    """The transposition from one layout, such as "nhwc", to another."""
+    return tuple(source.index(letter) for letter in target)
+
+
+def rearranged(items: Sequence[T], source: str, target: str) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in permutation(source, target))
+
+
+class Window(NamedTuple):
+    """A sliding window along one spatial axis."""
+
+    size: Size
+    before: int
+    after: int
+    stride: int
+    dilation: int
+
+    @property
+    def span(self) -> Size:
+        return (self.size - 1) * self.dilation + 1
+
+    def positions(self, length: Size, rounding: str = "floor") -> Size:
+        """How many positions the window takes on an axis of this length."""
+        room = length + self.before + self.after - self.span
+        return (room // self.stride if rounding == "floor" else ceil_div(room, self.stride)) + 1
+
+    def least_length(self, length: Size) -> Size:
+        """The least length on which the window takes this many positions."""
+        return (length - 1) * self.stride + self.span - self.before - self.after
+
+
+def windows(
+    sizes: Sequence[Size], padding: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> list[Window]:
+    """The window along the height, then along the width."""
+    return [Window(sizes[i], padding[2 * i], padding[2 * i + 1], strides[i], dilations[i]) for i in range(2)]

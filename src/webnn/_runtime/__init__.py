@@ -1,0 +1,1 @@
+"""Contexts, tensors and compiled graphs: order, lifetimes, errors and the choice of device."""

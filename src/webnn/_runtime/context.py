@@ -1,0 +1,276 @@
+"""The context: a device, and the timeline on which its tensors are written, computed and read."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from .._backends.base import Backend, Buffer
+from .._errors import Error, ValidationError, brief
+from .._graph.data_types import FOUR_BIT, Array, DataTypeLike, numpy_type
+from .._graph.descriptor import MLOperandDescriptor, SizeLike
+from .._graph.nodes import Value
+from .._graph.sizes import DynamicSize
+from .._operators.arguments import parse_boolean
+from .._operators.support import support_limits
+from . import host_data
+from .devices import ComputePolicy, Device
+from .executable import Executable, check_names
+from .graph import MLGraph
+from .promise import Promise, rejected
+from .resource import Resource
+from .results import Results
+from .tensor import MLTensor, Storage, check_destination, live_storage, readable_storage
+from .timeline import MLContextLostInfo, Timeline
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Out = TypeVar("Out", bound="Array | bytearray | memoryview")
+
+# About the cost of waking another thread and hearing back from it. A dispatch that has been seen to take less runs on
+# the caller's thread.
+_HAND_OVER_SECONDS = 30e-6
+
+
+def promising(method: Callable[P, Promise[T]]) -> Callable[P, Promise[T]]:
+    """Make a method return its errors as a rejected promise, as the spec's do."""
+
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Promise[T]:
+        try:
+            return method(*args, **kwargs)
+        except Error as error:
+            return rejected(error)
+
+    return wrapper
+
+
+class MLContext(Resource):
+    """A device and its timeline, made by `webnn.create_context`. Threads may share it."""
+
+    _device: Device
+    _policy: ComputePolicy
+    _backend: Backend
+    _timeline: Timeline
+
+    def __init__(self) -> None:
+        raise ValidationError("an MLContext is made by webnn.create_context()")
+
+    @classmethod
+    def _make(cls, device: Device, policy: ComputePolicy, backend: Backend) -> MLContext:
+        context = object.__new__(cls)
+        context._device, context._policy, context._backend = device, policy, backend
+        context._timeline = Timeline(backend.interrupt)
+        weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
+        return context
+
+    @property
+    def device(self) -> Device:
+        """The device that graphs run on."""
+        return self._device
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether that device is a real GPU or NPU."""
+        return self._device.kind != "cpu" and not self._device.software
+
+    @property
+    def compute_policy(self) -> ComputePolicy:
+        """The policy that the context was made with."""
+        return self._policy
+
+    @property
+    def lost(self) -> Promise[MLContextLostInfo]:
+        """Resolves, with the cause, when the context can no longer be used."""
+        return self._timeline.lost
+
+    def op_support_limits(self) -> dict[str, Any]:
+        """The data types and ranks of every operand of every operator, under the spec's camelCase keys."""
+        return support_limits(self._backend.preferred_layout)
+
+    def destroy(self) -> None:
+        """Lose the context: stop its work, reject what is pending, and destroy its graphs and tensors."""
+        self._timeline.lose("destroy() was called on it")
+
+    def __repr__(self) -> str:
+        return f"<MLContext on {self._device.name}{'' if self._timeline.loss is None else ', lost'}>"
+
+    # Making tensors.
+
+    def create_tensor(
+        self,
+        shape: Sequence[SizeLike],
+        data_type: DataTypeLike = "float32",
+        *,
+        readable: bool = False,
+        writable: bool = False,
+    ) -> MLTensor:
+        """Make a tensor of zeros. Dynamic dimensions need a `max_size`, and start at their `min_size`."""
+        return self._tensor_maker(shape, data_type, readable, writable)()
+
+    @promising
+    def create_tensor_async(
+        self,
+        shape: Sequence[SizeLike],
+        data_type: DataTypeLike = "float32",
+        *,
+        readable: bool = False,
+        writable: bool = False,
+    ) -> Promise[MLTensor]:
+        """Start `create_tensor`."""
+        return self._timeline.start("create_tensor", self._tensor_maker(shape, data_type, readable, writable))
+
+    def create_constant_tensor(
+        self, value: object, data_type: DataTypeLike | None = None, shape: Sequence[int] | None = None
+    ) -> MLTensor:
+        """Make a tensor for `MLGraphBuilder.constant`. Graphs share its data, and keep it if it is destroyed."""
+        return self._constant_maker(value, data_type, shape)()
+
+    @promising
+    def create_constant_tensor_async(
+        self, value: object, data_type: DataTypeLike | None = None, shape: Sequence[int] | None = None
+    ) -> Promise[MLTensor]:
+        """Start `create_constant_tensor`. The data is captured before this returns."""
+        return self._timeline.start("create_constant_tensor", self._constant_maker(value, data_type, shape))
+
+    def _tensor_maker(self, shape: Any, data_type: Any, readable: object, writable: object) -> Callable[[], MLTensor]:
+        self._timeline.check("create_tensor")
+        try:
+            descriptor = MLOperandDescriptor(shape, data_type)
+            usage = {"readable": parse_boolean(readable, "readable"), "writable": parse_boolean(writable, "writable")}
+            for size in descriptor.shape:
+                if isinstance(size, DynamicSize) and size.max_size is None:
+                    raise ValidationError(f"{size} has no max_size, so there is no size to allocate")
+        except ValidationError as error:
+            raise ValidationError(f"create_tensor: {error}") from None
+        return lambda: MLTensor._make(self, descriptor, Storage.allocate(descriptor), **usage)
+
+    def _constant_maker(self, value: object, data_type: object, shape: object) -> Callable[[], MLTensor]:
+        self._timeline.check("create_constant_tensor")
+        stored, descriptor = host_data.read_constant("create_constant_tensor", value, data_type, shape)
+        sizes: Any = descriptor.shape
+        storage = Storage(Buffer(stored.reshape(-1).view(np.uint8), sizes, descriptor.data_type))
+        return lambda: MLTensor._make(self, descriptor, storage, constant=True)
+
+    # Moving data.
+
+    def write_tensor(self, tensor: MLTensor, data: object) -> None:
+        """Replace a tensor's contents, after all earlier work. The data is captured before this returns."""
+        storage = live_storage("write_tensor: the tensor", tensor, self)
+        if not tensor._writable:
+            remedy = "a constant tensor never is" if tensor._constant else "create it with writable=True"
+            raise ValidationError(f"write_tensor: the tensor is not writable; {remedy}")
+        buffer, data_type = storage.buffer, tensor._descriptor.data_type
+        ready = type(data) is np.ndarray and data.shape == buffer.shape and data.dtype is numpy_type(data_type)
+        if ready and data_type not in FOUR_BIT and self._timeline.now(storage.write, buffer, data):
+            return
+        given = host_data.read("write_tensor: data", data, tensor._descriptor.shape, data_type)
+        tensor._check_fits(given.what, given.shape)
+        stored = given.stored(copy=True)
+        buffer = tensor._resize(storage, given.shape)
+        if not self._timeline.now(storage.write, buffer, stored):
+            self._timeline.post(functools.partial(storage.write, buffer, stored))
+
+    @overload
+    def read_tensor(self, tensor: MLTensor, out: None = None) -> Array: ...
+    @overload
+    def read_tensor(self, tensor: MLTensor, out: Out) -> Out: ...
+    def read_tensor(self, tensor: MLTensor, out: Any = None) -> Any:
+        """Wait for earlier work, and return the tensor's contents: in a new array, or in `out`.
+
+        `out` is an array of the tensor's type and shape (or flat), or a writable buffer of its byte length.
+        """
+        read = self._reader(tensor, out)
+        results: list[Any] = []
+        if self._timeline.now(lambda: results.append(read())):
+            return results[0]
+        return self._timeline.wait(self._timeline.start("read_tensor", read, tensor))
+
+    @overload
+    def read_tensor_async(self, tensor: MLTensor, out: None = None) -> Promise[Array]: ...
+    @overload
+    def read_tensor_async(self, tensor: MLTensor, out: Out) -> Promise[Out]: ...
+    @promising
+    def read_tensor_async(self, tensor: MLTensor, out: Any = None) -> Promise[Any]:
+        """Start `read_tensor`. Leave `out` alone until the promise is settled."""
+        return self._timeline.start("read_tensor", self._reader(tensor, out), tensor)
+
+    def _reader(self, tensor: MLTensor, out: object) -> Callable[[], Any]:
+        storage = readable_storage("read_tensor", tensor, self)
+        buffer = storage.buffer
+        if out is not None:
+            check_destination(out, buffer)
+        return functools.partial(storage.read, buffer, out)
+
+    # Running graphs.
+
+    def dispatch(self, graph: MLGraph, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
+        """Run a graph from tensors into tensors, after all earlier work, without waiting for it.
+
+        If the run fails, reading its outputs raises `OperationError` until they are overwritten.
+        """
+        executable = self._executable("dispatch", graph)
+        seen: dict[Storage, str] = {}
+        sources = self._storages("input", inputs, executable.graph.inputs, seen)
+        targets = self._storages("output", outputs, executable.graph.outputs, seen)
+        given = [storage.buffer for storage in sources]
+        plan = executable.plan("dispatch", tuple([buffer.shape for buffer in given]))
+        filled = [storage.buffer for storage in targets]
+        if [buffer.shape for buffer in filled] != plan.output_shapes:
+            shapes = dict(zip(executable.graph.outputs, plan.output_shapes, strict=True))
+            for name, shape in shapes.items():
+                outputs[name]._check_fits(f"dispatch: output {name!r} does not fit its tensor: the result", shape)
+            filled = [
+                outputs[name]._resize(storage, shapes[name]) for name, storage in zip(shapes, targets, strict=True)
+            ]
+        work = functools.partial(executable.dispatch, sources, given, targets, filled, plan)
+        if plan.seconds > _HAND_OVER_SECONDS or not self._timeline.now(work):
+            self._timeline.post(work)
+
+    def compute(self, graph: MLGraph, inputs: Mapping[str, object]) -> Results[Array]:
+        """Run a graph on host data, and return its outputs as new arrays.
+
+        It touches no tensor, so it runs on the calling thread without waiting its turn, and threads overlap.
+        """
+        executable = self._executable("compute", graph)
+        arrays, plan = executable.read_inputs(inputs, copy=False)
+        try:
+            return executable.compute(arrays, plan)
+        finally:
+            self._timeline.check("compute")
+
+    @promising
+    def compute_async(self, graph: MLGraph, inputs: Mapping[str, object]) -> Promise[Results[Array]]:
+        """Start `compute` on the timeline. The inputs are captured before this returns."""
+        executable = self._executable("compute", graph)
+        arrays, plan = executable.read_inputs(inputs, copy=True)
+        return self._timeline.start("compute", lambda: executable.compute(arrays, plan), self)
+
+    def _executable(self, what: str, graph: MLGraph) -> Executable:
+        if not isinstance(graph, MLGraph):
+            raise ValidationError(f"{what}: graph must be an MLGraph, not {brief(graph)}")
+        if graph._context is not self:
+            raise ValidationError(f"{what}: the graph belongs to another context")
+        return graph._live(what)
+
+    def _storages(
+        self, kind: str, tensors: Mapping[str, MLTensor], declared: Mapping[str, Value], seen: dict[Storage, str]
+    ) -> list[Storage]:
+        check_names("dispatch", kind, tensors, declared)
+        storages = []
+        for name, value in declared.items():
+            tensor, role = tensors[name], f"{kind} {name!r}"
+            storage = live_storage("dispatch: " + role, tensor, self)
+            if tensor._constant:
+                raise ValidationError(f"dispatch: {role} is a constant tensor, which only a builder can use")
+            if storage in seen:
+                raise ValidationError(f"dispatch: {role} is the same tensor as {seen[storage]}; each needs its own")
+            if storage.buffer.data_type != value.data_type:
+                raise ValidationError(f"dispatch: {role} is {tensor.data_type}, but the graph's is {value.data_type}")
+            seen[storage] = role
+            storages.append(storage)
+        return storages

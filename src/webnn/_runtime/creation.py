@@ -1,0 +1,127 @@
+"""Making contexts, and the default one."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import os
+import threading
+from collections.abc import Iterator
+from typing import get_args
+
+from .._backends import open_backend
+from .._backends.base import Settings
+from .._errors import NotSupportedError, ValidationError, brief
+from .._graph.sizes import whole_number
+from .._operators.arguments import parse_boolean, parse_choice
+from .context import MLContext
+from .devices import ComputePolicy, Device, PowerPreference, choose_device
+from .promise import Promise
+
+_MAX_THREADS = 1024
+
+
+def create_context(
+    compute_policy: ComputePolicy = "default",
+    *,
+    device: Device | str | None = None,
+    threads: int | None = None,
+    isolated: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    power_preference: PowerPreference = "default",
+    accelerated: bool = True,
+) -> MLContext:
+    """Make a context.
+
+    Args:
+        compute_policy: "default", "high-performance", "low-power" (idle threads sleep rather than spin) or "fallback"
+            (the CPU, with the same bits from run to run).
+        device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else "cpu".
+        threads: How many threads one graph may use. By default, one for each physical core.
+        isolated: Reserved for running the engine in a child process. True raises `NotSupportedError`.
+        cache_dir: Reserved for the cache of compiled graphs. A path raises `NotSupportedError`.
+        power_preference: The spec's name for the first three policies.
+        accelerated: The spec's option. False means "fallback", unless another policy is asked for.
+    """
+    try:
+        parse_choice(compute_policy, "compute_policy", get_args(ComputePolicy))
+        parse_choice(power_preference, "power_preference", get_args(PowerPreference))
+        if "default" not in (compute_policy, power_preference) and compute_policy != power_preference:
+            raise ValidationError(
+                f"compute_policy={compute_policy!r} contradicts power_preference={power_preference!r}"
+            )
+        policy = power_preference if compute_policy == "default" else compute_policy
+        if not parse_boolean(accelerated, "accelerated") and policy == "default":
+            policy = "fallback"
+        if threads is not None:
+            threads = whole_number(threads, "threads", 1, _MAX_THREADS)
+        if parse_boolean(isolated, "isolated"):
+            raise NotSupportedError("this version has no isolated contexts")
+        if cache_dir is not None:
+            raise NotSupportedError("this version has no cache of compiled graphs, so cache_dir would have no effect")
+        chosen = choose_device(device)
+        settings = Settings(threads, spin=policy != "low-power", deterministic=policy == "fallback")
+        return MLContext._make(chosen, policy, open_backend(chosen.name, settings))
+    except (ValidationError, NotSupportedError) as error:
+        raise type(error)(f"create_context: {error}") from error.__cause__
+
+
+def create_context_async(
+    compute_policy: ComputePolicy = "default",
+    *,
+    device: Device | str | None = None,
+    threads: int | None = None,
+    isolated: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    power_preference: PowerPreference = "default",
+    accelerated: bool = True,
+) -> Promise[MLContext]:
+    """Start `create_context` on another thread, since the first one loads the engine."""
+    promise: Promise[MLContext] = Promise()
+
+    def create() -> None:
+        try:
+            context = create_context(
+                compute_policy,
+                device=device,
+                threads=threads,
+                isolated=isolated,
+                cache_dir=cache_dir,
+                power_preference=power_preference,
+                accelerated=accelerated,
+            )
+        except Exception as error:
+            promise.set_exception(error)
+        else:
+            promise.set_result(context)
+
+    threading.Thread(target=create, name="webnn-create-context").start()
+    return promise
+
+
+_in_use: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.use", default=None)
+_shared: MLContext | None = None
+_shared_lock = threading.Lock()
+
+
+def default_context() -> MLContext:
+    """The context of the innermost `use` block, or else one for the whole process, which is replaced if it is lost."""
+    global _shared
+    if (context := _in_use.get()) is not None:
+        return context
+    with _shared_lock:
+        if _shared is None or _shared._timeline.loss is not None:
+            _shared = create_context()
+        return _shared
+
+
+@contextlib.contextmanager
+def use(context: MLContext) -> Iterator[MLContext]:
+    """Make `context` the default inside a `with` block, for this thread or task. Leaving does not destroy it."""
+    if not isinstance(context, MLContext):
+        raise ValidationError(f"use: context must be an MLContext, not {brief(context)}")
+    token = _in_use.set(context)
+    try:
+        yield context
+    finally:
+        _in_use.reset(token)

@@ -1,0 +1,119 @@
+"""A compiled graph as the runtime holds it: checking the arguments of a run, and running it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backends.base import Buffer, EngineError, Plan, Program
+from .._errors import OperationError, ValidationError, brief, listed, suggestion
+from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
+from .._graph.nodes import Graph, Value
+from .._graph.signature import Signature, evaluate_shape
+from . import host_data
+from .results import Results
+from .tensor import Storage
+
+_KEPT_PLANS = 1024
+
+
+class Executable:
+    """What queued work holds of a graph, and so what outlives `destroy()` until that work is done."""
+
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self.graph = graph
+        self._program = program
+        self._signature = Signature(graph)
+        self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
+        self._positions = {name: position for position, name in enumerate(graph.outputs)}
+        self._unpacks = any(value.data_type in FOUR_BIT for value in graph.outputs.values())
+        # An array of this dtype and rank is in stored form already.
+        self._ready = [
+            (name, value, None if value.data_type in FOUR_BIT else numpy_type(value.data_type), len(value.shape))
+            for name, value in graph.inputs.items()
+        ]
+
+    def plan(self, what: str, shapes: tuple[tuple[int, ...], ...]) -> Plan:
+        """Check the shapes of the inputs, once for each set of them."""
+        plan = self._plans.get(shapes)
+        if plan is None:
+            try:
+                sizes = self._signature.bind(shapes)
+                plan = Plan(sizes, [evaluate_shape(value.shape, sizes) for value in self.graph.outputs.values()])
+            except ValidationError as error:
+                raise ValidationError(f"{what}: {error}") from None
+            if len(self._plans) >= _KEPT_PLANS:
+                self._plans = {}
+            self._plans[shapes] = plan
+        return plan
+
+    def read_inputs(self, inputs: Mapping[str, object], *, copy: bool) -> tuple[list[Array], Plan]:
+        check_names("compute", "input", inputs, self.graph.inputs)
+        items: list[Any] = []
+        converting = False
+        for name, value, dtype, rank in self._ready:
+            item = inputs[name]
+            if copy or type(item) is not np.ndarray or item.dtype is not dtype or item.ndim != rank:
+                item = host_data.read(f"compute: input {name!r}", item, value.shape, value.data_type)
+                converting = True
+            items.append(item)
+        plan = self.plan("compute", tuple([item.shape for item in items]))
+        if converting:
+            items = [item if type(item) is np.ndarray else item.stored(copy=copy) for item in items]
+        return items, plan
+
+    def compute(self, arrays: Sequence[Array], plan: Plan) -> Results[Array]:
+        try:
+            results = self._program.compute(arrays, plan)
+            if self._unpacks:
+                outputs = zip(results, plan.output_shapes, self.graph.outputs.values(), strict=True)
+                results = [unpack(stored, shape, value.data_type) for stored, shape, value in outputs]
+        except Exception as error:
+            raise OperationError(f"compute: {cause(error)}") from error
+        return Results(self._positions, results)
+
+    def dispatch(
+        self,
+        sources: Sequence[Storage],
+        inputs: Sequence[Buffer],
+        targets: Sequence[Storage],
+        outputs: Sequence[Buffer],
+        plan: Plan,
+    ) -> None:
+        """Run on the timeline. A failure, of this run or of one that made an input, is left in the outputs."""
+        failure = None
+        for source in sources:
+            failure = failure or source.failure
+        try:
+            if failure is None:
+                failure = "it was interrupted"
+                start = time.perf_counter()
+                self._program.dispatch(inputs, outputs, plan)
+                plan.seconds = min(plan.seconds, time.perf_counter() - start)
+                failure = None
+        except Exception as error:
+            failure = cause(error)
+        finally:
+            for target in targets:
+                target.failure = failure
+
+
+def cause(error: Exception) -> str:
+    """Why a back end failed, in words."""
+    if isinstance(error, EngineError):
+        return str(error)
+    return "out of memory" if isinstance(error, MemoryError) else f"internal error ({type(error).__name__}: {error})"
+
+
+def check_names(what: str, kind: str, given: object, declared: Mapping[str, Value]) -> None:
+    if type(given) is not dict and not isinstance(given, Mapping):
+        raise ValidationError(f"{what}: {kind}s must map names to values, not be {brief(given)}")
+    if given.keys() == declared.keys():
+        return
+    missing = [name for name in declared if name not in given]
+    problems = [f"there is no {kind} {name!r}{suggestion(name, missing)}" for name in given if name not in declared]
+    problems += [f"{kind} {name!r} is missing" for name in missing]
+    raise ValidationError(f"{what}: {'; '.join(problems)}. The graph's {kind}s are: {listed(declared)}")

@@ -1,0 +1,91 @@
+"""Compiled graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from .._errors import InvalidStateError, OperationError, ValidationError
+from .._graph.descriptor import MLOperandDescriptor, parse_sequence
+from .._graph.listing import listing
+from .._graph.nodes import Graph
+from .._graph.sizes import MAX_DIMENSION, whole_number
+from .devices import Device
+from .executable import Executable, cause, check_names
+from .resource import Resource
+
+if TYPE_CHECKING:
+    from .context import MLContext
+
+
+class MLGraph(Resource):
+    """A compiled graph, made by `MLGraphBuilder.build`. `str(graph)` lists its operators."""
+
+    __slots__ = ("_context", "_executable", "_inputs", "_outputs")
+
+    _context: MLContext
+    _executable: Executable | None
+    _inputs: dict[str, MLOperandDescriptor]
+    _outputs: dict[str, MLOperandDescriptor]
+
+    def __init__(self) -> None:
+        raise ValidationError("an MLGraph is made by MLGraphBuilder.build()")
+
+    @classmethod
+    def _compile(cls, context: MLContext, source: Graph) -> MLGraph:
+        try:
+            program = context._backend.compile(source)
+        except Exception as error:
+            raise OperationError(
+                f"build: the graph failed to compile for {context.device.name}: {cause(error)}"
+            ) from error
+        graph = object.__new__(cls)
+        graph._context, graph._executable = context, Executable(source, program)
+        graph._inputs = {name: value.descriptor for name, value in source.inputs.items()}
+        graph._outputs = {name: value.descriptor for name, value in source.outputs.items()}
+        return context._timeline.adopt("build", graph)
+
+    @property
+    def inputs(self) -> dict[str, MLOperandDescriptor]:
+        """The inputs that the outputs depend on, in the order declared."""
+        return dict(self._inputs)
+
+    @property
+    def outputs(self) -> dict[str, MLOperandDescriptor]:
+        """The outputs, in the order given to `build`."""
+        return dict(self._outputs)
+
+    @property
+    def devices(self) -> list[Device]:
+        """Every device that runs a part of the graph."""
+        return [self._context.device]
+
+    def compute_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+        """The shape of each output, given that of each input. It refuses the shapes that a run would refuse."""
+        executable = self._live("compute_shapes")
+        check_names("compute_shapes", "input", input_shapes, executable.graph.inputs)
+        shapes = []
+        for name in self._inputs:
+            what = f"compute_shapes: the shape of {name!r}"
+            sizes = parse_sequence(input_shapes[name], what)
+            shapes.append(tuple(whole_number(size, f"a size in {what}", 0, MAX_DIMENSION) for size in sizes))
+        return dict(zip(self._outputs, executable.plan("compute_shapes", tuple(shapes)).output_shapes, strict=True))
+
+    def destroy(self) -> None:
+        """Refuse further runs, and free the graph once its queued dispatches have run."""
+        self._executable = None
+
+    def __str__(self) -> str:
+        executable = self._executable
+        return repr(self) if executable is None else listing(executable.graph)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(f"{k!r}: {v}" for k, v in side.items()) for side in (self._inputs, self._outputs))
+        state = "destroyed" if self._executable is None else f"on {self._context.device.name}"
+        return f"<MLGraph ({inputs}) -> ({outputs}), {state}>"
+
+    def _live(self, what: str) -> Executable:
+        if (executable := self._executable) is None:
+            self._context._timeline.check(what)
+            raise InvalidStateError(f"{what}: the graph was destroyed")
+        return executable

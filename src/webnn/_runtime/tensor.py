@@ -1,0 +1,217 @@
+"""Tensors: memory that belongs to a context and is touched only on its timeline."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._backends.base import Buffer
+from .._errors import NotSupportedError, OperationError, UnknownError, ValidationError, brief
+from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, numpy_type, unpack
+from .._graph.descriptor import MLOperandDescriptor, least_size
+from .._graph.signature import match_shapes
+from .._graph.sizes import bounds
+from . import host_data
+from .devices import Device
+from .resource import Resource
+
+if TYPE_CHECKING:
+    from .context import MLContext
+
+_DLPACK_CPU = (1, 0)
+
+
+class Storage:
+    """What queued work holds of a tensor, and so what outlives `destroy()` until that work is done.
+
+    `buffer` runs ahead of the timeline: it has the shape that the last *call* gave it. Work keeps the buffer that it
+    was called with. `failure` runs with the timeline: it is the cause, while the contents are those of a failed run.
+    """
+
+    __slots__ = ("buffer", "failure")
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self.failure: str | None = None
+
+    @classmethod
+    def allocate(cls, descriptor: MLOperandDescriptor) -> Storage:
+        """Zeros, with room for the largest shape, seen at the smallest."""
+        largest = tuple(int(bounds(size)[1]) for size in descriptor.shape)
+        smallest = tuple(int(max(bounds(size)[0], least_size(size))) for size in descriptor.shape)
+        try:
+            return cls(Buffer.zeros(largest, descriptor.data_type).reshaped(smallest))
+        except MemoryError:
+            length = byte_length(math.prod(largest), descriptor.data_type)
+            raise UnknownError(f"create_tensor: out of memory (allocating {length} bytes for {descriptor})") from None
+
+    def write(self, buffer: Buffer, stored: Array) -> None:
+        buffer.array[...] = stored
+        self.failure = None
+
+    def read(self, buffer: Buffer, out: Any = None) -> Any:
+        self.check("read_tensor")
+        try:
+            if isinstance(out, host_data.Raw):
+                np.frombuffer(out, np.uint8)[...] = buffer.array.reshape(-1).view(np.uint8)
+                return out
+            values = unpack(buffer.array, buffer.shape, buffer.data_type)
+            if out is None:
+                return values.copy()
+            out[...] = values.reshape(out.shape)
+            return out
+        except MemoryError:
+            raise UnknownError(f"read_tensor: out of memory (allocating {buffer.array.nbytes} bytes)") from None
+
+    def check(self, what: str) -> None:
+        if self.failure is not None:
+            raise OperationError(f"{what}: the tensor's contents come from a dispatch that failed: {self.failure}")
+
+
+class MLTensor(Resource):
+    """An input or output of graphs, in the engine's memory. Make one with `MLContext.create_tensor`."""
+
+    __slots__ = ("_constant", "_context", "_descriptor", "_readable", "_shape", "_storage", "_writable")
+
+    def __init__(self) -> None:
+        raise ValidationError("an MLTensor is made by MLContext.create_tensor() or create_constant_tensor()")
+
+    @classmethod
+    def _make(
+        cls,
+        context: MLContext,
+        descriptor: MLOperandDescriptor,
+        storage: Storage,
+        *,
+        readable: bool = False,
+        writable: bool = False,
+        constant: bool = False,
+    ) -> MLTensor:
+        tensor = object.__new__(cls)
+        tensor._context, tensor._descriptor, tensor._storage = context, descriptor, storage
+        tensor._readable, tensor._writable, tensor._constant = readable, writable, constant
+        tensor._shape = storage.buffer.shape
+        return context._timeline.adopt("create_constant_tensor" if constant else "create_tensor", tensor)
+
+    _context: MLContext
+    _descriptor: MLOperandDescriptor
+    _storage: Storage | None
+    _shape: tuple[int, ...]
+    _readable: bool
+    _writable: bool
+    _constant: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension. With bounded dimensions, that of the last write or dispatch into the tensor."""
+        return self._shape
+
+    @property
+    def data_type(self) -> DataType:
+        """The type of the elements, as the spec's string."""
+        return self._descriptor.data_type
+
+    @property
+    def readable(self) -> bool:
+        """Whether `read_tensor` accepts it."""
+        return self._readable
+
+    @property
+    def writable(self) -> bool:
+        """Whether `write_tensor` accepts it."""
+        return self._writable
+
+    @property
+    def constant(self) -> bool:
+        """Whether it was made by `create_constant_tensor`."""
+        return self._constant
+
+    @property
+    def device(self) -> Device:
+        """The device of its context."""
+        return self._context.device
+
+    @property
+    def destroyed(self) -> bool:
+        """Whether it, or its context, was destroyed."""
+        return self._storage is None
+
+    def numpy(self) -> Array:
+        """Wait for earlier work, and return a copy of the contents."""
+        return self._context.read_tensor(self)
+
+    def destroy(self) -> None:
+        """Reject pending reads, and free the memory once the queued dispatches that use it have run."""
+        self._storage = None
+        self._context._timeline.reject(self, "the tensor was destroyed while the read was pending")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("reading an MLTensor makes a copy; numpy.from_dlpack() shares its memory")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Wait for earlier work, and share the memory. Later writes show through it, and it outlives `destroy()`."""
+        storage = readable_storage("__dlpack__", self, self._context)
+        if self.data_type in FOUR_BIT:
+            raise NotSupportedError(f"__dlpack__: {self.data_type} cannot be shared; use numpy()")
+        buffer, timeline = storage.buffer, self._context._timeline
+        if not timeline.now(storage.check, "__dlpack__"):
+            timeline.wait(timeline.start("__dlpack__", lambda: storage.check("__dlpack__"), self))
+        return buffer.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __repr__(self) -> str:
+        flags = [flag for flag in ("readable", "writable", "constant", "destroyed") if getattr(self, flag)]
+        return f"<MLTensor {', '.join([f'{self.data_type}{list(self.shape)} on {self.device.name}', *flags])}>"
+
+    def _check_fits(self, what: str, shape: tuple[int, ...]) -> None:
+        if shape != self._shape:
+            match_shapes([(what, self._descriptor.shape, shape)])
+
+    def _resize(self, storage: Storage, shape: tuple[int, ...]) -> Buffer:
+        buffer = storage.buffer = storage.buffer.reshaped(shape)
+        self._shape = shape
+        return buffer
+
+
+def live_storage(what: str, tensor: object, context: MLContext) -> Storage:
+    """The storage of an argument, which must be a tensor of this context that was not destroyed."""
+    if not isinstance(tensor, MLTensor):
+        raise ValidationError(f"{what} must be an MLTensor, not {brief(tensor)}")
+    if tensor._context is not context:
+        raise ValidationError(f"{what} belongs to another context")
+    if (storage := tensor._storage) is None:
+        loss = context._timeline.loss
+        raise ValidationError(f"{what} was destroyed" + (f" with its context: {loss}" if loss else ""))
+    return storage
+
+
+def readable_storage(what: str, tensor: MLTensor, context: MLContext) -> Storage:
+    storage = live_storage(f"{what}: the tensor", tensor, context)
+    if not tensor._readable:
+        remedy = "a constant tensor never is" if tensor._constant else "create it with readable=True"
+        raise ValidationError(f"{what}: the tensor is not readable; {remedy}")
+    return storage
+
+
+def check_destination(out: object, buffer: Buffer) -> None:
+    """Check the `out` of a read."""
+    what = "read_tensor: out"
+    if isinstance(out, host_data.Raw):
+        view = host_data.raw_view(what, out, buffer.data_type)
+        host_data.check_byte_length(what, view, buffer.shape, buffer.data_type)
+        if view.readonly or not view.c_contiguous:
+            raise ValidationError(f"{what} is read-only" if view.readonly else f"{what} is a buffer with gaps")
+    elif not isinstance(out, np.ndarray):
+        raise ValidationError(f"{what} must be a NumPy array, a bytearray or a memoryview, not {brief(out)}")
+    elif out.dtype.newbyteorder("=") != numpy_type(buffer.data_type):
+        raise ValidationError(f"{what} is an array of {out.dtype}, but the tensor is {buffer.data_type}")
+    elif out.shape not in (buffer.shape, (math.prod(buffer.shape),)):
+        raise ValidationError(f"{what} has shape {list(out.shape)}, but the tensor has {list(buffer.shape)}")
+    elif not out.flags.writeable:
+        raise ValidationError(f"{what} is read-only")
