@@ -8,19 +8,23 @@
 array([0., 0., 2.], dtype=float32)
 """
 
-from ._builder import MLGraphBuilder
-from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
-from ._graph.descriptor import MLOperandDescriptor
-from ._graph.sizes import MLDynamicDimension
-from ._operators.operand import MLOperand
-from ._runtime.context import MLContext
-from ._runtime.creation import create_context, create_context_async, default_context, use
-from ._runtime.devices import Device, devices
-from ._runtime.graph import MLGraph
-from ._runtime.promise import Promise
-from ._runtime.results import Results
-from ._runtime.tensor import MLTensor
-from ._runtime.timeline import MLContextLostInfo
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from ._builder import MLGraphBuilder
+    from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
+    from ._graph.descriptor import MLOperandDescriptor
+    from ._graph.sizes import MLDynamicDimension
+    from ._operators.operand import MLOperand
+    from ._runtime.context import MLContext
+    from ._runtime.creation import create_context, create_context_async, default_context, use
+    from ._runtime.devices import Device, devices
+    from ._runtime.graph import MLGraph
+    from ._runtime.promise import Promise
+    from ._runtime.results import Results
+    from ._runtime.tensor import MLTensor
+    from ._runtime.timeline import MLContextLostInfo
 
 __version__ = "0.1.0"
 
@@ -48,3 +52,33 @@ __all__ = [
     "devices",
     "use",
 ]
+
+# A module is loaded when one of its names is first used, so a program pays only for the parts that it needs.
+_MODULES = {
+    "_builder": ["MLGraphBuilder"],
+    "_errors": ["Error", "InvalidStateError", "NotSupportedError", "OperationError", "UnknownError", "ValidationError"],
+    "_graph.descriptor": ["MLOperandDescriptor"],
+    "_graph.sizes": ["MLDynamicDimension"],
+    "_operators.operand": ["MLOperand"],
+    "_runtime.context": ["MLContext"],
+    "_runtime.creation": ["create_context", "create_context_async", "default_context", "use"],
+    "_runtime.devices": ["Device", "devices"],
+    "_runtime.graph": ["MLGraph"],
+    "_runtime.promise": ["Promise"],
+    "_runtime.results": ["Results"],
+    "_runtime.tensor": ["MLTensor"],
+    "_runtime.timeline": ["MLContextLostInfo"],
+}
+
+if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -41,7 +41,8 @@ def numpy_type(data_type: DataType) -> np.dtype[Any]:
     if data_type in FOUR_BIT:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.int4 if data_type == "int4" else ml_dtypes.uint4)
+        scalar: type[np.generic] = getattr(ml_dtypes, data_type)
+        return np.dtype(scalar)
     return np.dtype(data_type)
 
 

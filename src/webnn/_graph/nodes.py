@@ -37,6 +37,7 @@ class Node:
     outputs: tuple[Value, ...]
     label: str = ""
     conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
+    origin: str = ""  # For a node that a rewrite made, the operator that the user called.
 
     @property
     def inputs(self) -> list[Value]:

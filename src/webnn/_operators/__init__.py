@@ -1,8 +1,6 @@
 """The operators, each defined once, in families. A family inherits from those that it decomposes into."""
 
-from .activation import Activation
 from .convolution import Convolution
-from .matrix import Matrix
 from .normalization import Normalization
 from .pooling import Pooling
 from .quantization import Quantization
@@ -10,5 +8,5 @@ from .recurrent import Recurrent
 from .resampling import Resampling
 
 
-class Operators(Activation, Convolution, Matrix, Normalization, Pooling, Quantization, Recurrent, Resampling):
+class Operators(Convolution, Normalization, Pooling, Quantization, Recurrent, Resampling):
     """Every operator, as a method that records a node."""

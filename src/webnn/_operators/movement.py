@@ -9,7 +9,7 @@ from .._errors import ValidationError
 from .._graph.conditions import at_most, divides, either, equal
 from .._graph.data_types import STANDARD, cast_number
 from .._graph.descriptor import MAX_TENSOR_COUNT
-from .._graph.sizes import DynamicSize, ceil_div, product, total
+from .._graph.sizes import ceil_div, product, total
 from .arguments import Extent, MLNumber, Offset
 from .definition import Limits, Result, many, one, operator
 from .operand import MLOperand
@@ -102,7 +102,15 @@ class Movement(Recorder):
     def tile(self, input: MLOperand, repetitions: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
         """Repeat the whole input, `repetitions[i]` times along axis `i`."""
         counts = self._sizes("repetitions", repetitions, len(input.shape))
-        return one([size * count for size, count in zip(input.shape, counts, strict=True)], repetitions=counts)
+        pairs = list(zip(counts, input.shape, strict=True))
+        shape = [count * size for count, size in pairs]
+
+        def decompose() -> MLOperand:
+            spaced = [part for count, size in pairs for part in ([size] if count == 1 else [1, size])]
+            repeated = [part for count, size in pairs for part in ([size] if count == 1 else [count, size])]
+            return self.reshape(self.expand(self.reshape(input, spaced), repeated), shape)
+
+        return one(shape, decompose, repetitions=counts)
 
     @operator(input=STANDARD)
     def pad(
@@ -138,8 +146,7 @@ class Movement(Recorder):
 
     def _along(self, vector: MLOperand, axis: int, rank: int) -> MLOperand:
         """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""
-        trailing: tuple[int | DynamicSize, ...] = (1,) * (rank - axis - 1)
-        return self.reshape(vector, vector.shape + trailing) if trailing else vector
+        return self.reshape(vector, vector.shape + (1,) * (rank - axis - 1))
 
 
 def _check_count(what: str, count: int) -> None:

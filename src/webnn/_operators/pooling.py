@@ -109,10 +109,12 @@ class Pooling(Reduction, Indexing, Dynamic):
         options = window_options(padding, strides, dilations)
         batch, channels, *image = rearranged(input.shape, layout, "nchw")
         axes = layout.index("h"), layout.index("w")
-        self._require_filled(input, axes)
+        self._require_filled(input, [1, 2, 3])
         kernel = tuple(image) if window_dimensions is None else self._sizes("window_dimensions", window_dimensions, 2)
         sliding = windows(kernel, **options)
-        counts = {mode: [w.positions(n, mode) for w, n in zip(sliding, image, strict=True)] for mode in ("floor", "ceil")}
+        counts = {
+            mode: [w.positions(n, mode) for w, n in zip(sliding, image, strict=True)] for mode in ("floor", "ceil")
+        }
         wanted = None if output_sizes is None else self._sizes("output_sizes", output_sizes, 2)
         if wanted is not None:
             complaint = f"output_sizes={list(wanted)} must be {counts['floor']} (floor) or {counts['ceil']} (ceil)"

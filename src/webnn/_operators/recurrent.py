@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeAlias
 from .._graph.conditions import at_most, equal
 from .._graph.data_types import FLOATS
 from .._graph.sizes import MAX_DIMENSION, Shape, Size
+from .activation import Activation
 from .arguments import Extent
 from .definition import Result, many, of, one, operator
-from .movement import Movement
+from .matrix import Matrix
 from .operand import MLOperand
 
 Activations: TypeAlias = Sequence[Literal["relu", "sigmoid", "tanh"]]
@@ -22,7 +23,7 @@ _RANK = {rank: of("input", rank=rank) for rank in (1, 2, 3, 4)}
 _DEFAULT_ACTIVATIONS: Activations = ("sigmoid", "tanh", "tanh")
 
 
-class Recurrent(Movement):
+class Recurrent(Activation, Matrix):
     @operator(input=of(FLOATS, rank=3), bias=_RANK[2], recurrent_bias=_RANK[2], output0=_RANK[3], output1=_RANK[4])
     def gru(
         self,
@@ -90,15 +91,24 @@ class Recurrent(Movement):
             "recurrent_bias": recurrent_bias,
         }
         state = self._check_cell(layout, (), input, hidden_size, weights, {"hidden_state": hidden_state})
+        chosen = self._activations(activations, 2)
 
         def decompose() -> MLOperand:
-            operands = self._as_one_step(input=input, initial_hidden_state=hidden_state, **weights)
-            (result,) = self.gru(
-                **operands, hidden_size=hidden_size, reset_after=reset_after, layout=layout, activations=activations
-            )
-            return self.reshape(result, state)
+            gate, candidate = (getattr(self, name) for name in chosen)
+            x = self._gates(self._project(input, weight, bias), layout)
+            h = self._gates(self._project(hidden_state, recurrent_weight, recurrent_bias), layout)
+            z, r = (gate(self.add(x[name], h[name])) for name in "zr")
+            if reset_after:
+                recalled = self.mul(r, h["n"])
+            else:
+                rows = [
+                    None if w is None else self._gates(w, layout, 0)["n"] for w in (recurrent_weight, recurrent_bias)
+                ]
+                recalled = self._project(self.mul(r, hidden_state), *rows)
+            taken = self.sub(self._scalar(1, input.data_type), z)
+            return self.add(self.mul(z, hidden_state), self.mul(taken, candidate(self.add(x["n"], recalled))))
 
-        return one(state, decompose, activations=self._activations(activations, 2))
+        return one(state, decompose, activations=chosen)
 
     @operator(
         input=of(FLOATS, rank=3),
@@ -184,14 +194,18 @@ class Recurrent(Movement):
         }
         states = {"hidden_state": hidden_state, "cell_state": cell_state}
         state = self._check_cell(layout, (), input, hidden_size, weights, states, peephole_weight)
+        chosen = self._activations(activations, 3)
 
         def decompose() -> list[MLOperand]:
-            initial = {f"initial_{name}": operand for name, operand in states.items()}
-            operands = self._as_one_step(input=input, peephole_weight=peephole_weight, **weights, **initial)
-            results = self.lstm(**operands, hidden_size=hidden_size, layout=layout, activations=activations)
-            return [self.reshape(result, state) for result in results]
+            gate, candidate, squash = (getattr(self, name) for name in chosen)
+            x, h = self._project(input, weight, bias), self._project(hidden_state, recurrent_weight, recurrent_bias)
+            sums = self._gates(self.add(x, h), layout)
+            for name, peephole in ({} if peephole_weight is None else self._gates(peephole_weight, "iof", 0)).items():
+                sums[name] = self.add(sums[name], self.mul(peephole, cell_state))
+            cell = self.add(self.mul(gate(sums["f"]), cell_state), self.mul(gate(sums["i"]), candidate(sums["g"])))
+            return [self.mul(gate(sums["o"]), squash(cell)), cell]
 
-        return many([state, state], decompose, activations=self._activations(activations, 3))
+        return many([state, state], decompose, activations=chosen)
 
     def _check_steps(self, input: MLOperand, steps: Extent, direction: Direction) -> tuple[Size, Shape]:
         count = self._size("steps", steps)
@@ -214,7 +228,7 @@ class Recurrent(Movement):
         rows = len(layout) * hidden_size
         most = MAX_DIMENSION // (2 * len(layout))  # The spec leaves room for engines that join the two biases.
         self._require(1 <= hidden_size <= most, f"hidden_size={hidden_size} is outside the range 1 to {most}")
-        self._require_filled(input, [len(input.shape) - 1])
+        self._require_filled(input, range(len(input.shape)))
         columns: dict[str, Shape] = {"weight": (features,), "recurrent_weight": (hidden_size,)}
         for name, operand in weights.items():
             self._require_shape(name, operand, (*lead, rows, *columns.get(name, ())))
@@ -229,6 +243,8 @@ class Recurrent(Movement):
         self._require(len(activations) == count, f"activations={list(activations)} must have {count} items")
         return activations
 
-    def _as_one_step(self, **operands: MLOperand | None) -> dict[str, Any]:
-        lifted = {name: self.reshape(x, (1, *x.shape)) for name, x in operands.items() if x is not None}
-        return {**lifted, "steps": 1}
+    def _project(self, input: MLOperand, weight: Any, bias: Any) -> MLOperand:
+        return self.gemm(input, weight, c=bias, b_transpose=True)
+
+    def _gates(self, stacked: MLOperand, layout: str, axis: int = 1) -> dict[str, MLOperand]:
+        return dict(zip(layout, self.split(stacked, len(layout), axis=axis), strict=True))

@@ -28,11 +28,11 @@ class Rewriter(Operators):
         super().__init__()
         self._constants.update(constants)
         self._producers: dict[Value, Node] = {}
-        self._label = ""
+        self._replacing = Node("", {}, {}, ())
 
     def _record(self, node: Node) -> None:
-        if node.label != self._label:
-            node = dataclasses.replace(node, label=self._label)
+        if node is not (old := self._replacing):
+            node = dataclasses.replace(node, label=old.label, origin=old.origin or old.op)
         self._nodes.append(node)
         self._producers.update(dict.fromkeys(node.outputs, node))
 
@@ -75,6 +75,14 @@ class Rewriter(Operators):
         ]
 
 
+def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
+    """The graph of one operator, whose inputs are its operands, as a part of `parent`."""
+    b = Rewriter({})
+    b._replacing = parent
+    results = b.repeat(Node(op, operands, options, ()))
+    return Graph(operands, {}, b._nodes, {str(index): result._value for index, result in enumerate(results)})
+
+
 def sweep(graph: Graph, rule: Rule) -> Graph:
     """Offer each node to the rule once; None from it means no match. Returns `graph` itself if nothing matched."""
     b = Rewriter(graph.constants)
@@ -82,7 +90,7 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
     for node in graph.nodes:
         if replaced and any(value in replaced for value in node.inputs):
             node = dataclasses.replace(node, operands=_mapped(node, lambda value: replaced.get(value, value)))
-        b._label = node.label
+        b._replacing = node
         replacement = rule(b, node)
         if replacement is None:
             b._record(node)

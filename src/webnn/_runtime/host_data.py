@@ -18,6 +18,7 @@ from .._graph.data_types import (
     Array,
     DataType,
     byte_length,
+    cast_number,
     integer_range,
     numpy_type,
     pack,
@@ -148,8 +149,10 @@ def _as_array(what: str, value: Any, data_type: DataType | None) -> Array:
     if not hasattr(value, "dtype") and (kind == "O" or (kind == "f" and data_type not in (*FLOATS, None))):
         # NumPy turns to floats or objects for Python integers that no single integer type holds.
         exact = np.array(value, object)
-        if all(isinstance(item, numbers.Integral) for item in exact.flat):
+        if data_type not in FLOATS and all(isinstance(item, numbers.Integral) for item in exact.flat):
             return exact
+        if kind == "O" and all(isinstance(item, numbers.Real) for item in exact.flat):
+            return np.array([cast_number(item, "float32") for item in exact.flat]).reshape(exact.shape)
     if array.dtype.name in FOUR_BIT and data_type not in (array.dtype.name, None):
         return array.astype(np.int8)
     if not array.dtype.name.startswith(("bool", "int", "uint", "float", "bfloat")):

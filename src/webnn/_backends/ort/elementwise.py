@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..._graph.data_types import FOUR_BIT
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node
 from .emitter import Emitter
@@ -32,7 +31,7 @@ lowers("elu")(direct("Elu", "alpha"))
 lowers("leaky_relu")(direct("LeakyRelu", "alpha"))
 lowers("hard_sigmoid")(direct("HardSigmoid", "alpha", "beta"))
 lowers("softmax")(direct("Softmax", "axis"))
-lowers("relu", when=lambda node: node.output.data_type != "int64")(direct("Relu"))
+lowers("relu", when=is_float)(direct("Relu"))  # An integer Relu before a Clip makes the optimizer fail.
 lowers("pow", when=is_float)(direct("Pow"))  # Integer Pow goes through double, and so loses bits and saturates.
 
 
@@ -63,39 +62,21 @@ def _scaled_axes(node: Node) -> list[int]:
     return [axis for axis, blocks in enumerate(node.operands["scale"].shape) if blocks != 1]
 
 
-def _blocked_axes(node: Node) -> list[int]:
-    shape = node.operands["input"].shape
-    return [axis for axis, blocks in enumerate(node.operands["scale"].shape) if blocks != shape[axis]]
-
-
-def _is_per_axis(node: Node) -> bool:
-    return len(_scaled_axes(node)) <= 1 and not set(_scaled_axes(node)) & set(_blocked_axes(node))
-
-
 def _has_kernel(node: Node) -> bool:
-    """ONNX has one scale for the tensor, one for each position on an axis, or blocks along a single axis."""
-    input, scale, zero_point = node.inputs
-    if zero_point.data_type in ("int32", "uint32") or not is_static(scale.shape):
-        return False
-    in_blocks = is_static(input.shape) and len(_blocked_axes(node)) == 1 and scale.shape != (1,)
-    if zero_point.data_type in FOUR_BIT:  # A per-axis zero point needs Reshape, and quantizing Where: neither takes it.
-        return in_blocks and node.op == "dequantize_linear"
-    return in_blocks or _is_per_axis(node)
+    """Whether there is one scale for the tensor, or one for each position on an axis.
+
+    The engine has blockwise kernels too, but its optimizer moves a transpose through them and leaves the scales behind.
+    """
+    (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
+    per_axis = len(axes) <= 1 and all(scale.shape[axis] == input.shape[axis] for axis in axes)
+    return per_axis and is_static(scale.shape) and zero_point.data_type in ("int8", "uint8")
 
 
 @lowers("quantize_linear", "dequantize_linear", when=_has_kernel)
 def _quantization(e: Emitter, node: Node) -> str:
-    input, scale, zero_point = node.inputs
-    op_type = "QuantizeLinear" if node.op == "quantize_linear" else "DequantizeLinear"
-    if _is_per_axis(node) and zero_point.data_type not in FOUR_BIT:
-        axes = _scaled_axes(node)
-        flat = (e.reshaped(e[value], [scale.shape[axis] for axis in axes]) for value in (scale, zero_point))
-        result = e(op_type, e[input], *flat, axis=axes[0] if axes else 0)
-    else:
-        (axis,) = _blocked_axes(node)
-        result = e(
-            op_type, e[input], e[scale], e[zero_point], axis=axis, block_size=input.shape[axis] // scale.shape[axis]
-        )
+    (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
+    flat = [e.reshaped(e[value], [scale.shape[axis] for axis in axes]) for value in (scale, zero_point)]
+    result = e(node.op.title().replace("_", ""), e[input], *flat, axis=axes[0] if axes else 0)
     if node.op == "dequantize_linear":
         return result
     return e("Where", e("IsNaN", e[input]), e.literal(0, zero_point.data_type), result)

@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from ..._errors import subject
-from ..._graph.data_types import ALL, Array, DataType, numpy_type
+from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, terms
@@ -37,7 +37,8 @@ class Emitter:
         self.model.graph.name = "webnn"
         self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
         self.origins: dict[str, str] = {}  # For each ONNX node, the operator call that it came from.
-        self._graph = graph
+        self.has_transpose = False
+        self.constants: dict[Value, Array] = {}
         self._target = self.model.graph
         self._origin = ""
         self._serial = itertools.count()
@@ -59,29 +60,28 @@ class Emitter:
         return f"v{next(self._serial)}"
 
     def begin(self, node: Node) -> None:
-        self._origin = subject(node.op, node.label)
+        self._origin = subject(node.origin or node.op, node.label)
 
-    def define(self, value: Value, name: str, *, boolean: bool) -> None:
+    def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
         """Say where a value is. A `boolean` one is an ONNX bool, and becomes uint8 only if something needs that."""
         (self._booleans if boolean else self._names)[value] = name
-        if not boolean and not is_static(value.shape) and name in self._computed:
+        if declare and not boolean and not is_static(value.shape) and name in self._computed:
             self._declare(self._target.value_info, name, value)  # The engine cannot infer all that we know.
 
-    def finish(self) -> onnx.ModelProto:
-        for value in self._graph.outputs.values():
+    def finish(self, outputs: Sequence[Value]) -> None:
+        for value in outputs:
             name = self[value]
             if name not in self._computed:  # An input, a constant, or an earlier output.
                 name = self("Identity", name)
             self._computed.remove(name)
             self._declare(self._target.output, name, value)
-        return self.model
 
     def __getitem__(self, value: Value) -> str:
         if value not in self._names:
             if value in self._booleans:
                 self._names[value] = self.cast(self._booleans[value], "uint8")
             else:
-                self._names[value] = self._initializer(self._graph.constants[value], value.shape, value.data_type)
+                self._names[value] = self._initializer(self.constants[value], value.shape, value.data_type)
         return self._names[value]
 
     def __call__(self, op_type: str, *inputs: str, **attributes: Any) -> str:
@@ -98,12 +98,13 @@ class Emitter:
 
     @contextlib.contextmanager
     def subgraph(self) -> Iterator[onnx.GraphProto]:
-        """Send nodes to the body of a loop."""
-        outer, self._target = self._target, onnx.GraphProto(name=self.fresh())
+        """Send nodes to the body of a loop or branch. What is computed there is not visible after it."""
+        outer = self._target, self._sizes
+        self._target, self._sizes = onnx.GraphProto(name=self.fresh()), dict(self._sizes)
         try:
             yield self._target
         finally:
-            self._target = outer
+            self._target, self._sizes = outer
 
     def boolean(self, value: Value) -> str:
         """A uint8 value as an ONNX bool."""
@@ -118,7 +119,10 @@ class Emitter:
         return self("Cast", name, to=ELEMENT_TYPES[data_type])
 
     def transposed(self, name: str, permutation: Sequence[int]) -> str:
-        return name if list(permutation) == sorted(permutation) else self("Transpose", name, perm=permutation)
+        if list(permutation) == sorted(permutation):
+            return name
+        self.has_transpose = True
+        return self("Transpose", name, perm=permutation)
 
     def reshaped(self, name: str, shape: Sequence[Size]) -> str:
         return self("Reshape", name, self.sizes(shape), allowzero=int(not is_static(tuple(shape)) or 0 in shape))
@@ -157,7 +161,8 @@ class Emitter:
         if factor not in self._sizes:
             if not factor.arguments:
                 value, axis = self._sources[factor.name]
-                name = self("Shape", self[value], start=axis, end=axis + 1)
+                shaped = self.converted(value, "int8") if value.data_type in FOUR_BIT else self[value]  # No kernel.
+                name = self("Shape", shaped, start=axis, end=axis + 1)
             else:
                 a, b = (self.sizes([argument]) for argument in factor.arguments)
                 if factor.name == "//":  # Div truncates, but Mod takes the divisor's sign as Python's does.

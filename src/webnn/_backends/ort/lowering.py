@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from ..._graph.nodes import Graph, Node
+from ..._graph.nodes import Graph, Node, Value
 from ..._rewrites.driver import Replacement, Rewriter, sweep, sweep_until_stable
 from ..._rewrites.guards import guard
-from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill LOWERINGS.)
 from .emitter import Emitter
 from .table import HALF, LOWERINGS
 
 
-def lower(graph: Graph) -> Emitter:
-    """Returns the emitter, which holds the model and its weights."""
+def lower(e: Emitter, graph: Graph) -> list[Value]:
+    """Emit a graph whose inputs the emitter knows. Returns the values that hold its outputs."""
     graph = sweep_until_stable(graph, _legalize)  # First, because decompositions need guards too.
     if (guarded := sweep(graph, guard)) is not graph:
         graph = sweep_until_stable(guarded, _legalize)
-    e = Emitter(graph)
+    e.constants.update(graph.constants)
     for node in graph.nodes:
         lowering = LOWERINGS[node.op]
         e.begin(node)
         names = lowering.emit(e, node)
         for value, name in zip(node.outputs, [names] if isinstance(names, str) else names, strict=True):
             e.define(value, name, boolean=lowering.boolean)
-    e.finish()
-    return e
+    return list(graph.outputs.values())
 
 
 def _legalize(b: Rewriter, node: Node) -> Replacement:

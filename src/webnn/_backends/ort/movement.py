@@ -9,6 +9,7 @@ from .table import WRAPPING, direct, lowers
 
 _BEFORE_FIRST = -(2**63)
 
+# Tile is absent on purpose: it refuses results over 4 GiB, which Expand does not.
 lowers("concat", carriers={})(direct("Concat", "axis"))
 
 
@@ -63,12 +64,6 @@ def _sliced(e: Emitter, node: Node, cuts: list[tuple[Size, Size, int, int]]) -> 
 def _split(e: Emitter, node: Node) -> list[str]:
     sizes = e.sizes(node.options["splits"])
     return e.several(len(node.outputs), "Split", e[node.inputs[0]], sizes, axis=node.options["axis"])
-
-
-@lowers("tile")
-def _tile(e: Emitter, node: Node) -> str:
-    input = e[node.inputs[0]]
-    return e("Tile", input, e.sizes(node.options["repetitions"])) if node.output.shape else input
 
 
 @lowers("pad")

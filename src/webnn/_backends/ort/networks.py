@@ -126,10 +126,13 @@ def _has_resize_kernel(node: Node) -> bool:
 @lowers("resample2d", when=_has_resize_kernel)
 def _resample2d(e: Emitter, node: Node) -> str:
     input, axes = node.inputs[0], sorted(node.options["axes"])
-    order = [0, 1, 2, 3]
-    if node.options["mode"] == "linear":  # The bilinear kernel works on the last two axes.
-        order = [axis for axis in order if axis not in axes] + axes
+    linear = node.options["mode"] == "linear"
+    order = [axis for axis in range(4) if axis not in axes] + axes if linear else [0, 1, 2, 3]
+    image = e.transposed(e[input], order)
+    if linear and e.has_transpose:
+        # The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it. It moves
+        # none through Flatten, which copies nothing.
+        image = e.reshaped(e("Flatten", image), [input.shape[axis] for axis in order])
     sizes = e.sizes([node.output.shape[axis] for axis in order])  # Scales would be used unrounded.
-    mode = node.options["mode"].removesuffix("-neighbor")
-    result = e("Resize", e.transposed(e[input], order), "", "", sizes, mode=mode)
+    result = e("Resize", image, "", "", sizes, mode="linear" if linear else "nearest")
     return e.transposed(result, [order.index(axis) for axis in range(4)])

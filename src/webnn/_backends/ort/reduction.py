@@ -14,7 +14,6 @@ _FLOAT_REDUCTIONS = {
     "reduce_l1": "ReduceL1",
     "reduce_l2": "ReduceL2",
     "reduce_log_sum": "ReduceLogSum",
-    "reduce_log_sum_exp": "ReduceLogSumExp",
     "reduce_mean": "ReduceMean",
     "reduce_product": "ReduceProd",
 }
@@ -67,15 +66,22 @@ def _has_nan(e: Emitter, axes: tuple[int, ...], node: Node) -> str:
     return e("IsNaN", _reduce(e, "ReduceL1", e[node.inputs[0]], axes, node))
 
 
+def _with_nan(e: Emitter, node: Node, result: str) -> str:
+    return e("Where", _has_nan(e, node.options["axes"], node), e.literal(float("nan"), "float32"), result)
+
+
 @lowers("reduce_max", "reduce_min", carriers=_ORDERED)
 def _extreme(e: Emitter, node: Node) -> str:
     input, axes = node.inputs[0], node.options["axes"]
     result = _reduce(e, "ReduceMax" if node.op == "reduce_max" else "ReduceMin", _comparable(e, input), axes, node)
     if input.data_type == "uint64":
         return e.cast(e("BitwiseXor", result, e.literal(_SIGN_BIT)), "uint64")
-    if is_float(node):
-        return e("Where", _has_nan(e, axes, node), e.literal(float("nan"), "float32"), result)
-    return result
+    return _with_nan(e, node, result) if is_float(node) else result
+
+
+@lowers("reduce_log_sum_exp")
+def _log_sum_exp(e: Emitter, node: Node) -> str:
+    return _with_nan(e, node, _reduce(e, "ReduceLogSumExp", e[node.inputs[0]], node.options["axes"], node))
 
 
 @lowers("arg_max", "arg_min", carriers=_ORDERED)

@@ -12,7 +12,8 @@ from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..base import Backend, Buffer, EngineError, Plan, Program, Settings
-from .emitter import ELEMENT_TYPES
+from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill the table of rules.)
+from .emitter import ELEMENT_TYPES, Emitter
 from .lowering import lower
 
 _KEPT_BINDINGS = 16
@@ -25,15 +26,20 @@ _CONFIG = {
     "session.disable_quant_qdq": "1",
     "session.disable_double_qdq_remover": "1",
 }
-# Optimizers that change results.
+# Optimizers that change a result, break a valid model or slow one down.
 _DISABLED_OPTIMIZERS = (
+    "PreShapeNodeElimination",  # Can point Shape at a 4-bit tensor, for which it has no kernel.
+    "ShapeInputMerge",  # Likewise.
+    "DivMulFusion",  # Turns 1 / x * y into y / x, for integers too.
+    "SkipLayerNormFusion",  # On the CPU its kernel is slower than the adds and the normalization that it replaces.
     "Pad_Fusion",  # Turns zeros before a pooling into padding that the pooling ignores.
 )
 
 
 class OrtProgram(Program):
     def __init__(self, graph: Graph, options: Any, run_options: Any) -> None:
-        lowered = lower(graph)
+        lowered = Emitter(graph)
+        lowered.finish(lower(lowered, graph))
         self._origins = lowered.origins
         self._weights = lowered.weights
         self._run_options = run_options
@@ -119,7 +125,8 @@ def _explained(error: Exception, origins: Mapping[str, str]) -> EngineError:
         cause = f"out of memory (allocating {size[1]} bytes)" if size else "out of memory"
     else:
         text = re.sub(r"^.*Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-        cause = "ONNX Runtime reports: " + re.sub(r"\S+\.(?:cc|cpp|h):\d+ (?:.*? was false\. )?", "", text)
+        source = r"\S+\.(?:cc|cpp|h):\d+ (?:.*? was false\. |.*onnxruntime::[^)]*\)(?: const)? )?"
+        cause = "ONNX Runtime reports: " + re.sub(source, "", text)
     return EngineError(f"{origin}: {cause}" if origin else cause)
 
 

@@ -133,14 +133,14 @@ define(
 
 @kernel
 def resample2d(input: Array, mode: str, sizes: Pair, axes: Pair, output_type: DataType) -> Array:
-    result = input
+    result, divisor = input.astype(np.float64), 1
     for axis, new in zip(axes, sizes, strict=True):
-        old = input.shape[axis]
-        place = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+        old, unit = input.shape[axis], 2 * new  # Coordinates are counted in 1/unit, so that they are whole numbers.
+        below, rest = np.divmod(np.clip((2 * np.arange(new) + 1) * old - new, 0, (old - 1) * unit), unit)
         if mode == "nearest-neighbor":
-            result = np.take(result, np.ceil(place - 0.5).astype(int), axis)
+            result = np.take(result, below + (rest > new), axis)
         else:
-            below, above = (np.take(result, rounded(place).astype(int), axis) for rounded in (np.floor, np.ceil))
-            weight = (place % 1).reshape([new] + [1] * (3 - axis))
-            result = below * (1 - weight) + above * weight
-    return result if output_type in FLOATS else np.rint(result)
+            weight = rest.reshape([new] + [1] * (3 - axis))
+            result = np.take(result, below, axis) * (unit - weight) + np.take(result, below + (rest > 0), axis) * weight
+            divisor *= unit
+    return result / divisor if output_type in FLOATS else np.floor(result / divisor + 0.5)
