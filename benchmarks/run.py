@@ -1,0 +1,115 @@
+"""Measure webnn beside ONNX Runtime used directly, and print Markdown. Keep the machine otherwise idle."""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+from minilm import MiniLM, download
+from timing import compare, duration
+
+import webnn
+
+TINY = """<ir_version: 10, opset_import: ["": 21]>
+tiny (float[16] x) => (float[16] y) <float[16] c = {1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1}> { s = Add(x, c) y = Relu(s) }"""
+
+
+def overhead(context: webnn.MLContext) -> Iterator[str]:
+    session = onnxruntime.InferenceSession(onnx.parser.parse_model(TINY).SerializeToString())
+    b = webnn.MLGraphBuilder(context)
+    graph = b.build({"y": b.relu(b.add(b.input("x", [16]), b.constant(np.ones(16))))})
+    x = np.linspace(-4, 4, 16, dtype=np.float32)
+    source, target = context.create_tensor([16], writable=True), context.create_tensor([16], readable=True)
+
+    def peer() -> object:
+        return session.run(["y"], {"x": x})[0]
+
+    def compute() -> object:
+        return context.compute(graph, {"x": x})["y"]
+
+    def round_trip() -> object:
+        context.write_tensor(source, x)
+        context.dispatch(graph, {"x": source}, {"y": target})
+        return context.read_tensor(target)
+
+    for name, work, target_ratio in (("`compute`", compute, 1.5), ("write + dispatch + read", round_trip, 3)):
+        np.testing.assert_equal(work(), peer())
+        yield compare(work, peer, rounds=40, calls=3000).row(f"16 elements, {name}", target_ratio)
+
+
+def minilm(context: webnn.MLContext) -> Iterator[str]:
+    graph = MiniLM.load().build(context)
+    path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    session, twin = (onnxruntime.InferenceSession(path) for _ in range(2))
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
+    ours = {"input_ids": ids.astype(np.int32), "attention_mask": np.ones_like(ids, np.uint8)}
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    mean = session.run(None, feeds)[0].mean(axis=1)
+    np.testing.assert_allclose(context.compute(graph, ours)[0], mean / np.linalg.norm(mean), atol=1e-4, rtol=0)
+    for name, work, target in (
+        ("all-MiniLM-L6-v2, 128 tokens", lambda: context.compute(graph, ours), 1.05),
+        ("the peer against a second session of itself", lambda: twin.run(None, feeds), None),
+    ):
+        yield compare(work, lambda: session.run(None, feeds), rounds=100, calls=4, pause=0.1).row(name, target)
+
+
+def building(context: webnn.MLContext) -> Iterator[str]:
+    def build(nodes: int) -> None:
+        b = webnn.MLGraphBuilder(context)
+        x = b.input("x", [16])
+        for index in range(nodes // 2):
+            x = b.tanh(b.add(x, b.constant(np.full(16, index, np.float32))))
+        b.build({"y": x}).destroy()
+
+    def ten_small() -> None:
+        for _ in range(10):
+            build(2000)
+
+    comparison = compare(lambda: build(20000), ten_small, rounds=4, calls=1)
+    yield comparison.row("building 20,000 nodes (peer: ten of our own 2,000)", None)
+
+
+def importing(context: webnn.MLContext) -> Iterator[str]:
+    def seconds(statement: str) -> float:
+        script = f"import numpy, time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+        return statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(15))
+
+    compileall.compile_dir(Path(webnn.__file__).parent, quiet=1)  # As an installer does.
+    for statement in ("import webnn", "from webnn import MLGraphBuilder, create_context"):
+        added = seconds(statement)
+        yield f"| `{statement}`, after NumPy | {duration(added)} | | | 50 ms {'met' if added <= 0.05 else 'MISSED'} |"
+
+
+BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {
+    function.__name__: function for function in (overhead, minilm, building, importing)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=BENCHMARKS, action="append")
+    names = parser.parse_args().only or list(BENCHMARKS)
+    print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {os.cpu_count()} CPUs\n")
+    print("| work | webnn | peer | ratio: median (quartiles) | target |\n| --- | --- | --- | --- | --- |")
+    for name in names:
+        with webnn.create_context(device="cpu") as context:
+            for row in BENCHMARKS[name](context):
+                print(row, flush=True)
+        time.sleep(0.2)
+
+
+if __name__ == "__main__":
+    main()
