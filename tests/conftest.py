@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 
@@ -29,3 +30,30 @@ def reference():
 @pytest.fixture
 def b(context):
     return webnn.MLGraphBuilder(context)
+
+
+@pytest.fixture
+def hold(context):
+    """Call it to stall the context's timeline, as a long dispatch would. It returns the function that lets go."""
+    gate = threading.Event()
+
+    def stall():
+        context._timeline.post(gate.wait)
+        return gate.set
+
+    yield stall
+    gate.set()
+
+
+@pytest.fixture
+def double(context):
+    """A graph for y = 2x, on three floats."""
+    b = webnn.MLGraphBuilder(context)
+    x = b.input("x", [3])
+    return b.build({"y": b.add(x, x)})
+
+
+@pytest.fixture
+def tensors(context):
+    """Three readable and writable tensors that suit `double`."""
+    return [context.create_tensor([3], readable=True, writable=True) for _ in range(3)]

@@ -90,7 +90,8 @@ def arguments(d, op, x):
 class Recording:
     """Makes calls on a builder, with their arrays as inputs or constants, and if asked with every size dynamic."""
 
-    def __init__(self, context, seed, *, dynamic=False):
+    def __init__(self, context, seed, *, dynamic=False, constants=0.4):
+        self.operands, self.constants = {}, constants
         self.context, self.b = context, webnn.MLGraphBuilder(context)
         self.random, self.dynamic, self.feeds = random.Random(seed), dynamic, {}
 
@@ -109,7 +110,10 @@ class Recording:
         if isinstance(item, list):
             return [self.convert(x) for x in item]
         if isinstance(item, np.ndarray):
-            return self.b.constant(item) if item.size and self.random.random() < 0.4 else self.input(item, fixed)
+            if id(item) not in self.operands:
+                constant = item.size and self.random.random() < self.constants
+                self.operands[id(item)] = self.b.constant(item) if constant else self.input(item, fixed)
+            return self.operands[id(item)]
         if isinstance(item, Size) and self.dynamic and (item == 0 or self.random.random() < 0.7):
             name = f"x{len(self.feeds)}"
             self.feeds[name] = np.zeros(item, np.float32)
@@ -118,11 +122,20 @@ class Recording:
 
     def call(self, op, kwargs):
         converted = {
-            name: self.convert(item, [item.ndim - 1] if name == "indices" and op.endswith("_nd") else ())
+            name: self.convert(item, [getattr(item, "ndim", 0) - 1] if name == "indices" and op.endswith("_nd") else ())
             for name, item in kwargs.items()
         }
         result = getattr(self.b, op)(**converted)
         return result if isinstance(result, list) else [result]
+
+    def replay(self, calls):
+        """Make the calls of a `chain`, and return the last result."""
+        first = calls[0][1][leader(calls[0][0])]
+        for array in first if isinstance(first, list) else [first]:
+            self.operands[id(array)] = self.input(array)
+        for op, kwargs, result in calls:
+            self.operands[id(result)] = last = self.call(op, kwargs)[0]
+        return last
 
     def run(self, outputs):
         graph = self.b.build({f"y{i}": output for i, output in enumerate(outputs)})
@@ -153,7 +166,10 @@ def _(d, op, x):
 
 @sampler("where")
 def _(d, op, x):
-    return {"condition": d.array(d.partner(x.shape), "uint8") // 5, "false_value": d.like(x, d.smaller(x.shape))}
+    return {
+        "condition": np.asarray(d.array(d.partner(x.shape), "uint8") // 5),
+        "false_value": d.like(x, d.smaller(x.shape)),
+    }
 
 
 @sampler("elu", "leaky_relu", "hard_sigmoid", "linear")
@@ -258,7 +274,9 @@ def _(d, op, x):
 def distinct(d, count, size, data_type):
     """Indices that differ even after clamping. Some are negative, and those at the ends may be out of range."""
     low, high = integer_range(data_type)
-    forms = [{0: [0, low], size - 1: [i, high]}.get(i, [i, i - size if low else i]) for i in d.sample(range(size), count)]
+    forms = [
+        {0: [0, low], size - 1: [i, high]}.get(i, [i, i - size if low else i]) for i in d.sample(range(size), count)
+    ]
     return [d.choice(choices) for choices in forms]
 
 
@@ -309,7 +327,10 @@ def window(d):
 
 def fitting_kernel(d, image, options):
     rooms = [size + sum(options["padding"][2 * i : 2 * i + 2]) for i, size in enumerate(image)]
-    return [d.randint(1, min(4, max(room - 1, 0) // step + 1)) for room, step in zip(rooms, options["dilations"], strict=True)]
+    return [
+        d.randint(1, min(4, max(room - 1, 0) // step + 1))
+        for room, step in zip(rooms, options["dilations"], strict=True)
+    ]
 
 
 @sampler("conv2d", "conv_transpose2d")
@@ -344,7 +365,9 @@ def _(d, op, x):
         options["window_dimensions"] = sizes(kernel) if d.random() < 0.2 else kernel
     rounding = d.choice(["floor", "ceil"])
     if d.random() < 0.3:
-        spans = [(kernel[i] - 1) * options["dilations"][i] + 1 - sum(options["padding"][2 * i : 2 * i + 2]) for i in (0, 1)]
+        spans = [
+            (kernel[i] - 1) * options["dilations"][i] + 1 - sum(options["padding"][2 * i : 2 * i + 2]) for i in (0, 1)
+        ]
         counts = [getattr(math, rounding)((image[i] - spans[i]) / options["strides"][i]) + 1 for i in (0, 1)]
         return {"layout": layout, "output_sizes": sizes(max(count, 0) for count in counts), **options}
     return {"layout": layout, "output_shape_rounding": rounding, **options}
@@ -377,7 +400,10 @@ def _(d, op, x):
     shape = [d.choice([1, size, *(n for n in range(1, size) if size % n == 0)]) for size in x.shape]
     shape = d.choice([shape, [1] * x.ndim, [*x.shape[:-1], *shape[-1:]], [*shape[:1], *[1] * (x.ndim - 1)]])
     if op == "quantize_linear":
-        return {"scale": d.array(shape, x.dtype, positive=True), "zero_point": d.array(shape, d.data_type(op, "zero_point"))}
+        return {
+            "scale": d.array(shape, x.dtype, positive=True),
+            "zero_point": d.array(shape, d.data_type(op, "zero_point")),
+        }
     return {"scale": d.array(shape, d.data_type(op, "scale"), positive=True), "zero_point": d.like(x, shape)}
 
 
@@ -399,3 +425,29 @@ def _(d, op, x):
         return options | states
     options |= d.maybe(**{f"initial_{name}": state for name, state in states.items()})
     return options | {"steps": Size(x.shape[0]), "direction": direction, "return_sequence": d.flip()}
+
+
+def chain(d, reference, ops, length):
+    """Random calls, each on the last one's result. Returns (operator, arguments, result on the reference) triples."""
+    calls, x = [], first_operand(d, d.choice(ops))
+    for _ in range(20 * length):
+        op = d.choice(ops)
+        limits = OPERATORS[op].limits[leader(op)]
+        if x.dtype.name not in OPERATORS[op].data_types(leader(op)) or not limits.min_rank <= x.ndim <= limits.max_rank:
+            continue
+        kwargs = arguments(d, op, x)
+        if "b" in kwargs and op not in ("matmul", "gemm"):  # Engines look for shared operands and for plain numbers.
+            earlier = [result for _, _, result in calls if (result.shape, result.dtype) == (x.shape, x.dtype)]
+            kwargs["b"] = d.choice([kwargs["b"], np.array(d.choice([0, 1, 2]), x.dtype), d.choice(earlier or [x])])
+            if d.flip():
+                kwargs["a"], kwargs["b"] = kwargs["b"], kwargs["a"]
+        recording = Recording(reference, 0)
+        try:
+            result = recording.run(recording.call(op, kwargs))[0]
+        except webnn.ValidationError:  # The rank has grown past the limit.
+            continue
+        if result.size < 20000 and np.all(np.abs(result.astype(np.float64)) < 1000):
+            calls.append((op, kwargs, x := result))
+        if len(calls) == length:
+            break
+    return calls
