@@ -16,7 +16,7 @@ from support import python
 import webnn
 
 SOURCE = Path(webnn.__file__).parent
-LAYERS = ["_errors", "_graph", "_operators", "_rewrites", "_backends", "_runtime", "_builder"]
+LAYERS = ["_errors", "_graph", "_operators", "_rewrites", "_backends", "_runtime", "_builder", "onnx"]
 
 MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "
@@ -41,7 +41,8 @@ def public(thing):
 
 
 def test_public_names():
-    assert public(webnn) == set(webnn.__all__)
+    assert public(webnn) == {*webnn.__all__, "onnx"}
+    assert public(webnn.onnx) == set(webnn.onnx.__all__)
     assert all(getattr(webnn, name).__name__ == name for name in webnn.__all__)
     assert {name: public(getattr(webnn, name)) for name in MEMBERS} == {k: set(v.split()) for k, v in MEMBERS.items()}
 

@@ -75,7 +75,7 @@ def test_a_callback_may_destroy_its_context(context, tensors, hold):
 
 def test_queued_dispatches_outlive_their_graph_and_tensors(context, double, tensors, hold, no_collector):
     x, y, _ = tensors
-    release, freed = hold(), [memory(x), weakref.ref(double._executable._program)]
+    release, freed = hold(), [memory(x), weakref.ref(double._executable.program)]
     context.write_tensor(x, [1, 2, 3])
     context.dispatch(double, {"x": x}, {"y": y})
     doomed, spared = context.read_tensor_async(x), context.read_tensor_async(y)
@@ -94,7 +94,7 @@ def test_queued_dispatches_outlive_their_graph_and_tensors(context, double, tens
 def test_a_loss_frees_memory_while_the_handles_are_held(context, double, tensors, no_collector):
     context.dispatch(double, {"x": tensors[0]}, {"y": tensors[1]})
     context.create_tensor_async([1]).result()
-    freed = [*map(memory, tensors), weakref.ref(double._executable._program)]
+    freed = [*map(memory, tensors), weakref.ref(double._executable.program)]
     context.destroy()
     assert [reference() for reference in freed] == [None] * 4
 

@@ -149,7 +149,7 @@ def test_a_failed_dispatch_is_reported_wherever_its_results_are_read(context, b,
         raise EngineError("the cause")
 
     broken = b.build({"y": b.neg(b.input("x", [3]))})
-    monkeypatch.setattr(broken._executable._program, "dispatch", fail)
+    monkeypatch.setattr(broken._executable.program, "dispatch", fail)
     x, y, z = tensors
     context.dispatch(broken, {"x": x}, {"y": y})
     context.dispatch(double, {"x": y}, {"y": z})

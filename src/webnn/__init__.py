@@ -12,6 +12,7 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from . import onnx as onnx
     from ._builder import MLGraphBuilder
     from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
     from ._graph.descriptor import MLOperandDescriptor
@@ -73,6 +74,8 @@ _MODULES = {
 if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
 
     def __getattr__(name: str) -> object:
+        if name == "onnx":  # Not in `__all__`, where it would shadow the onnx package.
+            return _importlib.import_module(f"{__name__}.onnx")
         for module, names in _MODULES.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(f"{__name__}.{module}"), name)
@@ -81,4 +84,4 @@ if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "onnx"})

@@ -48,6 +48,11 @@ class Buffer:
         memory = np.zeros(byte_length(math.prod(shape), data_type) + 2 * _ALIGNMENT, np.uint8)
         return cls(memory[-memory.ctypes.data % _ALIGNMENT :], shape, data_type)
 
+    @classmethod
+    def around(cls, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        """A buffer that shares the memory of an array in stored form, unless the array has gaps."""
+        return cls(np.require(stored, requirements=["C", "A"]).reshape(-1).view(np.uint8), shape, data_type)
+
     def reshaped(self, shape: tuple[int, ...]) -> Buffer:
         """The same memory at another shape, which must fit in it."""
         return self if shape == self.shape else Buffer(self._memory, shape, self.data_type)
@@ -74,8 +79,12 @@ class Backend(abc.ABC):
 
     preferred_layout = "nchw"
 
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
     @abc.abstractmethod
-    def compile(self, graph: Graph) -> Program: ...
+    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
+        """`chained` says that other programs run right after this one, so it should leave no thread spinning."""
 
     @abc.abstractmethod
     def interrupt(self) -> None:

@@ -86,18 +86,20 @@ def is_static(shape: Shape) -> bool:
     return all(isinstance(size, int) for size in shape)
 
 
-def least_size(size: Size) -> int:
-    """0 for a size that depends on a dimension which may be empty, else 1."""
-    return 0 if any(dimension.min_size == 0 for dimension in dimensions(size)) else 1
+def least_size(size: Size, *, lenient: bool = False) -> int:
+    """0 for a size that depends on a dimension which may be empty or, if `lenient`, on any dimension. Else 1."""
+    return 0 if any(lenient or dimension.min_size == 0 for dimension in dimensions(size)) else 1
 
 
-def limit_conditions(shape: Shape, data_type: DataType, what: str) -> Iterator[tuple[Condition, str]]:
+def limit_conditions(
+    shape: Shape, data_type: DataType, what: str, *, lenient: bool = False
+) -> Iterator[tuple[Condition, str]]:
     """The spec's "check dimensions": each condition that is not known to hold, with its complaint."""
     if len(shape) > MAX_RANK:
         yield False, f"{what} would have rank {len(shape)}, but the limit is {MAX_RANK}"
     for size in shape:
-        if (condition := at_most(least_size(size), size)) is not True:
-            yield condition, f"{what} would have shape {list(shape)}, in which {size} is less than {least_size(size)}"
+        if (condition := at_most(least := least_size(size, lenient=lenient), size)) is not True:
+            yield condition, f"{what} would have shape {list(shape)}, in which {size} is less than {least}"
     count = product(shape)
     most = bounds(count)[1]
     if most == math.inf:

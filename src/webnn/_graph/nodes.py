@@ -63,6 +63,8 @@ class Graph:
     constants: Mapping[Value, Array]  # Read-only arrays in stored form (see `data_types.pack`).
     nodes: Sequence[Node]
     outputs: Mapping[str, Value]
+    # Whether a float16 result may reach the next operator unrounded, as it does in ONNX Runtime.
+    excess_precision: bool = False
 
 
 def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[list[Node], set[Value]]:

@@ -54,7 +54,7 @@ class Signature:
         self._inputs = {f"input {name!r}": value for name, value in graph.inputs.items()}
         self._conditions: dict[Undecided, str] = {}
         for what, value in self._inputs.items():
-            for condition, message in limit_conditions(value.shape, value.data_type, what):
+            for condition, message in limit_conditions(value.shape, value.data_type, what, lenient=True):
                 if isinstance(condition, Undecided):
                     self._conditions.setdefault(condition, message)
         for node in graph.nodes:

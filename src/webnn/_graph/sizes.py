@@ -194,9 +194,9 @@ def maximum(a: Size, b: Size) -> Size:
 
 def broadcast(a: Size, b: Size) -> Size:
     """The size that results from two which are equal, or of which one is 1."""
-    if a == b or b == 1 or _broadcast_from(a, b):
+    if a == b or b == 1 or _absorbs(a, b):
         return a
-    if a == 1 or _broadcast_from(b, a):
+    if a == 1 or _absorbs(b, a):
         return b
     for size in sorted((a, b), key=lambda size: isinstance(size, DynamicSize)):
         if not bounds(size)[0] <= 1 <= bounds(size)[1]:
@@ -354,9 +354,11 @@ def _symmetric(name: str, a: Size, b: Size, limits: Bounds) -> Size:
     return DynamicSize({(Factor(f"{name}({a}, {b})", limits, name, (a, b)),): 1})
 
 
-def _broadcast_from(result: Size, part: Size) -> bool:
-    """Whether `result` came from broadcasting `part` with something."""
-    match list(terms(result).items()):
-        case [((Factor(name="broadcast", arguments=(a, b)),), 1)]:
-            return any(x == part or _broadcast_from(x, part) for x in (a, b))
+def _absorbs(size: Size, other: Size) -> bool:
+    """Whether broadcasting the two can only give `size`: it came from `other`, or `other` is `size` with a cap."""
+    match list(terms(size).items()), list(terms(other).items()):
+        case _, [((Factor(name="min", arguments=(a, b)),), 1)] if size in (a, b):
+            return bounds(a if b == size else b)[0] >= 1
+        case [((Factor(name="broadcast", arguments=(a, b)),), 1)], _:
+            return any(part == other or _absorbs(part, other) for part in (a, b))
     return False

@@ -24,6 +24,8 @@ class Recorder:
 
     # Rewrites record on trust: their intermediate values may go beyond the ranks, sizes and types of the public API.
     _enforces_limits = True
+    # Imported models may compute an empty tensor from dimensions that are never 0 themselves.
+    _lenient_about_empty = False
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -64,7 +66,8 @@ class Recorder:
         if self._enforces_limits:
             for shape in result.shapes:
                 if (shape, data_type) not in self._limit_conditions:
-                    self._limit_conditions[shape, data_type] = list(limit_conditions(shape, data_type, "the output"))
+                    found = limit_conditions(shape, data_type, "the output", lenient=self._lenient_about_empty)
+                    self._limit_conditions[shape, data_type] = list(found)
                 for condition, message in self._limit_conditions[shape, data_type]:
                     self._require(condition, message)
         options = {name: item for name, item in arguments.items() if not op.parameters[name].is_operand}
@@ -133,7 +136,7 @@ class Recorder:
         if length is not None and len(resolved) != length:
             raise ValidationError(f"{what}={list(resolved)} must have {length} items")
         for size in resolved:
-            least = 0 if zero or not self._enforces_limits else least_size(size)
+            least = 0 if zero or not self._enforces_limits else least_size(size, lenient=self._lenient_about_empty)
             if (condition := at_most(least, size)) is not True:
                 self._require(condition, f"each of {what}={list(resolved)} must be at least {least}")
         return resolved

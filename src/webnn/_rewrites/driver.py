@@ -24,10 +24,12 @@ class Rewriter(Operators):
 
     _enforces_limits = False
 
-    def __init__(self, constants: Mapping[Value, Array]) -> None:
+    def __init__(self, constants: Mapping[Value, Array], *, excess_precision: bool = False) -> None:
         super().__init__()
         self._constants.update(constants)
         self._producers: dict[Value, Node] = {}
+        self._excess_precision = excess_precision
+        self._unrounded: dict[Value, MLOperand] = {}
         self._replacing = Node("", {}, {}, ())
 
     def _record(self, node: Node) -> None:
@@ -67,12 +69,17 @@ class Rewriter(Operators):
 
         def cast(value: Value) -> MLOperand:
             operand = MLOperand(self, value)
-            return self.cast(operand, types[value.data_type]) if value.data_type in types else operand
+            if value.data_type not in types:
+                return operand
+            return self._unrounded.get(value) or self.cast(operand, types[value.data_type])
 
-        return [
-            result if result.data_type == output.data_type else self.cast(result, output.data_type)
-            for result, output in zip(self.repeat(node, **_mapped(node, cast)), node.outputs, strict=True)
-        ]
+        results = self.repeat(node, **_mapped(node, cast))
+        for index, (result, output) in enumerate(zip(results, node.outputs, strict=True)):
+            if result.data_type != output.data_type:
+                results[index] = self.cast(result, output.data_type)
+                if self._excess_precision and output.data_type == "float16":
+                    self._unrounded[results[index]._value] = result
+        return results
 
 
 def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
@@ -85,7 +92,7 @@ def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, ob
 
 def sweep(graph: Graph, rule: Rule) -> Graph:
     """Offer each node to the rule once; None from it means no match. Returns `graph` itself if nothing matched."""
-    b = Rewriter(graph.constants)
+    b = Rewriter(graph.constants, excess_precision=graph.excess_precision)
     replaced: dict[Value, Value] = {}
     for node in graph.nodes:
         if replaced and any(value in replaced for value in node.inputs):
@@ -105,7 +112,8 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
         return graph
     outputs = {name: replaced.get(value, value) for name, value in graph.outputs.items()}
     nodes, used = live_nodes(b._nodes, outputs.values())
-    return Graph(graph.inputs, {value: data for value, data in b._constants.items() if value in used}, nodes, outputs)
+    constants = {value: data for value, data in b._constants.items() if value in used}
+    return dataclasses.replace(graph, constants=constants, nodes=nodes, outputs=outputs)
 
 
 def sweep_until_stable(graph: Graph, rule: Rule) -> Graph:

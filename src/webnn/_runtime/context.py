@@ -21,6 +21,7 @@ from . import host_data
 from .devices import ComputePolicy, Device
 from .executable import Executable, check_names
 from .graph import MLGraph
+from .pool import BufferPool
 from .promise import Promise, rejected
 from .resource import Resource
 from .results import Results
@@ -56,6 +57,7 @@ class MLContext(Resource):
     _policy: ComputePolicy
     _backend: Backend
     _timeline: Timeline
+    _pool: BufferPool
 
     def __init__(self) -> None:
         raise ValidationError("an MLContext is made by webnn.create_context()")
@@ -65,6 +67,7 @@ class MLContext(Resource):
         context = object.__new__(cls)
         context._device, context._policy, context._backend = device, policy, backend
         context._timeline = Timeline(backend.interrupt)
+        context._pool = context._timeline.adopt("create_context", BufferPool())
         weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
         return context
 
@@ -153,7 +156,7 @@ class MLContext(Resource):
         self._timeline.check("create_constant_tensor")
         stored, descriptor = host_data.read_constant("create_constant_tensor", value, data_type, shape)
         sizes: Any = descriptor.shape
-        storage = Storage(Buffer(stored.reshape(-1).view(np.uint8), sizes, descriptor.data_type))
+        storage = Storage(Buffer.around(stored, sizes, descriptor.data_type))
         return lambda: MLTensor._make(self, descriptor, storage, constant=True)
 
     # Moving data.
@@ -184,11 +187,7 @@ class MLContext(Resource):
 
         `out` is an array of the tensor's type and shape (or flat), or a writable buffer of its byte length.
         """
-        read = self._reader(tensor, out)
-        results: list[Any] = []
-        if self._timeline.now(lambda: results.append(read())):
-            return results[0]
-        return self._timeline.wait(self._timeline.start("read_tensor", read, tensor))
+        return self._timeline.call("read_tensor", self._reader(tensor, out), tensor)
 
     @overload
     def read_tensor_async(self, tensor: MLTensor, out: None = None) -> Promise[Array]: ...

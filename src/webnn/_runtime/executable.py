@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Buffer, EngineError, Plan, Program
+from .._backends.base import Backend, Buffer, EngineError, Plan
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
-from .._graph.nodes import Graph, Value
+from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape
 from . import host_data
 from .results import Results
@@ -23,9 +23,12 @@ _KEPT_PLANS = 1024
 class Executable:
     """What queued work holds of a graph, and so what outlives `destroy()` until that work is done."""
 
-    def __init__(self, graph: Graph, program: Program) -> None:
+    def __init__(self, what: str, graph: Graph, backend: Backend, *, chained: bool = False) -> None:
+        try:
+            self.program = backend.compile(graph, chained=chained)
+        except Exception as error:
+            raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
         self.graph = graph
-        self._program = program
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
         self._positions = {name: position for position, name in enumerate(graph.outputs)}
@@ -67,7 +70,7 @@ class Executable:
 
     def compute(self, arrays: Sequence[Array], plan: Plan) -> Results[Array]:
         try:
-            results = self._program.compute(arrays, plan)
+            results = self.program.compute(arrays, plan)
             if self._unpacks:
                 outputs = zip(results, plan.output_shapes, self.graph.outputs.values(), strict=True)
                 results = [unpack(stored, shape, value.data_type) for stored, shape, value in outputs]
@@ -91,7 +94,7 @@ class Executable:
             if failure is None:
                 failure = "it was interrupted"
                 start = time.perf_counter()
-                self._program.dispatch(inputs, outputs, plan)
+                self.program.dispatch(inputs, outputs, plan)
                 plan.seconds = min(plan.seconds, time.perf_counter() - start)
                 failure = None
         except Exception as error:
@@ -108,7 +111,7 @@ def cause(error: Exception) -> str:
     return "out of memory" if isinstance(error, MemoryError) else f"internal error ({type(error).__name__}: {error})"
 
 
-def check_names(what: str, kind: str, given: object, declared: Mapping[str, Value]) -> None:
+def check_names(what: str, kind: str, given: object, declared: Mapping[str, object]) -> None:
     if type(given) is not dict and not isinstance(given, Mapping):
         raise ValidationError(f"{what}: {kind}s must map names to values, not be {brief(given)}")
     if given.keys() == declared.keys():

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from .._errors import InvalidStateError, OperationError, ValidationError
+from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor, parse_sequence
 from .._graph.listing import listing
 from .._graph.nodes import Graph
 from .._graph.sizes import MAX_DIMENSION, whole_number
 from .devices import Device
-from .executable import Executable, cause, check_names
+from .executable import Executable, check_names
 from .resource import Resource
 
 if TYPE_CHECKING:
@@ -33,14 +33,8 @@ class MLGraph(Resource):
 
     @classmethod
     def _compile(cls, context: MLContext, source: Graph) -> MLGraph:
-        try:
-            program = context._backend.compile(source)
-        except Exception as error:
-            raise OperationError(
-                f"build: the graph failed to compile for {context.device.name}: {cause(error)}"
-            ) from error
         graph = object.__new__(cls)
-        graph._context, graph._executable = context, Executable(source, program)
+        graph._context, graph._executable = context, Executable("build", source, context._backend)
         graph._inputs = {name: value.descriptor for name, value in source.inputs.items()}
         graph._outputs = {name: value.descriptor for name, value in source.outputs.items()}
         return context._timeline.adopt("build", graph)

@@ -157,9 +157,8 @@ class MLTensor(Resource):
         storage = readable_storage("__dlpack__", self, self._context)
         if self.data_type in FOUR_BIT:
             raise NotSupportedError(f"__dlpack__: {self.data_type} cannot be shared; use numpy()")
-        buffer, timeline = storage.buffer, self._context._timeline
-        if not timeline.now(storage.check, "__dlpack__"):
-            timeline.wait(timeline.start("__dlpack__", lambda: storage.check("__dlpack__"), self))
+        buffer = storage.buffer
+        self._context._timeline.call("__dlpack__", lambda: storage.check("__dlpack__"), self)
         return buffer.array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -83,6 +83,13 @@ class Timeline:
         promise.set_exception(self._lost_error(what))
         return promise
 
+    def call(self, what: str, work: Callable[[], T], owner: object = None) -> T:
+        """Run work in its turn, and wait for its result."""
+        results: list[T] = []
+        if self.now(lambda: results.append(work())):
+            return results[0]
+        return self.wait(self.start(what, work, owner))
+
     def wait(self, promise: Promise[T]) -> T:
         if threading.current_thread() is self._worker:  # In a promise's callback, nobody else would run the queue.
             while self._queue and not promise.done():

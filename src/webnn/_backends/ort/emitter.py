@@ -179,14 +179,7 @@ class Emitter:
         key = (data_type, tuple(shape), stored.tobytes() if inline else stored.ctypes.data)
         if key not in self._literals:
             name = self._literals[key] = self.fresh()
-            tensor = self.model.graph.initializer.add(name=name, data_type=ELEMENT_TYPES[data_type], dims=shape)
-            if inline:
-                tensor.raw_data = stored.tobytes()
-            else:
-                tensor.data_location = TensorProto.EXTERNAL
-                tensor.external_data.add(key="location", value=name)
-                tensor.external_data.add(key="length", value=str(stored.nbytes))
-                self.weights[name] = stored.reshape(-1).view(np.uint8)
+            add_initializer(self.model.graph, self.weights, name, ELEMENT_TYPES[data_type], shape, stored)
         return self._literals[key]
 
     def _declare(self, field: Any, name: str, value: Value) -> None:
@@ -198,3 +191,17 @@ class Emitter:
                 tensor_type.shape.dim.add(dim_value=size)
             else:
                 tensor_type.shape.dim.add(dim_param=self._symbols.setdefault(size, f"d{len(self._symbols)}"))
+
+
+def add_initializer(
+    graph: onnx.GraphProto, weights: dict[str, Array], name: str, element: int, shape: Sequence[int], stored: Array
+) -> None:
+    """Put a small constant in the graph, and a large one in `weights` with only a reference in the graph."""
+    tensor = graph.initializer.add(name=name, data_type=element, dims=shape)
+    if stored.nbytes <= _INLINE_BYTES:
+        tensor.raw_data = stored.tobytes()
+    else:
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
+        tensor.external_data.add(key="length", value=str(stored.nbytes))
+        weights[name] = stored.reshape(-1).view(np.uint8)

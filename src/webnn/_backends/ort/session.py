@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnxruntime
@@ -11,17 +10,15 @@ import onnxruntime
 from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
-from ..base import Backend, Buffer, EngineError, Plan, Program, Settings
+from ..base import Backend, Buffer, Plan, Program, Settings
 from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill the table of rules.)
 from .emitter import ELEMENT_TYPES, Emitter
+from .engine import explained, open_session, run_options
 from .lowering import lower
 
 _KEPT_BINDINGS = 16
-_FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
 
 _CONFIG = {
-    # Read weights where they are. The program keeps them alive.
-    "session.use_external_initializer_file_buffers_directly": "1",
     # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
     "session.disable_quant_qdq": "1",
     "session.disable_double_qdq_remover": "1",
@@ -37,7 +34,7 @@ _DISABLED_OPTIMIZERS = (
 
 
 class OrtProgram(Program):
-    def __init__(self, graph: Graph, options: Any, run_options: Any) -> None:
+    def __init__(self, graph: Graph, settings: Settings, run_options: Any, chained: bool) -> None:
         lowered = Emitter(graph)
         lowered.finish(lower(lowered, graph))
         self._origins = lowered.origins
@@ -50,20 +47,17 @@ class OrtProgram(Program):
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
         self._bindings: dict[tuple[object, ...], Any] = {}
         self._device = onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
-        if weights := self._weights:
-            lengths = [array.nbytes for array in weights.values()]
-            options.add_external_initializers_from_files_in_memory(list(weights), list(weights.values()), lengths)
         try:
-            wrapper = onnxruntime.InferenceSession(
-                lowered.model.SerializeToString(),
-                options,
-                providers=["CPUExecutionProvider"],
+            wrapper = open_session(
+                lowered.model,
+                self._weights,
+                settings,
+                chained=chained,
+                config=_CONFIG,
                 disabled_optimizers=_DISABLED_OPTIMIZERS,
-                enable_fallback=False,
-                read_config_from_model=False,
             )
         except Exception as error:
-            raise _explained(error, self._origins) from error
+            raise explained(error, self._origins) from error
         # The wrapper's checks repeat ours, and take longer than a small graph does.
         self._session = wrapper._sess
 
@@ -74,7 +68,7 @@ class OrtProgram(Program):
             feeds = dict(zip(self._input_names, inputs))  # noqa: B905  (Equal by construction, and this is hot.)
             results: list[Array] = self._session.run(self._output_names, feeds, self._run_options)
         except Exception as error:
-            raise _explained(error, self._origins) from error
+            raise explained(error, self._origins) from error
         return results
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
@@ -112,46 +106,19 @@ class OrtProgram(Program):
         try:
             self._session.run_with_iobinding(binding, self._run_options)
         except Exception as error:
-            raise _explained(error, self._origins) from error
-
-
-def _explained(error: Exception, origins: Mapping[str, str]) -> EngineError:
-    """Name the user's operator in place of the engine's node, and drop the engine's codes and source paths."""
-    text = " ".join(str(error).split())
-    node = re.search(r"(?:Name:'|[Nn]ode \(|Node:)(v\d+)", text)
-    origin = origins.get(node[1]) if node else None
-    if isinstance(error, MemoryError) or re.search("Failed to allocate|bad_alloc|bad allocation", text):
-        size = re.search(r"of size (\d+)", text)
-        cause = f"out of memory (allocating {size[1]} bytes)" if size else "out of memory"
-    else:
-        text = re.sub(r"^.*Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-        source = r"\S+\.(?:cc|cpp|h):\d+ (?:.*? was false\. |.*onnxruntime::[^)]*\)(?: const)? )?"
-        cause = "ONNX Runtime reports: " + re.sub(source, "", text)
-    return EngineError(f"{origin}: {cause}" if origin else cause)
+            raise explained(error, self._origins) from error
 
 
 class OrtBackend(Backend):
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._run_options = onnxruntime.RunOptions()
-        self._run_options.log_severity_level = _FATAL_ONLY
+        super().__init__(settings)
+        self._run_options = run_options()
 
-    def compile(self, graph: Graph) -> Program:
-        return OrtProgram(graph, self._session_options(), self._run_options)
+    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
+        return OrtProgram(graph, self.settings, self._run_options, chained)
 
     def interrupt(self) -> None:
         self._run_options.terminate = True
-
-    def _session_options(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = self._settings.threads or 0
-        options.use_deterministic_compute = self._settings.deterministic
-        for key, value in _CONFIG.items():
-            options.add_session_config_entry(key, value)
-        if not self._settings.spin:
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return options
 
 
 def open_backend(settings: Settings) -> Backend:

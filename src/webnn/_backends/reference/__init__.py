@@ -73,10 +73,11 @@ def _run(node: Node, arrays: Mapping[Value, Array], sizes: Mapping[str, int]) ->
 
 
 class ReferenceBackend(Backend):
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         self._interrupted = threading.Event()
 
-    def compile(self, graph: Graph) -> Program:
+    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
         return ReferenceProgram(graph, self._interrupted)
 
     def interrupt(self) -> None:
@@ -84,4 +85,4 @@ class ReferenceBackend(Backend):
 
 
 def open_backend(settings: Settings) -> Backend:
-    return ReferenceBackend()
+    return ReferenceBackend(settings)

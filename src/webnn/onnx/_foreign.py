@@ -1,0 +1,180 @@
+"""Nodes that WebNN cannot express, and running them on ONNX Runtime's CPU provider."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from .._backends.base import EngineError, Settings
+from .._backends.ort.emitter import add_initializer
+from .._backends.ort.engine import explained, open_session, run_options
+from .._errors import NotSupportedError, OperationError
+from .._graph.data_types import Array, pack
+from .._graph.sizes import MLDynamicDimension
+from ._model import Model, local_names, subgraphs
+from ._tensor import DATA_TYPES, Tensor
+
+_ONE_SHOT = Settings(threads=1, spin=False, deterministic=True)
+_LAST_IR_VERSION = 11  # Later ones only add types, and the engine refuses a version that it does not know.
+
+
+@dataclass(eq=False)
+class Scope:
+    """A graph after import: WebNN nodes and foreign ones in order, and the values that it returns."""
+
+    entries: list[Any]
+    results: list[Tensor]
+    names: list[str]  # Of the ONNX nodes that became WebNN nodes, or were folded away.
+
+
+@dataclass(eq=False)
+class Foreign:
+    """One node for the fallback."""
+
+    node: onnx.NodeProto
+    name: str
+    reason: str
+    inputs: dict[str, Tensor]  # With those that its subgraphs capture.
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    # The dimensions that get their size from its outputs: each with the output and axis that tell it.
+    dimensions: dict[MLDynamicDimension, tuple[Tensor, int]] = field(default_factory=dict)
+    branches: tuple[Scope, Scope] | None = None  # For an If, which we run ourselves: then, and else.
+
+    @property
+    def condition(self) -> Tensor:
+        return self.inputs[self.node.input[0]]
+
+    def needs(self) -> set[Hashable]:
+        return set[Hashable]().union(*(tensor.needs() for tensor in self.inputs.values()))
+
+    def provides(self) -> set[Hashable]:
+        return {*(tensor.key for tensor in self.outputs.values()), *self.dimensions}
+
+
+class ForeignModel:
+    """Some foreign nodes as an ONNX model of their own. Its names are generated, since scopes may reuse the model's."""
+
+    def __init__(self, source: Model, nodes: Sequence[Foreign], results: Iterable[Tensor]) -> None:
+        self.proto = onnx.ModelProto(ir_version=min(max(source.proto.ir_version, 4), _LAST_IR_VERSION))
+        self.proto.graph.name = "fallback"
+        self.inputs: dict[str, Tensor] = {}
+        self.weights: dict[str, Array] = {}
+        self.origins: dict[str, str] = {}
+        self._names: dict[Tensor, str] = {}
+        domains: set[str] = set()
+        for foreign in nodes:
+            renamed = {name: self._input(tensor) for name, tensor in foreign.inputs.items()}
+            renamed |= {name: self._name(tensor) for name, tensor in foreign.outputs.items()}
+            node = self.proto.graph.node.add()
+            node.CopyFrom(foreign.node)
+            _detach(node, renamed, source, domains)
+            node.name = f"v{len(self.origins)}"
+            self.origins[node.name] = f"{node.op_type} {foreign.name!r}"
+        used = {domain: version for domain, version in source.opsets.items() if domain in domains or not domain}
+        self.proto.opset_import.extend(helper.make_opsetid(*entry) for entry in used.items())
+        self.outputs = {self._names[tensor]: tensor for tensor in results}
+        self.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.outputs)
+
+    def _name(self, tensor: Tensor) -> str:
+        return self._names.setdefault(tensor, f"webnn_{len(self._names)}")
+
+    def _input(self, tensor: Tensor) -> str:
+        if tensor in self._names:
+            return self._names[tensor]
+        name, graph = self._name(tensor), self.proto.graph
+        if tensor.proto is not None:
+            graph.initializer.append(tensor.proto)
+            graph.initializer[-1].name = name
+        elif tensor.data is not None and not tensor.symbolic:
+            stored = pack(np.require(tensor.data, requirements="C"), DATA_TYPES.get(tensor.element, "uint8"))
+            add_initializer(graph, self.weights, name, tensor.element, tensor.data.shape, stored)
+        else:
+            graph.input.add(name=name, type=tensor.type_proto())
+            self.inputs[name] = tensor
+        return name
+
+
+def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, domains: set[str]) -> None:
+    """Rename a node's values, down into its subgraphs, and bring in the external data that it refers to."""
+    node.domain = "" if node.domain == "ai.onnx" else node.domain
+    domains.add(node.domain)
+    for names in (node.input, node.output):
+        names[:] = [renamed.get(name, name) for name in names]
+    for attribute in node.attribute:
+        if attribute.HasField("t"):
+            source.embed(attribute.t)
+    for graph in subgraphs(node):
+        local = local_names(graph)
+        outer = {old: new for old, new in renamed.items() if old not in local}
+        for tensor in graph.initializer:
+            source.embed(tensor)
+        for child in graph.node:
+            _detach(child, outer, source, domains)
+        for info in graph.output:
+            info.name = outer.get(info.name, info.name)
+
+
+class ForeignSession:
+    """A foreign model, compiled with the engine's own defaults."""
+
+    def __init__(self, model: ForeignModel, settings: Settings = _ONE_SHOT, *, chained: bool = False) -> None:
+        self.inputs, self.outputs = model.inputs, model.outputs
+        self._weights, self._origins = model.weights, model.origins
+        self._options = run_options()
+        try:
+            self._session = open_session(model.proto, model.weights, settings, chained=chained, config={})
+        except Exception as error:
+            nodes = list(model.origins.values())
+            shown = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
+            raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {self._cause(error)}") from error
+
+    def run(self, values: Iterable[Any]) -> list[Any]:
+        try:
+            results: list[Any] = self._session.run(None, dict(zip(self.inputs, values, strict=True)), self._options)
+        except Exception as error:
+            raise OperationError(f"run: {self._cause(error)}") from error
+        return results
+
+    def interrupt(self) -> None:
+        self._options.terminate = True
+
+    def output_types(self) -> list[onnx.TypeProto]:
+        return [_parse_type(output.type, output.shape or None) for output in self._session.get_outputs()]
+
+    def _cause(self, error: Exception) -> EngineError:
+        return explained(error, self._origins)
+
+
+def infer_types(source: Model, foreign: Foreign) -> list[onnx.TypeProto]:
+    """The types of a foreign node's outputs: from ONNX's inference, or for a vendor's operator from the engine's."""
+    model = ForeignModel(source, [foreign], foreign.outputs.values())
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model.proto).graph
+        found = {info.name: info.type for info in (*inferred.output, *inferred.value_info) if _is_whole(info.type)}
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        found = {}
+    if model.outputs.keys() <= found.keys():
+        return [found[name] for name in model.outputs]
+    return ForeignSession(model).output_types()
+
+
+def _is_whole(type: onnx.TypeProto) -> bool:
+    kind = type.WhichOneof("value")
+    return kind is not None and (kind != "tensor_type" or type.tensor_type.elem_type != 0)
+
+
+def _parse_type(text: str, shape: Sequence[int | str | None] | None = None) -> onnx.TypeProto:
+    """Read the engine's `seq(tensor(float))`. It shows an unknown rank as it shows a scalar, so neither is trusted."""
+    kind, inner = re.split(r"\(", text.removesuffix(")"), maxsplit=1)
+    if kind == "tensor":
+        return helper.make_tensor_type_proto(TensorProto.DataType.Value(inner.upper()), shape)
+    if kind == "map":
+        key, value = inner.split(",", 1)
+        return helper.make_map_type_proto(TensorProto.DataType.Value(key.upper()), _parse_type(value.strip()))
+    return (helper.make_sequence_type_proto if kind == "seq" else helper.make_optional_type_proto)(_parse_type(inner))

@@ -1,0 +1,298 @@
+"""Walking a model, and deciding for each node: fold it, map it to WebNN, or leave it to the fallback."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TensorProto, helper
+
+from .._errors import Error, NotSupportedError, ValidationError
+from .._graph.sizes import DynamicSize, Shape, Size, dimensions
+from . import _ops  # noqa: F401  (It fills CONVERTERS.)
+from ._folding import SMALL, fold
+from ._foreign import Foreign, ForeignModel, ForeignSession, Scope, infer_types
+from ._functions import bound_nodes, checked_version, function_body, schema_of
+from ._model import Model, domain_of, names_read, opsets_of, subgraphs
+from ._registry import CONVERTERS
+from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
+
+Names: TypeAlias = MutableMapping[str, Tensor]
+
+_SHOWN_REASONS = 10
+_PACKED = {TensorProto.INT4, TensorProto.UINT4}
+# Constant inputs do not make these worth evaluating once: they are random, or their result may be huge.
+_NEVER_EVALUATED = frozenset(
+    "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
+    "Constant ConstantOfShape Expand Identity OneHot Pad Shape Size Tile".split()
+)
+
+
+class Importer:
+    def __init__(self, model: Model, b: ImportBuilder) -> None:
+        self.model = model
+        self.b = b
+        self.relied_on: set[Tensor] = set()  # Those whose shapes the mapped nodes were built for.
+        self._opsets = model.opsets
+        self._names_taken: set[str] = set()
+
+    def scope(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor]) -> Scope:
+        """Import a graph that sees the given values."""
+        entries, self.b.entries = self.b.entries, []
+        scope = Scope(self.b.entries, [], [])
+        scope.results = self._graph(graph, outer, scope)
+        self.b.entries = entries
+        return scope
+
+    def _graph(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor], scope: Scope) -> list[Tensor]:
+        names: Names = ChainMap({tensor.name: self._constant(tensor) for tensor in graph.initializer}, dict(outer))
+        for sparse in graph.sparse_initializer:
+            names[sparse.values.name] = self._dense(sparse)
+        declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        for node in self._ordered(graph):
+            name = self._unique_name(node)
+            self.b.begin(name)
+            try:
+                outputs = self._inlined_if(node, names, scope) or self._convert(node, names, self._opsets)
+                scope.names.append(name)
+            except Unsupported as reason:
+                outputs = self._fall_back(node, name, f"{node.op_type} {name!r}: {reason}", names, declared)
+            names.update({key: tensor for key, tensor in zip(node.output, outputs, strict=False) if key and tensor})
+        return [self._find(names, info.name, "an output of the graph") for info in graph.output]
+
+    def _ordered(self, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+        """The nodes that the outputs need, each after those it reads. The engine accepts any order, so we do too."""
+        nodes = list(graph.node)
+        producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+        reads: dict[int, list[int]] = {}
+        waiting = [producers[info.name] for info in graph.output if info.name in producers]
+        while waiting:
+            if (index := waiting.pop()) not in reads:
+                reads[index] = [producers[name] for name in names_read(nodes[index]) if name in producers]
+                waiting += reads[index]
+        if all(earlier < index for index, sources in reads.items() for earlier in sources):
+            return [nodes[index] for index in sorted(reads)]
+        try:
+            return [nodes[index] for index in graphlib.TopologicalSorter(reads).static_order()]
+        except graphlib.CycleError:
+            raise ValidationError(f"{self.model.name}: the graph has a cycle") from None
+
+    def _unique_name(self, node: onnx.NodeProto) -> str:
+        name = node.name
+        while not name or name in self._names_taken:
+            name = f"{name or node.op_type}_{len(self._names_taken)}"
+        self._names_taken.add(name)
+        return name
+
+    def _find(self, names: Names, name: str, user: str) -> Tensor:
+        if name not in names:
+            raise ValidationError(f"{self.model.name}: {name!r} is {user}, but nothing defines it")
+        return names[name]
+
+    def _inputs(self, node: onnx.NodeProto, names: Names) -> dict[str, Tensor]:
+        return {name: self._find(names, name, f"read by a {node.op_type} node") for name in names_read(node)}
+
+    # Constants.
+
+    def _constant(self, proto: TensorProto) -> Tensor:
+        if proto.data_type in NUMERIC:
+            return self.b.known(self.model.array(proto), proto.data_type)
+        tensor = Tensor(self.b, proto.data_type, tuple(proto.dims))
+        tensor.proto = TensorProto()
+        tensor.proto.CopyFrom(proto)
+        self.model.embed(tensor.proto)
+        return tensor
+
+    def _dense(self, sparse: onnx.SparseTensorProto) -> Tensor:
+        values, indices = self.model.array(sparse.values), self.model.array(sparse.indices)
+        try:
+            array = np.zeros(tuple(sparse.dims), values.dtype)
+            array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise ValidationError(
+                f"{self.model.name}: the sparse tensor {sparse.values.name!r} is damaged: {error}"
+            ) from None
+        return self.b.known(array)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.STRING:
+                return value.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [item.decode(errors="replace") for item in value]
+            case AttributeProto.TENSOR:
+                return self._constant(value)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._dense(value)
+        return value
+
+    # Mapping.
+
+    def _convert(self, node: onnx.NodeProto, names: Names, opsets: Mapping[str, int]) -> Sequence[Tensor | None]:
+        op_type, domain, given = node.op_type, domain_of(node), self._inputs(node, names)
+        if domain not in opsets:
+            raise ValidationError(f"{self.model.name}: {op_type} is of the domain {domain!r}, which it does not import")
+        if any(subgraphs(node)):
+            raise Unsupported("WebNN has no control flow")
+        inputs = [given.get(name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        version = checked_version(op_type, domain, opsets[domain])
+        attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+        self.relied_on.update(tensor for tensor in given.values() if tensor.key is not None)
+        if not domain and (folded := fold(self.b, op_type, inputs, attributes)):
+            return [folded]
+        if not domain and (evaluated := self._evaluated(node, given, opsets)):
+            return evaluated
+        try:
+            return self._mapped(node, inputs, attributes, version)
+        except Unsupported as reason:
+            schema = schema_of(op_type, domain, opsets[domain])
+            body = schema and function_body(node, schema, opsets[domain], inputs)
+            if not schema or not body:
+                raise
+            try:
+                return self._expanded(body, bound_nodes(body, node, schema), inputs, node.output)
+            except Unsupported as inner:
+                raise reason if (domain, op_type) in CONVERTERS else inner from None
+
+    def _mapped(
+        self, node: onnx.NodeProto, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], version: int
+    ) -> Sequence[Tensor | None]:
+        converter = CONVERTERS.get((domain_of(node), node.op_type))
+        if converter is None:
+            origin = f" of the domain {node.domain!r}" if domain_of(node) else ""
+            raise Unsupported(f"WebNN has nothing that computes {node.op_type}{origin}")
+        wanted = [index for index, name in enumerate(node.output) if name]
+        self.b.begin(self.b.label)
+        try:
+            outputs = converter(self.b, inputs, attributes, version=version, output_count=len(node.output))
+        except ValidationError as error:
+            raise Unsupported(f"WebNN refuses it ({error})") from None
+        except (ArithmeticError, LookupError, ValueError) as error:  # The fallback explains a malformed node.
+            raise Unsupported(f"its inputs or attributes do not fit together ({error})") from None
+        for index in wanted:
+            if index >= len(outputs) or outputs[index] is None:
+                raise Unsupported(f"its output {index} is not supported")
+        return outputs
+
+    def _expanded(
+        self,
+        body: onnx.FunctionProto,
+        nodes: Iterable[onnx.NodeProto],
+        inputs: Sequence[Tensor | None],
+        outputs: Sequence[str],
+    ) -> list[Tensor | None]:
+        """Map a node through ONNX's definition of it: all of the body, or none."""
+        names = {name: tensor for name, tensor in zip(body.input, inputs, strict=False) if tensor is not None}
+        absent = set(body.input) - names.keys()
+        for node in nodes:
+            node.input[:] = ["" if name in absent else name for name in node.input]
+            results = self._convert(node, names, opsets_of(body))
+            names.update({key: tensor for key, tensor in zip(node.output, results, strict=False) if tensor})
+        if any(wanted and name not in names for name, wanted in zip(body.output, outputs, strict=False)):
+            raise Unsupported("its definition lacks an output")
+        return [names.get(name) for name in body.output]
+
+    def _evaluated(self, node: onnx.NodeProto, given: dict[str, Tensor], opsets: Mapping[str, int]) -> list[Tensor]:
+        """Let the engine work out a small node of constants, which may steer a later one."""
+        if node.op_type in _NEVER_EVALUATED or not given:
+            return []
+        if any(tensor.data is None or tensor.symbolic or tensor.data.size > SMALL for tensor in given.values()):
+            return []
+        outputs = {name: Tensor(self.b, 0, None) for name in node.output if name}
+        source = Model(helper.make_model(onnx.GraphProto(), opset_imports=[helper.make_opsetid("", opsets[""])]), "")
+        try:
+            session = ForeignSession(ForeignModel(source, [Foreign(node, "", "", given, outputs)], outputs.values()))
+            elements = [type.tensor_type.elem_type for type in session.output_types()]
+            if len(outputs) < len(node.output) or not NUMERIC.issuperset(elements) or _PACKED & set(elements):
+                return []
+            return list(map(self.b.known, session.run([]), elements))
+        except Error:
+            return []
+
+    def _inlined_if(self, node: onnx.NodeProto, names: Names, scope: Scope) -> list[Tensor]:
+        """An If whose condition is known is just one of its branches."""
+        if not _is_if(node) or (condition := self._inputs(node, names)[node.input[0]].data) is None:
+            return []
+        return self._graph(_branches(node)[0 if condition.all() else 1], names, scope)
+
+    # Falling back.
+
+    def _fall_back(
+        self, node: onnx.NodeProto, name: str, reason: str, names: Names, declared: Mapping[str, onnx.TypeProto]
+    ) -> list[Tensor | None]:
+        foreign = Foreign(node, name, reason, self._inputs(node, names))
+        if _is_if(node):
+            self._import_branches(foreign, names)
+        else:
+            foreign.outputs = {key: Tensor(self.b, 0, None) for key in node.output if key}
+            types = infer_types(self.model, foreign)
+            sizes = {str(size): size for x in foreign.inputs.values() if x.ranked for size in x.shape}
+            for key, type in zip(list(foreign.outputs), types, strict=True):
+                shape = _shape_of(type, sizes)
+                if shape is None and key in declared and (hint := _shape_of(declared[key], {})) is not None:
+                    shape = [None] * len(hint)  # Exporters often get sizes wrong, and seldom ranks.
+                self._add_output(foreign, key, type, shape)
+        self.b.entries.append(foreign)
+        return [foreign.outputs.get(key) for key in node.output]
+
+    def _import_branches(self, foreign: Foreign, names: Names) -> None:
+        node, outer = foreign.node, set(self.b._dimensions.values())
+        first, second = foreign.branches = self.scope(_branches(node)[0], names), self.scope(_branches(node)[1], names)
+        if not len(first.results) == len(second.results) == len(node.output):
+            raise ValidationError(f"{self.model.name}: the branches of {foreign.name!r} do not return its outputs")
+        for index, (a, b) in enumerate(zip(first.results, second.results, strict=True)):
+            shape = None
+            if a.ranked and b.ranked and a.rank == b.rank:
+                shape = [
+                    x if x == y and dimensions(x) <= outer else None for x, y in zip(a.shape, b.shape, strict=True)
+                ]
+            self.relied_on.update((a, b) if shape else ())
+            self._add_output(foreign, node.output[index] or f"\0{index}", a.type_proto(), shape)
+
+    def _add_output(
+        self, foreign: Foreign, key: str, type: onnx.TypeProto, shape: Sequence[Size | None] | None
+    ) -> None:
+        """Declare an output of a foreign node. Each unknown size becomes a dimension of its own."""
+        fresh = {
+            axis: self.b.fresh_dimension(f"{key}[{axis}]") for axis, size in enumerate(shape or ()) if size is None
+        }
+        sizes: Shape | None = (
+            None if shape is None else tuple(fresh[i] if n is None else n for i, n in enumerate(shape))
+        )
+        tensor = foreign.outputs[key] = self.b.computed(type.tensor_type.elem_type, sizes)
+        tensor.type = None if tensor.element else type
+        foreign.dimensions |= {dimension: (tensor, axis) for axis, dimension in fresh.items()}
+
+
+def refuse_fallback(importer: Importer, scope: Scope, why: str) -> None:
+    reasons = [entry.reason for entry in scope.entries if isinstance(entry, Foreign)]
+    if reasons:
+        more = [f"and {len(reasons) - _SHOWN_REASONS} more"] * (len(reasons) > _SHOWN_REASONS)
+        lines = "".join(f"\n  {line}" for line in reasons[:_SHOWN_REASONS] + more)
+        raise NotSupportedError(f"{importer.model.name} has nodes that WebNN cannot run, and {why}:{lines}")
+
+
+def _is_if(node: onnx.NodeProto) -> bool:
+    named = {attribute.name for attribute in node.attribute} == {"then_branch", "else_branch"}
+    return node.op_type == "If" and not domain_of(node) and named and len(node.input) == 1 and bool(node.input[0])
+
+
+def _branches(node: onnx.NodeProto) -> tuple[onnx.GraphProto, onnx.GraphProto]:
+    graphs = {attribute.name: attribute.g for attribute in node.attribute}
+    return graphs["then_branch"], graphs["else_branch"]
+
+
+def _shape_of(type: onnx.TypeProto, sizes: Mapping[str, int | DynamicSize]) -> list[Size | None] | None:
+    if not type.tensor_type.HasField("shape"):
+        return None
+    dims = type.tensor_type.shape.dim
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else sizes.get(dim.dim_param) for dim in dims
+    ]

@@ -1,0 +1,77 @@
+"""A model's inputs, and the dimensions that they declare."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import onnx
+
+from .._errors import ValidationError, brief, listed, suggestion
+from .._graph.descriptor import parse_sequence
+from .._graph.sizes import MAX_DIMENSION, MLDynamicDimension, Size, whole_number
+from ._model import Model, constant_names
+from ._tensor import ImportBuilder, Tensor
+
+
+def graph_inputs(model: Model) -> list[onnx.ValueInfoProto]:
+    """The inputs that must be fed. Older models list their weights as inputs too."""
+    constants = constant_names(model.proto.graph)
+    return [info for info in model.proto.graph.input if info.name not in constants]
+
+
+def free_dimensions(inputs: Iterable[onnx.ValueInfoProto]) -> list[str]:
+    names = (dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim)
+    return list(dict.fromkeys(name for name in names if name not in ("", "?")))
+
+
+def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, Size]:
+    """What each named dimension of the inputs is: a number, or dynamic. Without bounds it may be 0."""
+    names = free_dimensions(graph_inputs(model))
+    sizes: dict[str, Size] = {name: MLDynamicDimension(name, 0) for name in names}
+    fixed, ranged = (
+        _by_name("free_dimension_overrides", overrides, names),
+        _by_name("free_dimension_bounds", bounds, names),
+    )
+    for name in fixed.keys() & ranged.keys():
+        raise ValidationError(f"the dimension {name!r} has both an override and bounds")
+    for name, size in fixed.items():
+        sizes[name] = whole_number(size, f"the override of {name!r}", 0, MAX_DIMENSION)
+    for name, pair in ranged.items():
+        if len(ends := parse_sequence(pair, f"the bounds of {name!r}")) != 2:
+            raise ValidationError(f"the bounds of {name!r} must be (least, most), not {brief(pair)}")
+        sizes[name] = MLDynamicDimension(name, *ends)
+    return sizes
+
+
+def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[str, Size]) -> Tensor:
+    def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Size:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        chosen = sizes.get(dim.dim_param)
+        if chosen == 0:  # WebNN has no fixed size of 0, so it is a dimension that stays there.
+            return b.dimension(dim.dim_param)
+        if isinstance(chosen, MLDynamicDimension):
+            return b._dimensions.setdefault(chosen.name, chosen)
+        return b.fresh_dimension(f"{info.name}[{axis}]") if chosen is None else chosen
+
+    if info.type.WhichOneof("value") is None:
+        raise ValidationError(f"the model's input {info.name!r} has no type")
+    declared = info.type.tensor_type
+    shape = tuple(size(*pair) for pair in enumerate(declared.shape.dim)) if declared.HasField("shape") else None
+    tensor = b.computed(declared.elem_type, shape)
+    if not tensor.element:
+        tensor.type = onnx.TypeProto()
+        tensor.type.CopyFrom(info.type)
+    return tensor
+
+
+def _by_name(what: str, given: object, names: list[str]) -> Mapping[str, object]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise ValidationError(f"{what} must map names of dimensions to values, not be {brief(given)}")
+    for name in given:
+        if name not in names:
+            asked = f"{what} names {name!r}{suggestion(name, names)}"
+            raise ValidationError(f"{asked}, which the model lacks; its dimensions are: {listed(names)}")
+    return given

@@ -1,0 +1,181 @@
+"""Opening a model: from a file, bytes or a hub, with its external data."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from .._errors import NotSupportedError, ValidationError, brief
+from .._graph.data_types import Array, unpack
+from ._hub import HUB_PREFIX, download
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+_LFS_POINTER = b"version https://git-lfs"
+_FOREIGN_FORMATS = {
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    b"GGUF": "a GGUF file",
+    b"<": "a web page",
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: onnx.ModelProto
+    name: str  # For messages.
+    path: Path | None = None
+    address: str | None = None  # Where on the hub it came from.
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        return opsets_of(self.proto)
+
+    def array(self, tensor: TensorProto) -> Array:
+        """The values of a tensor. External data is mapped, not read."""
+        what = f"{self.name}: the tensor {tensor.name!r}"
+        try:
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return numpy_helper.to_array(tensor)
+            data, shape = self.external_bytes(tensor), tuple(tensor.dims)
+            if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
+                return unpack(data, shape, "int4" if tensor.data_type == TensorProto.INT4 else "uint4")
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            return np.require(data[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape), requirements="A")
+        except ValidationError:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            raise ValidationError(f"{what}, of shape {list(tensor.dims)}, is damaged: {error}") from None
+
+    def embed(self, tensor: TensorProto) -> None:
+        """Move a tensor's external data into it."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.raw_data = self.external_bytes(tensor).tobytes()
+            tensor.data_location = TensorProto.DEFAULT
+            del tensor.external_data[:]
+
+    def external_bytes(self, tensor: TensorProto) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        what = f"{self.name}: the external data of {tensor.name!r}, {location!r},"
+        file = self._external_file(what, location)
+        try:
+            size, offset = file.stat().st_size, int(entries.get("offset") or 0)
+            length = int(entries.get("length") or size - offset)
+            with file.open("rb") as stream:
+                _refuse_lfs_pointer(what, stream.read(len(_LFS_POINTER)))
+            if not 0 <= offset <= offset + length <= size:
+                raise ValidationError(
+                    f"{what} is truncated: it has {size} bytes, and needs {length} at offset {offset}"
+                )
+            return np.asarray(np.memmap(file, np.uint8, "r", offset, length)) if length else np.empty(0, np.uint8)
+        except FileNotFoundError:
+            raise ValidationError(f"{what} is missing; it belongs at {file}") from None
+        except (OSError, ValueError) as error:
+            raise ValidationError(f"{what} cannot be read: {error}") from None
+
+    def _external_file(self, what: str, location: str) -> Path:
+        if self.path is None:
+            raise ValidationError(f"{what} cannot be found, since the model is not a file; pass its path instead")
+        if not location or "\0" in location:
+            raise ValidationError(f"{what} is not a file name")
+        folder = self.path.absolute().parent
+        file = Path(os.path.normpath(folder / location))
+        inside = not PureWindowsPath(location).anchor and file.is_relative_to(os.path.normpath(folder))
+        if inside and self.address and not file.exists():
+            download(f"{self.address.rpartition('/')[0]}/{location}")
+        # A hub's cache holds links into one folder of blobs, so the folder that the model itself links to counts too.
+        if not inside or not any(map(file.resolve().is_relative_to, (folder.resolve(), self.path.resolve().parent))):
+            raise ValidationError(f"{what} points outside the model's folder")
+        return file
+
+
+def open_model(source: ModelSource) -> Model:
+    path = address = None
+    if isinstance(source, onnx.ModelProto):
+        name, proto = "the model", source
+    elif isinstance(source, bytes | bytearray | memoryview):
+        name = "the model's bytes"
+        proto = _parse(name, bytes(source))
+    elif isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+        address = name if name.startswith(HUB_PREFIX) else None
+        path = download(name) if address else Path(name)
+        try:
+            proto = _parse(name, path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise ValidationError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    else:
+        raise ValidationError(
+            f"model must be a path, bytes, a ModelProto or an {HUB_PREFIX} address, not {brief(source)}"
+        )
+    if not proto.graph.output or not proto.opset_import:
+        missing = "opset" if proto.graph.output else "graph with outputs"
+        raise ValidationError(f"{name} is not a whole ONNX model: it has no {missing}. It may be truncated")
+    if (opset := opsets_of(proto).get("", 0)) > onnx.defs.onnx_opset_version():
+        raise NotSupportedError(f"{name} uses opset {opset}, which onnx {onnx.__version__} does not know; upgrade onnx")
+    if proto.functions:
+        try:
+            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+        except Exception as error:
+            raise ValidationError(f"{name}: its local functions cannot be inlined: {error}") from None
+    return Model(proto, name, path, address)
+
+
+def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in proto.opset_import}
+
+
+def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def constant_names(graph: onnx.GraphProto) -> set[str]:
+    return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
+
+
+def local_names(graph: onnx.GraphProto) -> set[str]:
+    made = {name for node in graph.node for name in node.output}
+    return made | {info.name for info in graph.input} | constant_names(graph)
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and what its subgraphs take from the scopes around them."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        inner = [name for child in graph.node for name in names_read(child)] + [info.name for info in graph.output]
+        local = local_names(graph)
+        names += [name for name in inner if name not in local]
+    return names
+
+
+def _parse(name: str, data: bytes) -> onnx.ModelProto:
+    _refuse_lfs_pointer(name, data)
+    if not data:
+        raise ValidationError(f"{name} is empty")
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        kind = next((kind for magic, kind in _FOREIGN_FORMATS.items() if data.startswith(magic)), None)
+        if data.startswith(b"\x08"):  # Every model starts with its IR version.
+            raise ValidationError(f"{name} is a truncated or damaged ONNX model ({len(data)} bytes)") from None
+        raise ValidationError(f"{name} is not an ONNX model" + (f"; it looks like {kind}" if kind else "")) from None
+
+
+def _refuse_lfs_pointer(what: str, start: bytes) -> None:
+    if start.startswith(_LFS_POINTER):
+        raise ValidationError(f"{what} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")

@@ -1,0 +1,121 @@
+"""Converters for convolution, in one and two dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._graph.descriptor import is_static
+from ..._graph.sizes import Size, ceil_div, maximum
+from ..._operators.operand import MLOperand
+from ..._operators.recorder import padded, replaced
+from ..._operators.windows import Window
+from .._registry import converts
+from .._tensor import ImportBuilder, Tensor, Unsupported
+
+_NOTE = "1-D and 2-D"
+
+
+def as_image(b: ImportBuilder, x: MLOperand) -> MLOperand:
+    """A 1-D signal or filter as an image of one row."""
+    if len(x.shape) not in (3, 4):
+        raise Unsupported(f"it is {len(x.shape) - 2}-D, and WebNN's is 2-D")
+    return b.shaped(x, [*x.shape[:2], *padded(x.shape[2:], 2)])
+
+
+def as_rank(b: ImportBuilder, image: MLOperand, rank: int) -> MLOperand:
+    return image if rank == 4 else b.reshape(image, replaced(image.shape, 2))
+
+
+def windows_of(
+    kernel: Sequence[Size], pads: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> list[Window]:
+    count = len(kernel)
+    pads, strides, dilations = pads or [0] * 2 * count, strides or [1] * count, dilations or [1] * count
+    found = list(map(Window._make, zip(kernel, pads[:count], pads[count:], strides, dilations, strict=True)))
+    return [Window(1, 0, 0, 1, 1)] * (2 - count) + found
+
+
+def window_options(sliding: Sequence[Window]) -> dict[str, Any]:
+    return {
+        "padding": [amount for window in sliding for amount in (window.before, window.after)],
+        "strides": [window.stride for window in sliding],
+        "dilations": [window.dilation for window in sliding],
+    }
+
+
+def _halves(total: Any, auto_pad: str) -> tuple[Any, Any]:
+    """Padding for the two ends. SAME_UPPER puts an odd element at the end, and all else at the start."""
+    half = total // 2
+    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
+
+
+def auto_padded(
+    b: ImportBuilder, image: MLOperand, sliding: list[Window], auto_pad: str, fill: float | None
+) -> tuple[MLOperand, list[Window]]:
+    """Resolve `auto_pad`. Padding that depends on a dynamic size is added beforehand, as `fill`."""
+    if auto_pad in ("", "NOTSET"):
+        return image, sliding
+    amounts = [
+        _halves(0 if auto_pad == "VALID" else maximum((ceil_div(n, w.stride) - 1) * w.stride + w.span - n, 0), auto_pad)
+        for w, n in zip(sliding, image.shape[2:], strict=True)
+    ]
+    if not is_static(amounts[0] + amounts[1]):
+        if fill is None:
+            raise Unsupported("its auto_pad depends on a dynamic size")
+        before, after = ([0, 0, *side] for side in zip(*amounts, strict=True))
+        image, amounts = b.pad(image, before, after, value=fill), [(0, 0)] * 2
+    return image, [w._replace(before=before, after=after) for w, (before, after) in zip(sliding, amounts, strict=True)]
+
+
+@converts("Conv", note=_NOTE)
+def convolve(
+    b: ImportBuilder,
+    x: MLOperand,
+    w: MLOperand,
+    bias: MLOperand | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> MLOperand:
+    image, sliding = auto_padded(b, as_image(b, x), windows_of(w.shape[2:], pads, strides, dilations), auto_pad, 0)
+    return as_rank(b, b.conv2d(image, as_image(b, w), groups=group, bias=bias, **window_options(sliding)), len(x.shape))
+
+
+@converts("ConvTranspose", note=_NOTE)
+def _conv_transpose(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> MLOperand:
+    image, explicit = as_image(b, x), auto_pad in ("", "NOTSET") and not output_shape
+    sliding = windows_of(w.shape[2:], pads if explicit else (), strides, dilations)
+    extra = [0, 0, *output_padding][-2:]
+    for axis, (window, length) in enumerate(zip(sliding, image.shape[2:], strict=True)):
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = [1, *output_shape[2 - x.rank :]][-2:][axis] if output_shape else length * window.stride
+            total = window.least_length(length) + extra[axis] - wanted
+            if not isinstance(total, int):
+                raise Unsupported("its padding depends on a dynamic size")
+            if total < 0 and not output_shape:
+                raise Unsupported("its auto_pad asks for more than its filter covers")
+            before, after = _halves(max(total, 0), auto_pad)
+            sliding[axis], extra[axis] = window._replace(before=before, after=after), extra[axis] + max(-total, 0)
+    result = b.conv_transpose2d(
+        image, as_image(b, w), groups=group, bias=bias, output_padding=extra, **window_options(sliding)
+    )
+    return as_rank(b, result, x.rank)

@@ -1,0 +1,152 @@
+"""Converters for element-wise operators and activations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._graph.data_types import FLOATS, numpy_type
+from ..._operators.operand import MLOperand
+from .._registry import converts
+from .._tensor import BOOL, ImportBuilder, Tensor, Unsupported, data_type_of
+
+
+def _unary(method: str) -> Callable[..., Any]:
+    return lambda b, x: getattr(b, method)(x)
+
+
+def _binary(method: str) -> Callable[..., Any]:
+    return lambda b, x, y: getattr(b, method)(x, y)
+
+
+for _op in "Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Sigmoid Sin Softplus Softsign Sqrt Tan Tanh".split():
+    converts(_op)(_unary(_op.lower()))
+for _op in "Add Div Mul Sub PRelu".split():
+    converts(_op)(_binary(_op.lower()))
+for _op, _method in {
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_or_equal",
+    "Less": "lesser",
+    "LessOrEqual": "lesser_or_equal",
+}.items():
+    converts(_op, boolean=True)(_binary(_method))
+
+converts("Round")(_unary("round_even"))
+converts("HardSwish")(_unary("hard_swish"))
+converts("Not", boolean=True)(_unary("logical_not"))
+converts("IsNaN", boolean=True)(_unary("is_nan"))
+converts("Identity")(lambda b, x: x)
+converts("Abs")(lambda b, x: x if x.data_type.startswith("u") else b.abs(x))
+converts("Max")(lambda b, x, *others: functools.reduce(b.max, others, x))
+converts("Min")(lambda b, x, *others: functools.reduce(b.min, others, x))
+converts("Sum")(lambda b, x, *others: functools.reduce(b.add, others, x))
+converts("Mean")(lambda b, x, *others: b.div(functools.reduce(b.add, others, x), b.like(1 + len(others), x)))
+converts("Where", boolean=1)(lambda b, condition, x, y: b.where(condition, x, y))
+converts("Elu")(lambda b, x, *, alpha=1.0: b.elu(x, alpha=alpha))
+converts("LeakyRelu")(lambda b, x, *, alpha=0.01: b.leaky_relu(x, alpha=alpha))
+converts("HardSigmoid")(lambda b, x, *, alpha=0.2, beta=0.5: b.hard_sigmoid(x, alpha=alpha, beta=beta))
+
+
+@converts("Gelu")
+def _gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> MLOperand:
+    if approximate == "none":
+        return b.gelu(x)
+    inner = b.mul(b.add(x, b.mul(b.pow(x, b.like(3, x)), b.like(0.044715, x))), b.like(math.sqrt(2 / math.pi), x))
+    return b.mul(b.mul(x, b.like(0.5, x)), b.add(b.tanh(inner), b.like(1, x)))
+
+
+@converts("Sign")
+def _sign(b: ImportBuilder, x: Tensor) -> MLOperand:
+    if x.data_type.startswith("u"):
+        return b.clamp(x, max_value=1)
+    return b.where(b.is_nan(x), x, b.sign(x)) if x.data_type in FLOATS else b.sign(x)
+
+
+@converts("IsInf", boolean=True)
+def _is_inf(b: ImportBuilder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> MLOperand:
+    if detect_negative and detect_positive:
+        return b.is_infinite(x)
+    return b.equal(x, b.like(math.inf if detect_positive else -math.inf if detect_negative else math.nan, x))
+
+
+@converts("Pow", note="not an integer to a power of another type")
+def _pow(b: ImportBuilder, x: Tensor, y: Tensor) -> MLOperand:
+    if x.data_type == y.data_type:
+        return b.pow(x, y)
+    if x.data_type not in FLOATS:
+        raise Unsupported(f"it raises {x.data_type} to a power of type {y.data_type}")
+    return b.to(b.pow(b.to(x, "float32"), b.to(y, "float32")), x.data_type)
+
+
+@converts("Mod", note="integers")
+def _mod(b: ImportBuilder, x: Tensor, y: Tensor, *, fmod: int = 0) -> MLOperand:
+    if x.data_type in FLOATS:
+        raise Unsupported("WebNN has no exact remainder of floats")
+    rest, zero = b.sub(x, b.mul(b.div(x, y), y)), b.like(0, x)
+    if fmod or x.data_type.startswith("u"):
+        return rest
+    wrong_sign = b.logical_and(b.not_equal(rest, zero), b.logical_xor(b.lesser(rest, zero), b.lesser(y, zero)))
+    return b.where(wrong_sign, b.add(rest, y), rest)
+
+
+@converts("Clip")
+def _clip(
+    b: ImportBuilder,
+    x: Tensor,
+    low: Tensor | None = None,
+    high: Tensor | None = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+) -> MLOperand:
+    # An absent bound is the type's finite extreme, so it does clip an infinity.
+    top = float(np.finfo(numpy_type(x.data_type)).max) if x.data_type in FLOATS else math.inf
+    limits = [-top if min is None else min, top if max is None else max]
+    if all(bound is None or (bound.data is not None and not bound.symbolic) for bound in (low, high)):
+        least, most = (
+            limit if t is None else t.numbers("bound")[0] for t, limit in zip((low, high), limits, strict=True)
+        )
+        return b.clamp(x, min_value=most if least > most else least, max_value=most)
+    first, last = (
+        b.like(limit, x) if t is None else b.shaped(t, []) for t, limit in zip((low, high), limits, strict=True)
+    )
+    return b.min(b.max(x, first), last)
+
+
+@converts("Cast", note="between WebNN's types and bool")
+def _cast(b: ImportBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> MLOperand:
+    if to == x.element:
+        return x
+    if to == BOOL:
+        return b.adopt(b.not_equal(x, b.like(0, x)), boolean=True)
+    return b.adopt(b.cast(x, data_type_of(to)))
+
+
+@converts("CastLike", note="between WebNN's types and bool")
+def _cast_like(b: ImportBuilder, x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> MLOperand:
+    return _cast(b, x, to=other.element)
+
+
+@converts("Dropout", note="not in training mode")
+def _dropout(
+    b: ImportBuilder,
+    x: Tensor,
+    rate: Any = None,
+    training: Tensor | None = None,
+    *,
+    ratio: float = 0,
+    seed: int = 0,
+    version: int,
+) -> list[MLOperand]:
+    if training is not None and any(training.numbers("training_mode")):
+        raise Unsupported("it is in training mode")
+    mask = b.adopt(b.expand(b.like(1, x) if version < 10 else b.known(True), x.shape), boolean=version >= 10)
+    return [x, mask]

@@ -1,0 +1,69 @@
+"""Converters for gathers and scatters."""
+
+from __future__ import annotations
+
+from ..._graph.data_types import DataType
+from ..._graph.sizes import Shape
+from ..._operators.operand import MLOperand
+from ..._operators.recorder import replaced
+from .._registry import converts
+from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
+
+
+@converts("Gather")
+def _gather(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> MLOperand:
+    return b.gather(x, indices, axis=axis_of(axis, x.rank))
+
+
+@converts("GatherElements")
+def _gather_elements(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> MLOperand:
+    axis = axis_of(axis, x.rank)
+    source: MLOperand = x
+    for other, size in enumerate(indices.shape):  # ONNX lets the indices cover only a corner of the other axes.
+        source = source if other == axis else b.narrowed(source, other, 0, size)
+    return b.gather_elements(source, indices, axis=axis)
+
+
+def _own_coordinates(b: ImportBuilder, shape: Shape, axis: int, data_type: DataType) -> MLOperand:
+    """For each element of a shape, its position on one axis, as the last axis of a list of coordinates."""
+    return b.expand(b.coordinates(shape[axis], axis, len(shape) + 1, data_type), [*shape, 1])
+
+
+@converts("GatherND")
+def _gather_nd(b: ImportBuilder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> MLOperand:
+    batch = [_own_coordinates(b, indices.shape[:-1], axis, indices.data_type) for axis in range(batch_dims)]
+    return b.gather_nd(x, b.concat([*batch, indices], indices.rank - 1) if batch else indices)
+
+
+def _only_replacing(reduction: str) -> None:
+    if reduction != "none":
+        raise Unsupported(f"WebNN's scatters have no reduction, and it has {reduction!r}")
+
+
+@converts("ScatterElements", "Scatter", note="no reduction")
+def _scatter_elements(
+    b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> MLOperand:
+    _only_replacing(reduction)
+    axis = axis_of(axis, x.rank)
+    if replaced(x.shape, axis) == replaced(indices.shape, axis):
+        return b.scatter_elements(x, indices, updates, axis=axis)
+    columns = [_own_coordinates(b, indices.shape, other, indices.data_type) for other in range(x.rank)]
+    columns[axis] = b.reshape(indices, [*indices.shape, 1])
+    return b.scatter_nd(x, b.concat(columns, x.rank), updates)
+
+
+@converts("ScatterND", note="no reduction")
+def _scatter_nd(b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> MLOperand:
+    _only_replacing(reduction)
+    return b.scatter_nd(x, indices, updates)
+
+
+@converts("OneHot", note="a depth from shapes and constants", boolean=2)
+def _one_hot(b: ImportBuilder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> MLOperand:
+    (count,), axis = depth.sizes("depth"), axis_of(axis, indices.rank + 1)
+    count = int(count) if isinstance(count, float) else count
+    chosen = b.reshape(b.to(indices, "int64"), (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    chosen = b.where(b.lesser(chosen, b.like(0, chosen)), b.add(chosen, b.size(count, "int64")), chosen)
+    off, on = b.split(values, 2)
+    return b.where(b.equal(chosen, b.coordinates(count, axis, indices.rank + 1)), on, off)

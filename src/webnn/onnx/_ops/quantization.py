@@ -1,0 +1,216 @@
+"""Converters for quantized operators."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from ..._graph.conditions import at_most, equal
+from ..._graph.data_types import DataType, numpy_type
+from ..._graph.descriptor import is_static
+from ..._graph.sizes import Size, bounds, product
+from ..._operators.operand import MLOperand
+from ..._operators.recorder import padded, replaced
+from .._registry import converts
+from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of, data_type_of
+from .convolution import convolve
+from .matrix import as_matrices
+
+_EXACT = 2**24  # float32 holds every whole number up to this.
+
+
+def _blocks(b: ImportBuilder, x: Tensor, parameter: Tensor, axis: int, block_size: int) -> MLOperand:
+    """A scale or zero point in WebNN's form: of the input's rank, with sizes that divide the input's."""
+    if product(parameter.shape) == 1 and (parameter.rank <= 1 or not block_size):
+        return b.shaped(parameter, [1] * x.rank)
+    axis = axis_of(axis, x.rank)
+    length = x.shape[axis]
+    if not block_size:
+        b.assume(equal(parameter.shape[0], length), f"it has {parameter.shape[0]} scales for an axis of size {length}")
+        return b.shaped(parameter, replaced((1,) * x.rank, axis, parameter.shape[0]))
+    if parameter.shape[axis] * block_size == length:
+        return parameter
+    if parameter.data is not None and isinstance(length, int):  # The last block is short, so each element gets its own.
+        return b.known(np.take(parameter.data, np.arange(length) // block_size, axis), parameter.element)
+    return b.gather(parameter, b.div(b.range(0, length), b.size(block_size, "int32")), axis=axis)
+
+
+def _parameters(
+    b: ImportBuilder, x: Tensor, scale: Tensor, zero: Tensor | None, data_type: DataType, axis: int, block_size: int
+) -> tuple[MLOperand, MLOperand]:
+    scales = _blocks(b, x, scale, axis, block_size)
+    if zero is not None:
+        return scales, _blocks(b, x, zero, axis, block_size)
+    if is_static(scales.shape):
+        shape: Any = scales.shape
+        return scales, b.known(np.zeros(shape, numpy_type(data_type)))
+    return scales, b.expand(b.known(np.zeros((), numpy_type(data_type))), scales.shape)
+
+
+@converts("QuantizeLinear", note="to 8 bits and 4 bits")
+def _quantize(
+    b: ImportBuilder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> MLOperand:
+    if precision not in (0, scale.element):
+        raise Unsupported("it divides in a precision other than its scale's")
+    data_type = data_type_of(zero.element if zero else output_dtype or TensorProto.UINT8)
+    return b.quantize_linear(b.to(x, scale.data_type), *_parameters(b, x, scale, zero, data_type, axis, block_size))
+
+
+@converts("DequantizeLinear", note="from integers")
+def _dequantize(
+    b: ImportBuilder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> MLOperand:
+    scales, zeros = _parameters(b, x, scale, zero, x.data_type, axis, block_size)
+    return b.dequantize_linear(x, b.to(scales, data_type_of(output_dtype or scale.element)), zeros)
+
+
+@converts("DynamicQuantizeLinear")
+def _dynamic_quantize(b: ImportBuilder, x: Tensor) -> list[MLOperand]:
+    low, high = b.clamp(b.reduce_min(x), max_value=0), b.clamp(b.reduce_max(x), min_value=0)
+    scale = b.where(b.equal(low, high), b.like(1, x), b.div(b.sub(high, low), b.like(255, x)))
+    zero = b.cast(b.round_even(b.neg(b.div(low, scale))), "uint8")
+    return [b.quantize_linear(x, b.shaped(scale, [1] * x.rank), b.shaped(zero, [1] * x.rank)), scale, zero]
+
+
+def _centred(b: ImportBuilder, x: Tensor, zero: Tensor | None, axis: int) -> MLOperand:
+    """The integers less their zero point, as floats. A vector of zero points lies along `axis`."""
+    if zero is None:
+        zero = b.known(np.zeros((), numpy_type(x.data_type)))
+    shape = replaced((1,) * x.rank, axis % x.rank, zero.shape[0]) if zero.rank == 1 else padded(zero.shape, x.rank)
+    return b.dequantize_linear(x, b.expand(b.known(np.float32(1)), shape), b.shaped(zero, shape))
+
+
+def _exact_sum(
+    b: ImportBuilder,
+    length: Size,
+    terms_each: Size,
+    weight: Tensor,
+    zero: Tensor | None,
+    axes: Any,
+    part: Callable[..., MLOperand],
+) -> MLOperand:
+    """Sum products of 8-bit integers with float kernels, cutting `length` into pieces whose sums are exact."""
+    whole = None
+    if weight.data is not None and (zero is None or (zero.data is not None and zero.data.size == 1)):
+        offset = 0 if zero is None else zero.numbers("zero point")[0]
+        whole = 255 * int(np.abs(weight.data.astype(np.int16) - np.int16(offset)).sum(axes).max())
+    most = bounds(terms_each)[1]
+    step = length if whole is not None and whole <= _EXACT else _EXACT // (255 * 255 * most)
+    if at_most(length, int(step) if isinstance(step, float) else step) is True:
+        return b.cast(part(0, length), "int32")
+    if not isinstance(length, int) or not isinstance(step, int) or not step:
+        raise Unsupported("its sums are too long, or of too uncertain a length, to be exact in float32")
+    pieces = (b.cast(part(start, min(step, length - start)), "int32") for start in range(0, length, step))
+    return functools.reduce(b.add, pieces)
+
+
+@converts("MatMulInteger", note="a fixed inner size")
+def _matmul_integer(
+    b: ImportBuilder, x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
+) -> MLOperand:
+    def multiply(left: MLOperand, right: MLOperand) -> MLOperand:
+        def part(start: int, size: Size) -> MLOperand:
+            return b.matmul(
+                b.narrowed(left, len(left.shape) - 1, start, size), b.narrowed(right, len(right.shape) - 2, start, size)
+            )
+
+        length = right.shape[-2]
+        b.assume(equal(left.shape[-1], length), f"{list(x.shape)} and {list(y.shape)} do not multiply")
+        return _exact_sum(b, length, 1, y, y_zero, max(y.rank - 2, 0), part)
+
+    return as_matrices(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1), multiply)
+
+
+@converts("ConvInteger", note="1-D and 2-D")
+def _conv_integer(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> MLOperand:
+    image, filter, (batch, _, *area) = _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), x.shape
+
+    def part(start: int, size: Size) -> MLOperand:
+        source = image
+        if size != w.shape[1]:
+            grouped = b.narrowed(b.reshape(image, [batch, group, w.shape[1], *area]), 2, start, size)
+            source = b.reshape(grouped, [batch, group * size, *area])
+        piece = b.narrowed(filter, 1, start, size)
+        return convolve(
+            b, source, piece, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
+        )
+
+    return _exact_sum(b, w.shape[1], product(w.shape[2:]), w, w_zero, tuple(range(1, w.rank)), part)
+
+
+def _requantized(b: ImportBuilder, sums: MLOperand, factor: MLOperand, scale: Tensor, zero: Tensor) -> MLOperand:
+    ones = [1] * len(sums.shape)
+    scaled = b.mul(b.cast(sums, "float32"), b.div(factor, b.to(b.shaped(scale, []), "float32")))
+    return b.quantize_linear(scaled, b.known(np.ones(ones, np.float32)), b.shaped(zero, ones))
+
+
+@converts("QLinearMatMul", note="a fixed inner size")
+def _qlinear_matmul(
+    b: ImportBuilder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    y: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> MLOperand:
+    factor = b.mul(b.to(b.shaped(x_scale, []), "float32"), b.to(y_scale, "float32"))
+    return _requantized(b, _matmul_integer(b, x, y, x_zero, y_zero), factor, scale, zero)
+
+
+@converts("QLinearConv", note="1-D and 2-D")
+def _qlinear_conv(
+    b: ImportBuilder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    **geometry: Any,
+) -> MLOperand:
+    def by_channel(vector: Tensor) -> MLOperand:
+        return b.shaped(vector, [product(vector.shape), *[1] * (x.rank - 2)])
+
+    sums = _conv_integer(b, x, w, x_zero, w_zero, **geometry)
+    sums = sums if bias is None else b.add(sums, by_channel(bias))
+    return _requantized(b, sums, b.mul(b.shaped(x_scale, []), by_channel(w_scale)), scale, zero)

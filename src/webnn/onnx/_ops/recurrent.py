@@ -1,0 +1,97 @@
+"""Converters for GRU and LSTM."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..._operators.operand import MLOperand
+from .._registry import converts
+from .._tensor import ImportBuilder, Tensor, Unsupported
+
+_DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
+_NOTE = "Relu, Sigmoid and Tanh; no clip; sequences of full length"
+
+
+def _recurrent(
+    b: ImportBuilder,
+    method: str,
+    inputs: Sequence[Any],
+    states: Mapping[str, Tensor | None],
+    *,
+    activations: Sequence[str] = (),
+    direction: str = "forward",
+    hidden_size: int = 0,
+    layout: int = 0,
+    **options: Any,
+) -> list[MLOperand]:
+    x, weight, recurrent_weight, biases, lengths = inputs
+    swap = functools.partial(b.permuted, order=[1, 0, 2] if layout else [0, 1, 2])
+    x, names = swap(x), [name.lower() for name in activations]
+    if lengths is not None and any(length != x.shape[0] for length in lengths.sizes("sequence_lens")):
+        raise Unsupported("its sequence_lens are not all the full length")
+    if direction == "bidirectional":
+        names, backward = names[: len(names) // 2], names[len(names) // 2 :]
+        if names != backward:
+            raise Unsupported("its two directions have different activations")
+    if biases is not None:
+        options["bias"], options["recurrent_bias"] = b.split(biases, 2, axis=1)
+    options |= {name: swap(state) for name, state in states.items() if state is not None}
+    options |= {"direction": _DIRECTIONS[direction], "activations": names or None, "return_sequence": True}
+    *last, sequence = getattr(b, method)(x, weight, recurrent_weight, x.shape[0], recurrent_weight.shape[2], **options)
+    return [b.permuted(sequence, [2, 0, 1, 3] if layout else [0, 1, 2, 3]), *map(swap, last)]
+
+
+def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that both operators share. The alphas and betas mean nothing to the activations that WebNN has."""
+    for name in attributes.keys() - {
+        "activations",
+        "direction",
+        "hidden_size",
+        "layout",
+        "activation_alpha",
+        "activation_beta",
+    }:
+        raise Unsupported(f"the attribute {name} is not supported")
+    return {name: value for name, value in attributes.items() if not name.startswith("activation_")}
+
+
+@converts("GRU", note=_NOTE)
+def _gru(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    biases: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **attributes: Any,
+) -> list[MLOperand]:
+    inputs, states = [x, w, r, biases, lengths], {"initial_hidden_state": hidden}
+    return _recurrent(b, "gru", inputs, states, reset_after=bool(linear_before_reset), **_plain(attributes))
+
+
+@converts("LSTM", note=f"{_NOTE}; no peepholes")
+def _lstm(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    biases: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    cell: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> list[MLOperand]:
+    if input_forget:
+        raise Unsupported("it couples the input and forget gates")
+    if peepholes is not None and (peepholes.data is None or peepholes.data.any()):
+        raise Unsupported("its output gate peeps at the new cell state, and WebNN's at the previous one")
+    states = {"initial_hidden_state": hidden, "initial_cell_state": cell}
+    return _recurrent(b, "lstm", [x, w, r, biases, lengths], states, **_plain(attributes))

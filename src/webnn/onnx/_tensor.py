@@ -1,0 +1,260 @@
+"""An ONNX value during import, and the builder that it is recorded on."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from .._backends.ort.emitter import ELEMENT_TYPES
+from .._graph.conditions import Condition, Undecided
+from .._graph.data_types import ALL, Array, DataType, pack
+from .._graph.descriptor import is_static
+from .._graph.nodes import Node, Value
+from .._graph.signature import evaluate_shape
+from .._graph.sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, Size, dimensions
+from .._operators import Operators
+from .._operators.operand import MLOperand
+
+BOOL = TensorProto.BOOL
+DATA_TYPES: dict[int, DataType] = {BOOL: "uint8", **{ELEMENT_TYPES[name]: name for name in ALL}}
+# The element types whose constants are held as arrays.
+NUMERIC = {*DATA_TYPES, TensorProto.DOUBLE, TensorProto.INT16, TensorProto.UINT16}
+
+
+class Unsupported(Exception):
+    """WebNN cannot express a node with the same result. The message says why."""
+
+
+class Tensor(MLOperand):
+    """An ONNX value. It passes for an operand, and raises `Unsupported` if it is used as one but cannot be one.
+
+    It is one of these. *Known*: `data` holds its elements, which in an array of objects are sizes and may be
+    dynamic. *Computed*: `key` finds it at run time, and is a `Value` if WebNN can hold it. Or a constant of a type that
+    NumPy lacks, in `proto`. With none of these, it is empty.
+    """
+
+    __slots__ = ("_known_shape", "_made", "data", "element", "key", "proto", "type")
+
+    _builder: ImportBuilder
+
+    def __init__(self, builder: ImportBuilder, element: int, shape: Shape | None) -> None:
+        self._builder = builder
+        self.element = element  # 0 for a sequence, a map or an optional, which has a `type` instead.
+        self._known_shape = shape
+        self._made: Value | None = None
+        self.data: Array | None = None
+        self.key: Hashable = None
+        self.proto: TensorProto | None = None
+        self.type: onnx.TypeProto | None = None
+
+    @property
+    def ranked(self) -> bool:
+        return self._known_shape is not None
+
+    @property
+    def shape(self) -> Shape:
+        if self._known_shape is None:
+            raise Unsupported("the rank of an input is unknown" if self.element else "an input is not a tensor")
+        return self._known_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def data_type(self) -> DataType:
+        return data_type_of(self.element)
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        if isinstance(self.key, Value):
+            return self.key
+        if self._made is None:
+            data_type, shape = self.data_type, self.shape
+            if self.data is None or 0 in shape:
+                raise Unsupported(f"WebNN cannot hold an input of shape {list(shape)}")
+            if self.symbolic:
+                made = self._builder.reshape(self._builder._size_vector(list(self.data.flat), data_type), shape)
+            else:
+                values = np.require(self.data, requirements=["C", "A"]).view(
+                    np.uint8 if self.element == BOOL else self.data.dtype
+                )
+                made = self._builder._stored_constant(pack(values, data_type), shape, data_type)
+            self._made = made._value
+        return self._made
+
+    @property
+    def symbolic(self) -> bool:
+        return self.data is not None and self.data.dtype == object
+
+    def needs(self) -> set[Hashable]:
+        """What must be there at run time for this to have a value: its key, or some dimensions."""
+        if self.symbolic and self.data is not None:
+            return {dimension for size in self.data.flat for dimension in dimensions(size)}
+        if self.key is None:
+            return {dimension for size in self.shape for dimension in dimensions(size)}
+        return {self.key}
+
+    def sizes(self, what: str) -> list[Any]:
+        """The elements of an input that steers the operator: numbers, or dynamic sizes."""
+        if self.data is None:
+            raise Unsupported(f"its {what} depends on data, and in WebNN must be known from shapes and constants")
+        return list(self.data.reshape(-1).tolist())
+
+    def numbers(self, what: str) -> list[Any]:
+        """As `sizes`, where dynamic ones will not do."""
+        if self.data is None or self.symbolic:
+            raise Unsupported(f"its {what} is not a constant")
+        return self.sizes(what)
+
+    def type_proto(self) -> onnx.TypeProto:
+        if self.type is not None:
+            return self.type
+        shape = [size if isinstance(size, int) else str(size) for size in self.shape] if self.ranked else None
+        return helper.make_tensor_type_proto(self.element, shape)
+
+
+def data_type_of(element: int) -> DataType:
+    if element not in DATA_TYPES:
+        raise Unsupported(f"WebNN has no {element_name(element)} type" if element else "an input is not a tensor")
+    return DATA_TYPES[element]
+
+
+def element_name(element: int) -> str:
+    known = element in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(element).lower() if known else f"number {element}"
+
+
+class ImportBuilder(Operators):
+    """The builder that a whole model, with its branches, is recorded on."""
+
+    _lenient_about_empty = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.label = ""  # The name of the ONNX node in hand.
+        self.entries: list[Any] = []  # The nodes of the scope in hand, with its fallback nodes among them.
+        # Nodes that read only constants and sizes belong to no scope: each partition that needs one gets a copy.
+        self.free: dict[Value, tuple[int, Node]] = {}
+        self._assumed: list[tuple[Undecided, str]] = []
+        self._serial = itertools.count()
+
+    def begin(self, label: str) -> None:
+        self.label, self._assumed = label, []
+
+    def assume(self, condition: Condition, complaint: str) -> None:
+        """State what the mapping relies on. If that is open, the nodes that follow check it at run time."""
+        if isinstance(condition, Undecided):
+            self._assumed.append((condition, complaint))
+        elif not condition:
+            raise Unsupported(complaint)
+
+    def checked(self, operand: MLOperand) -> MLOperand:
+        """The operand, behind a node that carries what was assumed if anything was."""
+        return self.identity(operand) if self._assumed else operand
+
+    def release(self) -> None:
+        """Let go of the model, which the tensors that outlive the import would otherwise keep."""
+        self.entries, self.free, self._constants, self._limit_conditions = [], {}, {}, {}
+
+    def _record(self, node: Node) -> None:
+        node = dataclasses.replace(node, label=self.label, conditions=(*self._assumed, *node.conditions))
+        if all(value in self._constants or value in self.free for value in node.inputs):
+            self.free.update(dict.fromkeys(node.outputs, (next(self._serial), node)))
+        else:
+            self.entries.append(node)
+
+    def dimension(self, name: str, min_size: int = 0, max_size: int | None = None) -> MLDynamicDimension:
+        """The dimension of this name, declared on first use."""
+        return self._dimensions.setdefault(name, MLDynamicDimension(name, min_size, max_size))
+
+    def fresh_dimension(self, hint: str) -> MLDynamicDimension:
+        while hint in self._dimensions:
+            hint += "'"
+        return self.dimension(hint)
+
+    def known(self, data: Any, element: int | None = None) -> Tensor:
+        """A constant, or an array of sizes. `element` is needed for sizes, and otherwise converts the data."""
+        array = np.asarray(data)
+        element = element or helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = Tensor(self, element, array.shape)
+        dynamic = array.dtype == object and any(isinstance(item, DynamicSize) for item in array.flat)
+        tensor.data = array if dynamic else array.astype(helper.tensor_dtype_to_np_dtype(element), copy=False)
+        return tensor
+
+    def empty(self, like: Tensor, shape: Shape) -> Tensor:
+        """A tensor with a fixed size of 0, whatever its other sizes are."""
+        if is_static(shape):
+            return self.known(np.zeros(evaluate_shape(shape, {})), like.element)
+        return Tensor(self, like.element, shape)
+
+    def computed(self, element: int, shape: Shape | None) -> Tensor:
+        """A value that comes from outside WebNN at run time."""
+        tensor = Tensor(self, element, shape)
+        fits = shape is not None and all(isinstance(size, DynamicSize) or 0 < size <= MAX_DIMENSION for size in shape)
+        tensor.key = (
+            Value(shape, DATA_TYPES[element]) if shape is not None and fits and element in DATA_TYPES else object()
+        )
+        return tensor
+
+    def adopt(self, operand: MLOperand, *, boolean: bool = False) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand
+        tensor = Tensor(self, BOOL if boolean else ELEMENT_TYPES[operand.data_type], operand.shape)
+        tensor.key = operand._value
+        return tensor
+
+    # Conveniences for the converters.
+
+    def like(self, number: float, other: MLOperand) -> MLOperand:
+        """A scalar of another operand's type."""
+        return self._scalar(number, other.data_type)
+
+    def size(self, size: Size, data_type: DataType) -> MLOperand:
+        """A scalar that holds a size."""
+        if isinstance(size, int):
+            return self._scalar(size, data_type)
+        return self.reshape(self._size_vector([size], data_type), [])
+
+    def to(self, operand: MLOperand, data_type: DataType) -> MLOperand:
+        """`cast`, if it is needed."""
+        return operand if operand.data_type == data_type else self.cast(operand, data_type)
+
+    def shaped(self, operand: MLOperand, shape: Iterable[Size]) -> MLOperand:
+        """`reshape`, if it is needed. A constant stays one."""
+        sizes: Any = tuple(shape)
+        if operand.shape == sizes:
+            return operand
+        if isinstance(operand, Tensor) and operand.data is not None and all(isinstance(size, int) for size in sizes):
+            return self.known(operand.data.reshape(sizes), operand.element)
+        return self.reshape(operand, sizes)
+
+    def permuted(self, operand: MLOperand, order: Sequence[int]) -> MLOperand:
+        """`transpose`, if it is needed."""
+        return operand if list(order) == sorted(order) else self.transpose(operand, permutation=order)
+
+    def narrowed(self, operand: MLOperand, axis: int, start: Size, size: Size) -> MLOperand:
+        """`slice` along one axis, if it is needed."""
+        if start == 0 and size == operand.shape[axis]:
+            return operand
+        starts = [start if index == axis else 0 for index in range(len(operand.shape))]
+        return self.slice(
+            operand, starts, [size if index == axis else whole for index, whole in enumerate(operand.shape)]
+        )
+
+    def coordinates(self, size: Size, axis: int, rank: int, data_type: DataType = "int64") -> MLOperand:
+        """0 to `size - 1`, laid along one axis of a tensor of this rank."""
+        return self._along(self.range(0, size, data_type=data_type), axis, rank)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """An ONNX axis, which may count from the end."""
+    if not -rank <= axis < rank:
+        raise Unsupported(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
