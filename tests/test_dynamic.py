@@ -127,3 +127,23 @@ def test_a_tensor_needs_bounds_and_keeps_to_them(context):
     with refuses("n must be from 1 to 2"):
         context.write_tensor(tensor, [1, 2, 3])
     assert tensor.numpy().tolist() == [1, 2]
+
+
+def test_a_range_may_run_backward_into_a_gather(context, b):
+    n = b.input("length", [Dimension("n", 1, 4)]).shape[0]
+    graph = b.build({"y": b.gather(b.input("x", [5]), b.range(n - 1, -1, -1, "int64"))})
+    assert context.compute(graph, {"x": range(5), "length": [0] * 3})["y"].tolist() == [2, 1, 0]
+
+
+def test_deeply_derived_sizes_stay_small_and_need_no_recursion(context, b):
+    image, total, side = b.input("image", [1, 1, "side", "side"]), b.input("x", ["n"]), 9
+    for index in range(400):
+        total = b.add(total, b.input(f"x{index}", [f"n{index}"]))
+    for _ in range(30):
+        image, side = b.resample2d(b.resample2d(image, scales=[1.5, 1.5]), scales=[0.75, 0.75]), side * 3 // 2 * 3 // 4
+    halved = image
+    for _ in range(70):
+        halved = b.max_pool2d(halved, window_dimensions=[1, 1], strides=[2, 2])
+    graph = b.build({"total": b.shape(total), "image": b.shape(image), "halved": b.shape(halved)})
+    feeds = {"image": np.zeros((1, 1, 9, 9)), "x": [0, 0]} | {f"x{index}": [0] for index in range(400)}
+    assert [y.tolist() for y in context.compute(graph, feeds).values()] == [[2], [1, 1, side, side], [1] * 4]

@@ -101,6 +101,19 @@ def test_results_share_no_memory(context, b):
     assert context.compute(graph, {"x": given})["c"].max() == 1
 
 
+def normalized(b, x, *, flipped=False, power=2.0):
+    def mean(y):
+        return b.reduce_mean(y, axes=[3], keep_dimensions=True)
+
+    centred = b.sub(mean(x), x) if flipped else b.sub(x, mean(x))
+    deviation = b.sqrt(b.add(mean(b.pow(centred, b.constant(power))), b.constant(0.5)))
+    return b.add(b.mul(b.div(centred, deviation), b.constant(np.arange(5.0))), b.constant(np.ones(5)))
+
+
+def test_a_spelled_out_layer_normalization_is_one_kernel(cpu):
+    assert op_types(cpu, lambda b: normalized(b, b.input("x", ["n", 3, 4, 5]))) == ["LayerNormalization"]
+
+
 RAMP = np.arange(-60, 60, dtype=np.float32).reshape(2, 3, 4, 5)
 SQUARE = np.arange(16, dtype=np.int8).reshape(4, 4)
 OPTIMIZER_TRAPS = {
@@ -108,6 +121,13 @@ OPTIMIZER_TRAPS = {
         lambda b, x: b.mul(b.div(b.constant(1), b.clamp(x, min_value=2)), b.abs(x)),
         np.int32([2, 8]),
     ),
+    "a reversed layer normalization": (lambda b, x: normalized(b, x, flipped=True), RAMP),
+    "a fourth-power layer normalization": (lambda b, x: normalized(b, x, power=4.0), RAMP),
+    "a spelled-out layer normalization": (lambda b, x: normalized(b, x), RAMP),
+    "a range that ends below zero": (lambda b, x: b.gather(b.neg(x), b.range(1, -1, -1, "int64")), RAMP),
+    "a zero scale": (lambda b, x: b.quantize_linear(x, b.constant([0.0]), b.constant([3], "int8")), f32([0, 1])),
+    "global pooling of infinities": (lambda b, x: b.max_pool2d(x), np.full((1, 16, 4, 4), -np.inf, np.float32)),
+    "one exponent for all": (lambda b, x: b.pow(x, b.constant(0.5)), f32([-np.inf, -np.inf])),
     "integer relu and clamp": (lambda b, x: b.clamp(b.relu(x), max_value=6), np.int32([-1, 9])),
     "zeros before max pooling": (
         lambda b, x: b.max_pool2d(b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), window_dimensions=[2, 2]),

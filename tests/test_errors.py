@@ -2,6 +2,7 @@
 
 import math
 import re
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -67,6 +68,9 @@ JUNK = [
     0,
     2**32,
     10**400,
+    2**1024 - 1,
+    Fraction(10**400),
+    memoryview(np.ones((2, 2), np.int32)),
     1.5,
     math.nan,
     "x",

@@ -2,11 +2,13 @@
 
 import copy
 import gc
+import threading
+import time
 import weakref
 
 import numpy as np
 import pytest
-from support import python
+from support import linux_only, python
 
 import webnn
 
@@ -168,3 +170,55 @@ def test_exit_with_work_queued_is_clean():
         print("queued")
     """
     assert python(script) == "queued"
+
+
+def test_a_loss_frees_what_an_unfinished_builder_holds(context, b, no_collector):
+    tensor = context.create_constant_tensor(np.ones(1000, np.float32))
+    freed, operand = memory(tensor), b.constant(tensor)
+    context.destroy()
+    assert (freed(), operand.shape) == (None, (1000,))
+
+
+def test_a_second_destroy_returns_only_when_all_is_rejected(context, tensors, hold):
+    hold()
+    pending, seen = context.read_tensor_async(tensors[0]), []
+
+    def destroy_from_another_thread(_):
+        thread = threading.Thread(target=lambda: (context.destroy(), seen.append(pending.done())))
+        thread.start()
+        thread.join()
+
+    context.lost.add_done_callback(destroy_from_another_thread)
+    context.destroy()
+    assert seen == [True]
+
+
+def test_a_read_is_done_with_its_buffer_before_it_is_rejected(context, tensors):
+    copying = threading.Event()
+
+    class Slow(np.ndarray):
+        def __setitem__(self, index, value):
+            copying.set()
+            time.sleep(0.1)
+            super().__setitem__(index, value)
+
+    out = np.ones(3, np.float32).view(Slow)
+    promise = context.read_tensor_async(tensors[0], out)
+    copying.wait()
+    tensors[0].destroy()
+    assert (promise.done(), out.tolist()) == (True, [0, 0, 0])
+
+
+@linux_only
+def test_a_forked_child_gets_an_error_rather_than_a_hang():
+    script = """
+        import os, warnings, webnn
+        warnings.simplefilter("ignore")
+        context = webnn.create_context()
+        context.create_tensor_async([1]).result()
+        if os.fork() == 0:
+            print(context.create_tensor_async([1]).exception(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "before this process was forked" in python(script)

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import itertools
+import sys
 import threading
 
 import numpy as np
@@ -160,3 +161,11 @@ def test_a_failed_dispatch_is_reported_wherever_its_results_are_read(context, b,
     context.dispatch(double, {"x": y}, {"y": z})
     assert [t.numpy().tolist() for t in tensors] == [[0, 0, 0], [1, 2, 3], [2, 4, 6]]
     assert not context.lost.done()
+
+
+def test_a_callback_that_exits_does_not_stop_the_timeline(context, tensors, hold):
+    release = hold()
+    context.read_tensor_async(tensors[0]).add_done_callback(lambda _: sys.exit())
+    later = context.read_tensor_async(tensors[1])
+    release()
+    assert later.result().tolist() == [0, 0, 0]

@@ -19,6 +19,7 @@ from ._runtime import host_data
 from ._runtime.context import MLContext, promising
 from ._runtime.graph import MLGraph
 from ._runtime.promise import Promise
+from ._runtime.resource import Resource
 from ._runtime.tensor import MLTensor, live_storage
 
 
@@ -31,12 +32,12 @@ class MLGraphBuilder(Operators):
     def __init__(self, context: MLContext) -> None:
         if not isinstance(context, MLContext):
             raise ValidationError(f"MLGraphBuilder: context must be an MLContext, not {brief(context)}")
-        context._timeline.check("MLGraphBuilder")
         super().__init__()
         self._context = context
         self._built = False
         self._inputs: dict[str, Value] = {}
         self._tensors: dict[Value, MLTensor] = {}
+        self._held = context._timeline.adopt("MLGraphBuilder", _HeldConstants(self))
 
     def input(self, name: str, shape: Sequence[SizeLike], data_type: DataTypeLike = "float32") -> MLOperand:
         """Declare an input. A dimension is a whole number, a name or an `MLDynamicDimension`."""
@@ -111,7 +112,8 @@ class MLGraphBuilder(Operators):
             self._check_open("build")
             graph = self._graph(outputs)
             self._built = True
-            self._nodes, self._constants, self._tensors, self._limit_conditions = [], {}, {}, {}
+            self._held.destroy()
+            self._nodes, self._tensors, self._limit_conditions = [], {}, {}
         context = self._context
         return context._timeline.start("build", lambda: MLGraph._compile(context, graph))
 
@@ -157,6 +159,17 @@ class MLGraphBuilder(Operators):
                     "so nothing gives its size"
                 )
             kept.add(source)
+
+
+class _HeldConstants(Resource):
+    """Drops a builder's constants: after the build, or when its context is lost and it can never build."""
+
+    def __init__(self, builder: MLGraphBuilder) -> None:
+        self._lock, self._constants = builder._lock, builder._constants
+
+    def destroy(self) -> None:
+        with self._lock:
+            self._constants.clear()
 
 
 def _check_name(what: str, name: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,7 @@ class Settings:
 class Plan:
     """A graph at one set of input shapes."""
 
-    sizes: Mapping[str, int]
+    sizes: dict[str, int]
     output_shapes: Sequence[tuple[int, ...]]
     seconds: float = math.inf  # The quickest dispatch so far.
 

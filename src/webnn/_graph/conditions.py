@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -17,7 +16,7 @@ class Undecided:
     zero: tuple[Size, ...] = ()
     not_negative: tuple[Size, ...] = ()
 
-    def holds(self, values: Mapping[str, int]) -> bool:
+    def holds(self, values: dict[str, int]) -> bool:
         return any(evaluate(size, values) == 0 for size in self.zero) or any(
             evaluate(size, values) >= 0 for size in self.not_negative
         )

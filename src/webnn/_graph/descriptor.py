@@ -61,7 +61,7 @@ def parse_sequence(value: object, what: str) -> Sequence[Any]:
     """Read an ordered collection, as WebIDL reads a `sequence`."""
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return list(value)
-    if not isinstance(value, Sequence) or isinstance(value, str | bytes | bytearray):
+    if not isinstance(value, Sequence) or isinstance(value, str | bytes | bytearray | memoryview):
         raise ValidationError(f"{what} must be a list or tuple, not {brief(value)}")
     return value
 

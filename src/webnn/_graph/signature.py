@@ -43,7 +43,7 @@ def match_shapes(shapes: Iterable[tuple[str, Shape, Sequence[int]]]) -> dict[str
     return values
 
 
-def evaluate_shape(shape: Shape, values: Mapping[str, int]) -> tuple[int, ...]:
+def evaluate_shape(shape: Shape, values: dict[str, int]) -> tuple[int, ...]:
     return tuple([evaluate(size, values) for size in shape])
 
 

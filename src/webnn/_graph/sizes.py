@@ -6,16 +6,18 @@ reduces to a constant is a plain `int`. What is not polynomial (a quotient, a mi
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .._errors import ValidationError, brief
 
 MAX_DIMENSION = 2**31 - 1
+_LONGEST_TEXT = 200
 
 Size: TypeAlias = "int | DynamicSize"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -38,6 +40,19 @@ class Factor:
     bounds: Bounds
     name: str = field(compare=False)
     arguments: tuple[Size, ...] = field(compare=False, default=())
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    @classmethod
+    def applied(cls, text: str, bounds: Bounds, name: str, a: Size, b: Size) -> DynamicSize:
+        if len(text) > _LONGEST_TEXT:  # A factor can mention another twice, so whole texts would grow exponentially.
+            import hashlib
+
+            text = f"size_{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:24]}(...)"
+        size = DynamicSize({(cls(text, bounds, name, (a, b)),): 1})
+        dimensions(size)  # Cached now, while those of its arguments are, so that finding them never recurses far.
+        return size
 
 
 class DynamicSize:
@@ -70,13 +85,13 @@ class DynamicSize:
         return None if self._bounds[1] == math.inf else int(self._bounds[1])
 
     def __add__(self, other: Size) -> Size:
-        return _add(self, other) if _is_size(other) else NotImplemented
+        return total((self, other)) if _is_size(other) else NotImplemented
 
     def __sub__(self, other: Size) -> Size:
-        return _add(self, _multiply(other, -1)) if _is_size(other) else NotImplemented
+        return total((self, _multiply(other, -1))) if _is_size(other) else NotImplemented
 
     def __rsub__(self, other: int) -> Size:
-        return _add(-self, other) if _is_size(other) else NotImplemented
+        return total((-self, other)) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
         return _multiply(self, other) if _is_size(other) else NotImplemented
@@ -166,10 +181,11 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    result: Size = 0
+    result: dict[Monomial, int] = {}
     for size in sizes:
-        result = result + size
-    return result
+        for monomial, coefficient in terms(size).items():
+            result[monomial] = result.get(monomial, 0) + coefficient
+    return _normal(result)
 
 
 def ceil_div(a: Size, b: int) -> Size:
@@ -237,29 +253,49 @@ def dimensions(size: Size) -> frozenset[MLDynamicDimension]:
     return size._dimensions
 
 
-def evaluate(size: Size, values: Mapping[str, int]) -> int:
-    """The value of a size, given that of each dimension by name."""
+def nested_factors(size: Size, done: Container[Factor]) -> Iterator[Factor]:
+    """The factors in a size that are not `done`, each after those in its arguments. The caller adds each to `done`."""
+    stack = [factor for monomial in terms(size) for factor in monomial]
+    while stack:
+        if stack[-1] in done:
+            stack.pop()
+        elif inner := [f for x in stack[-1].arguments for monomial in terms(x) for f in monomial if f not in done]:
+            stack += inner
+        else:
+            yield stack.pop()
+
+
+def evaluate(size: Size, values: dict[Any, int]) -> int:
+    """The value of a size, given that of each dimension by name. `values` also keeps those of the factors met."""
     if not isinstance(size, DynamicSize):
         return size
+    if isinstance(size, MLDynamicDimension):
+        return values[size._name]
+    for factor in nested_factors(size, values):
+        if not factor.arguments:
+            values[factor] = values[factor.name]
+            continue
+        a, b = (_polynomial_value(argument, values) for argument in factor.arguments)
+        if b == 0 and factor.name == "//":
+            raise ValidationError(f"the size {size} divides by {factor.arguments[1]}, which is 0")
+        values[factor] = FUNCTIONS[factor.name](a, b)
+    return _polynomial_value(size, values)
+
+
+def _polynomial_value(size: Size, values: Mapping[Any, int]) -> int:
     result = 0
-    for monomial, term in size._terms.items():
+    for monomial, term in terms(size).items():
         for factor in monomial:
-            if not factor.arguments:
-                term *= values[factor.name]
-                continue
-            a, b = factor.arguments
-            try:
-                term *= FUNCTIONS[factor.name](evaluate(a, values), evaluate(b, values))
-            except ZeroDivisionError:
-                raise ValidationError(f"the size {size} divides by {b}, which is 0") from None
+            term *= values[factor]
         result += term
     return result
 
 
 def _is_size(value: object) -> bool:
-    return isinstance(value, DynamicSize | numbers.Integral)
+    return isinstance(value, (int, DynamicSize, numbers.Integral))  # The last is slow to test.
 
 
+@functools.lru_cache(maxsize=4096)
 def _dimension(factor: Factor) -> MLDynamicDimension:
     low, high = factor.bounds
     return MLDynamicDimension(factor.name, int(low), None if high == math.inf else int(high))
@@ -274,13 +310,6 @@ def _normal(polynomial: Mapping[Monomial, int]) -> Size:
         if coefficient == 1 and len(monomial) == 1 and not monomial[0].arguments:
             return _dimension(monomial[0])
     return DynamicSize(kept)
-
-
-def _add(a: Size, b: Size) -> Size:
-    result = dict(terms(a))
-    for monomial, coefficient in terms(b).items():
-        result[monomial] = result.get(monomial, 0) + coefficient
-    return _normal(result)
 
 
 def _multiply(a: Size, b: Size) -> Size:
@@ -317,7 +346,8 @@ def _divide(a: Size, b: Size) -> Size:
     for monomial, coefficient in terms(rest).items():
         if coefficient == 1 and len(monomial) == 1 and monomial[0].name == "//" and monomial[0].arguments:
             inner, divisor = monomial[0].arguments
-            if isinstance(divisor, int):  # (x // k + y) // b is (x + k*y) // (k*b), which keeps strides flat.
+            # (x // k + y) // b is (x + k*y) // (k*b), which keeps strides flat.
+            if isinstance(divisor, int) and divisor * b <= MAX_DIMENSION:
                 return whole + (inner + divisor * (rest - _normal({monomial: 1}))) // (divisor * b)
     common = math.gcd(b, *(coefficient for monomial, coefficient in terms(rest).items() if monomial))
     rest = _normal({monomial: coefficient // common for monomial, coefficient in terms(rest).items()})
@@ -346,19 +376,19 @@ def _floor(bound: float, divisor: int) -> float:
 
 def _quotient(a: Size, b: Size, limits: Bounds) -> Size:
     left, right = (str(x) if isinstance(x, int | MLDynamicDimension) else f"({x})" for x in (a, b))
-    return DynamicSize({(Factor(f"({left} // {right})", limits, "//", (a, b)),): 1})
+    return Factor.applied(f"({left} // {right})", limits, "//", a, b)
 
 
 def _symmetric(name: str, a: Size, b: Size, limits: Bounds) -> Size:
     a, b = sorted((a, b), key=str)
-    return DynamicSize({(Factor(f"{name}({a}, {b})", limits, name, (a, b)),): 1})
+    return Factor.applied(f"{name}({a}, {b})", limits, name, a, b)
 
 
-def _absorbs(size: Size, other: Size) -> bool:
+def _absorbs(size: Size, other: Size, effort: int = 4) -> bool:
     """Whether broadcasting the two can only give `size`: it came from `other`, or `other` is `size` with a cap."""
     match list(terms(size).items()), list(terms(other).items()):
         case _, [((Factor(name="min", arguments=(a, b)),), 1)] if size in (a, b):
             return bounds(a if b == size else b)[0] >= 1
         case [((Factor(name="broadcast", arguments=(a, b)),), 1)], _:
-            return any(part == other or _absorbs(part, other) for part in (a, b))
+            return any(part == other or (effort and _absorbs(part, other, effort - 1)) for part in (a, b))
     return False

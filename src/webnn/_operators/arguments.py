@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
@@ -27,7 +28,10 @@ def parse_number(value: object, what: str) -> float:
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):
-        return float(value)
+        try:
+            return float(value)
+        except OverflowError:
+            return -math.inf if value < 0 else math.inf
     raise ValidationError(f"{what} must be a number, not {brief(value)}")
 
 
@@ -45,7 +49,7 @@ def parse_choice(value: object, what: str, choices: Sequence[str]) -> str:
 
 def _double(value: object, what: str) -> float:
     number = parse_number(value, what)
-    if not abs(number) < 2**1024:
+    if not abs(number) <= sys.float_info.max:
         raise ValidationError(f"{what} must be a finite number, not {brief(value)}")
     return float(number)
 

@@ -131,6 +131,8 @@ class Pooling(Reduction, Indexing, Dynamic):
             )
 
         def decompose() -> MLOperand:
+            if kind == "max" and all(w == Window(n, 0, 0, w.stride, 1) for w, n in zip(sliding, image, strict=True)):
+                return self.reduce_max(input, axes=axes, keep_dimensions=True)
             result = self.mul(input, input) if kind == "l2" else input
             for axis, window, size in zip(axes, sliding, sizes, strict=True):
                 result = self._pool_axis(kind, result, axis, window, size)

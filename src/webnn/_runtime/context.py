@@ -247,7 +247,7 @@ class MLContext(Resource):
         """Start `compute` on the timeline. The inputs are captured before this returns."""
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=True)
-        return self._timeline.start("compute", lambda: executable.compute(arrays, plan), self)
+        return self._timeline.start("compute", lambda: executable.compute(arrays, plan))
 
     def _executable(self, what: str, graph: MLGraph) -> Executable:
         if not isinstance(graph, MLGraph):

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends.base import Buffer
 from .._errors import NotSupportedError, OperationError, UnknownError, ValidationError, brief
-from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, numpy_type, unpack
+from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, unpack
 from .._graph.descriptor import MLOperandDescriptor, least_size
 from .._graph.signature import match_shapes
 from .._graph.sizes import bounds
@@ -208,7 +208,7 @@ def check_destination(out: object, buffer: Buffer) -> None:
             raise ValidationError(f"{what} is read-only" if view.readonly else f"{what} is a buffer with gaps")
     elif not isinstance(out, np.ndarray):
         raise ValidationError(f"{what} must be a NumPy array, a bytearray or a memoryview, not {brief(out)}")
-    elif out.dtype.newbyteorder("=") != numpy_type(buffer.data_type):
+    elif out.dtype.name != buffer.data_type:
         raise ValidationError(f"{what} is an array of {out.dtype}, but the tensor is {buffer.data_type}")
     elif out.shape not in (buffer.shape, (math.prod(buffer.shape),)):
         raise ValidationError(f"{what} has shape {list(out.shape)}, but the tensor has {list(buffer.shape)}")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import logging
 import queue
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,9 +41,11 @@ class Timeline:
         self.loss: str | None = None
         self._interrupt = interrupt
         self._turn = threading.Lock()
+        self._reading = threading.RLock()
         self._lock = threading.RLock()  # Guards what follows. Reentrant, since the collector may call `lose` anywhere.
         self._queue: deque[tuple[Callable[[], Any], Promise[Any] | None]] = deque()
         self._pending: dict[Promise[Any], tuple[str, object]] = {}  # Whoever removes a promise settles it.
+        self._doomed: dict[Promise[Any], str] = {}
         self._resources: weakref.WeakSet[Resource] = weakref.WeakSet()
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
@@ -73,7 +78,7 @@ class Timeline:
                 self._enqueue(work, None)
 
     def start(self, what: str, work: Callable[[], T], owner: object = None) -> Promise[T]:
-        """Queue work, and promise its result. `reject(owner)` withdraws it."""
+        """Queue work, and promise its result. A read names its tensor as `owner`, for `reject`."""
         promise: Promise[T] = Promise()
         with self._lock:
             if self.loss is None:
@@ -103,30 +108,43 @@ class Timeline:
             withdrawn = {promise: what for promise, (what, who) in self._pending.items() if who is owner}
             for promise in withdrawn:
                 del self._pending[promise]
-        for promise, what in withdrawn.items():
-            promise.set_exception(InvalidStateError(f"{what}: {reason}"))
+        if withdrawn:
+            self._reject({promise: InvalidStateError(f"{what}: {reason}") for promise, what in withdrawn.items()})
 
     def lose(self, message: str) -> None:
-        """End the timeline: stop its work, destroy what it adopted, resolve `lost`, then reject what was pending."""
+        """End the timeline: stop its work, destroy what it adopted, resolve `lost`, then reject what was pending.
+
+        A second caller takes the same steps rather than wait for the first, which may be in a callback.
+        """
         with self._lock:
-            if self.loss is not None:
-                return
-            self.loss = message
-            pending, self._pending = self._pending, {}
-            resources = list(self._resources)
-            self._queue.clear()
+            if self.loss is None:
+                self.loss = message
+                self._doomed = {promise: what for promise, (what, _) in self._pending.items()}
+                self._pending = {}
+                self._queue.clear()
+                self._wake.put(False)
+            info, resources = MLContextLostInfo(self.loss), list(self._resources)
         self._interrupt()
-        self._wake.put(False)
         for resource in resources:
             resource.destroy()
-        self.lost.set_result(MLContextLostInfo(message))
-        for promise, (what, _) in pending.items():
-            promise.set_exception(self._lost_error(what))
+        with contextlib.suppress(futures.InvalidStateError):
+            self.lost.set_result(info)
+        self._reject({promise: self._lost_error(what) for promise, what in self._doomed.items()})
+        self._doomed = {}
+
+    def _reject(self, errors: Mapping[Promise[Any], Exception]) -> None:
+        with self._reading:  # A read that has begun must be done with the caller's buffer before the caller is told.
+            pass
+        for promise, error in errors.items():
+            with contextlib.suppress(futures.InvalidStateError):
+                promise.set_exception(error)
 
     def _lost_error(self, what: str) -> InvalidStateError:
         return InvalidStateError(f"{what}: the context is lost: {self.loss}")
 
     def _enqueue(self, work: Callable[[], Any], promise: Promise[Any] | None) -> None:
+        if self._worker is not None and not self._worker.is_alive():
+            raise InvalidStateError("the context was made before this process was forked; make a new one")
         if self._worker is None:
             worker = threading.Thread(target=self._work, name="webnn-timeline", daemon=True)
             worker.start()
@@ -137,17 +155,22 @@ class Timeline:
 
     def _work(self) -> None:
         while self._wake.get():
-            self._run_next()
+            try:
+                self._run_next()
+            except BaseException:  # Such as SystemExit from a promise's callback. The timeline must go on.
+                logging.getLogger("webnn").exception("a promise's callback raised an exception")
 
     def _run_next(self) -> None:
         result = error = None
-        with self._turn:
+        with self._turn, contextlib.ExitStack() as held:
             with self._lock:
                 if not self._queue:
                     return
                 work, promise = self._queue.popleft()
                 if promise is not None and promise not in self._pending:
                     return
+                if promise is not None and self._pending[promise][1] is not None:
+                    held.enter_context(self._reading)
             try:
                 result = work()
             except Exception as failure:
@@ -169,6 +192,6 @@ _WORKING: weakref.WeakSet[Timeline] = weakref.WeakSet()
 def _stop_workers() -> None:
     """A thread that is inside the engine when the interpreter shuts down would abort the process."""
     for timeline in list(_WORKING):
-        timeline.lose("the interpreter is exiting")
-        if timeline._worker is not None:
+        if timeline._worker is not None and timeline._worker.is_alive() and not timeline.now(lambda: None):
+            timeline.lose("the interpreter is exiting")
             timeline._worker.join()

@@ -112,7 +112,7 @@ class InferenceSession(Resource):
         """
         call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=False), self._context._timeline
         try:
-            return timeline.call("run", call, self) if call.uses_tensors else call()
+            return timeline.call("run", call) if call.uses_tensors else call()
         finally:
             timeline.check("run")
 

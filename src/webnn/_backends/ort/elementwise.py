@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node
 from .emitter import Emitter
@@ -79,4 +81,7 @@ def _quantization(e: Emitter, node: Node) -> str:
     result = e(node.op.title().replace("_", ""), e[input], *flat, axis=axes[0] if axes else 0)
     if node.op == "dequantize_linear":
         return result
-    return e("Where", e("IsNaN", e[input]), e.literal(0, zero_point.data_type), result)
+    known = e.constants.get(scale)
+    ordinary = known is not None and known.all() and np.isfinite(known).all()  # Else the division can make a NaN too.
+    quotient = e[input] if ordinary else e("Div", e[input], e[scale])
+    return e("Where", e("IsNaN", quotient), e.literal(0, zero_point.data_type), result)

@@ -15,7 +15,7 @@ from ..._errors import subject
 from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Node, Value
-from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, terms
+from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, nested_factors, terms
 
 OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag behind later ones.
 _IR_VERSION = 10
@@ -45,7 +45,7 @@ class Emitter:
         self._names: dict[Value, str] = {}
         self._booleans: dict[Value, str] = {}
         self._literals: dict[tuple[Any, ...], str] = {}
-        self._sizes: dict[object, str] = {}
+        self._sizes: dict[Any, str] = {}
         self._symbols: dict[DynamicSize, str] = {}
         self._computed: set[str] = set()
         self._sources: dict[str, tuple[Value, int]] = {}
@@ -149,30 +149,27 @@ class Emitter:
         return self.literal(size) if isinstance(size, int) else self.reshaped(self.sizes([size]), [])
 
     def _polynomial(self, size: Size) -> str:
+        for factor in nested_factors(size, self._sizes):
+            self._sizes[factor] = self._factor(factor)
         result = ""
         for monomial, coefficient in terms(size).items():
             term = self.literal([coefficient]) if coefficient != 1 or not monomial else ""
-            for factor in map(self._factor, monomial):
-                term = self("Mul", term, factor) if term else factor
+            for factor in monomial:
+                term = self("Mul", term, self._sizes[factor]) if term else self._sizes[factor]
             result = self("Add", result, term) if result else term
         return result
 
     def _factor(self, factor: Factor) -> str:
-        if factor not in self._sizes:
-            if not factor.arguments:
-                value, axis = self._sources[factor.name]
-                shaped = self.converted(value, "int8") if value.data_type in FOUR_BIT else self[value]  # No kernel.
-                name = self("Shape", shaped, start=axis, end=axis + 1)
-            else:
-                a, b = (self.sizes([argument]) for argument in factor.arguments)
-                if factor.name == "//":  # Div truncates, but Mod takes the divisor's sign as Python's does.
-                    name = self("Div", self("Sub", a, self("Mod", a, b)), b)
-                elif factor.name == "broadcast":
-                    name = self("Where", self("Equal", a, self.literal([1])), b, a)
-                else:
-                    name = self(factor.name.capitalize(), a, b)
-            self._sizes[factor] = name
-        return self._sizes[factor]
+        if not factor.arguments:
+            value, axis = self._sources[factor.name]
+            shaped = self.converted(value, "int8") if value.data_type in FOUR_BIT else self[value]  # No kernel.
+            return self("Shape", shaped, start=axis, end=axis + 1)
+        a, b = (self.sizes([argument]) for argument in factor.arguments)
+        if factor.name == "//":  # Div truncates, but Mod takes the divisor's sign as Python's does.
+            return self("Div", self("Sub", a, self("Mod", a, b)), b)
+        if factor.name == "broadcast":
+            return self("Where", self("Equal", a, self.literal([1])), b, a)
+        return self(factor.name.capitalize(), a, b)
 
     def _initializer(self, stored: Array, shape: Sequence[Any], data_type: DataType) -> str:
         inline = stored.nbytes <= _INLINE_BYTES

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._graph.nodes import Graph, Node, Value
 from ..._rewrites.driver import Replacement, Rewriter, sweep, sweep_until_stable
+from ..._rewrites.fusion import fuse_layer_normalization
 from ..._rewrites.guards import guard
 from .emitter import Emitter
 from .table import HALF, LOWERINGS
@@ -11,7 +12,8 @@ from .table import HALF, LOWERINGS
 
 def lower(e: Emitter, graph: Graph) -> list[Value]:
     """Emit a graph whose inputs the emitter knows. Returns the values that hold its outputs."""
-    graph = sweep_until_stable(graph, _legalize)  # First, because decompositions need guards too.
+    graph = sweep(graph, fuse_layer_normalization)
+    graph = sweep_until_stable(graph, _legalize)  # Before the guards, because decompositions need guards too.
     if (guarded := sweep(graph, guard)) is not graph:
         graph = sweep_until_stable(guarded, _legalize)
     e.constants.update(graph.constants)

@@ -97,9 +97,9 @@ def _engine_windows(node: Node) -> list[Window] | None:
 
 
 def _has_pool_kernel(node: Node) -> bool:
-    if node.output.data_type == "float32":
-        return _is_global(node) or _engine_windows(node) is not None
-    return node.output.data_type in ("int8", "uint8") and _engine_windows(node) is not None
+    if _is_global(node):  # GlobalMaxPool loses NaN and -infinity, and the decomposition is as quick.
+        return node.op != "max_pool2d"
+    return node.output.data_type in ("float32", "int8", "uint8") and _engine_windows(node) is not None
 
 
 @lowers("average_pool2d", "l2_pool2d", "max_pool2d", when=_has_pool_kernel)
@@ -108,7 +108,7 @@ def _pool(e: Emitter, node: Node) -> str:
     op_type = {"average_pool2d": "AveragePool", "l2_pool2d": "LpPool", "max_pool2d": "MaxPool"}[node.op]
     image = e.transposed(e[node.inputs[0]], permutation(layout, "nchw"))
     sliding = _engine_windows(node)
-    if sliding is None or (_is_global(node) and node.output.data_type == "float32"):
+    if sliding is None or _is_global(node):
         result = e("Global" + op_type, image)
     else:
         result = e(op_type, image, kernel_shape=[window.size for window in sliding], **_geometry(sliding))

@@ -29,6 +29,10 @@ _DISABLED_OPTIMIZERS = (
     "ShapeInputMerge",  # Likewise.
     "DivMulFusion",  # Turns 1 / x * y into y / x, for integers too.
     "SkipLayerNormFusion",  # On the CPU its kernel is slower than the adds and the normalization that it replaces.
+    "GatherToSliceFusion",  # Takes the negative ends of a range for the ends of a slice.
+    "LayerNormFusionL1",  # These three ignore the order of operands, the exponent and `keepdims`.
+    "LayerNormFusionL2",
+    "SimplifiedLayerNormFusion",
     "Pad_Fusion",  # Turns zeros before a pooling into padding that the pooling ignores.
 )
 

@@ -51,7 +51,7 @@ class ReferenceProgram(Program):
             buffer.array[...] = result
 
 
-def _run(node: Node, arrays: Mapping[Value, Array], sizes: Mapping[str, int]) -> list[Array]:
+def _run(node: Node, arrays: Mapping[Value, Array], sizes: dict[str, int]) -> list[Array]:
     kernel = KERNELS[node.op]
 
     def concrete(item: Any) -> Any:

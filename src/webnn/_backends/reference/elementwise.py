@@ -84,7 +84,9 @@ def div(a: Array, b: Array, output_type: DataType) -> Any:
 @kernel
 def pow(a: Array, b: Array, output_type: DataType) -> Any:
     if output_type in FLOATS:
-        return np.power(*np.broadcast_arrays(a, b))
+        # Given one exponent for all, NumPy takes a square root for 0.5, which differs for -0 and -infinity.
+        bases, exponents = np.broadcast_arrays(a, b)
+        return np.power(np.append(bases, [1, 1]), np.append(exponents, [1, 1]))[:-2].reshape(bases.shape)
     power = np.power(a, np.where(b < 0, b % 2, b))
     return np.where((b < 0) & (np.abs(a) != 1), 0, power)
 
