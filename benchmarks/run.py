@@ -19,6 +19,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 from minilm import MiniLM, download
+from published import onnx_models
 from timing import compare, duration
 
 import webnn
@@ -94,7 +95,7 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
 
 
 BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {
-    function.__name__: function for function in (overhead, minilm, building, importing)
+    function.__name__: function for function in (overhead, minilm, building, importing, onnx_models)
 }
 
 

@@ -62,8 +62,8 @@ def test_docstring_examples():
     assert doctest.testmod(webnn) == (0, 2)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
-def test_the_code_in_the_docs_runs(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/onnx.md"])
+def test_the_code_in_the_docs_runs(page, model):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})

@@ -192,7 +192,7 @@ def test_matmul_n_bits_keeps_its_weights_packed(cpu, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"bits": 2}, "2 bits"), ({"accuracy_level": 4}, "accuracy_level"), ({"g_idx": np.zeros(32, np.int32)}, "g_idx")],
+    [({"bits": 2}, "2 bits"), ({"g_idx": np.zeros(32, np.int32)}, "g_idx")],
 )
 def test_matmul_n_bits_falls_back(options, reason):
     model = matmul_n_bits(**options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -31,6 +32,7 @@ class Undecided:
 Condition: TypeAlias = bool | Undecided
 
 
+@functools.lru_cache(maxsize=4096)
 def equal(a: Size, b: Size) -> Condition:
     if a == b:
         return True
@@ -41,6 +43,7 @@ def equal(a: Size, b: Size) -> Condition:
     return terms(difference).get((), 0) % step == 0 and Undecided(zero=(difference,))
 
 
+@functools.lru_cache(maxsize=4096)
 def at_most(a: Size, b: Size) -> Condition:
     margin = b - a
     if isinstance(margin, int):

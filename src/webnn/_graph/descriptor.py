@@ -59,6 +59,8 @@ def describe(shape: Shape, data_type: DataType) -> MLOperandDescriptor:
 
 def parse_sequence(value: object, what: str) -> Sequence[Any]:
     """Read an ordered collection, as WebIDL reads a `sequence`."""
+    if isinstance(value, (list, tuple)):
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return list(value)
     if not isinstance(value, Sequence) or isinstance(value, str | bytes | bytearray | memoryview):
@@ -98,7 +100,7 @@ def limit_conditions(
     if len(shape) > MAX_RANK:
         yield False, f"{what} would have rank {len(shape)}, but the limit is {MAX_RANK}"
     for size in shape:
-        if (condition := at_most(least := least_size(size, lenient=lenient), size)) is not True:
+        if bounds(size)[0] < 1 and (condition := at_most(least := least_size(size, lenient=lenient), size)) is not True:
             yield condition, f"{what} would have shape {list(shape)}, in which {size} is less than {least}"
     count = product(shape)
     most = bounds(count)[1]

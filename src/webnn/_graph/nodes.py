@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .conditions import Undecided
@@ -38,10 +38,17 @@ class Node:
     label: str = ""
     conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
     origin: str = ""  # For a node that a rewrite made, the operator that the user called.
+    inputs: list[Value] = field(init=False)  # The operands, flattened.
 
-    @property
-    def inputs(self) -> list[Value]:
-        return [value for item in self.operands.values() for value in (item if isinstance(item, tuple) else (item,))]
+    def __post_init__(self) -> None:
+        inputs: list[Value] = []
+        for item in self.operands.values():
+            inputs.extend(item) if isinstance(item, tuple) else inputs.append(item)
+        object.__setattr__(self, "inputs", inputs)
+
+    def reading(self, operands: Mapping[str, Any]) -> Node:
+        """The same call on other operands."""
+        return Node(self.op, operands, self.options, self.outputs, self.label, self.conditions, self.origin)
 
     @property
     def output(self) -> Value:
@@ -63,8 +70,8 @@ class Graph:
     constants: Mapping[Value, Array]  # Read-only arrays in stored form (see `data_types.pack`).
     nodes: Sequence[Node]
     outputs: Mapping[str, Value]
-    # Whether a float16 result may reach the next operator unrounded, as it does in ONNX Runtime.
-    excess_precision: bool = False
+    # Whether it came from an ONNX model. Then it need only be as exact as ONNX Runtime is, which is quicker.
+    imported: bool = False
 
 
 def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[list[Node], set[Value]]:

@@ -312,6 +312,7 @@ def _normal(polynomial: Mapping[Monomial, int]) -> Size:
     return DynamicSize(kept)
 
 
+@functools.lru_cache(maxsize=4096)
 def _multiply(a: Size, b: Size) -> Size:
     if b == 1:
         return a
@@ -323,6 +324,7 @@ def _multiply(a: Size, b: Size) -> Size:
     return _normal(result)
 
 
+@functools.lru_cache(maxsize=4096)
 def _divide(a: Size, b: Size) -> Size:
     if isinstance(b, DynamicSize):
         exact = _exact_quotient(a, b)

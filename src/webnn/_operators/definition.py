@@ -115,6 +115,10 @@ class Operator:
         follower = Limits(leader, lead.min_rank, lead.max_rank)
         return {name: self._declared.get(name, follower) for name in operands + outputs}
 
+    @functools.cached_property
+    def _doubles(self) -> list[str]:
+        return [name for name, parameter in self.parameters.items() if parameter.is_double]
+
     def data_types(self, name: str) -> tuple[DataType, ...]:
         data_types = self.limits[name].data_types
         return self.data_types(data_types) if isinstance(data_types, str) else data_types
@@ -149,9 +153,8 @@ class Operator:
 
     def round_doubles(self, arguments: dict[str, Any]) -> None:
         """The spec casts every `double` option to the data type of the first operand."""
-        for name, parameter in self.parameters.items():
-            if parameter.is_double:
-                arguments[name] = cast_number(arguments[name], next(iter(arguments.values())).data_type)
+        for name in self._doubles:
+            arguments[name] = cast_number(arguments[name], next(iter(arguments.values())).data_type)
 
     def check_limits(self, name: str, operand: MLOperand, arguments: Mapping[str, Any], what: str) -> None:
         limits = self.limits[name]

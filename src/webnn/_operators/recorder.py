@@ -38,6 +38,11 @@ class Recorder:
     def _check_open(self, what: str) -> None:
         """Raise if nothing more may be recorded."""
 
+    def _node(
+        self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], outputs: tuple[Value, ...], label: str
+    ) -> Node:
+        return Node(op, operands, options, outputs, label, tuple(self._undecided))
+
     def _record(self, node: Node) -> None:
         self._nodes.append(node)
 
@@ -72,7 +77,7 @@ class Recorder:
                     self._require(condition, message)
         options = {name: item for name, item in arguments.items() if not op.parameters[name].is_operand}
         outputs = tuple([Value(shape, data_type) for shape in result.shapes])
-        self._record(Node(op.name, operands, {**options, **result.resolved}, outputs, label, tuple(self._undecided)))
+        self._record(self._node(op.name, operands, {**options, **result.resolved}, outputs, label))
         handles = [MLOperand(self, value) for value in outputs]
         return handles if result.is_list else handles[0]
 
@@ -136,6 +141,8 @@ class Recorder:
         if length is not None and len(resolved) != length:
             raise ValidationError(f"{what}={list(resolved)} must have {length} items")
         for size in resolved:
+            if isinstance(size, int) and size > 0:
+                continue
             least = 0 if zero or not self._enforces_limits else least_size(size, lenient=self._lenient_about_empty)
             if (condition := at_most(least, size)) is not True:
                 self._require(condition, f"each of {what}={list(resolved)} must be at least {least}")

@@ -24,17 +24,21 @@ class Rewriter(Operators):
 
     _enforces_limits = False
 
-    def __init__(self, constants: Mapping[Value, Array], *, excess_precision: bool = False) -> None:
+    def __init__(self, constants: Mapping[Value, Array], *, imported: bool = False) -> None:
         super().__init__()
         self._constants.update(constants)
         self._producers: dict[Value, Node] = {}
-        self._excess_precision = excess_precision
+        self.imported = imported
         self._unrounded: dict[Value, MLOperand] = {}
         self._replacing = Node("", {}, {}, ())
 
+    def _node(
+        self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], outputs: tuple[Value, ...], label: str
+    ) -> Node:
+        old = self._replacing
+        return Node(op, operands, options, outputs, old.label, origin=old.origin or old.op)
+
     def _record(self, node: Node) -> None:
-        if node is not (old := self._replacing):
-            node = dataclasses.replace(node, label=old.label, origin=old.origin or old.op)
         self._nodes.append(node)
         self._producers.update(dict.fromkeys(node.outputs, node))
 
@@ -77,7 +81,7 @@ class Rewriter(Operators):
         for index, (result, output) in enumerate(zip(results, node.outputs, strict=True)):
             if result.data_type != output.data_type:
                 results[index] = self.cast(result, output.data_type)
-                if self._excess_precision and output.data_type == "float16":
+                if self.imported and output.data_type == "float16":  # ONNX Runtime rounds none on the way.
                     self._unrounded[results[index]._value] = result
         return results
 
@@ -92,11 +96,11 @@ def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, ob
 
 def sweep(graph: Graph, rule: Rule) -> Graph:
     """Offer each node to the rule once; None from it means no match. Returns `graph` itself if nothing matched."""
-    b = Rewriter(graph.constants, excess_precision=graph.excess_precision)
+    b = Rewriter(graph.constants, imported=graph.imported)
     replaced: dict[Value, Value] = {}
     for node in graph.nodes:
-        if replaced and any(value in replaced for value in node.inputs):
-            node = dataclasses.replace(node, operands=_mapped(node, lambda value: replaced.get(value, value)))
+        if not replaced.keys().isdisjoint(node.inputs):
+            node = node.reading(_mapped(node, lambda value: replaced.get(value, value)))
         b._replacing = node
         replacement = rule(b, node)
         if replacement is None:
@@ -132,6 +136,8 @@ def _mapped(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:
 
 
 def _compatible(old: Value, new: Value) -> bool:
-    if old.data_type != new.data_type or len(old.shape) != len(new.shape):
+    if old.shape == new.shape or old.data_type != new.data_type:
+        return old.data_type == new.data_type
+    if len(old.shape) != len(new.shape):
         return False
     return all(equal(a, b) is not False for a, b in zip(old.shape, new.shape, strict=True))

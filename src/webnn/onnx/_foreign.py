@@ -132,7 +132,8 @@ class ForeignSession:
         except Exception as error:
             nodes = list(model.origins.values())
             shown = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
-            raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {self._cause(error)}") from error
+            cause = str(self._cause(error)).removeprefix(f"{shown}: ")
+            raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {cause}") from error
 
     def run(self, values: Iterable[Any]) -> list[Any]:
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,13 +16,15 @@ from . import _ops  # noqa: F401  (It fills CONVERTERS.)
 from ._folding import SMALL, fold
 from ._foreign import Foreign, ForeignModel, ForeignSession, Scope, infer_types
 from ._functions import bound_nodes, checked_version, function_body, schema_of
-from ._model import Model, domain_of, names_read, opsets_of, subgraphs
+from ._model import Model, domain_of, names_read, opsets_of
 from ._registry import CONVERTERS
 from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
 
 Names: TypeAlias = MutableMapping[str, Tensor]
 
 _SHOWN_REASONS = 10
+# PyTorch exports STFT with a 2-D signal, which the engine takes and ONNX's inference does not.
+_FIXED_RANKS = {("", "STFT"): 4}
 _PACKED = {TensorProto.INT4, TensorProto.UINT4}
 # Constant inputs do not make these worth evaluating once: they are random, or their result may be huge.
 _NEVER_EVALUATED = frozenset(
@@ -49,7 +50,7 @@ class Importer:
         return scope
 
     def _graph(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor], scope: Scope) -> list[Tensor]:
-        names: Names = ChainMap({tensor.name: self._constant(tensor) for tensor in graph.initializer}, dict(outer))
+        names: Names = {**outer, **{tensor.name: self._constant(tensor) for tensor in graph.initializer}}
         for sparse in graph.sparse_initializer:
             names[sparse.values.name] = self._dense(sparse)
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
@@ -137,13 +138,13 @@ class Importer:
         op_type, domain, given = node.op_type, domain_of(node), self._inputs(node, names)
         if domain not in opsets:
             raise ValidationError(f"{self.model.name}: {op_type} is of the domain {domain!r}, which it does not import")
-        if any(subgraphs(node)):
-            raise Unsupported("WebNN has no control flow")
         inputs = [given.get(name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
         version = checked_version(op_type, domain, opsets[domain])
         attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+        if any(isinstance(value, onnx.GraphProto) for value in attributes.values()):
+            raise Unsupported("WebNN has no control flow" + "; only the choice of branch falls back" * _is_if(node))
         self.relied_on.update(tensor for tensor in given.values() if tensor.key is not None)
         if not domain and (folded := fold(self.b, op_type, inputs, attributes)):
             return [folded]
@@ -238,6 +239,8 @@ class Importer:
                 shape = _shape_of(type, sizes)
                 if shape is None and key in declared and (hint := _shape_of(declared[key], {})) is not None:
                     shape = [None] * len(hint)  # Exporters often get sizes wrong, and seldom ranks.
+                if shape is None and (domain_of(node), node.op_type) in _FIXED_RANKS:
+                    shape = [None] * _FIXED_RANKS["", node.op_type]
                 self._add_output(foreign, key, type, shape)
         self.b.entries.append(foreign)
         return [foreign.outputs.get(key) for key in node.output]
@@ -280,8 +283,9 @@ def refuse_fallback(importer: Importer, scope: Scope, why: str) -> None:
 
 
 def _is_if(node: onnx.NodeProto) -> bool:
-    named = {attribute.name for attribute in node.attribute} == {"then_branch", "else_branch"}
-    return node.op_type == "If" and not domain_of(node) and named and len(node.input) == 1 and bool(node.input[0])
+    if node.op_type != "If" or domain_of(node) or len(node.input) != 1 or not node.input[0]:
+        return False
+    return {attribute.name for attribute in node.attribute} == {"then_branch", "else_branch"}
 
 
 def _branches(node: onnx.NodeProto) -> tuple[onnx.GraphProto, onnx.GraphProto]:

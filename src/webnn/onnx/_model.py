@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -21,6 +22,7 @@ from ._hub import HUB_PREFIX, download
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
+_PLAIN: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
 _LFS_POINTER = b"version https://git-lfs"
 _FOREIGN_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
@@ -45,6 +47,8 @@ class Model:
         what = f"{self.name}: the tensor {tensor.name!r}"
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
+                if tensor.data_type in _PLAIN and tensor.HasField("raw_data"):  # Several times quicker.
+                    return np.frombuffer(tensor.raw_data, _PLAIN[tensor.data_type]).reshape(tensor.dims[:])
                 return numpy_helper.to_array(tensor)
             data, shape = self.external_bytes(tensor), tuple(tensor.dims)
             if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
@@ -105,13 +109,13 @@ def open_model(source: ModelSource) -> Model:
         name, proto = "the model", source
     elif isinstance(source, bytes | bytearray | memoryview):
         name = "the model's bytes"
-        proto = _parse(name, bytes(source))
+        proto = _parse(name, memoryview(bytes(source)))
     elif isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         address = name if name.startswith(HUB_PREFIX) else None
         path = download(name) if address else Path(name)
         try:
-            proto = _parse(name, path.read_bytes())
+            proto = _parse(name, _contents(path))
         except (OSError, ValueError) as error:
             raise ValidationError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
     else:
@@ -163,15 +167,25 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
-def _parse(name: str, data: bytes) -> onnx.ModelProto:
-    _refuse_lfs_pointer(name, data)
+def _contents(path: Path) -> memoryview:
+    """Parsing copies what it needs, so mapping the file saves one copy of the weights."""
+    with path.open("rb") as stream:
+        try:
+            return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+        except (ValueError, OSError):  # It is empty, or a pipe.
+            return memoryview(stream.read())
+
+
+def _parse(name: str, data: memoryview) -> onnx.ModelProto:
+    start = bytes(data[:64])
+    _refuse_lfs_pointer(name, start)
     if not data:
         raise ValidationError(f"{name} is empty")
     try:
-        return onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(cast(bytes, data))
     except DecodeError:
-        kind = next((kind for magic, kind in _FOREIGN_FORMATS.items() if data.startswith(magic)), None)
-        if data.startswith(b"\x08"):  # Every model starts with its IR version.
+        kind = next((kind for magic, kind in _FOREIGN_FORMATS.items() if start.startswith(magic)), None)
+        if start.startswith(b"\x08"):  # Every model starts with its IR version.
             raise ValidationError(f"{name} is a truncated or damaged ONNX model ({len(data)} bytes)") from None
         raise ValidationError(f"{name} is not an ONNX model" + (f"; it looks like {kind}" if kind else "")) from None
 

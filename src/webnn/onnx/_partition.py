@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from .._graph.nodes import Graph, Node, Value
+from .._graph.nodes import Graph, Node, Value, live_nodes
 from .._graph.sizes import MLDynamicDimension, dimensions
 from ._foreign import Foreign, Scope
 from ._tensor import ImportBuilder
@@ -37,6 +37,11 @@ class Stage:
 
 def stages(scope: Scope, b: ImportBuilder) -> list[Stage]:
     results = _results(scope)
+    if all(isinstance(entry, Node) for entry in scope.entries):  # The usual case, without the bookkeeping.
+        values = [key for tensor in scope.results if isinstance(key := tensor.key, Value)]
+        nodes = live_nodes(scope.entries, values)[0] + [b.free[value][1] for value in values if value in b.free]
+        made = {value for node in nodes for value in node.outputs}
+        return [Stage(nodes, [value for value in dict.fromkeys(values) if value in made])] if nodes else []
     ready: dict[Hashable, int] = {}
     grouped: dict[int, list[Node | Foreign]] = defaultdict(list)
 
@@ -81,12 +86,12 @@ def graph_of(stage: Stage, b: ImportBuilder) -> tuple[Graph, list[MLDynamicDimen
     read = dict.fromkeys(value for node in nodes for value in node.inputs if value not in made)
     inputs = [value for value in read if value not in b._constants]
     sizes = [size for value in inputs for size in value.shape]
-    used = {key for node in nodes for key in _dimensions(node)}
+    used = {key for node in nodes for key in (_dimensions(node) if b._dimensions else ())}
     untold = sorted(used.union(*map(dimensions, sizes)).difference(sizes), key=str)
     inputs += [Value((dimension, 0), "uint8") for dimension in untold]
     outputs = [key for key in stage.exports if isinstance(key, Value)]
     constants = {value: b._constants[value] for value in read if value in b._constants}
-    return Graph(_numbered(inputs), constants, nodes, _numbered(outputs), excess_precision=True), untold
+    return Graph(_numbered(inputs), constants, nodes, _numbered(outputs), imported=True), untold
 
 
 def _free_nodes(b: ImportBuilder, keys: Iterable[Hashable]) -> list[Node]:

@@ -7,6 +7,7 @@ with an input, attribute or output that its converter does not know falls back, 
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ LAST_OPSET = 29  # The newest that the converters were checked against.
 MICROSOFT = "com.microsoft"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Converter:
     function: Callable[..., MLOperand | Sequence[MLOperand | None]]
     note: str  # What it leaves to the fallback, for the docs.
@@ -32,23 +33,31 @@ class Converter:
     def __call__(
         self, b: ImportBuilder, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], **extras: int
     ) -> list[Tensor | None]:
-        parameters = self.signature.parameters
-        open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        for name in () if open_ended else attributes.keys() - parameters.keys():
-            raise Unsupported(f"the attribute {name} is not supported")
-        keywords = {**attributes, **{name: value for name, value in extras.items() if name in parameters}}
-        try:
-            bound = self.signature.bind(b, *inputs, **keywords)
-        except TypeError as error:
-            raise Unsupported(f"its inputs or attributes are not supported: {error}") from None
-        for name, value in bound.arguments.items():
-            if value is None and parameters[name].default is inspect.Parameter.empty:
-                raise Unsupported(f"its input {name} is missing")
+        keywords = {
+            **attributes,
+            **{name: value for name, value in extras.items() if name in self.signature.parameters},
+        }
+        _check_call(self, tuple([x is not None for x in inputs]), tuple(keywords))
         result = self.function(b, *inputs, **keywords)
         decider = None if isinstance(self.boolean, bool) or self.boolean >= len(inputs) else inputs[self.boolean]
         boolean = self.boolean is True or (decider is not None and decider.element == BOOL)
         results = [result] if isinstance(result, MLOperand) else result
         return [None if x is None else b.adopt(x, boolean=boolean and x.data_type == "uint8") for x in results]
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_call(converter: Converter, present: tuple[bool, ...], keywords: tuple[str, ...]) -> None:
+    parameters = converter.signature.parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in set(keywords) - parameters.keys():
+            raise Unsupported(f"the attribute {name} is not supported")
+    try:
+        bound = converter.signature.bind(True, *present, **dict.fromkeys(keywords, True))
+    except TypeError as error:
+        raise Unsupported(f"its inputs or attributes are not supported: {error}") from None
+    for name, given in bound.arguments.items():
+        if given is False and parameters[name].default is inspect.Parameter.empty:
+            raise Unsupported(f"its input {name} is missing")
 
 
 CONVERTERS: dict[tuple[str, str], Converter] = {}

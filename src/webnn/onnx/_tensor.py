@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -163,8 +162,12 @@ class ImportBuilder(Operators):
         """Let go of the model, which the tensors that outlive the import would otherwise keep."""
         self.entries, self.free, self._constants, self._limit_conditions = [], {}, {}, {}
 
+    def _node(
+        self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], outputs: tuple[Value, ...], label: str
+    ) -> Node:
+        return Node(op, operands, options, outputs, self.label, (*self._assumed, *self._undecided))
+
     def _record(self, node: Node) -> None:
-        node = dataclasses.replace(node, label=self.label, conditions=(*self._assumed, *node.conditions))
         if all(value in self._constants or value in self.free for value in node.inputs):
             self.free.update(dict.fromkeys(node.outputs, (next(self._serial), node)))
         else:

@@ -9,8 +9,6 @@ from ..._graph.nodes import Node
 from .emitter import Emitter
 from .table import HALF, direct, is_float, lowers
 
-# Absent on purpose: Sign returns NaN for NaN, Sigmoid loses all relative precision below about -5, HardSwish is
-# several ULPs off near -3, and PRelu broadcasts one way only. Their decompositions run instead.
 _SAME_NAME = (
     "add sub mul div max min abs neg ceil floor cos sin tan erf exp log reciprocal sqrt tanh gelu softplus softsign"
 )
@@ -27,6 +25,14 @@ for _op, _op_type in {
     "is_infinite": "IsInf",
 }.items():
     lowers(_op, boolean=True)(direct(_op_type))
+
+# Sigmoid loses all relative precision below about -5, HardSwish is many ULPs off near -3, PRelu broadcasts one way
+# only, and Sign returns NaN for NaN. So as a rule their decompositions run.
+lowers("sigmoid", imported=True)(direct("Sigmoid"))
+lowers("hard_swish", imported=True)(direct("HardSwish"))
+lowers("prelu", imported=True, when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
+    direct("PRelu")
+)
 
 lowers("round_even")(direct("Round"))
 lowers("elu")(direct("Elu", "alpha"))

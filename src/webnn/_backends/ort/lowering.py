@@ -7,7 +7,7 @@ from ..._rewrites.driver import Replacement, Rewriter, sweep, sweep_until_stable
 from ..._rewrites.fusion import fuse_layer_normalization
 from ..._rewrites.guards import guard
 from .emitter import Emitter
-from .table import HALF, LOWERINGS
+from .table import HALF, lowering_for
 
 
 def lower(e: Emitter, graph: Graph) -> list[Value]:
@@ -18,7 +18,8 @@ def lower(e: Emitter, graph: Graph) -> list[Value]:
         graph = sweep_until_stable(guarded, _legalize)
     e.constants.update(graph.constants)
     for node in graph.nodes:
-        lowering = LOWERINGS[node.op]
+        lowering = lowering_for(node.op, graph.imported)
+        assert lowering, f"{node.op} was not legalized"
         e.begin(node)
         names = lowering.emit(e, node)
         for value, name in zip(node.outputs, [names] if isinstance(names, str) else names, strict=True):
@@ -28,7 +29,7 @@ def lower(e: Emitter, graph: Graph) -> list[Value]:
 
 def _legalize(b: Rewriter, node: Node) -> Replacement:
     """Bring a node one step nearer to something that has a lowering rule."""
-    lowering = LOWERINGS.get(node.op)
+    lowering = lowering_for(node.op, b.imported)
     carriers = lowering.carriers if lowering else HALF
     if any(value.data_type in carriers for value in node.inputs):
         return b.retyped(node, carriers)

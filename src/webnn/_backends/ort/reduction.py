@@ -95,7 +95,11 @@ def _position(e: Emitter, node: Node) -> str:
     return e.cast(result, node.output.data_type)
 
 
-# BatchNormalization is absent on purpose. It computes `x * k + (bias - mean * k)`, which cancels near the mean.
+# The kernel computes `x * k + (bias - mean * k)`, which cancels near the mean.
+@lowers("batch_normalization", imported=True, when=lambda node: node.options["axis"] == 1 and len(node.inputs) == 5)
+def _batch_normalization(e: Emitter, node: Node) -> str:
+    operands = (e[node.operands[name]] for name in ("input", "scale", "bias", "mean", "variance"))
+    return e("BatchNormalization", *operands, epsilon=node.options["epsilon"])
 
 
 @lowers("instance_normalization", when=lambda node: node.options["layout"] == "nchw")

@@ -27,14 +27,24 @@ class Lowering:
     boolean: bool  # Whether `emit` gives an ONNX bool.
 
 
-LOWERINGS: dict[str, Lowering] = {}
+_LOWERINGS: dict[tuple[str, bool], Lowering] = {}
+
+
+def lowering_for(op: str, imported: bool) -> Lowering | None:
+    return _LOWERINGS.get((op, imported)) or _LOWERINGS.get((op, False))
 
 
 def lowers(
-    *ops: str, carriers: Carriers = HALF, when: Callable[[Node], bool] = lambda node: True, boolean: bool = False
+    *ops: str,
+    carriers: Carriers = HALF,
+    when: Callable[[Node], bool] = lambda node: True,
+    boolean: bool = False,
+    imported: bool = False,
 ) -> Callable[[Emit], Emit]:
+    """Add a rule. An `imported` one is only for ONNX models: its kernel suits them, and not the spec."""
+
     def register(emit: Emit) -> Emit:
-        LOWERINGS.update(dict.fromkeys(ops, Lowering(emit, carriers, when, boolean)))
+        _LOWERINGS.update({(op, imported): Lowering(emit, carriers, when, boolean) for op in ops})
         return emit
 
     return register

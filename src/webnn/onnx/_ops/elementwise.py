@@ -56,7 +56,7 @@ converts("HardSigmoid")(lambda b, x, *, alpha=0.2, beta=0.5: b.hard_sigmoid(x, a
 
 
 @converts("Gelu")
-def _gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> MLOperand:
+def gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> MLOperand:
     if approximate == "none":
         return b.gelu(x)
     inner = b.mul(b.add(x, b.mul(b.pow(x, b.like(3, x)), b.like(0.044715, x))), b.like(math.sqrt(2 / math.pi), x))

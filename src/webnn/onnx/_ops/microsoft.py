@@ -9,7 +9,7 @@ from ..._graph.sizes import Shape
 from ..._operators.operand import MLOperand
 from .._registry import MICROSOFT, converts
 from .._tensor import ImportBuilder, Tensor, Unsupported
-from .elementwise import _gelu
+from .elementwise import gelu
 from .matrix import as_matrices
 from .normalization import layer_normalization, rms_normalization
 
@@ -34,7 +34,7 @@ def _bias_gelu(b: ImportBuilder, x: Tensor, bias: Tensor | None = None) -> MLOpe
 
 @converts("FastGelu", domain=MICROSOFT)
 def _fast_gelu(b: ImportBuilder, x: Tensor, bias: Tensor | None = None) -> MLOperand:
-    return b.to(_gelu(b, b.adopt(wide_sum(b, x, bias)), approximate="tanh"), x.data_type)
+    return b.to(gelu(b, b.adopt(wide_sum(b, x, bias)), approximate="tanh"), x.data_type)
 
 
 @converts("QuickGelu", domain=MICROSOFT)

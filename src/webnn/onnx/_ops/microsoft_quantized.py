@@ -14,8 +14,6 @@ from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
 from .matrix import as_matrices
 from .microsoft import assume_shape, wide_sum
 
-_INT8_ACTIVATIONS = 4  # An accuracy_level.
-
 
 def _constant(x: Tensor, what: str) -> Array:
     if x.data is None or x.symbolic:
@@ -34,7 +32,7 @@ def _nibbles(rows: Array, count: Size) -> Array:
     return np.stack([rows & 15, rows >> 4], -1).reshape(*rows.shape[:-1], -1)[..., :count]
 
 
-@converts("MatMulNBits", domain=MICROSOFT, note="constant weights of 4 or 8 bits; no g_idx; not accuracy_level 4")
+@converts("MatMulNBits", domain=MICROSOFT, note="constant weights of 4 or 8 bits; no g_idx")
 def _matmul_n_bits(
     b: ImportBuilder,
     x: Tensor,
@@ -48,13 +46,11 @@ def _matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,
+    accuracy_level: int = 0,  # The least precision that is allowed, so float32 suits every level.
     weight_prepacked: int = 0,
 ) -> MLOperand:
     if g_idx is not None or weight_prepacked:
         raise Unsupported("its weights are prepacked" if weight_prepacked else "it has g_idx")
-    if accuracy_level == _INT8_ACTIVATIONS:
-        raise Unsupported("with accuracy_level=4 ONNX Runtime rounds its input to 8 bits, which changes the result")
     data_type, packed, blocks = _unsigned_type(bits), _constant(weights, "weights"), -(-K // block_size)
     if weights.data_type != "uint8" or packed.size * 8 != N * blocks * block_size * bits:
         raise Unsupported(f"its weights are not {N} rows of {blocks} blocks, packed in bytes")

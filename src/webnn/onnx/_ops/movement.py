@@ -15,9 +15,10 @@ from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum, minimum, product
 from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded, replaced
-from .._folding import SMALL
 from .._registry import converts
 from .._tensor import BOOL, ImportBuilder, Tensor, Unsupported, axis_of, data_type_of
+
+_MOST_FILLED = 2**20  # A larger ConstantOfShape stays an `expand`.
 
 
 @converts("Constant")
@@ -57,7 +58,7 @@ def _size(b: ImportBuilder, x: Tensor) -> MLOperand:
 @converts("ConstantOfShape", note="a shape from shapes and constants")
 def _constant_of_shape(b: ImportBuilder, shape: Tensor, *, value: Tensor | None = None) -> MLOperand:
     sizes, fill = shape.sizes("shape"), value or b.known(np.float32(0))
-    if is_static(tuple(sizes)) and fill.data is not None and math.prod(sizes) <= SMALL:
+    if is_static(tuple(sizes)) and fill.data is not None and math.prod(sizes) <= _MOST_FILLED:
         return b.known(np.full(sizes, fill.data.reshape(())), fill.element)
     return b.adopt(b.expand(b.shaped(fill, []), sizes), boolean=fill.element == BOOL)
 

@@ -1,0 +1,43 @@
+"""Small ONNX models from text, and comparing a session with onnxruntime's."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+import webnn
+
+
+def model(text, opset=21, **weights):
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
+    proto = onnx.parser.parse_model(f"{header} {text}")
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    return proto
+
+
+def peer(source):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(
+        source.SerializeToString() if isinstance(source, onnx.ModelProto) else source, options
+    )
+
+
+def assert_same(actual, expected, tolerance=1e-5, note=""):
+    for a, e in zip(actual, expected, strict=True):
+        assert (a.shape, a.dtype) == (e.shape, e.dtype), note
+        if a.dtype.kind == "f":
+            np.testing.assert_allclose(a, e, rtol=tolerance, atol=tolerance, err_msg=note)
+        else:
+            np.testing.assert_array_equal(a, e, err_msg=note)
+
+
+def assert_matches_peer(source, *feeds, tolerance=1e-5, **options):
+    session, theirs = webnn.onnx.InferenceSession(source, **options), peer(source)
+    for feed in feeds:
+        assert_same(session.run(None, feed), theirs.run(None, feed), tolerance)
+    return session
+
+
+def kinds(session):
+    return [partition.kind for partition in session.partitions]
