@@ -60,8 +60,9 @@ def measure(context: webnn.MLContext, name: str, path: Path, feeds: Feeds) -> It
     expected = theirs.run(None, feeds)
     calls = math.ceil(0.06 / (time.perf_counter() - start))
     for actual, wanted in zip(results, expected, strict=True):
-        # Kokoro's waveform depends on rounding errors; tests/test_onnx_models.py compares it in parts.
-        np.testing.assert_allclose(actual, wanted, atol=math.inf if name == "Kokoro" else 5e-3)
+        np.testing.assert_equal(actual.shape, wanted.shape)
+        if name != "Kokoro":  # Its waveform depends on rounding errors; tests/test_onnx_models.py compares it in parts.
+            np.testing.assert_allclose(actual, wanted, atol=5e-3)
     running = compare(
         lambda: session.run(None, feeds), lambda: theirs.run(None, feeds), rounds=24, calls=calls, pause=0.1
     )

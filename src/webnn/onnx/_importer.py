@@ -120,17 +120,18 @@ class Importer:
         return self.b.known(array)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
-        value = helper.get_attribute_value(attribute)
         match attribute.type:
-            case AttributeProto.STRING:
-                return value.decode(errors="replace")
-            case AttributeProto.STRINGS:
-                return [item.decode(errors="replace") for item in value]
+            case AttributeProto.INTS:
+                return attribute.ints[:]
             case AttributeProto.TENSOR:
-                return self._constant(value)
+                return self._constant(attribute.t)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [item.decode(errors="replace") for item in attribute.strings]
             case AttributeProto.SPARSE_TENSOR:
-                return self._dense(value)
-        return value
+                return self._dense(attribute.sparse_tensor)
+        return helper.get_attribute_value(attribute)
 
     # Mapping.
 

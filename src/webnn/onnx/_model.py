@@ -23,6 +23,7 @@ from ._hub import HUB_PREFIX, download
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 _PLAIN: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
+_GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 _LFS_POINTER = b"version https://git-lfs"
 _FOREIGN_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
@@ -49,6 +50,9 @@ class Model:
             if tensor.data_location != TensorProto.EXTERNAL:
                 if tensor.data_type in _PLAIN and tensor.HasField("raw_data"):  # Several times quicker.
                     return np.frombuffer(tensor.raw_data, _PLAIN[tensor.data_type]).reshape(tensor.dims[:])
+                if tensor.data_type in _PLAIN:
+                    listed = tensor.float_data if tensor.data_type == TensorProto.FLOAT else tensor.int64_data
+                    return np.array(listed[:], _PLAIN[tensor.data_type]).reshape(tensor.dims[:])
                 return numpy_helper.to_array(tensor)
             data, shape = self.external_bytes(tensor), tuple(tensor.dims)
             if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
@@ -145,7 +149,8 @@ def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+        if attribute.type in _GRAPH_TYPES:
+            yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
 def constant_names(graph: onnx.GraphProto) -> set[str]:
@@ -159,7 +164,7 @@ def local_names(graph: onnx.GraphProto) -> set[str]:
 
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and what its subgraphs take from the scopes around them."""
-    names = [name for name in node.input if name]
+    names = [name for name in node.input[:] if name]
     for graph in subgraphs(node):
         inner = [name for child in graph.node for name in names_read(child)] + [info.name for info in graph.output]
         local = local_names(graph)

@@ -81,9 +81,7 @@ class Tensor(MLOperand):
             if self.symbolic:
                 made = self._builder.reshape(self._builder._size_vector(list(self.data.flat), data_type), shape)
             else:
-                values = np.require(self.data, requirements=["C", "A"]).view(
-                    np.uint8 if self.element == BOOL else self.data.dtype
-                )
+                values = np.asarray(self.data, order="C").view(np.uint8 if self.element == BOOL else self.data.dtype)
                 made = self._builder._stored_constant(pack(values, data_type), shape, data_type)
             self._made = made._value
         return self._made

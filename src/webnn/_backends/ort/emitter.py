@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import AttributeProto, TensorProto, helper
 
 from ..._errors import subject
 from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
@@ -91,7 +91,12 @@ class Emitter:
         outputs = [self.fresh() for _ in range(count)]
         node = self._target.node.add(op_type=op_type, name=outputs[0], input=inputs, output=outputs)
         for name, attribute in attributes.items():
-            node.attribute.append(helper.make_attribute(name, attribute))
+            if isinstance(attribute, int):  # These two are most, and the helper is slow to tell.
+                node.attribute.add(name=name, type=AttributeProto.INT, i=attribute)
+            elif isinstance(attribute, list | tuple) and isinstance(attribute[0], int):
+                node.attribute.add(name=name, type=AttributeProto.INTS, ints=attribute)
+            else:
+                node.attribute.append(helper.make_attribute(name, attribute))
         self.origins[outputs[0]] = self._origin
         self._computed.update(outputs)
         return outputs
