@@ -16,7 +16,7 @@ from support import python
 import webnn
 
 SOURCE = Path(webnn.__file__).parent
-LAYERS = ["_errors", "_graph", "_operators", "_rewrites", "_backends", "_runtime", "_builder", "onnx"]
+LAYERS = "_errors _graph _operators _rewrites _backends _runtime _builder onnx _conformance _cli __main__".split()
 
 MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "

@@ -1,0 +1,30 @@
+"""The `webnn` command. Each subcommand is the `command` of the module that has its name."""
+
+from __future__ import annotations
+
+import importlib
+
+import click
+
+import webnn
+
+_COMMANDS = ["conformance", "devices"]
+
+
+class _LazyGroup(click.Group):
+    """Loads only the subcommand that is asked for, so that none pays for another's imports."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(webnn.__version__, message="webnn %(version)s")
+def main() -> None:
+    """The W3C Web Neural Network API for Python."""

@@ -1,0 +1,139 @@
+"""`webnn conformance`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import textwrap
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+import webnn
+
+from .._conformance import page, reading, runner
+from .._conformance.cases import Case, Suite, UnreadableError
+from .._conformance.report import Report
+from .._conformance.results import FAILURES, STATUSES, Result
+from .output import UserError, print_json, print_table
+
+_MAX_TIMEOUT = 86_400
+
+
+@click.command("conformance")
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--device",
+    "names",
+    metavar="NAME",
+    multiple=True,
+    help="A device to run on, or 'all'. May be repeated. By default, that of the default context.",
+)
+@click.option(
+    "--filter",
+    "filters",
+    metavar="TEXT",
+    multiple=True,
+    help="Run only the cases with TEXT in 'FILE: NAME', ignoring case. May be repeated, to add more cases.",
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(0, _MAX_TIMEOUT, min_open=True),
+    default=120,
+    show_default=True,
+    help="How long one case may take.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every result as JSON instead of the summary.")
+@click.option(
+    "--html",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write an operator-by-device matrix to FILE.",
+)
+def command(
+    path: Path, names: tuple[str, ...], filters: tuple[str, ...], timeout: float, as_json: bool, html: Path | None
+) -> None:
+    """Run WebNN's test cases on one or more devices.
+
+    PATH is a JSON file of cases, a folder of them, or a web-platform-tests checkout (which needs Node.js).
+
+    The exit status is 0 if no case fails, 1 if one does or a part of a checkout cannot be read, and 2 for a fault in
+    the arguments or the JSON files.
+    """
+    if math.isnan(timeout):
+        raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
+    if html and not html.parent.is_dir():
+        raise UserError(f"{html} cannot be written: there is no folder {html.parent}")
+    try:
+        devices = _devices(names)
+        suite = reading.read(path)
+    except (webnn.Error, UnreadableError) as error:
+        raise UserError(str(error)) from error
+    for kind, notes in (("skipped", suite.skipped), ("not read", suite.unread)):
+        for note in notes:
+            click.echo(f"{kind}: {note.file}: {note.reason}", err=True)
+    report = Report(devices, _run(_select(suite, path, filters), devices, timeout), suite.unread, suite.skipped)
+    if as_json:
+        print_json(report.as_json())
+    else:
+        _print_summary(report)
+    if html:
+        try:
+            html.write_text(page.render(report), encoding="utf-8", errors="backslashreplace")
+        except OSError as error:
+            raise UserError(f"{html} cannot be written: {error.strerror}") from error
+    raise SystemExit(0 if report.ok else 1)
+
+
+def _devices(names: tuple[str, ...]) -> list[webnn.Device]:
+    chosen = [] if names else [webnn.default_context().device]
+    for name in names:
+        if name == "all":
+            chosen += webnn.devices()
+        else:
+            with webnn.create_context(device=name) as context:
+                chosen.append(context.device)
+    return list(dict.fromkeys(chosen))
+
+
+def _select(suite: Suite, path: Path, filters: tuple[str, ...]) -> list[Case]:
+    if not suite.cases:
+        raise UserError(f"there are no cases in {path}")
+    wanted = [text.casefold() for text in filters] or [""]
+    cases = [case for case in suite.cases if any(text in f"{case.file}: {case.name}".casefold() for text in wanted)]
+    if not cases:
+        raise UserError(f"none of the {len(suite.cases)} cases in {path} matches {' or '.join(map(repr, filters))}")
+    return cases
+
+
+def _run(cases: list[Case], devices: list[webnn.Device], timeout: float) -> list[Result]:
+    console = Console(stderr=True)
+    name, failures = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[failures]} failing")
+    columns = (name, BarColumn(), MofNCompleteColumn(), failures, TimeElapsedColumn())
+    results = []
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        for device in devices:
+            task, failing = progress.add_task(device.name, total=len(cases), failures=0), 0
+            with contextlib.closing(runner.run(cases, device.name, timeout)) as stream:
+                for result in stream:
+                    results.append(result)
+                    failing += result.outcome.status in FAILURES
+                    progress.update(task, advance=1, failures=failing)
+    return results
+
+
+def _print_summary(report: Report) -> None:
+    for result in report.failures:
+        status = click.style(result.outcome.status.upper(), fg="red")
+        click.echo(f"{status} on {result.device}: {result.file}: {result.name}")
+        click.echo(textwrap.indent(result.outcome.message, "    "))
+    if report.failures:
+        click.echo()
+    summaries = {device.name: report.summary(device) for device in report.devices}
+    rows = ([name, *summary.counts.values(), summary.share] for name, summary in summaries.items())
+    print_table(["device", *STATUSES, "wholly on the device"], rows)
+    if report.unread:
+        click.echo(f"\nFiles or cases that could not be read: {len(report.unread)}")

@@ -1,0 +1,79 @@
+// Evaluates WPT's conformance scripts with the harness stubbed out, and prints the cases that they declare.
+// In: {path: [the operand descriptors of each case, or null]}. Out: {path: {cases, scripted, error?}}.
+import fs from "node:fs";
+import path from "node:path";
+import vm from "node:vm";
+
+const TIMEOUT_MS = 20_000;
+
+// JSON.stringify would lose negative zero, NaN, the infinities and the low digits of large integers.
+function encode(value) {
+  if (typeof value === "bigint") return `"${value}"`;
+  if (typeof value === "number") {
+    if (!Number.isFinite(value)) return `"${value}"`;
+    if (Object.is(value, -0)) return "-0.0";
+    return String(Number.isInteger(value) && Math.abs(value) <= 2 ** 64 ? BigInt(value) : value);
+  }
+  if (Array.isArray(value) || ArrayBuffer.isView(value)) return `[${Array.from(value, encode)}]`;
+  if (value === null || typeof value !== "object") return JSON.stringify(value) ?? "null";
+  const members = Object.entries(value).filter(([, item]) => item !== undefined);
+  return `{${members.map(([key, item]) => `${JSON.stringify(key)}:${encode(item)}`)}}`;
+}
+
+function describe({ name, graph }, toleranceOf, operands) {
+  let needsOperands = false;
+  const watched = new Proxy(operands ?? {}, { get: (known, key) => known[key] ?? void (needsOperands = true) });
+  try {
+    // The harness passes over the hole that a stray comma leaves.
+    for (const operator of graph.operators) operator.arguments = operator.arguments.filter(Boolean);
+    const { metricType, value } = toleranceOf(graph, watched);
+    // Where WPT names no value it accepts any result, which would check nothing.
+    return { name, graph, needsOperands, tolerance: { metric: metricType, value: value ?? 0 } };
+  } catch (error) {
+    // An operand that stays unknown belongs to a graph that cannot be built, which fails whatever its tolerance.
+    if (needsOperands) return { name, graph, needsOperands, tolerance: { metric: "ULP", value: 0 } };
+    return { name, error: `its tolerance could not be worked out: ${error}` };
+  }
+}
+
+function evaluate(file, operands) {
+  const found = { cases: [], scripted: 0 };
+  const count = () => void found.scripted++;
+  const ignore = () => {};
+  const context = vm.createContext({
+    navigator: { ml: {} },
+    location: { search: "?cpu" },
+    URLSearchParams,
+    test: count,
+    promise_test: count,
+    async_test: count,
+    setup: ignore,
+    promise_setup: ignore,
+    // The order of the arguments is not relied on, and the tests may come singly or as a list.
+    declareCases(...args) {
+      const toleranceOf = args.filter((arg) => typeof arg === "function").pop();
+      for (const test of [args.find((arg) => typeof arg === "object")].flat()) {
+        found.cases.push(describe(test, toleranceOf, operands[found.cases.length]));
+      }
+    },
+  });
+  const run = (source, filename) => vm.runInContext(source, context, { filename, timeout: TIMEOUT_MS });
+  try {
+    run("globalThis.self = globalThis.window = globalThis;", file);
+    const source = fs.readFileSync(file, "utf8");
+    for (const [, script] of source.matchAll(/^\/\/\s*META:\s*script=(\S+)/gm)) {
+      const helper = path.join(path.dirname(file), script.startsWith("/") ? "../.." : ".", script);
+      run(fs.readFileSync(helper, "utf8"), helper);
+    }
+    // The helpers declare this function as a constant, so it can be shadowed but not replaced.
+    run(`((webnn_conformance_test) => {${source}\n})(declareCases);`, file);
+  } catch (error) {
+    found.error = String(error);
+  }
+  return found;
+}
+
+// A script's own asynchronous set-up has no browser to work with, and declares no graphs.
+process.on("unhandledRejection", () => {});
+const request = Object.entries(JSON.parse(fs.readFileSync(0, "utf8")));
+process.stdout.write(encode(Object.fromEntries(request.map(([file, operands]) => [file, evaluate(file, operands)]))));

@@ -1,0 +1,74 @@
+"""Reading the conformance tests of a WPT checkout, which are JavaScript, through Node."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+from .cases import Case, Note, Suite, UnreadableError, fault
+from .graphs import descriptors
+from .values import Json
+
+_FOLDER = "conformance_tests"
+_RENAMED_OPTIONS = {"roundingType": "outputShapeRounding"}  # Older checkouts have the name that the spec had then.
+
+
+def find(path: Path) -> list[Path]:
+    """The test scripts, if `path` is a checkout, a folder on the way down to its scripts, or one of them."""
+    path = path.resolve()
+    if path.is_file():
+        return [path] if path.suffix == ".js" else []
+    for folder in (path / "webnn" / _FOLDER, path / _FOLDER, path):
+        if folder.name == _FOLDER and (scripts := sorted(folder.glob("*.js"))):
+            return scripts
+    return []
+
+
+def read(scripts: list[Path]) -> Suite:
+    files = _evaluate({str(script): [] for script in scripts})
+    # Some tolerances depend on the shapes of intermediate operands, which only a builder can tell.
+    operands = {
+        path: [descriptors(body["graph"]) if _needs_operands(body) else None for body in file["cases"]]
+        for path, file in files.items()
+        if any(map(_needs_operands, file["cases"]))
+    }
+    if operands:
+        files |= _evaluate(operands)
+    suite = Suite()
+    for path, file in files.items():
+        label = Path(path).name
+        if "error" in file:
+            suite.unread.append(Note(label, file["error"]))
+        elif file["scripted"]:
+            suite.skipped.append(Note(label, f"{file['scripted']} of its tests are scripts rather than graphs"))
+        elif not file["cases"]:
+            suite.skipped.append(Note(label, "it declares no graphs"))
+        for body in file["cases"]:
+            if problem := body.get("error") or fault(body):
+                suite.unread.append(Note(label, f"{body.get('name')}: {problem}"))
+            else:
+                suite.cases.append(Case(label, body))
+    return suite
+
+
+def _needs_operands(body: Json) -> bool:
+    return bool(body.get("needsOperands")) and not fault(body)
+
+
+def _evaluate(operands: dict[str, list[Json | None]]) -> dict[str, Json]:
+    if not (node := shutil.which("node")):
+        raise UnreadableError("reading a web-platform-tests checkout needs Node.js, and `node` is not on the PATH")
+    command = [node, str(Path(__file__).with_name("checkout.mjs"))]
+    done = subprocess.run(command, input=json.dumps(operands), capture_output=True, encoding="utf-8")
+    if done.returncode:
+        raise UnreadableError(f"Node.js ended with status {done.returncode}: {done.stderr.strip()[-1000:]}")
+    files: dict[str, Json] = json.loads(done.stdout, object_hook=_rename_options)
+    return files
+
+
+def _rename_options(item: Json) -> Json:
+    if isinstance(options := item.get("options"), dict):
+        item["options"] = {_RENAMED_OPTIONS.get(name, name): value for name, value in options.items()}
+    return item
