@@ -6,13 +6,17 @@ READY := .venv/.ready
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint format docs bench lock clean
+.PHONY: demo test test-webgpu lint format docs bench lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -q
+
+# It needs a GPU, or a software driver: see docs/devices.md.
+test-webgpu: $(READY)
+	WEBNN_TEST_DEVICES=webgpu $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,webgpu wpt_conformance timeline dynamic onnx_session)
 
 lint: $(READY)
 	$(BIN)/ruff check .

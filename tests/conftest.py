@@ -9,7 +9,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Some tests import the eng
 os.environ.pop("WEBNN_DEVICE", None)
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture(params=os.environ.get("WEBNN_TEST_DEVICES", "reference cpu").split())
 def context(request):
     with webnn.create_context(device=request.param) as context:
         yield context

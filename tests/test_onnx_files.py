@@ -105,6 +105,11 @@ def test_what_is_not_a_model(tmp_path):
             InferenceSession(source)
     with refuses("neither WebNN nor the fallback can run Mystery", webnn.NotSupportedError):
         InferenceSession(model("g (float x) => (float y) { y = local.Mystery(x) }"))
+    for node in ('Softmax<axis = "a">(x)', "Flatten<axis = 1.5>(x)", "Concat<axis = [0]>(x)"):
+        with refuses("but it must be INT"):
+            InferenceSession(model(f"g (float[2] x) => (float[2] y) {{ y = {node} }}"))
+    constant = InferenceSession(model("g () => (float y) { y = Constant<value = 1.0>() }"))  # The engine takes it too.
+    assert constant.run(None, {}) == [1]
     with refuses("uses opset 999", webnn.NotSupportedError):
         InferenceSession(model("g (float x) => (float y) { y = Neg(x) }", 999))
 

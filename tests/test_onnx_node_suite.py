@@ -17,6 +17,7 @@ import webnn
 DISPUTED = {
     r"test_training_dropout(_default)?(_mask)?$": "the values come from NumPy's random numbers",
     r"test_(dft|stft)": "an exact 0 is expected where float32 leaves rounding noise",
+    r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]": "the values are out of range, where ONNX leaves a cast undefined",
     r"test_geglu_tanh": "1 + tanh(x) cancels in float32",
     r"test_logsoftmax_small_log_probability_float(32|64)|test_sce_small_loss": "log(1 + tiny) rounds to 0",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "it counts the overhang",

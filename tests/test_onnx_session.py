@@ -12,7 +12,6 @@ from onnx_support import assert_matches_peer, assert_same, kinds, model, peer
 from support import f32
 
 import webnn
-from webnn._backends.base import Buffer
 from webnn.onnx import InferenceSession
 
 DOUBLE = model("g (float[n] x) => (float[n] y) { y = Add(x, x) }")
@@ -260,7 +259,7 @@ def test_the_callers_tensors_are_written_into(context):
 def test_buffers_between_partitions_are_pooled_by_shape_and_type(context, monkeypatch):
     sessions, source = [InferenceSession(MIXED, context) for _ in range(2)], filled(context, X)
     expected = sessions[0].run(None, {"x": source})
-    monkeypatch.setattr(Buffer, "zeros", None)
+    monkeypatch.setattr(context._pool, "_allocate", None)
     assert_same(sessions[1].run(None, {"x": source}), expected)
     monkeypatch.undo()
     assert context._pool.take((3,), "int32").data_type == "int32"
@@ -342,3 +341,59 @@ def test_the_backend_interface():
     assert webnn.onnx.backend.run_node(node, [X, 2 * X])["c"].tolist() == (-X).tolist()
     assert webnn.onnx.backend.run_model(DOUBLE, X, fallback=False)[0].tolist() == (2 * X).tolist()
     assert [webnn.onnx.backend.supports_device(device) for device in ("CPU", "CUDA")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("body", "weights"),
+    [
+        ('a = Resize<mode = "cubic">(x, , s)  y = Relu(a)', {"s": f32([1, 1, 0.7, 0.7])}),
+        ("a, i = MaxPool<kernel_shape = [2, 2], strides = [3, 3], pads = [1, 1, 1, 1], ceil_mode = 1>(x) "
+         "y = Add(a, a)", {}),
+        ("a = QuantizeLinear<output_dtype = 22>(x, s)  t = Transpose(a)  y = DequantizeLinear(t, s)", {"s": f32(16)}),
+        ("a = Cast<to = 16>(x)  b = Cast<to = 1>(a)  r = Neg(b)  c = Cast<to = 16>(r)  d = Concat<axis = 0>(a, c) "
+         "y = Cast<to = 1>(d)", {}),
+        ("a = Mul(x, s)  i = Cast<to = 6>(a)  y = ReduceL2(i)", {"s": f32(1000)}),
+    ],
+)  # fmt: skip
+def test_values_cross_partitions_whatever_their_type_and_inferred_shape(body, weights):
+    proto = model(f"g (float[1, 1, 10, 10] x) => (y) {{ {body} }}", **weights)
+    assert_matches_peer(proto, {"x": np.arange(100, dtype=np.float32).reshape(1, 1, 10, 10)})
+
+
+def test_sizes_may_pass_through_floats(context):
+    proto = model(
+        """g (float[1, 1, h, w] x) => (y, z) {
+        dims = Shape(x)
+        lead, image = Split<num_outputs = 2>(dims)
+        real = Cast<to = 1>(image)
+        scaled = Mul(real, factors)
+        whole = Floor(scaled)
+        area = Cast<to = 7>(whole)
+        sizes = Concat<axis = 0>(lead, area)
+        y = Resize<mode = "linear">(x, , , sizes)
+        halved = Div(real, two)
+        rounded = Ceil(halved)
+        ends = Cast<to = 7>(rounded)
+        z = Slice(x, starts, ends, axes)
+    }""",
+        factors=f32([2, 1.5]), two=f32(2), starts=[0, 0], axes=[2, 3],
+    )  # fmt: skip
+    feeds = ({"x": np.arange(h * w, dtype=np.float32).reshape(1, 1, h, w)} for h, w in [(3, 5), (4, 2)])
+    assert_matches_peer(proto, *feeds, context=context, fallback=False)
+
+
+def test_calls_after_run_async_see_a_shape_that_depends_on_data(context):
+    session = InferenceSession(MIXED, context)
+    places = context.create_tensor([1, webnn.MLDynamicDimension("k", 0, 8)], "int64", readable=True)
+    session.run(["places"], {"x": [1, 1, 1]}, {"places": places})
+    session.run_async(["places"], {"x": [0, 0, 0, 0, 1]}, {"places": places})
+    assert places.numpy().tolist() == [[4]]
+
+
+def test_a_sequence_is_captured_too(context, hold):
+    session = InferenceSession(model("g (seq(float[n]) x) => (y) { y = SequenceAt(x, k) }", k=0), context)
+    items, release = [X.copy()], hold()
+    promise = session.run_async(None, {"x": items})
+    items[0][:] = 9
+    release()
+    assert promise.result()[0].tolist() == X.tolist()

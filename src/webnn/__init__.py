@@ -13,6 +13,7 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from . import onnx as onnx
+    from ._backends.devices import Device
     from ._builder import MLGraphBuilder
     from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
     from ._graph.descriptor import MLOperandDescriptor
@@ -20,7 +21,7 @@ if _typing.TYPE_CHECKING:
     from ._operators.operand import MLOperand
     from ._runtime.context import MLContext
     from ._runtime.creation import create_context, create_context_async, default_context, use
-    from ._runtime.devices import Device, devices
+    from ._runtime.device_choice import devices
     from ._runtime.graph import MLGraph
     from ._runtime.promise import Promise
     from ._runtime.results import Results
@@ -56,6 +57,7 @@ __all__ = [
 
 # A module is loaded when one of its names is first used, so a program pays only for the parts that it needs.
 _MODULES = {
+    "_backends.devices": ["Device"],
     "_builder": ["MLGraphBuilder"],
     "_errors": ["Error", "InvalidStateError", "NotSupportedError", "OperationError", "UnknownError", "ValidationError"],
     "_graph.descriptor": ["MLOperandDescriptor"],
@@ -63,7 +65,7 @@ _MODULES = {
     "_operators.operand": ["MLOperand"],
     "_runtime.context": ["MLContext"],
     "_runtime.creation": ["create_context", "create_context_async", "default_context", "use"],
-    "_runtime.devices": ["Device", "devices"],
+    "_runtime.device_choice": ["devices"],
     "_runtime.graph": ["MLGraph"],
     "_runtime.promise": ["Promise"],
     "_runtime.results": ["Results"],

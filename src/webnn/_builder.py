@@ -103,7 +103,7 @@ class MLGraphBuilder(Operators):
             raise ValidationError(f"constant: the tensor is {tensor.data_type}, not {brief(data_type)}")
         if shape is not None and tuple(parse_sequence(shape, "constant: shape")) != tensor.shape:
             raise ValidationError(f"constant: the tensor has shape {list(tensor.shape)}, not {brief(shape)}")
-        operand = self._stored_constant(storage.buffer.array, tensor.shape, tensor.data_type)
+        operand = self._stored_constant(storage.buffer.read(), tensor.shape, tensor.data_type)
         self._tensors[operand._value] = tensor
         return operand
 

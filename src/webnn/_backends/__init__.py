@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
 
 from .._errors import NotSupportedError
 from .base import Backend, Settings
+from .devices import CPU, REFERENCE, Device
 
-_MODULES = {"cpu": "ort", "reference": "reference"}
+
+def installed_devices() -> list[Device]:
+    """Every device that a back end offers. Some may not work here."""
+    return [CPU, REFERENCE, *_load("ort").accelerators()]
 
 
-def open_backend(device: str, settings: Settings) -> Backend:
-    try:
-        module = importlib.import_module(f"{__name__}.{_MODULES[device]}")
-    except ImportError as error:
-        raise NotSupportedError(f"the engine of the device {device!r} could not be loaded: {error}") from error
-    backend: Backend = module.open_backend(settings)
+def open_backend(device: Device, settings: Settings) -> Backend:
+    backend: Backend = _load("reference" if device == REFERENCE else "ort").open_backend(device, settings)
     return backend
+
+
+def _load(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ImportError as error:
+        raise NotSupportedError(f"the engine could not be loaded: {error}") from error

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from .._graph.data_types import Array, DataType, byte_length, view_bytes
-from .._graph.nodes import Graph
+from .._graph.nodes import Graph, Value
 
 _ALIGNMENT = 64
 
@@ -31,39 +32,83 @@ class Plan:
     seconds: float = math.inf  # The quickest dispatch so far.
 
 
-class Buffer:
-    """A tensor's memory, seen at one shape. Engines on the CPU read and write it in place."""
+class Buffer(abc.ABC):
+    """A tensor's memory, seen at one shape. Arrays that go in and out of it are in stored form."""
 
-    __slots__ = ("_memory", "array", "data_type", "identity", "shape")
+    __slots__ = ("data_type", "identity", "shape")
+
+    on_host: ClassVar[bool]
+    shape: tuple[int, ...]
+    data_type: DataType
+    identity: tuple[int, tuple[int, ...]]  # Its address and shape.
+
+    @property
+    def nbytes(self) -> int:
+        return byte_length(math.prod(self.shape), self.data_type)
+
+    @abc.abstractmethod
+    def reshaped(self, shape: tuple[int, ...]) -> Buffer:
+        """The same memory at another shape, which must fit in it."""
+
+    @abc.abstractmethod
+    def read(self) -> Array:
+        """The memory itself if it is `on_host`, and otherwise a new copy."""
+
+    @abc.abstractmethod
+    def write(self, stored: Array) -> None: ...
+
+    def copy_from(self, source: Buffer) -> None:
+        self.write(source.read())
+
+
+class HostBuffer(Buffer):
+    """Engines on the CPU read and write it in place."""
+
+    __slots__ = ("_memory", "array")
+
+    on_host = True
 
     def __init__(self, memory: Array, shape: tuple[int, ...], data_type: DataType) -> None:
         self._memory = memory
-        self.shape = shape
-        self.data_type = data_type
+        self.shape, self.data_type, self.identity = shape, data_type, (memory.ctypes.data, shape)
         self.array = view_bytes(memory, shape, data_type)
-        self.identity: tuple[int, tuple[int, ...]] = memory.ctypes.data, shape
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+    def zeros(cls, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:
         memory = np.zeros(byte_length(math.prod(shape), data_type) + 2 * _ALIGNMENT, np.uint8)
         return cls(memory[-memory.ctypes.data % _ALIGNMENT :], shape, data_type)
 
     @classmethod
-    def around(cls, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
-        """A buffer that shares the memory of an array in stored form, unless the array has gaps."""
+    def around(cls, stored: Array, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:
+        """A buffer that shares the memory of an array, unless the array has gaps."""
         return cls(np.require(stored, requirements=["C", "A"]).reshape(-1).view(np.uint8), shape, data_type)
 
     def reshaped(self, shape: tuple[int, ...]) -> Buffer:
-        """The same memory at another shape, which must fit in it."""
-        return self if shape == self.shape else Buffer(self._memory, shape, self.data_type)
+        return self if shape == self.shape else HostBuffer(self._memory, shape, self.data_type)
+
+    def read(self) -> Array:
+        return self.array
+
+    def write(self, stored: Array) -> None:
+        self.array[...] = stored
 
 
 class EngineError(Exception):
     """A failure to compile or run, worded for the user. The runtime adds what it was doing."""
 
 
+def cause(error: Exception) -> str:
+    """Why a back end failed, in words."""
+    if isinstance(error, EngineError):
+        return str(error)
+    return "out of memory" if isinstance(error, MemoryError) else f"internal error ({type(error).__name__}: {error})"
+
+
 class Program(abc.ABC):
     """A compiled graph. Inputs and outputs are in the graph's order, and arrays in stored form."""
+
+    on_device = True  # Whether any of it runs on the back end's device.
+    on_cpu: frozenset[Value | None] = frozenset()  # The first output of each node that the device left to the CPU.
 
     @abc.abstractmethod
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
@@ -81,6 +126,15 @@ class Backend(abc.ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.on_loss: Callable[[str], None] = lambda message: None  # Called when the device turns out to be gone.
+
+    def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        """Zeros, in the device's memory."""
+        return HostBuffer.zeros(shape, data_type)
+
+    def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        """An array in the device's memory. On the host that is the array's own."""
+        return HostBuffer.around(stored, shape, data_type)
 
     @abc.abstractmethod
     def compile(self, graph: Graph, *, chained: bool = False) -> Program:

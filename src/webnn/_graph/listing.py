@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 from .._errors import printable
@@ -11,8 +12,8 @@ from .nodes import Graph, Value
 _SHOWN_ELEMENTS = 4
 
 
-def listing(graph: Graph) -> str:
-    """One line for each input, constant, node and output."""
+def listing(graph: Graph, on_cpu: Container[Value | None] = ()) -> str:
+    """One line for each input, constant, node and output. A node whose first output is `on_cpu` says so."""
     names: dict[Value, str] = {}
 
     def define(*values: Value) -> str:
@@ -31,7 +32,8 @@ def listing(graph: Graph) -> str:
         lines.append(f"{define(value)} = constant({', '.join(map(str, data.flat)) if small else '...'})")
     for node in graph.nodes:
         arguments = [f"{k}={show(v)}" for k, v in (*node.operands.items(), *node.options.items()) if v is not None]
-        comment = f"  # {printable(node.label)}" if node.label else ""
+        notes = [printable(node.label)] * bool(node.label) + ["(on the CPU)"] * (node.output in on_cpu)
+        comment = f"  # {' '.join(notes)}" if notes else ""
         lines.append(f"{define(*node.outputs)} = {node.op}({', '.join(arguments)}){comment}")
     lines += [f"output({name!r}, {names[value]})" for name, value in graph.outputs.items()]
     return "\n".join(lines)

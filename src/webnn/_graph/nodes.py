@@ -37,7 +37,7 @@ class Node:
     outputs: tuple[Value, ...]
     label: str = ""
     conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
-    origin: str = ""  # For a node that a rewrite made, the operator that the user called.
+    origin: Node | None = None  # For a node that a rewrite made, the one that the user made.
     inputs: list[Value] = field(init=False)  # The operands, flattened.
 
     def __post_init__(self) -> None:

@@ -58,7 +58,10 @@ class Quantization(Elementwise, Movement):
         complaint = (
             f"scale has shape {list(scale.shape)}, which does not divide the input's {list(input.shape)} in blocks"
         )
-        self._require(len(scale.shape) == len(input.shape), complaint)
+        self._require(
+            len(scale.shape) == len(input.shape),
+            f"scale has shape {list(scale.shape)}, but needs the rank of the input, whose shape is {list(input.shape)}",
+        )
         self._require_shape("zero_point", zero_point, scale.shape)
         for blocks, size in zip(scale.shape, input.shape, strict=True):
             if blocks != size:

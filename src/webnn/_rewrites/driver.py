@@ -28,7 +28,7 @@ class Rewriter(Operators):
         super().__init__()
         self._constants.update(constants)
         self._producers: dict[Value, Node] = {}
-        self.imported = imported
+        self._imported = imported
         self._unrounded: dict[Value, MLOperand] = {}
         self._replacing = Node("", {}, {}, ())
 
@@ -36,7 +36,7 @@ class Rewriter(Operators):
         self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], outputs: tuple[Value, ...], label: str
     ) -> Node:
         old = self._replacing
-        return Node(op, operands, options, outputs, old.label, origin=old.origin or old.op)
+        return Node(op, operands, options, outputs, old.label, origin=old.origin or old)
 
     def _record(self, node: Node) -> None:
         self._nodes.append(node)
@@ -81,7 +81,7 @@ class Rewriter(Operators):
         for index, (result, output) in enumerate(zip(results, node.outputs, strict=True)):
             if result.data_type != output.data_type:
                 results[index] = self.cast(result, output.data_type)
-                if self.imported and output.data_type == "float16":  # ONNX Runtime rounds none on the way.
+                if self._imported and output.data_type == "float16":  # ONNX Runtime rounds none on the way.
                     self._unrounded[results[index]._value] = result
         return results
 

@@ -9,8 +9,9 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from .._backends.base import Backend, Buffer
-from .._errors import Error, ValidationError, brief
+from .._backends.base import Backend, HostBuffer
+from .._backends.devices import ComputePolicy, Device
+from .._errors import Error, UnknownError, ValidationError, brief
 from .._graph.data_types import FOUR_BIT, Array, DataTypeLike, numpy_type
 from .._graph.descriptor import MLOperandDescriptor, SizeLike
 from .._graph.nodes import Value
@@ -18,7 +19,6 @@ from .._graph.sizes import DynamicSize
 from .._operators.arguments import parse_boolean
 from .._operators.support import support_limits
 from . import host_data
-from .devices import ComputePolicy, Device
 from .executable import Executable, check_names
 from .graph import MLGraph
 from .pool import BufferPool
@@ -67,7 +67,8 @@ class MLContext(Resource):
         context = object.__new__(cls)
         context._device, context._policy, context._backend = device, policy, backend
         context._timeline = Timeline(backend.interrupt)
-        context._pool = context._timeline.adopt("create_context", BufferPool())
+        context._pool = context._timeline.adopt("create_context", BufferPool(backend))
+        backend.on_loss = context._timeline.lose
         weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
         return context
 
@@ -150,13 +151,21 @@ class MLContext(Resource):
                     raise ValidationError(f"{size} has no max_size, so there is no size to allocate")
         except ValidationError as error:
             raise ValidationError(f"create_tensor: {error}") from None
-        return lambda: MLTensor._make(self, descriptor, Storage.allocate(descriptor), **usage)
+
+        def make() -> MLTensor:
+            try:
+                storage = Storage.allocate(descriptor, self._backend)
+            finally:
+                self._timeline.check("create_tensor")
+            return MLTensor._make(self, descriptor, storage, **usage)
+
+        return make
 
     def _constant_maker(self, value: object, data_type: object, shape: object) -> Callable[[], MLTensor]:
         self._timeline.check("create_constant_tensor")
         stored, descriptor = host_data.read_constant("create_constant_tensor", value, data_type, shape)
         sizes: Any = descriptor.shape
-        storage = Storage(Buffer.around(stored, sizes, descriptor.data_type))
+        storage = Storage(HostBuffer.around(stored, sizes, descriptor.data_type))
         return lambda: MLTensor._make(self, descriptor, storage, constant=True)
 
     # Moving data.
@@ -169,13 +178,13 @@ class MLContext(Resource):
             raise ValidationError(f"write_tensor: the tensor is not writable; {remedy}")
         buffer, data_type = storage.buffer, tensor._descriptor.data_type
         ready = type(data) is np.ndarray and data.shape == buffer.shape and data.dtype is numpy_type(data_type)
-        if ready and data_type not in FOUR_BIT and self._timeline.now(storage.write, buffer, data):
+        if ready and buffer.on_host and data_type not in FOUR_BIT and self._timeline.now(storage.write, buffer, data):
             return
         given = host_data.read("write_tensor: data", data, tensor._descriptor.shape, data_type)
         tensor._check_fits(given.what, given.shape)
         stored = given.stored(copy=True)
         buffer = tensor._resize(storage, given.shape)
-        if not self._timeline.now(storage.write, buffer, stored):
+        if not (buffer.on_host and self._timeline.now(storage.write, buffer, stored)):
             self._timeline.post(functools.partial(storage.write, buffer, stored))
 
     @overload
@@ -187,7 +196,12 @@ class MLContext(Resource):
 
         `out` is an array of the tensor's type and shape (or flat), or a writable buffer of its byte length.
         """
-        return self._timeline.call("read_tensor", self._reader(tensor, out), tensor)
+        read = self._reader(tensor, out)
+        try:
+            return self._timeline.call("read_tensor", read, tensor)
+        except UnknownError:
+            self._timeline.check("read_tensor")  # The copy may have found the device gone.
+            raise
 
     @overload
     def read_tensor_async(self, tensor: MLTensor, out: None = None) -> Promise[Array]: ...

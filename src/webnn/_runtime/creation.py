@@ -7,16 +7,19 @@ import contextvars
 import os
 import threading
 from collections.abc import Iterator
-from typing import get_args
+from typing import Literal, TypeAlias, get_args
 
 from .._backends import open_backend
 from .._backends.base import Settings
+from .._backends.devices import ComputePolicy, Device
 from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.sizes import whole_number
 from .._operators.arguments import parse_boolean, parse_choice
 from .context import MLContext
-from .devices import ComputePolicy, Device, PowerPreference, choose_device
+from .device_choice import choose_device
 from .promise import Promise
+
+PowerPreference: TypeAlias = Literal["default", "high-performance", "low-power"]
 
 _MAX_THREADS = 1024
 
@@ -34,9 +37,9 @@ def create_context(
     """Make a context.
 
     Args:
-        compute_policy: "default", "high-performance", "low-power" (idle threads sleep rather than spin) or "fallback"
-            (the CPU, with the same bits from run to run).
-        device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else "cpu".
+        compute_policy: "default" and "high-performance" take a GPU if there is one. "low-power" takes an NPU, an
+            integrated GPU, or the CPU with no spinning threads. "fallback" is the CPU, with the same bits on every run.
+        device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else the policy's choice.
         threads: How many threads one graph may use. By default, one for each physical core.
         isolated: Reserved for running the engine in a child process. True raises `NotSupportedError`.
         cache_dir: Reserved for the cache of compiled graphs. A path raises `NotSupportedError`.
@@ -59,9 +62,9 @@ def create_context(
             raise NotSupportedError("this version has no isolated contexts")
         if cache_dir is not None:
             raise NotSupportedError("this version has no cache of compiled graphs, so cache_dir would have no effect")
-        chosen = choose_device(device)
+        chosen = choose_device(device, policy)
         settings = Settings(threads, spin=policy != "low-power", deterministic=policy == "fallback")
-        return MLContext._make(chosen, policy, open_backend(chosen.name, settings))
+        return MLContext._make(chosen, policy, open_backend(chosen, settings))
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend, Buffer, EngineError, Plan
+from .._backends.base import Backend, Buffer, Plan, cause
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
@@ -92,23 +92,16 @@ class Executable:
             failure = failure or source.failure
         try:
             if failure is None:
-                failure = "it was interrupted"
+                failure = "a dispatch that was interrupted"
                 start = time.perf_counter()
                 self.program.dispatch(inputs, outputs, plan)
                 plan.seconds = min(plan.seconds, time.perf_counter() - start)
                 failure = None
         except Exception as error:
-            failure = cause(error)
+            failure = f"a dispatch that failed: {cause(error)}"
         finally:
             for target in targets:
                 target.failure = failure
-
-
-def cause(error: Exception) -> str:
-    """Why a back end failed, in words."""
-    if isinstance(error, EngineError):
-        return str(error)
-    return "out of memory" if isinstance(error, MemoryError) else f"internal error ({type(error).__name__}: {error})"
 
 
 def check_names(what: str, kind: str, given: object, declared: Mapping[str, object]) -> None:

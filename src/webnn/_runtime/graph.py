@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from .._backends.devices import CPU, Device
 from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor, parse_sequence
 from .._graph.listing import listing
 from .._graph.nodes import Graph
 from .._graph.sizes import MAX_DIMENSION, whole_number
-from .devices import Device
 from .executable import Executable, check_names
 from .resource import Resource
 
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 
 
 class MLGraph(Resource):
-    """A compiled graph, made by `MLGraphBuilder.build`. `str(graph)` lists its operators."""
+    """A compiled graph, made by `MLGraphBuilder.build`. `str(graph)` lists its nodes, marking any left to the CPU."""
 
-    __slots__ = ("_context", "_executable", "_inputs", "_outputs")
+    __slots__ = ("_context", "_devices", "_executable", "_inputs", "_outputs")
 
     _context: MLContext
+    _devices: list[Device]
     _executable: Executable | None
     _inputs: dict[str, MLOperandDescriptor]
     _outputs: dict[str, MLOperandDescriptor]
@@ -33,8 +34,10 @@ class MLGraph(Resource):
 
     @classmethod
     def _compile(cls, context: MLContext, source: Graph) -> MLGraph:
-        graph = object.__new__(cls)
-        graph._context, graph._executable = context, Executable("build", source, context._backend)
+        executable, graph = Executable("build", source, context._backend), object.__new__(cls)
+        graph._context, graph._executable = context, executable
+        program = executable.program
+        graph._devices = [context.device] * program.on_device + [CPU] * bool(program.on_cpu)
         graph._inputs = {name: value.descriptor for name, value in source.inputs.items()}
         graph._outputs = {name: value.descriptor for name, value in source.outputs.items()}
         return context._timeline.adopt("build", graph)
@@ -51,8 +54,8 @@ class MLGraph(Resource):
 
     @property
     def devices(self) -> list[Device]:
-        """Every device that runs a part of the graph."""
-        return [self._context.device]
+        """Every device that runs a part of the graph: the context's, and the CPU if nodes were left to it."""
+        return list(self._devices)
 
     def compute_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """The shape of each output, given that of each input. It refuses the shapes that a run would refuse."""
@@ -71,7 +74,7 @@ class MLGraph(Resource):
 
     def __str__(self) -> str:
         executable = self._executable
-        return repr(self) if executable is None else listing(executable.graph)
+        return repr(self) if executable is None else listing(executable.graph, executable.program.on_cpu)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{k!r}: {v}" for k, v in side.items()) for side in (self._inputs, self._outputs))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._backends.base import Buffer
+from .._backends.base import Backend, Buffer
 from .._graph.data_types import DataType
 from .resource import Resource
 
@@ -16,7 +16,8 @@ class BufferPool(Resource):
     A buffer keeps its old contents, so it must be overwritten whole, and never be handed to the user.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend) -> None:
+        self._allocate = backend.allocate
         self._idle: list[Buffer] = []
         self._open = True
 
@@ -25,13 +26,13 @@ class BufferPool(Resource):
         for index, buffer in enumerate(idle):
             if buffer.shape == shape and buffer.data_type == data_type:
                 return idle.pop(index)
-        return Buffer.zeros(shape, data_type)
+        return self._allocate(shape, data_type)
 
     def give_back(self, buffers: list[Buffer]) -> None:
         idle = (self._idle + buffers)[-_MOST_BUFFERS:]
-        excess = sum(buffer.array.nbytes for buffer in idle) - _MOST_BYTES
+        excess = sum(buffer.nbytes for buffer in idle) - _MOST_BYTES
         while excess > 0:
-            excess -= idle.pop(0).array.nbytes
+            excess -= idle.pop(0).nbytes
         self._idle = idle if self._open else []
 
     def destroy(self) -> None:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._backends.base import Buffer
+from .._backends.base import Backend, Buffer, EngineError, cause
+from .._backends.devices import Device
 from .._errors import NotSupportedError, OperationError, UnknownError, ValidationError, brief
 from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, unpack
 from .._graph.descriptor import MLOperandDescriptor, least_size
 from .._graph.signature import match_shapes
 from .._graph.sizes import bounds
 from . import host_data
-from .devices import Device
 from .resource import Resource
 
 if TYPE_CHECKING:
@@ -37,37 +37,41 @@ class Storage:
         self.failure: str | None = None
 
     @classmethod
-    def allocate(cls, descriptor: MLOperandDescriptor) -> Storage:
+    def allocate(cls, descriptor: MLOperandDescriptor, backend: Backend) -> Storage:
         """Zeros, with room for the largest shape, seen at the smallest."""
         largest = tuple(int(bounds(size)[1]) for size in descriptor.shape)
         smallest = tuple(int(max(bounds(size)[0], least_size(size))) for size in descriptor.shape)
         try:
-            return cls(Buffer.zeros(largest, descriptor.data_type).reshaped(smallest))
-        except MemoryError:
+            return cls(backend.allocate(largest, descriptor.data_type).reshaped(smallest))
+        except (MemoryError, EngineError) as error:
             length = byte_length(math.prod(largest), descriptor.data_type)
-            raise UnknownError(f"create_tensor: out of memory (allocating {length} bytes for {descriptor})") from None
+            raise UnknownError(f"create_tensor: {cause(error)} ({descriptor} takes {length} bytes)") from error
 
     def write(self, buffer: Buffer, stored: Array) -> None:
-        buffer.array[...] = stored
-        self.failure = None
+        try:
+            buffer.write(stored)
+            self.failure = None
+        except (MemoryError, EngineError) as error:
+            self.failure = f"a write that failed: {cause(error)}"
 
     def read(self, buffer: Buffer, out: Any = None) -> Any:
         self.check("read_tensor")
         try:
+            stored = buffer.read()
             if isinstance(out, host_data.Raw):
-                np.frombuffer(out, np.uint8)[...] = buffer.array.reshape(-1).view(np.uint8)
+                np.frombuffer(out, np.uint8)[...] = stored.reshape(-1).view(np.uint8)
                 return out
-            values = unpack(buffer.array, buffer.shape, buffer.data_type)
+            values = unpack(stored, buffer.shape, buffer.data_type)
             if out is None:
-                return values.copy()
+                return values.copy() if buffer.on_host else values
             out[...] = values.reshape(out.shape)
             return out
-        except MemoryError:
-            raise UnknownError(f"read_tensor: out of memory (allocating {buffer.array.nbytes} bytes)") from None
+        except (MemoryError, EngineError) as error:
+            raise UnknownError(f"read_tensor: {cause(error)} (copying {buffer.nbytes} bytes)") from error
 
     def check(self, what: str) -> None:
         if self.failure is not None:
-            raise OperationError(f"{what}: the tensor's contents come from a dispatch that failed: {self.failure}")
+            raise OperationError(f"{what}: the tensor's contents come from {self.failure}")
 
 
 class MLTensor(Resource):
@@ -153,13 +157,20 @@ class MLTensor(Resource):
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Wait for earlier work, and share the memory. Later writes show through it, and it outlives `destroy()`."""
+        """Wait for earlier work, and share the memory. Later writes show through it, and it outlives `destroy()`.
+
+        A tensor in a GPU's memory is copied to the host instead.
+        """
         storage = readable_storage("__dlpack__", self, self._context)
         if self.data_type in FOUR_BIT:
             raise NotSupportedError(f"__dlpack__: {self.data_type} cannot be shared; use numpy()")
         buffer = storage.buffer
+        if not buffer.on_host:
+            if options.get("copy") is False:
+                raise BufferError(f"a tensor on {self.device.name} can be exported only as a copy")
+            return self.numpy().__dlpack__(**options)
         self._context._timeline.call("__dlpack__", lambda: storage.check("__dlpack__"), self)
-        return buffer.array.__dlpack__(**options)
+        return buffer.read().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from .._backends.base import Buffer
-from .._errors import ValidationError, brief
+from .._backends.base import Buffer, EngineError, cause
+from .._errors import OperationError, ValidationError, brief
 from .._graph.data_types import unpack
-from .._graph.descriptor import describe
+from .._graph.descriptor import describe, is_static
 from .._graph.signature import evaluate_shape, match_shapes
 from .._graph.sizes import dimensions
 from .._runtime import host_data
 from .._runtime.context import MLContext
-from .._runtime.executable import cause
 from .._runtime.tensor import MLTensor, Storage, live_storage
 from ._steps import Program, Run, on_host, stored
 from ._tensor import BOOL, DATA_TYPES, NUMERIC, Tensor, element_name
@@ -34,7 +34,7 @@ class Destination:
     def __call__(self, shape: tuple[int, ...]) -> Buffer:
         if self.buffer is None or self.buffer.shape != shape:
             if self.tensor is None or self.storage is None:
-                self.buffer = Buffer.zeros(shape, self._data_type)
+                self.buffer = self._context._backend.allocate(shape, self._data_type)
             else:
                 self.check(shape)
                 self.buffer = self.tensor._resize(self.storage, shape)
@@ -46,11 +46,14 @@ class Destination:
 
     def finish(self, value: Any, fresh: bool) -> MLTensor:
         if value is not self.buffer:
-            data = value.array if isinstance(value, Buffer) else stored(value, self._data_type)
-            if fresh and self.tensor is None:
-                self.buffer = Buffer.around(data, value.shape, self._data_type)
+            if isinstance(value, Buffer):
+                self(value.shape).copy_from(value)
+            elif fresh and self.tensor is None:
+                self.buffer = self._context._backend.upload(
+                    stored(value, self._data_type), value.shape, self._data_type
+                )
             else:
-                self(value.shape).array[...] = data
+                self(value.shape).write(stored(value, self._data_type))
         if self.tensor is not None:
             return self.tensor
         buffer = self(value.shape)
@@ -102,6 +105,14 @@ class Call:
     def uses_tensors(self) -> bool:
         return bool(self._sources or self._destinations)
 
+    @property
+    def reshapes_blindly(self) -> bool:
+        """Whether it gives one of the caller's bounded tensors a shape that only running it can tell."""
+        foreseen = [place for place, _ in self._foreseen]
+        return any(
+            p.tensor and not is_static(p.tensor._descriptor.shape) and p not in foreseen for p in self._destinations
+        )
+
     def reserve(self) -> None:
         """Give the caller's bounded tensors their new shapes now, for the calls that it makes before this one runs."""
         for place, shape in self._foreseen:
@@ -109,7 +120,7 @@ class Call:
 
     def __call__(self) -> list[Any]:
         run = Run(self._values, self.sizes, self._context._pool if self.uses_tensors else None)
-        failure: str | None = "it was interrupted"
+        failure: str | None = "a run that was interrupted"
         try:
             for name, storage in self._sources.items():
                 storage.check(f"run: input {name!r}")
@@ -117,7 +128,9 @@ class Call:
             results = {name: self._deliver(run, *pair) for name, pair in self._wanted.items()}
             failure = None
         except Exception as error:
-            failure = str(error) or cause(error)
+            failure = f"a run that failed: {str(error) or cause(error)}"
+            if isinstance(error, EngineError | MemoryError):
+                raise OperationError(f"run: {cause(error)}") from error
             raise
         finally:
             for place in self._destinations:
@@ -132,8 +145,9 @@ class Call:
         fresh = run.fresh.pop(id(value), None) is not None
         if place is not None:
             return place.finish(value, fresh)
+        fresh = fresh or (isinstance(value, Buffer) and not value.on_host)
         value = on_host(result, value)
-        return value if fresh or not isinstance(value, np.ndarray) else value.copy()
+        return value if fresh else copy.deepcopy(value)
 
     def _read(self, name: str, tensor: Tensor, value: Any, capture: bool) -> Any:
         what = f"run: input {name!r}"
@@ -141,7 +155,9 @@ class Call:
             storage = self._sources[name] = _storage(what, value, tensor, self._context)
             return storage.buffer
         if not tensor.element:
-            return value
+            if tensor.type and tensor.type.HasField("sequence_type") and not isinstance(value, list):
+                raise ValidationError(f"{what} is a sequence, so it must be a list, not {brief(value)}")
+            return copy.deepcopy(value) if capture else value
         if tensor.element in DATA_TYPES:
             plain = type(value) is np.ndarray and value.dtype == helper.tensor_dtype_to_np_dtype(tensor.element)
             if plain and not capture and (not tensor.ranked or value.ndim == tensor.rank):

@@ -15,7 +15,7 @@ from onnx import TensorProto
 
 from .._graph.conditions import Condition, at_most, equal
 from .._graph.data_types import Array
-from .._graph.sizes import Size, maximum, minimum, never_negative, product
+from .._graph.sizes import Size, maximum, minimum, never_negative
 from ._tensor import BOOL, NUMERIC, ImportBuilder, Tensor, Unsupported
 
 SMALL = 256  # More elements than shape arithmetic has.
@@ -121,10 +121,13 @@ def _modulo(a: Array, b: Array, fmod: int = 0) -> Any:
     return _each(lambda x, y: x - (_truncated(x, y) if fmod else x // y) * y)(a, b)
 
 
-def _product(data: Array, axes: Any = None, keepdims: int = 1) -> Any:
-    if data.ndim != 1:
-        raise Unsupported
-    return np.full([1] * keepdims, product(data), object)
+def _reduction(function: Callable[[Size, Size], Size]) -> Callable[..., Any]:
+    def reduce(data: Array, axes: Any = None, keepdims: int = 1) -> Any:
+        if data.ndim != 1:
+            raise Unsupported
+        return np.full([1] * keepdims, functools.reduce(function, data), object)
+
+    return reduce
 
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -147,7 +150,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Neg": np.frompyfunc(operator.neg, 1, 1),
     "Not": np.frompyfunc(operator.not_, 1, 1),
     "Or": _each(operator.or_),
-    "ReduceProd": _product,
+    "ReduceMax": _reduction(maximum),
+    "ReduceMin": _reduction(minimum),
+    "ReduceProd": _reduction(operator.mul),
+    "ReduceSum": _reduction(operator.add),
     "Sub": _each(operator.sub),
     "Where": lambda condition, x, y: np.where(condition.astype(bool), x, y),
 }

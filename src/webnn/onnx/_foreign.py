@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
 
 from .._backends.base import EngineError, Settings
 from .._backends.ort.emitter import add_initializer
@@ -18,9 +20,10 @@ from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, pack
 from .._graph.sizes import MLDynamicDimension
 from ._model import Model, local_names, subgraphs
-from ._tensor import DATA_TYPES, Tensor
+from ._tensor import DATA_TYPES, NUMERIC, Tensor
 
 _ONE_SHOT = Settings(threads=1, spin=False, deterministic=True)
+_PASSED_AS_IS = {0, TensorProto.STRING, *NUMERIC} - {TensorProto.INT4, TensorProto.UINT4}
 _LAST_IR_VERSION = 11  # Later ones only add types, and the engine refuses a version that it does not know.
 
 
@@ -128,7 +131,7 @@ class ForeignSession:
         self._weights, self._origins = model.weights, model.origins
         self._options = run_options()
         try:
-            self._session = open_session(model.proto, model.weights, settings, chained=chained, config={})
+            self._session = open_session(model.proto, model.weights, settings, chained=chained)
         except Exception as error:
             nodes = list(model.origins.values())
             shown = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
@@ -136,11 +139,15 @@ class ForeignSession:
             raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {cause}") from error
 
     def run(self, values: Iterable[Any]) -> list[Any]:
+        tensors = [*self.inputs.values(), *self.outputs.values()]
         try:
-            results: list[Any] = self._session.run(None, dict(zip(self.inputs, values, strict=True)), self._options)
+            feeds = dict(zip(self.inputs, values, strict=True))
+            if all(tensor.element in _PASSED_AS_IS for tensor in tensors):
+                return list(self._session.run(None, feeds, self._options))
+            feeds = {name: _to_engine(value) for name, value in feeds.items()}
+            return list(map(_from_engine, self._session.run_with_ort_values(None, feeds, self._options)))
         except Exception as error:
             raise OperationError(f"run: {self._cause(error)}") from error
-        return results
 
     def interrupt(self) -> None:
         self._options.terminate = True
@@ -150,6 +157,23 @@ class ForeignSession:
 
     def _cause(self, error: Exception) -> EngineError:
         return explained(error, self._origins)
+
+
+def _to_engine(array: Array) -> Any:
+    """The engine takes no arrays of bfloat16, float8 or the packed types, but it does take their bytes."""
+    proto = numpy_helper.from_array(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), proto.data_type)
+    if proto.data_type == TensorProto.STRING or len(data := proto.raw_data) != value.tensor_size_in_bytes():
+        raise TypeError(f"{array.dtype} cannot be passed beside a type that NumPy lacks")
+    ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _from_engine(value: Any) -> Array:
+    if value.element_type() == TensorProto.STRING:
+        return np.asarray(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)).copy()
 
 
 def infer_types(source: Model, foreign: Foreign) -> list[onnx.TypeProto]:

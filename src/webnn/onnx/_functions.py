@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import onnx
 from onnx import defs
@@ -25,6 +26,24 @@ def checked_version(op_type: str, domain: str, opset: int) -> int:
     if not domain and not (first.since_version if first else 0) <= schema.since_version <= LAST_OPSET:
         raise Unsupported(f"its version {schema.since_version} is outside opsets {FIRST_OPSET} to {LAST_OPSET}")
     return schema.since_version
+
+
+def mistyped_attribute(node: onnx.NodeProto, domain: str, opset: int) -> str:
+    """What is wrong with the first attribute whose type is not the schema's, or ""."""
+    wanted = _attribute_types(node.op_type, domain, opset)
+    for attribute in node.attribute:
+        if attribute.type and attribute.type != wanted.get(attribute.name, attribute.type):
+            given, right = map(onnx.AttributeProto.AttributeType.Name, (attribute.type, wanted[attribute.name]))
+            return f"has the attribute {attribute.name!r} as {given}, but it must be {right}"
+    return ""
+
+
+@functools.cache
+def _attribute_types(op_type: str, domain: str, opset: int) -> dict[str, int]:
+    # The engine reads a Constant's attribute by its type, whatever its name.
+    schema = None if op_type == "Constant" else schema_of(op_type, domain, opset)
+    attributes: dict[str, Any] = schema.attributes if schema else {}
+    return {name: int(attribute.type) for name, attribute in attributes.items()}
 
 
 def function_body(

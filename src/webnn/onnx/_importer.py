@@ -15,14 +15,18 @@ from .._graph.sizes import DynamicSize, Shape, Size, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
 from ._folding import SMALL, fold
 from ._foreign import Foreign, ForeignModel, ForeignSession, Scope, infer_types
-from ._functions import bound_nodes, checked_version, function_body, schema_of
-from ._model import Model, domain_of, names_read, opsets_of
+from ._fractions import note_fraction, round_fraction
+from ._functions import bound_nodes, checked_version, function_body, mistyped_attribute, schema_of
+from ._model import Model, domain_of, names_read, opsets_of, subgraphs
 from ._registry import CONVERTERS
 from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
 
 Names: TypeAlias = MutableMapping[str, Tensor]
 
 _SHOWN_REASONS = 10
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# For these, ONNX's inference can disagree with the engine about a size that differs from the input's.
+_ROUGHLY_INFERRED = frozenset("AveragePool ConvTranspose Loop LpPool MaxPool MaxUnpool Resize Scan Upsample".split())
 # PyTorch exports STFT with a 2-D signal, which the engine takes and ONNX's inference does not.
 _FIXED_RANKS = {("", "STFT"): 4}
 _PACKED = {TensorProto.INT4, TensorProto.UINT4}
@@ -56,6 +60,9 @@ class Importer:
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         for node in self._ordered(graph):
             name = self._unique_name(node)
+            domain = domain_of(node)
+            if node.attribute and (fault := mistyped_attribute(node, domain, self._opsets.get(domain, 0))):
+                raise ValidationError(f"{self.model.name}: {node.op_type} {name!r} {fault}")
             self.b.begin(name)
             try:
                 outputs = self._inlined_if(node, names, scope) or self._convert(node, names, self._opsets)
@@ -147,8 +154,9 @@ class Importer:
         if any(isinstance(value, onnx.GraphProto) for value in attributes.values()):
             raise Unsupported("WebNN has no control flow" + "; only the choice of branch falls back" * _is_if(node))
         self.relied_on.update(tensor for tensor in given.values() if tensor.key is not None)
-        if not domain and (folded := fold(self.b, op_type, inputs, attributes)):
-            return [folded]
+        for shortcut in () if domain else (fold, round_fraction):
+            if folded := shortcut(self.b, op_type, inputs, attributes):
+                return [folded]
         if not domain and (evaluated := self._evaluated(node, given, opsets)):
             return evaluated
         try:
@@ -156,7 +164,7 @@ class Importer:
         except Unsupported as reason:
             schema = schema_of(op_type, domain, opsets[domain])
             body = schema and function_body(node, schema, opsets[domain], inputs)
-            if not schema or not body:
+            if not schema or not body or op_type.startswith("Reduce"):  # Their bodies overflow on integers.
                 raise
             try:
                 return self._expanded(body, bound_nodes(body, node, schema), inputs, node.output)
@@ -176,11 +184,13 @@ class Importer:
             outputs = converter(self.b, inputs, attributes, version=version, output_count=len(node.output))
         except ValidationError as error:
             raise Unsupported(f"WebNN refuses it ({error})") from None
-        except (ArithmeticError, LookupError, ValueError) as error:  # The fallback explains a malformed node.
+        except _MALFORMED as error:  # The fallback explains such a node.
             raise Unsupported(f"its inputs or attributes do not fit together ({error})") from None
         for index in wanted:
             if index >= len(outputs) or outputs[index] is None:
                 raise Unsupported(f"its output {index} is not supported")
+        if outputs[0] and not domain_of(node):
+            note_fraction(node.op_type, inputs, outputs[0])
         return outputs
 
     def _expanded(
@@ -238,6 +248,10 @@ class Importer:
             sizes = {str(size): size for x in foreign.inputs.values() if x.ranked for size in x.shape}
             for key, type in zip(list(foreign.outputs), types, strict=True):
                 shape = _shape_of(type, sizes)
+                if shape and node.op_type in _ROUGHLY_INFERRED:
+                    first = foreign.inputs.get(node.input[0])
+                    kept = first.shape if first and first.ranked and not any(subgraphs(node)) else ()
+                    shape = [size if kept[axis : axis + 1] == (size,) else None for axis, size in enumerate(shape)]
                 if shape is None and key in declared and (hint := _shape_of(declared[key], {})) is not None:
                     shape = [None] * len(hint)  # Exporters often get sizes wrong, and seldom ranks.
                 if shape is None and (domain_of(node), node.op_type) in _FIXED_RANKS:

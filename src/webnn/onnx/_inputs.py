@@ -57,6 +57,8 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
     if info.type.WhichOneof("value") is None:
         raise ValidationError(f"the model's input {info.name!r} has no type")
     declared = info.type.tensor_type
+    if info.type.HasField("tensor_type") and declared.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        raise ValidationError(f"the model's input {info.name!r} has the unknown element type {declared.elem_type}")
     shape = tuple(size(*pair) for pair in enumerate(declared.shape.dim)) if declared.HasField("shape") else None
     tensor = b.computed(declared.elem_type, shape)
     if not tensor.element:

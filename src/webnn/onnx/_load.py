@@ -104,4 +104,6 @@ def _given(
     data = builder._constants.get(value)
     if data is not None and value.data_type not in FOUR_BIT and value not in builder._tensors:
         return b.known(data, declared.elem_type)  # So that it can steer a node.
-    return b.adopt(b.checked(MLOperand(b, value)), boolean=declared.elem_type == BOOL)
+    shape = [wanted if isinstance(wanted, int) else size for size, wanted in zip(value.shape, shown, strict=False)]
+    fitted = b.shaped(b.checked(MLOperand(b, value)), shape or value.shape)
+    return b.adopt(fitted, boolean=declared.elem_type == BOOL)

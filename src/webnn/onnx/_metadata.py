@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from .._graph.sizes import MLDynamicDimension, Size
 from ._tensor import Tensor, element_name
 
 
@@ -44,17 +45,20 @@ def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
     )
 
 
-def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, overrides: Mapping[str, int]) -> NodeArg:
-    """The declared shape, with the fixed sizes that the import found."""
-    shape: list[int | str | None] = [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else overrides.get(dim.dim_param, dim.dim_param or None)
-        for dim in info.type.tensor_type.shape.dim
-    ]
+def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size]) -> NodeArg:
+    """The declared shape, with what the import found. `named` has the sizes of the inputs' named dimensions."""
+
+    def shown(size: Size | None, otherwise: str | None) -> int | str | None:
+        if isinstance(size, int):
+            return size
+        return otherwise or (size.name if isinstance(size, MLDynamicDimension) and size.name in named else None)
+
+    dims = info.type.tensor_type.shape.dim
     if tensor.ranked:
-        declared = shape if len(shape) == tensor.rank else [None] * tensor.rank
-        shape = [size if isinstance(size, int) else given for size, given in zip(tensor.shape, declared, strict=True)]
+        names = [dim.dim_param for dim in dims] if len(dims) == tensor.rank else [""] * tensor.rank
+        shape = list(map(shown, tensor.shape, names))
+    else:
+        shape = [shown(dim.dim_value if dim.dim_value > 0 else named.get(dim.dim_param), dim.dim_param) for dim in dims]
     return NodeArg(info.name, _type_text(tensor.type_proto()), shape)
 
 

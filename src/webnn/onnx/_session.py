@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from .._errors import InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
+from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.descriptor import parse_sequence
 from .._operators.arguments import parse_boolean, parse_choice
 from .._runtime.context import MLContext, promising
@@ -65,9 +66,8 @@ class InferenceSession(Resource):
             refuse_fallback(importer, scope, "fallback=False")
         self._outputs = {info.name: tensor for info, tensor in zip(graph.output, scope.results, strict=True)}
         self._as_tensors = self._tensor_outputs(preferred_output_location)
-        fixed = {name: size for name, size in sizes.items() if isinstance(size, int)}
-        self._input_args = [node_arg(info, self._inputs[info.name], fixed) for info in graph_inputs(source)]
-        self._output_args = [node_arg(info, self._outputs[info.name], fixed) for info in graph.output]
+        self._input_args = [node_arg(info, self._inputs[info.name], sizes) for info in graph_inputs(source)]
+        self._output_args = [node_arg(info, self._outputs[info.name], sizes) for info in graph.output]
         self._metadata = metadata_of(source.proto)
         program = Program(scope, importer, self._context._backend)
         self._program: Program | None = program
@@ -125,8 +125,16 @@ class InferenceSession(Resource):
         *,
         input_feed: Mapping[str, object] | None = None,
     ) -> Promise[list[Any]]:
-        """Start `run` on the context's timeline. Host data is captured before this returns."""
-        return self._context._timeline.start("run", self._call(output_names, feeds, input_feed, outputs, capture=True))
+        """Start `run` on the context's timeline. Host data is captured before this returns.
+
+        If the shape of a bounded tensor in `outputs` depends on data, this waits: later calls need that shape.
+        """
+        call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=True), self._context._timeline
+        promise = timeline.start("run", call)
+        if call.reshapes_blindly:
+            with contextlib.suppress(Error):  # It is in the promise.
+                timeline.wait(promise)
+        return promise
 
     def destroy(self) -> None:
         """Refuse further runs, and free the model once those already started are done."""

@@ -9,13 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 from onnx import helper, numpy_helper
 
-from .._backends.base import Backend, Buffer
+from .._backends.base import Backend, Buffer, cause
 from .._errors import OperationError, ValidationError
 from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Node
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import evaluate
-from .._runtime.executable import Executable, cause
+from .._runtime.executable import Executable
 from .._runtime.pool import BufferPool
 from ._foreign import Foreign, ForeignModel, ForeignSession, Scope
 from ._importer import Importer
@@ -50,7 +50,7 @@ class Run:
         if tensor.data is None:
             return np.zeros(evaluate_shape(tensor.shape, self.sizes), dtype)
         numbers = [evaluate(size, self.sizes) for size in tensor.data.flat]
-        return np.array(numbers, dtype).reshape(tensor.data.shape)
+        return np.array(numbers, np.int64).astype(dtype).reshape(tensor.data.shape)
 
     def put(self, key: Hashable, value: Any) -> None:
         self.values[key] = value
@@ -64,7 +64,7 @@ class Run:
 def on_host(tensor: Tensor, value: Any) -> Any:
     """A value as ONNX has it, sharing memory where it can. Every read of a buffer comes through here."""
     if isinstance(value, Buffer):
-        value = unpack(value.array, value.shape, value.data_type)
+        value = unpack(value.read(), value.shape, value.data_type)
     return value.view(np.bool_) if tensor.element == BOOL else value
 
 
@@ -89,6 +89,7 @@ class WebNNStep(Step):
     def __init__(self, stage: Stage, importer: Importer, backend: Backend, chained: bool) -> None:
         graph, self._untold = graph_of(stage, importer.b)
         self._executable = Executable("InferenceSession", graph, backend, chained=chained)
+        self._backend = backend
         self._inputs, self._outputs = list(graph.inputs.values()), list(graph.outputs.values())
         self.reads = self._inputs[: len(self._inputs) - len(self._untold)]
         self.names = list(dict.fromkeys(node.label for node in graph.nodes))
@@ -105,7 +106,9 @@ class WebNNStep(Step):
                 results: Sequence[Any] = [unpack(x, n, v.data_type) for x, (v, n) in zip(arrays, outputs, strict=True)]
             else:
                 sources = [
-                    x if isinstance(x, Buffer) else Buffer.around(stored(x, value.data_type), x.shape, value.data_type)
+                    x
+                    if isinstance(x, Buffer)
+                    else self._backend.upload(stored(x, value.data_type), x.shape, value.data_type)
                     for x, value in pairs
                 ]
                 results = [targets[v](n) if v in targets else run.pool.take(n, v.data_type) for v, n in outputs]
@@ -139,9 +142,8 @@ class _ForeignStep(Step):
             if tensor in values:
                 actual = values[tensor].shape
                 if len(actual) != tensor.rank or actual != evaluate_shape(tensor.shape, run.sizes):
-                    raise OperationError(
-                        f"run: {name!r} gave shape {list(actual)}, but the model says {list(tensor.shape)}"
-                    )
+                    expected = f"ONNX's inference or the model declares {list(tensor.shape)}"
+                    raise OperationError(f"run: {name!r} gave shape {list(actual)}, but {expected}")
 
     def partitions(self) -> Iterator[Partition]:
         yield self._partition
@@ -159,20 +161,13 @@ class FallbackStep(_ForeignStep):
 
     def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None:
         results = self._session.run(on_host(tensor, run.get(tensor)) for tensor in self._session.inputs.values())
-        values = {tensor: _typed(tensor, x) for tensor, x in zip(self._session.outputs.values(), results, strict=True)}
+        values = dict(zip(self._session.outputs.values(), results, strict=True))
         for tensor, value in values.items():
             run.put(tensor.key, value)
         self._take(run, values)
 
     def interrupt(self) -> None:
         self._session.interrupt()
-
-
-def _typed(tensor: Tensor, value: Any) -> Any:
-    """The engine returns the bits of a type that NumPy lacks as unsigned integers."""
-    if not tensor.element or value.dtype == (dtype := helper.tensor_dtype_to_np_dtype(tensor.element)):
-        return value
-    return value.view(dtype)
 
 
 class IfStep(_ForeignStep):

@@ -38,7 +38,7 @@ class Tensor(MLOperand):
     NumPy lacks, in `proto`. With none of these, it is empty.
     """
 
-    __slots__ = ("_known_shape", "_made", "data", "element", "key", "proto", "type")
+    __slots__ = ("_known_shape", "_made", "data", "element", "key", "numerators", "proto", "type")
 
     _builder: ImportBuilder
 
@@ -49,6 +49,7 @@ class Tensor(MLOperand):
         self._made: Value | None = None
         self.data: Array | None = None
         self.key: Hashable = None
+        self.numerators: Array | None = None  # See `_fractions`.
         self.proto: TensorProto | None = None
         self.type: onnx.TypeProto | None = None
 
@@ -101,7 +102,7 @@ class Tensor(MLOperand):
     def sizes(self, what: str) -> list[Any]:
         """The elements of an input that steers the operator: numbers, or dynamic sizes."""
         if self.data is None:
-            raise Unsupported(f"its {what} depends on data, and in WebNN must be known from shapes and constants")
+            raise Unsupported(f"its {what} is not known from shapes and constants, as WebNN needs")
         return list(self.data.reshape(-1).tolist())
 
     def numbers(self, what: str) -> list[Any]:

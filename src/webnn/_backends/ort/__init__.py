@@ -5,6 +5,6 @@ import os
 # The engine reads this when it is imported, and otherwise sends telemetry.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from .session import open_backend
+from .backend import accelerators, open_backend
 
-__all__ = ["open_backend"]
+__all__ = ["accelerators", "open_backend"]

@@ -28,9 +28,9 @@ for _op, _op_type in {
 
 # Sigmoid loses all relative precision below about -5, HardSwish is many ULPs off near -3, PRelu broadcasts one way
 # only, and Sign returns NaN for NaN. So as a rule their decompositions run.
-lowers("sigmoid", imported=True)(direct("Sigmoid"))
-lowers("hard_swish", imported=True)(direct("HardSwish"))
-lowers("prelu", imported=True, when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
+lowers("sigmoid", only="imported")(direct("Sigmoid"))
+lowers("hard_swish", only="imported")(direct("HardSwish"))
+lowers("prelu", only="imported", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
     direct("PRelu")
 )
 

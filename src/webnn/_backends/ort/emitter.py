@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
-from ..._errors import subject
 from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Node, Value
@@ -32,15 +31,18 @@ class Emitter:
     `e[value]` is the ONNX name of a value, and `e("Add", a, b)` adds a node and returns its output's name.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, device: str = "cpu") -> None:
+        self.variants = (device, "imported") if graph.imported else (device,)  # Which special rules apply.
+        self.cpu_only: list[str] = []  # The nodes that the provider must leave to the CPU.
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
         self.model.graph.name = "webnn"
         self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
-        self.origins: dict[str, str] = {}  # For each ONNX node, the operator call that it came from.
+        self.origins: dict[str, Node] = {}  # For each ONNX node, the operator call that it came from.
+        self.nodes: list[Node] = []  # Those that were lowered.
         self.has_transpose = False
         self.constants: dict[Value, Array] = {}
         self._target = self.model.graph
-        self._origin = ""
+        self._origin: Node | None = None
         self._serial = itertools.count()
         self._names: dict[Value, str] = {}
         self._booleans: dict[Value, str] = {}
@@ -60,7 +62,8 @@ class Emitter:
         return f"v{next(self._serial)}"
 
     def begin(self, node: Node) -> None:
-        self._origin = subject(node.origin or node.op, node.label)
+        self.nodes.append(node)
+        self._origin = node.origin or node
 
     def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
         """Say where a value is. A `boolean` one is an ONNX bool, and becomes uint8 only if something needs that."""
@@ -97,7 +100,8 @@ class Emitter:
                 node.attribute.add(name=name, type=AttributeProto.INTS, ints=attribute)
             else:
                 node.attribute.append(helper.make_attribute(name, attribute))
-        self.origins[outputs[0]] = self._origin
+        if self._origin:
+            self.origins[outputs[0]] = self._origin
         self._computed.update(outputs)
         return outputs
 

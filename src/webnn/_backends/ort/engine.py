@@ -11,8 +11,20 @@ import onnxruntime
 
 from ..._graph.data_types import Array
 from ..base import EngineError, Settings
+from .providers import CPU_PROVIDER, Provider
 
 _FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
+
+
+_DEVICE_GONE = re.compile(
+    r"device\]? (?:is |was |has been )?(?:lost|removed)|DEVICE_(?:LOST|REMOVED|HUNG|RESET)|887A000[567]"
+    r"|CUDA failure (?:46|70[02]|71[04-9]|999)\b",  # The errors after which CUDA refuses all further work.
+    re.IGNORECASE,
+)
+
+
+def means_device_loss(error: Exception) -> bool:
+    return _DEVICE_GONE.search(str(error)) is not None
 
 
 def run_options() -> Any:
@@ -26,11 +38,12 @@ def open_session(
     weights: Mapping[str, Array],
     settings: Settings,
     *,
-    chained: bool,
-    config: Mapping[str, str],
+    provider: Provider = CPU_PROVIDER,
+    chained: bool = False,
+    config: Mapping[str, str] | None = None,
     disabled_optimizers: Sequence[str] = (),
 ) -> Any:
-    """A session on the CPU. It reads `weights`, which are bytes by external location, in place: keep them alive."""
+    """A session. It reads `weights`, which are bytes by external location, in place: keep them alive."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = settings.threads or 0
@@ -39,20 +52,29 @@ def open_session(
         "session.use_external_initializer_file_buffers_directly": "1",
         "session.intra_op.allow_spinning": str(int(settings.spin)),
         "session.force_spinning_stop": str(int(chained)),
-        **config,
+        **(config or {}),
     }.items():
         options.add_session_config_entry(key, value)
     if weights:
         lengths = [array.nbytes for array in weights.values()]
         options.add_external_initializers_from_files_in_memory(list(weights), list(weights.values()), lengths)
-    return onnxruntime.InferenceSession(
+    named: list[Any] | None = list({provider.name: dict(provider.options), CPU_PROVIDER.name: {}}.items())
+    if provider.plugin is not None:
+        options.add_provider_for_devices([provider.plugin], dict(provider.options))
+        named = None
+    if provider.name == "DmlExecutionProvider":
+        options.enable_mem_pattern = False  # DirectML refuses it.
+    session = onnxruntime.InferenceSession(
         model.SerializeToString(),
         options,
-        providers=["CPUExecutionProvider"],
+        providers=named,
         disabled_optimizers=disabled_optimizers,
-        enable_fallback=False,
+        enable_fallback=False,  # Or after an error it would switch to the CPU, with only a line on stdout.
         read_config_from_model=False,
     )
+    if provider.name not in session.get_providers():  # It does the same for a provider whose libraries are missing.
+        raise RuntimeError(f"{provider.name} could not be loaded")
+    return session
 
 
 def explained(error: Exception, origins: Mapping[str, str]) -> EngineError:
@@ -60,7 +82,9 @@ def explained(error: Exception, origins: Mapping[str, str]) -> EngineError:
     text = " ".join(str(error).split())
     node = re.search(r"(?:Name:'|[Nn]ode \(|Node:)(v\d+)", text)
     origin = origins.get(node[1]) if node else None
-    if isinstance(error, MemoryError) or re.search("Failed to allocate|bad_alloc|bad allocation", text):
+    if isinstance(error, MemoryError) or re.search(
+        "Failed to allocate|bad_alloc|bad allocation|OUT_OF_DEVICE_MEMORY|out of memory", text
+    ):
         size = re.search(r"of size (\d+)", text)
         cause = f"out of memory (allocating {size[1]} bytes)" if size else "out of memory"
     else:

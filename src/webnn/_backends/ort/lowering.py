@@ -12,25 +12,25 @@ from .table import HALF, lowering_for
 
 def lower(e: Emitter, graph: Graph) -> list[Value]:
     """Emit a graph whose inputs the emitter knows. Returns the values that hold its outputs."""
+
+    def legalize(b: Rewriter, node: Node) -> Replacement:
+        """Bring a node one step nearer to something that has a lowering rule."""
+        lowering = lowering_for(node.op, e.variants)
+        carriers = lowering.carriers if lowering else HALF
+        if any(value.data_type in carriers for value in node.inputs):
+            return b.retyped(node, carriers)
+        return None if lowering and lowering.when(node) else b.decompose(node)
+
     graph = sweep(graph, fuse_layer_normalization)
-    graph = sweep_until_stable(graph, _legalize)  # Before the guards, because decompositions need guards too.
+    graph = sweep_until_stable(graph, legalize)  # Before the guards, because decompositions need them too.
     if (guarded := sweep(graph, guard)) is not graph:
-        graph = sweep_until_stable(guarded, _legalize)
+        graph = sweep_until_stable(guarded, legalize)
     e.constants.update(graph.constants)
     for node in graph.nodes:
-        lowering = lowering_for(node.op, graph.imported)
+        lowering = lowering_for(node.op, e.variants)
         assert lowering, f"{node.op} was not legalized"
         e.begin(node)
         names = lowering.emit(e, node)
         for value, name in zip(node.outputs, [names] if isinstance(names, str) else names, strict=True):
             e.define(value, name, boolean=lowering.boolean)
     return list(graph.outputs.values())
-
-
-def _legalize(b: Rewriter, node: Node) -> Replacement:
-    """Bring a node one step nearer to something that has a lowering rule."""
-    lowering = lowering_for(node.op, b.imported)
-    carriers = lowering.carriers if lowering else HALF
-    if any(value.data_type in carriers for value in node.inputs):
-        return b.retyped(node, carriers)
-    return None if lowering and lowering.when(node) else b.decompose(node)

@@ -27,11 +27,14 @@ class Lowering:
     boolean: bool  # Whether `emit` gives an ONNX bool.
 
 
-_LOWERINGS: dict[tuple[str, bool], Lowering] = {}
+_LOWERINGS: dict[tuple[str, str], Lowering] = {}
 
 
-def lowering_for(op: str, imported: bool) -> Lowering | None:
-    return _LOWERINGS.get((op, imported)) or _LOWERINGS.get((op, False))
+def lowering_for(op: str, variants: Sequence[str]) -> Lowering | None:
+    for variant in variants:
+        if lowering := _LOWERINGS.get((op, variant)):
+            return lowering
+    return _LOWERINGS.get((op, ""))
 
 
 def lowers(
@@ -39,12 +42,12 @@ def lowers(
     carriers: Carriers = HALF,
     when: Callable[[Node], bool] = lambda node: True,
     boolean: bool = False,
-    imported: bool = False,
+    only: str = "",
 ) -> Callable[[Emit], Emit]:
-    """Add a rule. An `imported` one is only for ONNX models: its kernel suits them, and not the spec."""
+    """Add a rule. It may be `only` for a device, or for "imported" graphs, whose kernels can be less exact."""
 
     def register(emit: Emit) -> Emit:
-        _LOWERINGS.update({(op, imported): Lowering(emit, carriers, when, boolean) for op in ops})
+        _LOWERINGS.update({(op, only): Lowering(emit, carriers, when, boolean) for op in ops})
         return emit
 
     return register

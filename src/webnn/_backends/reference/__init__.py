@@ -17,6 +17,7 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._graph.signature import evaluate_shape
 from ..._graph.sizes import DynamicSize, evaluate
 from ..base import Backend, Buffer, EngineError, Plan, Program, Settings
+from ..devices import Device
 from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill KERNELS.)
 from .kernels import KERNELS
 
@@ -47,8 +48,8 @@ class ReferenceProgram(Program):
         return [pack(np.array(arrays[value], order="C"), value.data_type) for value in graph.outputs.values()]
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        for buffer, result in zip(outputs, self.compute([buffer.array for buffer in inputs], plan), strict=True):
-            buffer.array[...] = result
+        for buffer, result in zip(outputs, self.compute([buffer.read() for buffer in inputs], plan), strict=True):
+            buffer.write(result)
 
 
 def _run(node: Node, arrays: Mapping[Value, Array], sizes: dict[str, int]) -> list[Array]:
@@ -84,5 +85,5 @@ class ReferenceBackend(Backend):
         self._interrupted.set()
 
 
-def open_backend(settings: Settings) -> Backend:
+def open_backend(device: Device, settings: Settings) -> Backend:
     return ReferenceBackend(settings)

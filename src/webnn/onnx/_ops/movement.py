@@ -15,6 +15,7 @@ from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum, minimum, product
 from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded, replaced
+from .._folding import SMALL
 from .._registry import converts
 from .._tensor import BOOL, ImportBuilder, Tensor, Unsupported, axis_of, data_type_of
 
@@ -165,6 +166,11 @@ def _split(
     if num_outputs and not sizes:
         most = ceil_div(x.shape[axis], num_outputs)
         sizes = [most] * (num_outputs - 1) + [x.shape[axis] - most * (num_outputs - 1)]
+    if x.data is not None and x.data.size <= SMALL and is_static(tuple(sizes)):
+        if sizes and symbolic.total(sizes) != x.shape[axis]:
+            raise Unsupported(f"its parts do not add up to {x.shape[axis]}")
+        cuts = np.cumsum(np.array(sizes))[:-1] if sizes else output_count
+        return [b.known(part, x.element) for part in np.split(x.data, cuts, axis)]
     parts = iter(b.split(x, [size for size in sizes if size != 0] or output_count, axis=axis))
     # An empty part is no operand, but a later Concat can drop it.
     return [next(parts) if size != 0 else b.empty(x, replaced(x.shape, axis, 0)) for size in sizes] or list(parts)

@@ -1,0 +1,47 @@
+"""What a device is, and which one a policy wants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+ComputePolicy: TypeAlias = Literal["default", "high-performance", "low-power", "fallback"]
+Kind: TypeAlias = Literal["cpu", "gpu", "npu"]
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """Something that runs graphs.
+
+    A `software` device stands in for hardware, and no policy chooses it. A `discrete` GPU has memory of its own.
+    """
+
+    name: str
+    kind: Kind
+    description: str
+    software: bool = False
+    discrete: bool = False
+
+
+CPU = Device("cpu", "cpu", "ONNX Runtime on the processor")
+REFERENCE = Device("reference", "cpu", "NumPy in double precision: exact and slow", software=True)
+
+# What each policy takes, best first. It never takes anything else.
+_PREFERENCES: dict[ComputePolicy, tuple[str, ...]] = {
+    "default": ("discrete gpu", "gpu", "cpu"),
+    "high-performance": ("discrete gpu", "gpu", "cpu"),
+    "low-power": ("npu", "gpu", "cpu"),
+    "fallback": ("cpu",),
+}
+
+
+def preferred(devices: Iterable[Device], policy: ComputePolicy) -> list[Device]:
+    """The devices that a policy would take, best first. Equals keep their order."""
+    wanted = _PREFERENCES[policy]
+    classes = {
+        device: "discrete gpu" if device.kind == "gpu" and device.discrete else device.kind
+        for device in devices
+        if not device.software and (device.kind != "cpu" or device.name == "cpu")
+    }
+    return sorted((device for device in classes if classes[device] in wanted), key=lambda d: wanted.index(classes[d]))

@@ -1,0 +1,70 @@
+"""One context's hold on one of ONNX Runtime's providers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import onnxruntime
+
+from ..._graph.data_types import Array, DataType
+from ..._graph.nodes import Graph
+from ..base import Backend, Buffer, EngineError, Program, Settings
+from ..devices import CPU, Device
+from .engine import explained, means_device_loss, run_options
+from .memory import DeviceBuffer, gpu_of
+from .program import OrtProgram
+from .providers import CPU_PROVIDER, WEBGPU, Provider, providers
+
+
+class OrtBackend(Backend):
+    def __init__(self, provider: Provider, settings: Settings) -> None:
+        super().__init__(settings)
+        self.provider = provider
+        self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
+        self.run_options = run_options()
+        self.gpu = gpu_of(provider)
+        self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
+
+    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
+        return OrtProgram(graph, self, chained)
+
+    def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        if self.gpu is None:
+            return super().allocate(shape, data_type)
+        return DeviceBuffer.allocate(self.gpu, self.guard, shape, data_type)
+
+    def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        if self.gpu is None:
+            return super().upload(stored, shape, data_type)
+        buffer = self.allocate(shape, data_type)
+        buffer.write(stored)
+        return buffer
+
+    def interrupt(self) -> None:
+        self.run_options.terminate = True
+
+    @contextlib.contextmanager
+    def guard(self, origins: Mapping[str, str] | None = None) -> Iterator[None]:
+        """Wraps a call into the engine."""
+        try:
+            with self.gpu.exclusive() if self.gpu else contextlib.nullcontext():
+                yield
+        except Exception as error:
+            raise self.failure(error, origins or {}) from error
+
+    def failure(self, error: Exception, origins: Mapping[str, str]) -> EngineError:
+        """Word an error of the engine's. If it means that the device is gone, lose the context first."""
+        worded = explained(error, origins)
+        if means_device_loss(error):
+            self.on_loss(f"its device, {self.provider.device.name}, is gone: {worded}")
+        return worded
+
+
+def accelerators() -> list[Device]:
+    return [provider.device for provider in providers() if provider is not CPU_PROVIDER]
+
+
+def open_backend(device: Device, settings: Settings) -> Backend:
+    found = CPU_PROVIDER if device == CPU else next(provider for provider in providers() if provider.device == device)
+    return OrtBackend(found, settings)
