@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+ON_WEBGPU := webgpu wpt_conformance timeline dynamic host_data onnx_session
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -16,7 +17,7 @@ test: $(READY)
 
 # It needs a GPU, or a software driver: see docs/devices.md.
 test-webgpu: $(READY)
-	WEBNN_TEST_DEVICES=webgpu $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,webgpu wpt_conformance timeline dynamic onnx_session)
+	WEBNN_TEST_DEVICES=webgpu $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,$(ON_WEBGPU))
 
 lint: $(READY)
 	$(BIN)/ruff check .

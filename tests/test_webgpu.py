@@ -109,6 +109,12 @@ def test_each_normalization_gets_its_own_epsilon(context, reference):
             assert_close(actual, expected)
 
 
+def test_log_sum_exp_does_not_overflow(context):
+    x = f32([[1000, 1000], [-1000, -1000], [np.inf, 0], [-np.inf, -np.inf], [np.nan, 0]])
+    actual = run(context, lambda b, x: b.reduce_log_sum_exp(x, axes=[1]), x=x)
+    assert_close(actual, f32([1000 + np.log(2), np.log(2) - 1000, np.inf, -np.inf, np.nan]))
+
+
 @pytest.mark.parametrize("op", SPEC_OPERATORS)
 def test_every_data_type_against_the_reference(context, reference, op):
     for seed in range(8):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import bounds
 from .emitter import Emitter
@@ -82,6 +84,19 @@ def _extreme(e: Emitter, node: Node) -> str:
 @lowers("reduce_log_sum_exp")
 def _log_sum_exp(e: Emitter, node: Node) -> str:
     return _with_nan(e, node, _reduce(e, "ReduceLogSumExp", e[node.inputs[0]], node.options["axes"], node))
+
+
+@lowers("reduce_log_sum_exp", only="webgpu")
+def _shifted_log_sum_exp(e: Emitter, node: Node) -> str:
+    """That kernel does not subtract the maximum, and so overflows from 89."""
+    x, axes = e[node.inputs[0]], node.options["axes"]
+    if not axes:
+        return e("Identity", x)
+    limits = np.finfo(np.float32)
+    finite = (e.literal(float(bound), "float32") for bound in (limits.min, limits.max))
+    top = e("Clip", e("ReduceMax", x, e.literal(axes), keepdims=1), *finite)
+    result = e("Add", e("ReduceLogSum", e("Exp", e("Sub", x, top)), e.literal(axes), keepdims=1), top)
+    return result if node.options["keep_dimensions"] else e("Squeeze", result, e.literal(axes))
 
 
 @lowers("arg_max", "arg_min", carriers=_ORDERED)

@@ -17,7 +17,7 @@ from .table import lowering_for, lowers
 # Given an empty tensor, the kernels of these fail, or abort the process.
 _NEED_DATA = frozenset(
     "arg_max arg_min average_pool2d conv2d conv_transpose2d gemm l2_pool2d layer_normalization matmul max_pool2d "
-    "reduce_max reduce_min resample2d softmax".split()
+    "reduce_log_sum_exp reduce_max reduce_min resample2d softmax".split()
 )
 
 
