@@ -7,9 +7,11 @@ import webnn
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Some tests import the engine themselves, as a peer.
 os.environ.pop("WEBNN_DEVICE", None)
+DEVICES = os.environ.get("WEBNN_TEST_DEVICES", "reference cpu").split()
+collect_ignore = [] if DEVICES == ["webgpu"] else ["test_webgpu.py"]
 
 
-@pytest.fixture(params=os.environ.get("WEBNN_TEST_DEVICES", "reference cpu").split())
+@pytest.fixture(params=DEVICES)
 def context(request):
     with webnn.create_context(device=request.param) as context:
         yield context

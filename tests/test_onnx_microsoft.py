@@ -349,7 +349,7 @@ def test_group_query_attention_falls_back():
     fed = {"q": f32("B", "S", 24), "last": (("B",), "int32"), "total": ((), "int32")}
     inputs = ["q", *[None] * 4, "last", "total"]
     model = Model("GroupQueryAttention", inputs, fed, ["y", "k", "v"], num_heads=1, kv_num_heads=1)
-    model.check_falls_back("total_sequence_length depends on data")
+    model.check_falls_back("total_sequence_length is not known from shapes and constants")
 
 
 def multi_head(bias=False, mask=None, added=None, past=False, in_heads=False, outputs=3, **attributes):

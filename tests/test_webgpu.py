@@ -1,7 +1,6 @@
 """What is particular to a GPU. `make test-webgpu` runs these, and the device-independent tests, on WebGPU."""
 
 import collections
-import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,8 +19,6 @@ from test_transcribe import SENTENCE, speak, whisper, words  # noqa: F401  (Two 
 import webnn
 from webnn._backends.ort.memory import DeviceBuffer
 from webnn._operators.support import camel_case
-
-pytestmark = pytest.mark.skipif(os.environ.get("WEBNN_TEST_DEVICES") != "webgpu", reason="run by make test-webgpu")
 
 
 @pytest.fixture
