@@ -16,15 +16,21 @@ from support import python
 import webnn
 
 SOURCE = Path(webnn.__file__).parent
-LAYERS = "_errors _graph _operators _rewrites _backends _runtime _builder onnx _conformance _cli __main__".split()
+LAYERS = """
+    _errors _graph _operators _rewrites _backends _runtime _builder ops _tracing onnx _conformance _cli __main__
+""".split()
+NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 
 MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "
     "create_tensor create_tensor_async destroy device dispatch lost op_support_limits read_tensor read_tensor_async "
     "write_tensor",
     "MLGraph": "compute_shapes destroy devices inputs outputs",
-    "MLTensor": "constant data_type destroy destroyed device numpy readable shape writable",
-    "MLOperand": "data_type shape",
+    "MLTensor": f"constant data_type destroy destroyed device numpy readable shape writable {NOTATION}",
+    "MLOperand": f"data_type shape {NOTATION}",
+    "Function": "concrete trace_count",
+    "ConcreteFunction": "graph",
+    "Scope": "detach",
     "MLOperandDescriptor": "data_type shape",
     "MLDynamicDimension": "max_size min_size name",
     "MLGraphBuilder": " ".join([*SPEC_OPERATORS, "build", "build_async", "constant", "input", "range", "shape"]),
@@ -41,7 +47,8 @@ def public(thing):
 
 
 def test_public_names():
-    assert public(webnn) == {*webnn.__all__, "onnx"}
+    assert public(webnn) == {*webnn.__all__, "onnx", "ops"}
+    assert public(webnn.ops) == {*webnn.ops.__all__} == {*SPEC_OPERATORS}
     assert public(webnn.onnx) == set(webnn.onnx.__all__)
     assert all(getattr(webnn, name).__name__ == name for name in webnn.__all__)
     assert {name: public(getattr(webnn, name)) for name in MEMBERS} == {k: set(v.split()) for k, v in MEMBERS.items()}

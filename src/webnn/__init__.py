@@ -13,6 +13,7 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from . import onnx as onnx
+    from . import ops as ops
     from ._backends.devices import Device
     from ._builder import MLGraphBuilder
     from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
@@ -22,17 +23,22 @@ if _typing.TYPE_CHECKING:
     from ._runtime.context import MLContext
     from ._runtime.creation import create_context, create_context_async, default_context, use
     from ._runtime.device_choice import devices
+    from ._runtime.eager import check_numerics, tensor
     from ._runtime.graph import MLGraph
     from ._runtime.promise import Promise
     from ._runtime.results import Results
     from ._runtime.tensor import MLTensor
     from ._runtime.timeline import MLContextLostInfo
+    from ._tracing.function import ConcreteFunction, Function, function, run_eagerly
+    from ._tracing.scope import Scope, scope
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ConcreteFunction",
     "Device",
     "Error",
+    "Function",
     "InvalidStateError",
     "MLContext",
     "MLContextLostInfo",
@@ -46,12 +52,18 @@ __all__ = [
     "OperationError",
     "Promise",
     "Results",
+    "Scope",
     "UnknownError",
     "ValidationError",
+    "check_numerics",
     "create_context",
     "create_context_async",
     "default_context",
     "devices",
+    "function",
+    "run_eagerly",
+    "scope",
+    "tensor",
     "use",
 ]
 
@@ -71,13 +83,16 @@ _MODULES = {
     "_runtime.results": ["Results"],
     "_runtime.tensor": ["MLTensor"],
     "_runtime.timeline": ["MLContextLostInfo"],
+    "_runtime.eager": ["check_numerics", "tensor"],
+    "_tracing.function": ["ConcreteFunction", "Function", "function", "run_eagerly"],
+    "_tracing.scope": ["Scope", "scope"],
 }
 
 if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
 
     def __getattr__(name: str) -> object:
-        if name == "onnx":  # Not in `__all__`, where it would shadow the onnx package.
-            return _importlib.import_module(f"{__name__}.onnx")
+        if name in ("onnx", "ops"):  # Not in `__all__`, where the first would shadow the onnx package.
+            return _importlib.import_module(f"{__name__}.{name}")
         for module, names in _MODULES.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(f"{__name__}.{module}"), name)
@@ -86,4 +101,4 @@ if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "onnx"})
+    return sorted({*globals(), *__all__, "onnx", "ops"})

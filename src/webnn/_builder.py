@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,15 @@ from ._graph.nodes import Graph, Node, Value, live_nodes
 from ._graph.sizes import MLDynamicDimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
+from ._operators.definition import OPERATORS
 from ._operators.operand import MLOperand
 from ._runtime import host_data
 from ._runtime.context import MLContext, promising
+from ._runtime.eager import apply
 from ._runtime.graph import MLGraph
 from ._runtime.promise import Promise
 from ._runtime.resource import Resource
-from ._runtime.tensor import MLTensor, live_storage
+from ._runtime.tensor import MLTensor, contents, live_storage
 
 
 class MLGraphBuilder(Operators):
@@ -28,6 +31,8 @@ class MLGraphBuilder(Operators):
 
     Every operator checks its arguments at once, and takes a `label` that error messages repeat.
     """
+
+    _operand = MLOperand
 
     def __init__(self, context: MLContext) -> None:
         if not isinstance(context, MLContext):
@@ -94,6 +99,22 @@ class MLGraphBuilder(Operators):
         self._context._timeline.check(what)
         if self._built:
             raise InvalidStateError(f"{what}: this builder has already built its graph; make a new one")
+
+    def _invoke(self, op: str, args: Sequence[object], options: Mapping[str, object]) -> Any:
+        return apply(OPERATORS[op], args, options)
+
+    def _capture(self, what: str, value: object) -> MLOperand:
+        """An operand of this builder as it is, and anything else as a constant with the contents that it has now."""
+        if isinstance(value, MLOperand):
+            value._builder._check_open(what)
+            return value
+        with self._lock:
+            if isinstance(value, host_data.HostData):
+                descriptor = MLOperandDescriptor(value.shape, value.data_type)
+                return self._stored_constant(value.stored(copy=True), descriptor.shape, descriptor.data_type)
+            if isinstance(value, MLTensor) and not value.constant:
+                return self.constant(contents(what, value), value.data_type)
+            return self.constant(value)
 
     def _tensor_constant(self, tensor: MLTensor, data_type: object, shape: object) -> MLOperand:
         storage = live_storage("constant: the tensor", tensor, self._context)

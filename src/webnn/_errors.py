@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import linecache
 import reprlib
+import sys
+import traceback
 from collections.abc import Iterable
 
 import numpy as np
@@ -81,3 +84,12 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 _BRIEF.maxlist = _BRIEF.maxtuple = 10
+
+
+def users_line() -> str:
+    """The file, number and text of the innermost running line that is neither ours nor NumPy's."""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("webnn", "numpy"):
+            text = linecache.getline(path := frame.f_code.co_filename, number).strip()
+            return f"{path}:{number}" + (f" (`{text}`)" if text else "")
+    return "an unknown line"

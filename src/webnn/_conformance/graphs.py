@@ -15,7 +15,7 @@ from .values import Json, array, number, snake_case
 
 def build(context: webnn.MLContext, case: Json) -> webnn.MLGraph:
     builder = webnn.MLGraphBuilder(context)
-    operands = dict(_record(builder, case["graph"]))
+    operands = dict(record(builder, case["graph"]))
     return builder.build({name: operands[name] for name in case["graph"]["expectedOutputs"]})
 
 
@@ -48,12 +48,12 @@ def descriptors(graph: Json) -> dict[str, Json]:
     found = {name: tensor["descriptor"] for name, tensor in (graph["expectedOutputs"] | graph["inputs"]).items()}
     # A graph that cannot be recorded fails when it is run, and the reason is reported there.
     with webnn.create_context(device="reference") as context, contextlib.suppress(Exception):
-        for name, operand in _record(webnn.MLGraphBuilder(context), graph):
+        for name, operand in record(webnn.MLGraphBuilder(context), graph):
             found.setdefault(name, {"dataType": operand.data_type, "shape": list(operand.shape)})
     return found
 
 
-def _record(builder: webnn.MLGraphBuilder, graph: Json) -> Iterator[tuple[str, webnn.MLOperand]]:
+def record(builder: webnn.MLGraphBuilder, graph: Json) -> Iterator[tuple[str, webnn.MLOperand]]:
     operands = {
         name: builder.constant(array(tensor))
         if tensor.get("constant")

@@ -1,5 +1,6 @@
 """The operators, each defined once, in families. A family inherits from those that it decomposes into."""
 
+from .calls import add_methods
 from .convolution import Convolution
 from .normalization import Normalization
 from .pooling import Pooling
@@ -10,3 +11,6 @@ from .resampling import Resampling
 
 class Operators(Convolution, Normalization, Pooling, Quantization, Recurrent, Resampling):
     """Every operator, as a method that records a node."""
+
+
+add_methods()

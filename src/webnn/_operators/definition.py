@@ -78,6 +78,7 @@ class Parameter:
     default: object
     positional: bool
     is_operand: bool
+    is_list: bool
     is_double: bool
 
 
@@ -100,6 +101,7 @@ class Operator:
                 parameter.default,
                 parameter.kind is not parameter.KEYWORD_ONLY,
                 MLOperand in (hints[name], *typing.get_args(hints[name])),
+                hints[name] == Sequence[MLOperand],
                 hints[name] is float,
             )
             for name, parameter in inspect.signature(self.rule).parameters.items()
@@ -123,8 +125,8 @@ class Operator:
         data_types = self.limits[name].data_types
         return self.data_types(data_types) if isinstance(data_types, str) else data_types
 
-    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
-        """Match a call's arguments to the parameters and convert them. None stands for an option's default."""
+    def match(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
+        """A call's arguments, by the name of their parameter."""
         parameters = self.parameters
         given = dict(kwargs)
         for value, (name, parameter) in zip(args, parameters.items(), strict=False):
@@ -140,8 +142,12 @@ class Operator:
             raise ValidationError(
                 f"there is no argument {brief(name)}{suggestion(name, known)}; it takes {listed(known)}"
             )
-        bound = {}
-        for name, parameter in parameters.items():
+        return given
+
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
+        """Match a call's arguments and convert them. None stands for an option's default."""
+        given, bound = self.match(args, kwargs), {}
+        for name, parameter in self.parameters.items():
             value = given.get(name)
             if value is not None:
                 bound[name] = parameter.convert(value, name)

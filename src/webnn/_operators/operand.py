@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from .._errors import ValidationError, users_line
 from .._graph.data_types import DataType
 from .._graph.nodes import Value
 from .._graph.sizes import Shape
+from .notation import Notation
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
 
-class MLOperand:
+class MLOperand(Notation):
     """A tensor in a graph that is being built: an input, a constant or an operator's result. It holds no data."""
 
     __slots__ = ("_builder", "_value")
@@ -33,3 +35,35 @@ class MLOperand:
 
     def __repr__(self) -> str:
         return f"<MLOperand {self._value.descriptor}>"
+
+    def __bool__(self) -> bool:
+        self._refuse("a truth value", "choose between values with where()")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        self._refuse("an array", "compute with webnn.ops, and choose between values with where()")
+
+    def __float__(self) -> NoReturn:
+        self._refuse("a number", "return it instead")
+
+    __int__ = __float__
+
+    def _refuse(self, use: str, remedy: str) -> NoReturn:
+        raise ValidationError(
+            f"{self!r} is used as {use} at {users_line()}, but has no data until its graph runs; {remedy}. "
+            "To see values, call the function inside webnn.run_eagerly()"
+        )
+
+    def _apply(self, op: str, /, *args: object, **options: object) -> Any:
+        return self._builder._invoke(op, args, options)
+
+
+class PlainOperand(MLOperand):
+    """One that users never see. Like any object it is true, and equal only to itself."""
+
+    __slots__ = ()
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return True

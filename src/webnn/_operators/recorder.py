@@ -16,7 +16,7 @@ from .._graph.descriptor import SizeLike, least_size, limit_conditions
 from .._graph.nodes import Node, Value
 from .._graph.sizes import MLDynamicDimension, Shape, Size
 from .definition import Operator, Result
-from .operand import MLOperand
+from .operand import MLOperand, PlainOperand
 
 
 class Recorder:
@@ -26,6 +26,7 @@ class Recorder:
     _enforces_limits = True
     # Imported models may compute an empty tensor from dimensions that are never 0 themselves.
     _lenient_about_empty = False
+    _operand: type[MLOperand] = PlainOperand
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -45,6 +46,10 @@ class Recorder:
 
     def _record(self, node: Node) -> None:
         self._nodes.append(node)
+
+    def _invoke(self, op: str, args: Sequence[object], options: Mapping[str, object]) -> Any:
+        """Call an operator for an operand's `Notation`."""
+        return getattr(self, op)(*args, **options)
 
     def _call(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object], label: object) -> Any:
         if label is not None and not isinstance(label, str):
@@ -78,7 +83,7 @@ class Recorder:
         options = {name: item for name, item in arguments.items() if not op.parameters[name].is_operand}
         outputs = tuple([Value(shape, data_type) for shape in result.shapes])
         self._record(self._node(op.name, operands, {**options, **result.resolved}, outputs, label))
-        handles = [MLOperand(self, value) for value in outputs]
+        handles = [self._operand(self, value) for value in outputs]
         return handles if result.is_list else handles[0]
 
     def _accept(self, op: Operator, name: str, operand: MLOperand, arguments: Mapping[str, Any], what: str) -> Value:
@@ -94,7 +99,7 @@ class Recorder:
         value = Value(shape, data_type)
         stored.flags.writeable = False
         self._constants[value] = stored
-        return MLOperand(self, value)
+        return self._operand(self, value)
 
     def _scalar(self, number: float, data_type: DataType) -> MLOperand:
         return self._stored_constant(np.array(cast_number(number, data_type), numpy_type(data_type)), (), data_type)

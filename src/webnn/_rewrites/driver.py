@@ -11,7 +11,7 @@ from .._graph.data_types import Array, DataType
 from .._graph.nodes import Graph, Node, Value, live_nodes
 from .._operators import Operators
 from .._operators.definition import OPERATORS
-from .._operators.operand import MLOperand
+from .._operators.operand import MLOperand, PlainOperand
 
 Replacement: TypeAlias = MLOperand | list[MLOperand] | None
 Rule: TypeAlias = Callable[["Rewriter", Node], Replacement]
@@ -53,7 +53,7 @@ class Rewriter(Operators):
         return self._scalar(number, data_type)
 
     def operands(self, node: Node) -> dict[str, Any]:
-        return _mapped(node, lambda value: MLOperand(self, value))
+        return _mapped(node, lambda value: PlainOperand(self, value))
 
     def repeat(self, node: Node, **changes: object) -> list[MLOperand]:
         """Call the node's operator again, with some arguments changed."""
@@ -72,7 +72,7 @@ class Rewriter(Operators):
         """Compute the node in other data types, and cast its results back."""
 
         def cast(value: Value) -> MLOperand:
-            operand = MLOperand(self, value)
+            operand = PlainOperand(self, value)
             if value.data_type not in types:
                 return operand
             return self._unrounded.get(value) or self.cast(operand, types[value.data_type])

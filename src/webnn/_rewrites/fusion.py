@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._graph.data_types import FLOATS
 from .._graph.nodes import Node, Value
-from .._operators.operand import MLOperand
+from .._operators.operand import PlainOperand
 from .driver import Replacement, Rewriter
 
 
@@ -33,7 +33,7 @@ def _standardization(b: Rewriter, node: Node) -> Replacement:
     if (square.op == "mul" and square.inputs[1] is centred) or (
         square.op == "pow" and _number(b, square.inputs[1]) == 2
     ):
-        return b.layer_normalization(MLOperand(b, x), axes=sorted(mean.options["axes"]), epsilon=epsilon)
+        return b.layer_normalization(PlainOperand(b, x), axes=sorted(mean.options["axes"]), epsilon=epsilon)
     return None
 
 
@@ -44,7 +44,7 @@ def _scale_or_bias(b: Rewriter, node: Node) -> Replacement:
         if norm and b.data(other) is not None and not {role, "bias"} & norm.operands.keys():
             rank, count = len(result.shape), len(other.shape)
             if norm.options["axes"] == tuple(range(rank - count, rank)) and other.shape == result.shape[rank - count :]:
-                return b.repeat(norm, **{role: MLOperand(b, other)})
+                return b.repeat(norm, **{role: PlainOperand(b, other)})
     return None
 
 

@@ -19,6 +19,7 @@ from .._graph.sizes import DynamicSize
 from .._operators.arguments import parse_boolean
 from .._operators.support import support_limits
 from . import host_data
+from .cache import Cache
 from .executable import Executable, check_names
 from .graph import MLGraph
 from .pool import BufferPool
@@ -35,6 +36,7 @@ Out = TypeVar("Out", bound="Array | bytearray | memoryview")
 # About the cost of waking another thread and hearing back from it. A dispatch that has been seen to take less runs on
 # the caller's thread.
 _HAND_OVER_SECONDS = 30e-6
+_KEPT_KERNELS = 128  # For eager operators. Each may hold a session of the engine, with its threads.
 
 
 def promising(method: Callable[P, Promise[T]]) -> Callable[P, Promise[T]]:
@@ -58,6 +60,7 @@ class MLContext(Resource):
     _backend: Backend
     _timeline: Timeline
     _pool: BufferPool
+    _kernels: Cache
 
     def __init__(self) -> None:
         raise ValidationError("an MLContext is made by webnn.create_context()")
@@ -68,6 +71,7 @@ class MLContext(Resource):
         context._device, context._policy, context._backend = device, policy, backend
         context._timeline = Timeline(backend.interrupt)
         context._pool = context._timeline.adopt("create_context", BufferPool(backend))
+        context._kernels = context._timeline.adopt("create_context", Cache(_KEPT_KERNELS))
         backend.on_loss = context._timeline.lose
         weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
         return context

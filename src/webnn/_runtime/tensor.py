@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,9 @@ from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, unpack
 from .._graph.descriptor import MLOperandDescriptor, least_size
 from .._graph.signature import match_shapes
 from .._graph.sizes import bounds
-from . import host_data
+from .._operators.definition import OPERATORS
+from .._operators.notation import Notation
+from . import host_data, scopes
 from .resource import Resource
 
 if TYPE_CHECKING:
@@ -74,8 +77,8 @@ class Storage:
             raise OperationError(f"{what}: the tensor's contents come from {self.failure}")
 
 
-class MLTensor(Resource):
-    """An input or output of graphs, in the engine's memory. Make one with `MLContext.create_tensor`."""
+class MLTensor(Resource, Notation):
+    """An input or output of graphs, in the engine's memory. Make one with `webnn.tensor` or `create_tensor`."""
 
     __slots__ = ("_constant", "_context", "_descriptor", "_readable", "_shape", "_storage", "_writable")
 
@@ -97,6 +100,8 @@ class MLTensor(Resource):
         tensor._context, tensor._descriptor, tensor._storage = context, descriptor, storage
         tensor._readable, tensor._writable, tensor._constant = readable, writable, constant
         tensor._shape = storage.buffer.shape
+        if (scope := scopes.innermost.get()) is not None:
+            scope.add(tensor)
         return context._timeline.adopt("create_constant_tensor" if constant else "create_tensor", tensor)
 
     _context: MLContext
@@ -175,9 +180,32 @@ class MLTensor(Resource):
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
 
+    def __bool__(self) -> bool:
+        return bool(self._item("a truth value"))
+
+    def __float__(self) -> float:
+        return float(self._item("a number"))
+
+    def __int__(self) -> int:
+        return int(self._item("a number"))
+
+    def __str__(self) -> str:
+        """With the values, for which it waits, if they can be read."""
+        return f"{self!r}\n{self.numpy()}" if self.readable and not self.destroyed else repr(self)
+
     def __repr__(self) -> str:
         flags = [flag for flag in ("readable", "writable", "constant", "destroyed") if getattr(self, flag)]
         return f"<MLTensor {', '.join([f'{self.data_type}{list(self.shape)} on {self.device.name}', *flags])}>"
+
+    def _item(self, use: str) -> Any:
+        if math.prod(self.shape) != 1:
+            raise ValidationError(f"a tensor of shape {list(self.shape)} is not {use}; reduce it to one element first")
+        return self.numpy().item()
+
+    def _apply(self, op: str, /, *args: object, **options: object) -> Any:
+        from .eager import apply  # It builds on this module.
+
+        return apply(OPERATORS[op], args, options)
 
     def _check_fits(self, what: str, shape: tuple[int, ...]) -> None:
         if shape != self._shape:
@@ -199,6 +227,13 @@ def live_storage(what: str, tensor: object, context: MLContext) -> Storage:
         loss = context._timeline.loss
         raise ValidationError(f"{what} was destroyed" + (f" with its context: {loss}" if loss else ""))
     return storage
+
+
+def contents(what: str, tensor: MLTensor) -> Array:
+    """A copy of the values for our own use, whether or not the tensor is readable."""
+    storage = live_storage(what, tensor, tensor._context)
+    values: Array = tensor._context._timeline.call(what, functools.partial(storage.read, storage.buffer), tensor)
+    return values
 
 
 def readable_storage(what: str, tensor: MLTensor, context: MLContext) -> Storage:

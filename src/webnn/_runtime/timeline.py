@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import contextvars
+import functools
 import logging
 import queue
 import threading
@@ -46,7 +48,8 @@ class Timeline:
         self._queue: deque[tuple[Callable[[], Any], Promise[Any] | None]] = deque()
         self._pending: dict[Promise[Any], tuple[str, object]] = {}  # Whoever removes a promise settles it.
         self._doomed: dict[Promise[Any], str] = {}
-        self._resources: weakref.WeakSet[Resource] = weakref.WeakSet()
+        # By id, since `==` on tensors is an operator.
+        self._resources: weakref.WeakValueDictionary[int, Resource] = weakref.WeakValueDictionary()
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
 
@@ -58,7 +61,7 @@ class Timeline:
         """Tie a graph or tensor to this timeline, so that a loss destroys it."""
         with self._lock:
             self.check(what)
-            self._resources.add(resource)
+            self._resources[id(resource)] = resource
         return resource
 
     def now(self, work: Callable[..., object], *args: object) -> bool:
@@ -82,7 +85,7 @@ class Timeline:
         promise: Promise[T] = Promise()
         with self._lock:
             if self.loss is None:
-                self._enqueue(work, promise)
+                self._enqueue(functools.partial(contextvars.copy_context().run, work), promise)  # For its scope.
                 self._pending[promise] = what, owner
                 return promise
         promise.set_exception(self._lost_error(what))
@@ -123,7 +126,7 @@ class Timeline:
                 self._pending = {}
                 self._queue.clear()
                 self._wake.put(False)
-            info, resources = MLContextLostInfo(self.loss), list(self._resources)
+            info, resources = MLContextLostInfo(self.loss), list(self._resources.values())
         self._interrupt()
         for resource in resources:
             resource.destroy()

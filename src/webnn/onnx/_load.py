@@ -12,7 +12,7 @@ from .._graph.conditions import equal
 from .._graph.data_types import FOUR_BIT
 from .._graph.nodes import Node
 from .._graph.sizes import MLDynamicDimension, Size, dimensions
-from .._operators.operand import MLOperand
+from .._operators.operand import MLOperand, PlainOperand
 from ._importer import Importer, refuse_fallback
 from ._inputs import declare_input, free_dimensions, graph_inputs
 from ._model import ModelSource, open_model
@@ -105,5 +105,5 @@ def _given(
     if data is not None and value.data_type not in FOUR_BIT and value not in builder._tensors:
         return b.known(data, declared.elem_type)  # So that it can steer a node.
     shape = [wanted if isinstance(wanted, int) else size for size, wanted in zip(value.shape, shown, strict=False)]
-    fitted = b.shaped(b.checked(MLOperand(b, value)), shape or value.shape)
+    fitted = b.shaped(b.checked(PlainOperand(b, value)), shape or value.shape)
     return b.adopt(fitted, boolean=declared.elem_type == BOOL)

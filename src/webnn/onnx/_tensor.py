@@ -18,7 +18,7 @@ from .._graph.nodes import Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, Size, dimensions
 from .._operators import Operators
-from .._operators.operand import MLOperand
+from .._operators.operand import MLOperand, PlainOperand
 
 BOOL = TensorProto.BOOL
 DATA_TYPES: dict[int, DataType] = {BOOL: "uint8", **{ELEMENT_TYPES[name]: name for name in ALL}}
@@ -30,7 +30,7 @@ class Unsupported(Exception):
     """WebNN cannot express a node with the same result. The message says why."""
 
 
-class Tensor(MLOperand):
+class Tensor(PlainOperand):
     """An ONNX value. It passes for an operand, and raises `Unsupported` if it is used as one but cannot be one.
 
     It is one of these. *Known*: `data` holds its elements, which in an array of objects are sizes and may be

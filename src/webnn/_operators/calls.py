@@ -1,0 +1,43 @@
+"""Operators as free functions and as methods, made from their definitions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .definition import OPERATORS, Operator
+from .notation import Notation
+
+
+def described(function: Callable[..., Any], op: Operator, *, method: bool = False) -> Callable[..., Any]:
+    """Give a function the name, documentation and parameters of an operator."""
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = op.rule.__doc__
+    function.__dict__["__wrapped__"] = _Unbound(op, method)
+    return function
+
+
+class _Unbound:
+    """Works out a signature only when `inspect` asks for it."""
+
+    def __init__(self, op: Operator, method: bool) -> None:
+        self._op, self._method = op, method
+
+    def __call__(self) -> None:
+        """`inspect` wants a callable."""
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        signature = inspect.signature(self._op.rule)
+        own, first, *rest = signature.parameters.values()
+        return signature.replace(parameters=[own if self._method else first, *rest])
+
+
+def add_methods() -> None:
+    def chained(name: str) -> Callable[..., Any]:
+        return lambda self, /, *args, **options: self._apply(name, self, *args, **options)
+
+    for name, op in OPERATORS.items():
+        if op.in_spec and name != "concat" and not hasattr(Notation, name):
+            setattr(Notation, name, described(chained(name), op, method=True))

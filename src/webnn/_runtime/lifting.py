@@ -1,0 +1,64 @@
+"""Finding the tensors among an operator's arguments, and giving numbers and arrays their data type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import ValidationError
+from .._graph.data_types import DataType
+from .._operators.definition import Operator
+from .._operators.notation import Notation
+from . import host_data
+
+
+class Call:
+    """A call whose `operands` are each an operand, a tensor or `HostData`. `places` has the parameter of each."""
+
+    def __init__(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        self.op = op
+        self.options = op.match(args, kwargs)
+        self.places: list[str] = []
+        self.operands: list[Any] = []
+        for name, parameter in op.parameters.items():
+            if parameter.is_operand and (value := self.options.pop(name, None)) is not None:
+                if parameter.is_list and not isinstance(value, list | tuple):
+                    raise ValidationError(f"{name} must be a list of tensors")
+                for item in value if parameter.is_list else [value]:
+                    self.places.append(name)
+                    self.operands.append(item)
+        if not all(isinstance(item, Notation) for item in self.operands):
+            self.operands = list(self._typed())
+
+    def arguments(self, operands: Sequence[object]) -> dict[str, Any]:
+        """The arguments by name, with these operands in place of its own."""
+        named = dict(self.options)
+        for name, operand in zip(self.places, operands, strict=True):
+            named[name] = [*named.get(name, ()), operand] if self.op.parameters[name].is_list else operand
+        return named
+
+    def _typed(self) -> Iterator[Notation | host_data.HostData]:
+        """Among operands that must agree, a tensor sets the type, or else an array, or else the numbers do."""
+        leaders = [x if isinstance(x := self.op.limits[name].data_types, str) else name for name in self.places]
+        for name, leader, item in zip(self.places, leaders, self.operands, strict=True):
+            if isinstance(item, Notation):
+                yield item
+                continue
+            group = [other for other, its in zip(self.operands, leaders, strict=True) if its == leader]
+            data_type = next((other.data_type for other in group if isinstance(other, Notation)), None)
+            if data_type is None and not _is_array(item):
+                data_type = self._type_of_numbers(name, group)
+            yield host_data.read(name, item, None, data_type)
+
+    def _type_of_numbers(self, name: str, group: Sequence[object]) -> DataType:
+        found = [host_data.read(name, x, None, None).data_type for x in list(filter(_is_array, group)) or group]
+        if any(map(_is_array, group)):
+            return found[0]
+        allowed, data_type = self.op.data_types(name), "float32" if "float32" in found else found[0]
+        return data_type if data_type in allowed else allowed[0]
+
+
+def _is_array(value: object) -> bool:
+    return not isinstance(value, np.generic) and (hasattr(value, "dtype") or hasattr(value, "__dlpack__"))

@@ -1,0 +1,230 @@
+"""`@webnn.function`: tracing once for each signature."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .._errors import ValidationError, brief
+from .._graph.descriptor import MLOperandDescriptor
+from .._graph.signature import match_shapes
+from .._operators.operand import MLOperand
+from .._runtime import host_data
+from .._runtime.cache import Cache
+from .._runtime.creation import use
+from .._runtime.eager import checking, context_of, tensor
+from .._runtime.graph import MLGraph
+from .._runtime.tensor import MLTensor
+from .nests import flattened, is_tensor, leaves, mapped
+from .trace import Trace, recording
+
+_KEPT_TRACES = 32
+_RETRACES_IN_A_ROW = 8
+
+_eagerly: contextvars.ContextVar[bool] = contextvars.ContextVar("webnn.run_eagerly", default=False)
+
+
+@contextlib.contextmanager
+def run_eagerly() -> Iterator[None]:
+    """Make this thread or task run functions step by step, on tensors, rather than trace them."""
+    token = _eagerly.set(True)
+    try:
+        yield
+    finally:
+        _eagerly.reset(token)
+
+
+def function(body: Callable[..., Any]) -> Function:
+    """Trace a function or method once for each signature, and run it as one graph."""
+    if not callable(body):
+        raise ValidationError(f"function: it decorates a function, not {brief(body)}")
+    return Function(body)
+
+
+class _Traces(Cache):
+    """Those of a function, or of a method on one object."""
+
+    def __init__(self) -> None:
+        super().__init__(_KEPT_TRACES)
+        self.count = self.misses_in_a_row = 0
+        self.last: dict[str, str] = {}
+
+
+class Function:
+    """What `webnn.function` returns. Call it with tensors or arrays, and it returns tensors."""
+
+    def __init__(self, body: Callable[..., Any], traces: _Traces | None = None) -> None:
+        functools.update_wrapper(self, body, updated=())
+        self._body, self._traces = body, traces or _Traces()
+        self._name: str = getattr(body, "__qualname__", type(body).__name__)
+        self._signature = inspect.signature(body)
+        self._owners: dict[int, _Traces] = {}
+
+    @property
+    def trace_count(self) -> int:
+        """How often it has been traced. A method counts for each object separately."""
+        return self._traces.count
+
+    def concrete(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
+        """Trace for one signature. An `MLOperandDescriptor` may stand for a tensor, and have dynamic dimensions."""
+        bound, structure, given = self._bind(args, kwargs)
+        return ConcreteFunction(self, bound, structure, self._trace(bound, structure, self._read(given)))
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        bound, structure, given = self._bind(args, kwargs)
+        if _steps_through(given):
+            return self._step_through(bound, self._read(given))
+        values = self._read(given)
+        if any(type(value) is MLOperandDescriptor for value in values):
+            raise ValidationError(f"{self._name}: a descriptor holds no data; pass it to concrete()")
+        return self._trace(bound, structure, values).run(values, {})
+
+    def __get__(self, owner: object, kind: type | None = None) -> Function:
+        if owner is None:
+            return self
+        if id(owner) not in self._owners:
+            try:
+                weakref.finalize(owner, self._owners.pop, id(owner), None)
+            except TypeError:
+                raise ValidationError(f"{self._name}: add '__weakref__' to the __slots__ of its class") from None
+        return Function(self._body.__get__(owner, kind), self._owners.setdefault(id(owner), _Traces()))
+
+    def __repr__(self) -> str:
+        return f"<webnn.Function {self._name}, traced {self.trace_count} times>"
+
+    def _bind(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[inspect.BoundArguments, Hashable, Any]:
+        given: list[Any] = []
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return bound, tuple([flattened(value, given) for value in bound.arguments.values()]), given
+        except (TypeError, ValidationError) as error:
+            raise ValidationError(f"{self._name}: {error}") from None
+
+    def _read(self, given: Sequence[object]) -> list[Any]:
+        kept = MLTensor | MLOperand | MLOperandDescriptor
+        return [x if isinstance(x, kept) else host_data.read(f"{self._name}: an array", x, None, None) for x in given]
+
+    def _trace(self, bound: inspect.BoundArguments, structure: Hashable, values: Sequence[Any]) -> Trace:
+        context, traces = context_of(values), self._traces
+        count = traces.count
+
+        def make() -> Trace:
+            descriptors = [MLOperandDescriptor(x.shape, x.data_type) for x in values]
+            made = Trace(self._name, self._body, bound, descriptors, context)
+            traces.count += 1
+            self._note_miss({**_summary(bound, descriptors), "the context": f"{context!r} at {id(context):#x}"})
+            return made
+
+        trace: Trace = traces.get((context, structure, *[(x.shape, x.data_type) for x in values]), make)
+        if traces.count == count:
+            traces.misses_in_a_row = 0
+        return trace
+
+    def _note_miss(self, summary: dict[str, str]) -> None:
+        traces = self._traces
+        last, traces.last = traces.last, summary
+        traces.misses_in_a_row += 1
+        if traces.misses_in_a_row == _RETRACES_IN_A_ROW:
+            warnings.warn(
+                f"{self._name} was traced {_RETRACES_IN_A_ROW} times in a row, which is slow; this time "
+                f"{_changes(last, summary)}. Pass a number that varies as an array, and give concrete() a dynamic "
+                "dimension for a size that does",
+                RuntimeWarning,
+                stacklevel=6,
+            )
+
+    def _step_through(self, bound: inspect.BoundArguments, values: Sequence[Any]) -> Any:
+        """Call the body itself: on operands inside a graph, and on tensors otherwise."""
+        builder: Any = next((x._builder for x in values if isinstance(x, MLOperand)), recording.get())
+        context, remaining = builder._context if builder else context_of(values), iter(values)
+
+        def lift(value: Any) -> Any:
+            if builder:
+                return builder._capture(f"{self._name}: an argument", value)
+            if isinstance(value, host_data.HostData):
+                return tensor(value.source, value.data_type, value.shape, context=context)
+            return value if isinstance(value, MLTensor) else tensor(value, context=context)
+
+        arguments = mapped(lambda _, leaf: lift(next(remaining)) if is_tensor(leaf) else leaf, dict(bound.arguments))
+        lifted = inspect.BoundArguments(bound.signature, arguments)
+        with use(context):
+            result = self._body(*lifted.args, **lifted.kwargs)
+        return mapped(lambda _, leaf: lift(leaf) if is_tensor(leaf) else leaf, result)
+
+
+class ConcreteFunction:
+    """A function at one signature. It refuses arguments that do not fit, and never traces again."""
+
+    def __init__(self, function: Function, bound: inspect.BoundArguments, structure: Hashable, trace: Trace) -> None:
+        self._function, self._structure, self._trace = function, structure, trace
+        self._summary = _summary(bound, None)
+        # An argument that holds no tensor is fixed, so it need not be given again.
+        self._fixed = {
+            name: mapped(lambda _, leaf: leaf, value)
+            for name, value in bound.arguments.items()
+            if not any(is_tensor(x) or isinstance(x, MLOperandDescriptor) for _, x in leaves(value))
+        }
+
+    @property
+    def graph(self) -> MLGraph:
+        """The compiled graph. Its inputs and outputs are named by their place, such as "x" or "batch.0"."""
+        return self._trace.graph
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        function, name = self._function, self._function._name
+        try:
+            partial = function._signature.bind_partial(*args, **kwargs)
+        except TypeError as error:
+            raise ValidationError(f"{name}: {error}") from None
+        partial.arguments = {**self._fixed, **partial.arguments}
+        bound, structure, given = function._bind(partial.args, partial.kwargs)
+        if structure != self._structure:
+            changes = _changes(self._summary, _summary(bound, None))
+            raise ValidationError(f"{name}: the arguments do not fit the concrete function: {changes}")
+        values: list[Any] = []
+        shapes: list[Any] = []
+        for item, (key, wanted) in zip(given, self._trace.inputs.items(), strict=True):
+            what = f"{name}: {key}"
+            value = (
+                item if isinstance(item, MLTensor | MLOperand) else host_data.read(what, item, None, wanted.data_type)
+            )
+            if value.data_type != wanted.data_type:
+                raise ValidationError(f"{what} is {value.data_type}, but must be {wanted.data_type}")
+            values.append(value)
+            shapes.append((what, wanted.shape, value.shape))
+        if any(isinstance(value, MLOperand) for value in values):  # The operators check their sizes.
+            return function._step_through(bound, values)
+        sizes = match_shapes(shapes)
+        return function._step_through(bound, values) if _steps_through(values) else self._trace.run(values, sizes)
+
+    def __repr__(self) -> str:
+        return f"<webnn.ConcreteFunction {self._function._name}: {self.graph!r}>"
+
+
+def _steps_through(values: Sequence[object]) -> bool:
+    asked = _eagerly.get() or checking.get() or os.environ.get("WEBNN_EAGER", "") not in ("", "0")
+    return asked or recording.get() is not None or any(isinstance(value, MLOperand) for value in values)
+
+
+def _summary(bound: inspect.BoundArguments, descriptors: Sequence[MLOperandDescriptor] | None) -> dict[str, str]:
+    remaining = iter(descriptors or ())
+    return {
+        path: str(next(remaining, "a tensor")) if is_tensor(x) or isinstance(x, MLOperandDescriptor) else brief(x)
+        for path, x in leaves(dict(bound.arguments))
+    }
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    said = [f"{key} is {new.get(key, 'absent')}, and was {old.get(key, 'absent')}" for key in changed]
+    return "; ".join(said) or "the containers, or the order of their keys, differ"

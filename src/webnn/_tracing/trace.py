@@ -1,0 +1,106 @@
+"""One run of a Python function on operands, and the graph that it leaves."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+from .._builder import MLGraphBuilder
+from .._errors import InvalidStateError, ValidationError
+from .._graph.descriptor import MLOperandDescriptor
+from .._graph.signature import evaluate_shape
+from .._graph.sizes import DynamicSize
+from .._operators.operand import MLOperand
+from .._runtime.context import MLContext
+from .._runtime.creation import use
+from .._runtime.eager import launch, storage_of
+from .nests import is_tensor, mapped
+
+recording: contextvars.ContextVar[TraceBuilder | None] = contextvars.ContextVar("webnn.trace", default=None)
+
+
+class TraceBuilder(MLGraphBuilder):
+    def __init__(self, context: MLContext, name: str) -> None:
+        super().__init__(context)
+        self._name = name
+        self.open = True
+
+    def _check_open(self, what: str) -> None:
+        if not self.open:
+            raise InvalidStateError(
+                f"{what}: an operand has escaped from the trace of {self._name}, which is over; return it instead"
+            )
+        super()._check_open(what)
+
+
+_TENSOR = object()  # Stands for a tensor in the function's result.
+
+
+class Trace:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        bound: inspect.BoundArguments,
+        descriptors: Sequence[MLOperandDescriptor],
+        context: MLContext,
+    ) -> None:
+        self._name, self.context = name, context
+        self.inputs: dict[str, MLOperandDescriptor] = {}
+        builder, outputs = TraceBuilder(context, name), dict[str, MLOperand]()
+
+        def declare(path: str, leaf: object) -> object:
+            if not is_tensor(leaf) and not isinstance(leaf, MLOperandDescriptor):
+                return leaf
+            key, descriptor = _unused(path, self.inputs), descriptors[len(self.inputs)]
+            self.inputs[key] = descriptor
+            return builder.input(key, descriptor.shape, descriptor.data_type)
+
+        def collect(path: str, leaf: object) -> object:
+            if not is_tensor(leaf):
+                return leaf
+            operand = builder._capture(f"{name}: the result", leaf)
+            if operand._value in builder._constants or operand._value in builder._inputs.values():
+                operand = builder.identity(operand)
+            outputs[_unused(path or "output", outputs)] = operand
+            return _TENSOR
+
+        token = recording.set(builder)
+        try:
+            symbolic = inspect.BoundArguments(bound.signature, mapped(declare, dict(bound.arguments)))
+            with use(context):
+                self._result = mapped(collect, function(*symbolic.args, **symbolic.kwargs))
+            if not outputs:
+                raise ValidationError(f"{name} returns no tensor, so there is nothing to compute")
+            self.graph = builder.build(outputs)
+        finally:
+            builder.open = False
+            recording.reset(token)
+        self._used = [
+            (position, f"{name}: {key}") for position, key in enumerate(self.inputs) if key in self.graph.inputs
+        ]
+
+    def run(self, values: Sequence[Any], sizes: dict[str, int]) -> Any:
+        """`values` has a tensor or `HostData` for each of `inputs`, and `sizes` the dimensions that they give."""
+        context, executable = self.context, self.graph._live(self._name)
+        plan = executable.plan(self._name, tuple([values[position].shape for position, _ in self._used]))
+        sources = [storage_of(what, values[position], context) for position, what in self._used]
+        tensors = launch(self._name, context, executable, sources, plan)
+        if self._result is _TENSOR:
+            return tensors[0]
+        remaining = iter(tensors)
+
+        def fill(_: str, leaf: object) -> object:
+            if isinstance(leaf, DynamicSize):
+                return evaluate_shape((leaf,), sizes)[0]
+            return next(remaining) if leaf is _TENSOR else leaf
+
+        return mapped(fill, self._result)
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

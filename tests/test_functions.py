@@ -1,0 +1,151 @@
+"""`@webnn.function`, and debugging it."""
+
+import collections
+import copy
+import dataclasses
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import f32
+from test_eager import default, refuses  # noqa: F401  (One is a fixture.)
+
+import webnn
+from webnn import MLOperandDescriptor, ops
+
+X = f32([1, 2, 3])
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    data: object
+    name: str
+
+
+def values(tensor):
+    return tensor.numpy().tolist()
+
+
+@pytest.fixture
+def scale():
+    return webnn.function(lambda x, by=2: x * by)
+
+
+def test_it_traces_once_for_each_signature(scale):
+    assert values(scale(X)) == values(scale(by=2, x=webnn.tensor(X))) == values(scale(X.astype(float), 2)) == [2, 4, 6]
+    assert scale.trace_count == 1
+    assert [values(scale(X[:1], by)) for by in (2, 2.0, 3, f32([4]), f32([5]))] == [[2], [2], [3], [4], [5]]
+    assert scale.trace_count == 5
+    reciprocal = webnn.function(lambda x, by: x / by)
+    assert [values(reciprocal(X[:1], zero)) for zero in (0.0, -0.0)] == [[np.inf], [-np.inf]]
+
+
+@pytest.mark.parametrize("eager", ["", "1"])
+def test_nests_go_in_and_out(monkeypatch, eager):
+    monkeypatch.setenv("WEBNN_EAGER", eager)
+
+    @webnn.function
+    def f(batch, *more, **named):
+        y = batch.data + more[0].second
+        return {"batch": Batch(y, batch.name), "rest": [Pair(y, None), (named["k"], X * 2, 7)]}
+
+    result = f(Batch(X, "a"), Pair(X * 9, X), k=-X)
+    (same, nothing), (passed, constant, number) = result["rest"]
+    assert (result["batch"].name, type(result["rest"][0]), nothing, number) == ("a", Pair, None, 7)
+    assert [values(y) for y in (result["batch"].data, same, constant, -passed)] == [[2, 4, 6]] * 3 + [[1, 2, 3]]
+    assert f.trace_count == (not eager)
+
+
+def test_constant_retracing_says_what_changed(scale):
+    with pytest.warns(RuntimeWarning, match="by is 7, and was 6") as caught:
+        results = [values(scale(X, by))[0] for by in range(40)]
+    assert results == list(range(40))
+    assert ([warning.filename for warning in caught], len(scale._traces.entries)) == ([__file__], 32)
+
+
+def test_a_concrete_function_serves_all_sizes_and_checks_its_arguments():
+    f = webnn.function(lambda x, unused, by=2: (x * by, x.shape[0] + 1))
+    concrete = f.concrete(MLOperandDescriptor(["n"]), MLOperandDescriptor(["n"], "int32"), by=3)
+    results = [concrete(X[:n], unused=np.arange(n)) for n in (1, 3)]
+    assert ([(values(y), size) for y, size in results], f.trace_count) == ([([3], 2), ([3, 6, 9], 4)], 1)
+    assert (list(concrete.graph.inputs), list(concrete.graph.outputs)) == (["x"], ["0"])
+    for call, message in [
+        (lambda: concrete(X, np.arange(2)), "unused"),
+        (lambda: concrete(X, webnn.tensor(X)), "unused is float32, but must be int32"),
+        (lambda: concrete(X, np.arange(3), 4), "by is 4, and was 3"),
+        (lambda: concrete(X), "unused"),
+        (lambda: f(MLOperandDescriptor([1]), X), "pass it to concrete"),
+        (lambda: f(X, {1}), "must be hashable"),
+    ]:
+        with refuses(message):
+            call()
+
+
+def test_each_object_has_its_own_traces_which_go_with_it():
+    class Model:
+        def __init__(self, weight):
+            self.weight = webnn.tensor(weight)
+
+        @webnn.function
+        def __call__(self, x):
+            return self.weight * x
+
+    first = Model(2.0)
+    with webnn.scope():
+        assert values(first(X)) == [2, 4, 6]
+    second = copy.copy(first)
+    second.weight = 3
+    assert (values(second(X)), values(first(X)), first.__call__.trace_count) == ([3, 6, 9], [2, 4, 6], 1)
+    graph = weakref.ref(first.__call__.concrete(X).graph)
+    del first
+    gc.collect()
+    assert graph() is None
+
+
+def test_functions_are_inlined_in_traces_and_builders(context, b, scale):
+    outer = webnn.function(lambda x: scale(x) + scale(X, 10) + webnn.function(lambda: -x)())
+    assert (values(outer(X)), scale.trace_count) == ([11, 22, 33], 0)
+    assert context.compute(b.build({"y": scale(b.input("x", [3]))}), {"x": X})["y"].tolist() == [2, 4, 6]
+
+
+def test_threads_share_one_trace(scale):
+    tensors = [webnn.tensor(X + i) for i in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        assert [values(y)[0] for y in pool.map(scale, tensors)] == list(range(2, 34, 2))
+    assert scale.trace_count == 1
+
+
+def test_an_operand_has_no_data_and_cannot_escape():
+    escaped = []
+
+    @webnn.function
+    def branching(x):
+        escaped.append(x)
+        return x if x.reduce_sum() > 0 else -x
+
+    with refuses(r"truth value at .*test_functions.py:\d+ \(`return x if .* where\(\)"):
+        branching(X)
+    with refuses("used as an array at .*test_functions.py"):
+        webnn.function(lambda x: np.sin(x))(X)
+    for use in (lambda: escaped[0] + 1, lambda: webnn.function(lambda x: x + escaped[0])(X)):
+        with refuses("escaped from the trace of .*branching", webnn.InvalidStateError):
+            use()
+    with webnn.run_eagerly():
+        assert values(branching(-X)) == [1, 2, 3]
+
+
+def test_check_numerics_names_the_first_operator_that_goes_wrong():
+    @webnn.function
+    def f(x):
+        masked = (x + f32([0, 0, -np.inf])).exp()
+        return ops.log(masked, label="score") * 2
+
+    message = r"log \[score\] made an infinity, at .*py:\d+ \(`return ops.log"
+    with refuses(message, webnn.OperationError), webnn.check_numerics():
+        f(X)
+    with refuses("sqrt made a NaN", webnn.OperationError), webnn.check_numerics():
+        ops.sqrt(-X)
+    assert values(f(X))[2] == -np.inf
