@@ -53,6 +53,7 @@ def test_a_device_that_does_not_work_is_not_offered(broken_cuda):
 def test_the_fallback_policy_is_the_cpu_alone(broken_cuda, monkeypatch):
     monkeypatch.setenv("WEBNN_DEVICE", "webgpu")
     assert webnn.create_context(accelerated=False).device == CPU
+    assert webnn.create_context(accelerated=False, power_preference="high-performance").device == CPU
     with pytest.raises(webnn.ValidationError, match="for the CPU alone"):
         webnn.create_context("fallback", device="webgpu")
 

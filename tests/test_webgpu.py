@@ -41,6 +41,13 @@ def test_it_is_reported_truthfully(context):
     assert context.op_support_limits()["preferredInputLayout"] == "nhwc"
 
 
+def test_a_software_driver_is_taken_only_by_name(context):
+    if not context.device.software:
+        pytest.skip("this is a real GPU")
+    with pytest.raises(webnn.NotSupportedError, match="taken only by name"):
+        webnn.create_context(device="gpu")
+
+
 def test_a_graph_says_which_nodes_were_left_to_the_cpu(context, double, b, cpu):
     x = b.input("x", [4])
     graph = b.build({"y": b.exp(b.pow(b.neg(x), x, label="power"))})
@@ -94,6 +101,43 @@ def test_empty_tensors_never_reach_a_kernel_that_needs_data(context, b):
     graph = b.build({"y": b.reduce_sum(b.gemm(x, x, b_transpose=True, label="gram"))})
     with pytest.raises(webnn.OperationError, match=r"gemm \[gram\]: WebGPU cannot run it on an empty tensor"):
         context.compute(graph, {"x": np.zeros((0, 2))})
+
+
+@pytest.mark.parametrize(
+    "op",
+    [lambda b, x: b.softmax(x, 1), lambda b, x: b.sqrt(b.pad(x, [0, 0], [0, 1])), lambda b, x: b.relu(b.mul(x, x))],
+    ids=["softmax", "pad", "segmented"],
+)
+def test_a_tensor_beyond_the_binding_limit_is_computed_whole(context, cpu, op):
+    def last_rows(b, x):
+        return b.slice(op(b, b.expand(x, [33000, 1024])), [32990, 0], [10, 4])
+
+    x = f32(np.linspace(1, 2, 1024))
+    assert_close(run(context, last_rows, x=x), run(cpu, last_rows, x=x))
+
+
+def test_a_dynamic_tensor_beyond_the_binding_limit_is_refused(context, b):
+    graph = b.build({"y": b.reduce_sum(b.softmax(b.expand(b.input("x", ["n", 1]), ["n", 1024]), 1))})
+    assert context.compute(graph, {"x": np.ones((2, 1))})["y"] == pytest.approx(2)
+    with pytest.raises(webnn.OperationError, match=r"softmax: .* \[33000, 1024\], which takes over 128 MiB"):
+        context.compute(graph, {"x": np.ones((33000, 1))})
+
+
+def test_split_into_more_parts_than_a_shader_has_buffers(context):
+    parts = run(context, lambda b, x: b.split(x, 20), x=f32(np.arange(20)))
+    assert [part.item() for part in parts] == list(range(20))
+
+
+def test_a_session_says_where_its_partitions_run(context, cpu):
+    proto = model("g (float[2, 2] x) => (float y) { n = Neg(x)  p = Pow(n, x)  y = Det(p) }")
+    partitions = webnn.onnx.InferenceSession(proto, context).partitions
+    assert [part.devices for part in partitions] == [[context.device, cpu.device], [cpu.device]]
+
+
+def test_a_forked_child_is_refused_the_gpu(context, monkeypatch):
+    monkeypatch.setattr(context._backend.gpu, "_process", 0)
+    with pytest.raises(webnn.NotSupportedError, match="before this process was forked"):
+        webnn.create_context(device="webgpu")
 
 
 def test_each_normalization_gets_its_own_epsilon(context, reference):

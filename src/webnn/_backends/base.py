@@ -12,6 +12,7 @@ import numpy as np
 
 from .._graph.data_types import Array, DataType, byte_length, view_bytes
 from .._graph.nodes import Graph, Value
+from .devices import Device
 
 _ALIGNMENT = 64
 
@@ -122,6 +123,7 @@ class Program(abc.ABC):
 class Backend(abc.ABC):
     """One context's hold on an engine."""
 
+    device: Device
     preferred_layout = "nchw"
 
     def __init__(self, settings: Settings) -> None:

@@ -44,7 +44,7 @@ def create_context(
         isolated: Reserved for running the engine in a child process. True raises `NotSupportedError`.
         cache_dir: Reserved for the cache of compiled graphs. A path raises `NotSupportedError`.
         power_preference: The spec's name for the first three policies.
-        accelerated: The spec's option. False means "fallback", unless another policy is asked for.
+        accelerated: The spec's option. False means the CPU, and "fallback" unless another policy is asked for.
     """
     try:
         parse_choice(compute_policy, "compute_policy", get_args(ComputePolicy))
@@ -54,7 +54,8 @@ def create_context(
                 f"compute_policy={compute_policy!r} contradicts power_preference={power_preference!r}"
             )
         policy = power_preference if compute_policy == "default" else compute_policy
-        if not parse_boolean(accelerated, "accelerated") and policy == "default":
+        accelerated = parse_boolean(accelerated, "accelerated")
+        if not accelerated and policy == "default":
             policy = "fallback"
         if threads is not None:
             threads = whole_number(threads, "threads", 1, _MAX_THREADS)
@@ -62,7 +63,7 @@ def create_context(
             raise NotSupportedError("this version has no isolated contexts")
         if cache_dir is not None:
             raise NotSupportedError("this version has no cache of compiled graphs, so cache_dir would have no effect")
-        chosen = choose_device(device, policy)
+        chosen = choose_device(device, policy if accelerated else "fallback")
         settings = Settings(threads, spin=policy != "low-power", deterministic=policy == "fallback")
         return MLContext._make(chosen, policy, open_backend(chosen, settings))
     except (ValidationError, NotSupportedError) as error:

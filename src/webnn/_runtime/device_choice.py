@@ -51,11 +51,15 @@ def choose_device(wanted: object, policy: ComputePolicy) -> Device:
     for device in sorted(matches, key=lambda device: not device.discrete):
         if not _fault(device):
             if policy == "fallback" and device.kind != "cpu":
-                raise ValidationError(f"the fallback policy is for the CPU alone, but {source} is {device.name!r}")
+                raise ValidationError(
+                    f"the fallback policy and accelerated=False are for the CPU alone, but {source} is {device.name!r}"
+                )
             return device
     names = [device.name for device in devices()]
     asked = f"{source} is {brief(wanted)}{suggestion(wanted, {*names, *_REMEDIES} - {wanted})}, which is not available"
     remedy = _REMEDIES.get(wanted if isinstance(wanted, str) else wanted.name)
+    if software := [device.name for device in installed if wanted == device.kind and device.software]:
+        remedy = f"{software[0]!r} has only a software driver here, so it is taken only by name"
     why = f"it is installed, but {_fault(matches[0])}" if matches else remedy
     raise NotSupportedError(f"{asked}{f': {why}' if why else ''}. The devices are {listed(names)}")
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.base import Backend, Buffer, Plan, cause
+from .._backends.devices import CPU
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
@@ -29,6 +30,7 @@ class Executable:
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
         self.graph = graph
+        self.devices = [backend.device] * self.program.on_device + [CPU] * bool(self.program.on_cpu)
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
         self._positions = {name: position for position, name in enumerate(graph.outputs)}

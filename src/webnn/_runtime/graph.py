@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from .._backends.devices import CPU, Device
+from .._backends.devices import Device
 from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor, parse_sequence
 from .._graph.listing import listing
@@ -36,8 +36,7 @@ class MLGraph(Resource):
     def _compile(cls, context: MLContext, source: Graph) -> MLGraph:
         executable, graph = Executable("build", source, context._backend), object.__new__(cls)
         graph._context, graph._executable = context, executable
-        program = executable.program
-        graph._devices = [context.device] * program.on_device + [CPU] * bool(program.on_cpu)
+        graph._devices = executable.devices
         graph._inputs = {name: value.descriptor for name, value in source.inputs.items()}
         graph._outputs = {name: value.descriptor for name, value in source.outputs.items()}
         return context._timeline.adopt("build", graph)

@@ -110,7 +110,8 @@ class Call:
         """Whether it gives one of the caller's bounded tensors a shape that only running it can tell."""
         foreseen = [place for place, _ in self._foreseen]
         return any(
-            p.tensor and not is_static(p.tensor._descriptor.shape) and p not in foreseen for p in self._destinations
+            p.tensor is not None and not is_static(p.tensor._descriptor.shape) and p not in foreseen
+            for p in self._destinations
         )
 
     def reserve(self) -> None:

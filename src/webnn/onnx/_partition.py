@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .._backends.devices import Device
 from .._graph.nodes import Graph, Node, Value, live_nodes
 from .._graph.sizes import MLDynamicDimension, dimensions
 from ._foreign import Foreign, Scope
@@ -25,6 +26,7 @@ class Partition:
     kind: Literal["webnn", "fallback"]
     nodes: list[str]
     reasons: list[str]
+    devices: list[Device]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from .._backends.base import Backend, Buffer, cause
+from .._backends.devices import CPU
 from .._errors import OperationError, ValidationError
 from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Node
@@ -122,12 +123,12 @@ class WebNNStep(Step):
             run.put(value, result)
 
     def partitions(self) -> Iterator[Partition]:
-        yield Partition("webnn", self.names, [])
+        yield Partition("webnn", self.names, [], list(self._executable.devices))
 
 
 class _ForeignStep(Step):
     def __init__(self, nodes: Sequence[Foreign], importer: Importer) -> None:
-        self._partition = Partition("fallback", [node.name for node in nodes], [node.reason for node in nodes])
+        self._partition = Partition("fallback", [node.name for node in nodes], [node.reason for node in nodes], [CPU])
         self._dimensions = {name: place for node in nodes for name, place in node.dimensions.items()}
         self._checked = {
             x: node.name for node in nodes for x in node.outputs.values() if x.ranked and x in importer.relied_on

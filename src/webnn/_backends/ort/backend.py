@@ -20,7 +20,7 @@ from .providers import CPU_PROVIDER, WEBGPU, Provider, providers
 class OrtBackend(Backend):
     def __init__(self, provider: Provider, settings: Settings) -> None:
         super().__init__(settings)
-        self.provider = provider
+        self.provider, self.device = provider, provider.device
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
         self.gpu = gpu_of(provider)

@@ -38,7 +38,8 @@ class Emitter:
         self.model.graph.name = "webnn"
         self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
         self.origins: dict[str, Node] = {}  # For each ONNX node, the operator call that it came from.
-        self.nodes: list[Node] = []  # Those that were lowered.
+        self.nodes: dict[Node, list[str]] = {}  # Those that were lowered, and the ONNX nodes that they became.
+        self._emitted: list[str] = []
         self.has_transpose = False
         self.constants: dict[Value, Array] = {}
         self._target = self.model.graph
@@ -62,7 +63,7 @@ class Emitter:
         return f"v{next(self._serial)}"
 
     def begin(self, node: Node) -> None:
-        self.nodes.append(node)
+        self._emitted = self.nodes[node] = []
         self._origin = node.origin or node
 
     def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
@@ -102,6 +103,7 @@ class Emitter:
                 node.attribute.append(helper.make_attribute(name, attribute))
         if self._origin:
             self.origins[outputs[0]] = self._origin
+        self._emitted.append(outputs[0])
         self._computed.update(outputs)
         return outputs
 

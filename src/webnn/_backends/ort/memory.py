@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
 
+from ..._errors import NotSupportedError
 from ..._graph.data_types import Array, DataType, byte_length, view_bytes
 from ..base import Buffer, Settings
 from .engine import open_session
@@ -30,7 +32,7 @@ class Gpu:
     """
 
     def __init__(self, provider: Provider) -> None:
-        self._provider = provider
+        self._provider, self._process = provider, os.getpid()
         self._is_webgpu = provider.name == WEBGPU
         self.device = onnxruntime.OrtDevice.make(provider.device.name, 0)._get_c_device()
         self._lock = threading.RLock()
@@ -41,8 +43,15 @@ class Gpu:
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
         self._viewer = open_session(model, {}, Settings(1, spin=False, deterministic=False), provider=provider)._sess
 
+    def check_process(self) -> None:
+        if os.getpid() != self._process:  # The driver's threads are gone, so a call would hang.
+            raise NotSupportedError(
+                f"{self._provider.device.name} was used before this process was forked; start it with spawn instead"
+            )
+
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
+        self.check_process()
         with self._lock:
             try:
                 yield
@@ -123,6 +132,7 @@ def gpu_of(provider: Provider) -> Gpu | None:
     with _gpus_lock:
         if provider.name not in _gpus:
             _gpus[provider.name] = Gpu(provider)
+        _gpus[provider.name].check_process()
         return _gpus[provider.name]
 
 

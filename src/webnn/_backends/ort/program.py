@@ -59,7 +59,7 @@ class OrtProgram(Program):
         self._output_names = [info.name for info in lowered.model.graph.output]
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
         self._bindings: dict[tuple[object, ...], Any] = {}
-        self._empty = webgpu.EmptyTensorGuard(lowered.nodes if provider.name == WEBGPU else ())
+        self._guard = webgpu.SizeGuard(lowered) if provider.name == WEBGPU else None
         accelerated = provider is not CPU_PROVIDER
         if lowered.cpu_only:
             forced = {**provider.options, "forceCpuNodeNames": "\n".join(lowered.cpu_only)}
@@ -132,7 +132,8 @@ class OrtProgram(Program):
         """An input that a node on the CPU reads is copied as it is bound, so on a GPU no binding can be kept."""
         if not any(buffer.nbytes for buffer in outputs):
             return
-        self._empty.check(plan)
+        if self._guard:
+            self._guard.check(plan)
         with self._backend.guard(self._origins):
             self._held.value.run_with_iobinding(self._bind(inputs, outputs), self._backend.run_options)
 

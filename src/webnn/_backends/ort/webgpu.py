@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..._errors import subject
-from ..._graph.nodes import Node
-from ..._graph.sizes import DynamicSize, evaluate
+from ..._graph.data_types import BITS
+from ..._graph.descriptor import is_static
+from ..._graph.nodes import Node, Value
+from ..._graph.signature import evaluate_shape
+from ..._graph.sizes import DynamicSize, Shape, evaluate
 from ..base import EngineError, Plan
 from . import elementwise, movement, networks, reduction  # noqa: F401  (The rules here build on theirs.)
 from .emitter import Emitter
@@ -19,6 +24,13 @@ _NEED_DATA = frozenset(
     "arg_max arg_min average_pool2d conv2d conv_transpose2d gemm l2_pool2d layer_normalization matmul max_pool2d "
     "reduce_log_sum_exp reduce_max reduce_min resample2d softmax".split()
 )
+# WebGPU promises to bind only this much of a buffer. Beyond the device's limit, many kernels silently ignore the rest.
+_BINDING_BYTES = 128 << 20
+# These were seen to work in segments.
+_ANY_SIZE = frozenset(
+    "add cast concat expand gather gemm identity matmul mul reduce_sum relu reshape slice transpose".split()
+)
+_STORAGE_BUFFERS = 8  # As many as it promises to a shader.
 
 
 def _on_cpu_if(op: str, condition: Callable[[Emitter, Node], bool]) -> None:
@@ -28,10 +40,9 @@ def _on_cpu_if(op: str, condition: Callable[[Emitter, Node], bool]) -> None:
 
     @lowers(op, only="webgpu", carriers=usual.carriers, when=usual.when)
     def emit(e: Emitter, node: Node) -> str | Sequence[str]:
-        first = len(e.model.graph.node)
         result = usual.emit(e, node)
         if condition(e, node):
-            e.cpu_only += [emitted.name for emitted in e.model.graph.node[first:]]
+            e.cpu_only += e.nodes[node]
         return result
 
 
@@ -43,26 +54,45 @@ def _has_risky_exponent(e: Emitter, node: Node) -> bool:
 _on_cpu_if("pow", _has_risky_exponent)  # WGSL leaves open 0 to a power that is not positive, and infinite powers.
 _on_cpu_if("conv_transpose2d", lambda e, node: node.options["groups"] > 1)  # Wrong for some numbers of channels.
 _on_cpu_if("triangular", lambda e, node: abs(node.options["diagonal"]) >= 2**29)  # Adding the row would overflow.
+_on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
 # The kernel can give the result for another epsilon, so it is decomposed.
 lowers("instance_normalization", only="webgpu", when=lambda node: False)(lambda e, node: "")
 
 
-class EmptyTensorGuard:
-    """Refuses a run in which a kernel that needs data would get none."""
+def _too_large(shape: Sequence[Any], value: Value) -> bool:
+    return bool(math.prod(shape) * max(BITS[value.data_type] // 8, 4) > _BINDING_BYTES)  # Rules may widen a type.
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        self._sizes = {
-            size: node.origin or node
-            for node in nodes
-            if node.op in _NEED_DATA
-            for value in node.inputs
-            for size in value.shape
-            if isinstance(size, DynamicSize)
-        }
+
+class SizeGuard:
+    """Keeps empty and oversized tensors from the kernels that cannot take them.
+
+    A node that is known to be oversized goes to the CPU. What shows only at run time is refused then.
+    """
+
+    def __init__(self, e: Emitter) -> None:
+        self._filled: dict[DynamicSize, Node] = {}
+        self._bounded: dict[tuple[Shape, str], tuple[Value, Node]] = {}
+        for node, names in e.nodes.items():
+            if node.op in _NEED_DATA:
+                sizes = (size for value in node.inputs for size in value.shape if isinstance(size, DynamicSize))
+                self._filled |= dict.fromkeys(sizes, node.origin or node)
+            values = () if node.op in _ANY_SIZE else (*node.inputs, *node.outputs)
+            if any(is_static(value.shape) and _too_large(value.shape, value) for value in values):
+                e.cpu_only += names
+            else:
+                dynamic = (value for value in values if not is_static(value.shape))
+                self._bounded |= {(x.shape, x.data_type): (x, node.origin or node) for x in dynamic}
 
     def check(self, plan: Plan) -> None:
-        for size, node in self._sizes.items():
+        for size, node in self._filled.items():
             if evaluate(size, plan.sizes) == 0:
-                raise EngineError(
-                    f"{subject(node.op, node.label)}: WebGPU cannot run it on an empty tensor ({size} is 0)"
+                raise _refusal(node, f"an empty tensor ({size} is 0)")
+        for value, node in self._bounded.values():
+            if _too_large(shape := evaluate_shape(value.shape, plan.sizes), value):
+                raise _refusal(
+                    node, f"{list(shape)}, which takes over 128 MiB; with fixed sizes it would go to the CPU"
                 )
+
+
+def _refusal(node: Node, what: str) -> EngineError:
+    return EngineError(f"{subject(node.op, node.label)}: WebGPU cannot run it on {what}")

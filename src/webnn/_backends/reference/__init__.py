@@ -17,7 +17,7 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._graph.signature import evaluate_shape
 from ..._graph.sizes import DynamicSize, evaluate
 from ..base import Backend, Buffer, EngineError, Plan, Program, Settings
-from ..devices import Device
+from ..devices import REFERENCE, Device
 from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill KERNELS.)
 from .kernels import KERNELS
 
@@ -74,6 +74,8 @@ def _run(node: Node, arrays: Mapping[Value, Array], sizes: dict[str, int]) -> li
 
 
 class ReferenceBackend(Backend):
+    device = REFERENCE
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._interrupted = threading.Event()
