@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-ON_WEBGPU := webgpu wpt_conformance timeline dynamic host_data onnx_session eager functions
+ON_WEBGPU := webgpu wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1

@@ -17,7 +17,7 @@ import webnn
 
 SOURCE = Path(webnn.__file__).parent
 LAYERS = """
-    _errors _graph _operators _rewrites _backends _runtime _builder ops _tracing onnx _conformance _cli __main__
+    _errors _graph _operators _rewrites _backends _runtime _builder ops _tracing nn onnx _conformance _cli __main__
 """.split()
 NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 
@@ -27,7 +27,7 @@ MEMBERS = {
     "write_tensor",
     "MLGraph": "compute_shapes destroy devices inputs outputs",
     "MLTensor": f"constant data_type destroy destroyed device numpy readable shape writable {NOTATION}",
-    "MLOperand": f"data_type shape {NOTATION}",
+    "MLOperand": f"data_type numpy shape {NOTATION}",
     "Function": "concrete trace_count",
     "ConcreteFunction": "graph",
     "Scope": "detach",
@@ -47,7 +47,8 @@ def public(thing):
 
 
 def test_public_names():
-    assert public(webnn) == {*webnn.__all__, "onnx", "ops"}
+    assert public(webnn) == {*webnn.__all__, "nn", "onnx", "ops"}
+    assert public(webnn.nn) == set(webnn.nn.__all__)
     assert public(webnn.ops) == {*webnn.ops.__all__} == {*SPEC_OPERATORS}
     assert public(webnn.onnx) == set(webnn.onnx.__all__)
     assert all(getattr(webnn, name).__name__ == name for name in webnn.__all__)

@@ -52,6 +52,7 @@ def test_python_operators_with_anything_on_either_side(name):
         lambda x: ~(x > 9) & (x > 2) | (x == 20) ^ (x > 18),
         lambda x: np.ones((5, 3)) @ x @ np.eye(4),
         lambda x: x.T,
+        lambda x: x * x.shape[2] / x.shape[0],
         lambda x: x.reshape(-1, x.shape[2]),
         lambda x: x.reshape([-1]),
         lambda x: x.flatten(),
@@ -114,7 +115,7 @@ def test_refusals(reference):
         (lambda: x + webnn.tensor(X, context=reference), "b belongs to another context"),
         (lambda: x[[0, 1]], "use gather"),
         (lambda: x[2:], "selects nothing"),
-        (lambda: x.reshape(5, -1), "has 20 elements"),
+        (lambda: x.reshape(5, -1), "has 24 elements, which do not fill"),
         (lambda: x.reshape(-1, -1), "beside one -1"),
         (lambda: x.squeeze(1), "not of size 1"),
         (lambda: x.softmax(axs=1), "did you mean 'axis'"),
@@ -167,6 +168,12 @@ def test_scopes_nest_and_detach(context):
         raise RuntimeError("stop")
     assert [x.destroyed for x in (before, nest["kept"][0], nest["passed"])] == [False, False, True]
     assert view.tolist() == (X * 3).tolist()
+
+
+def test_an_outer_scope_detaches_from_inner_ones_too():
+    with webnn.scope() as outer, webnn.scope():
+        kept, dropped = outer.detach(webnn.tensor(1)), webnn.tensor(2)
+    assert (kept.destroyed, dropped.destroyed) == (False, True)
 
 
 def test_a_scope_is_for_one_thread_or_task(context):

@@ -59,6 +59,44 @@ def test_nests_go_in_and_out(monkeypatch, eager):
     assert f.trace_count == (not eager)
 
 
+def test_no_attribute_of_an_argument_goes_stale():
+    @dataclasses.dataclass
+    class Derived:
+        x: object
+
+        def __post_init__(self):
+            self.y = self.x * 2
+
+    class Attributes(dict):
+        def __init__(self, x):
+            super().__init__(y=x * 2)
+            self.__dict__ = self
+
+    class Box:
+        def __init__(self, x):
+            self.y = x
+
+    f = webnn.function(lambda nest: nest.y + 1)
+    assert [values(f(kind(X[:1] * k))) for kind in (Derived, Attributes) for k in (1, 10)] == [[3], [21]] * 2
+    assert values(webnn.function(lambda x: Derived(x))(X).y) == [2, 4, 6]
+    with refuses("a change to a Box would go unnoticed"):
+        f(Box(X))
+    with refuses("has operands in a Box"):
+        webnn.function(lambda x: (x, Box(-x)))(X)
+
+
+def test_dynamic_sizes_index_captured_tensors_and_may_be_zero():
+    positions, room = webnn.tensor(X * 10), MLOperandDescriptor([webnn.MLDynamicDimension("n", 0, 2)])
+    f = webnn.function(lambda past: ops.concat([past, X[:1]], 0) + positions[: past.shape[0] + 1]).concrete(room)
+    assert [values(f(X[:n])) for n in (0, 2)] == [[11], [11, 22, 31]]
+
+
+@pytest.mark.parametrize("test", [lambda n: n == 3, lambda n: n != 3, lambda n: n - 3, lambda n: (n,) == (3,)])
+def test_a_branch_on_a_dynamic_size_is_refused(test):
+    with refuses("not known until the graph runs, at .*test_functions.py"):
+        webnn.function(lambda x: x if test(x.shape[0]) else -x).concrete(MLOperandDescriptor(["n"]))
+
+
 def test_constant_retracing_says_what_changed(scale):
     with pytest.warns(RuntimeWarning, match="by is 7, and was 6") as caught:
         results = [values(scale(X, by))[0] for by in range(40)]
@@ -77,6 +115,7 @@ def test_a_concrete_function_serves_all_sizes_and_checks_its_arguments():
         (lambda: concrete(X, webnn.tensor(X)), "unused is float32, but must be int32"),
         (lambda: concrete(X, np.arange(3), 4), "by is 4, and was 3"),
         (lambda: concrete(X), "unused"),
+        (lambda: webnn.function(lambda x: concrete(x, np.arange(2)))(X), "unused"),
         (lambda: f(MLOperandDescriptor([1]), X), "pass it to concrete"),
         (lambda: f(X, {1}), "must be hashable"),
     ]:
@@ -148,4 +187,6 @@ def test_check_numerics_names_the_first_operator_that_goes_wrong():
         f(X)
     with refuses("sqrt made a NaN", webnn.OperationError), webnn.check_numerics():
         ops.sqrt(-X)
+    with refuses("add made an infinity", webnn.OperationError), webnn.check_numerics():
+        ops.add(webnn.tensor(X, "float16"), -1e9)
     assert values(f(X))[2] == -np.inf

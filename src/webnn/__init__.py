@@ -12,6 +12,7 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from . import nn as nn
     from . import onnx as onnx
     from . import ops as ops
     from ._backends.devices import Device
@@ -91,7 +92,7 @@ _MODULES = {
 if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
 
     def __getattr__(name: str) -> object:
-        if name in ("onnx", "ops"):  # Not in `__all__`, where the first would shadow the onnx package.
+        if name in ("onnx", "nn", "ops"):  # Not in `__all__`, where the first would shadow the onnx package.
             return _importlib.import_module(f"{__name__}.{name}")
         for module, names in _MODULES.items():
             if name in names:
@@ -101,4 +102,4 @@ if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "onnx", "ops"})
+    return sorted({*globals(), *__all__, "nn", "onnx", "ops"})

@@ -21,6 +21,7 @@ from ._runtime import host_data
 from ._runtime.context import MLContext, promising
 from ._runtime.eager import apply
 from ._runtime.graph import MLGraph
+from ._runtime.parameter import Parameter
 from ._runtime.promise import Promise
 from ._runtime.resource import Resource
 from ._runtime.tensor import MLTensor, contents, live_storage
@@ -109,6 +110,8 @@ class MLGraphBuilder(Operators):
             value._builder._check_open(what)
             return value
         with self._lock:
+            if isinstance(value, Parameter):
+                return self._stored_constant(value._read(what).stored, value.shape, value.data_type)
             if isinstance(value, host_data.HostData):
                 descriptor = MLOperandDescriptor(value.shape, value.data_type)
                 return self._stored_constant(value.stored(copy=True), descriptor.shape, descriptor.data_type)

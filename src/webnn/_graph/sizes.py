@@ -14,7 +14,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from .._errors import ValidationError, brief
+from .._errors import ValidationError, brief, users_line
+from .tracing import asked_by_traced_code
 
 MAX_DIMENSION = 2**31 - 1
 _LONGEST_TEXT = 200
@@ -109,7 +110,16 @@ class DynamicSize:
     __rmul__ = __mul__
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, DynamicSize) and self._terms == other._terms)
+        if self is other or (isinstance(other, DynamicSize) and self._terms == other._terms):
+            return True
+        if asked_by_traced_code() and isinstance(other, int | DynamicSize):
+            _refuse_if_undecided(self, other)
+        return False
+
+    def __bool__(self) -> bool:
+        if asked_by_traced_code():
+            _refuse_if_undecided(self, 0)
+        return True
 
     def __hash__(self) -> int:
         return self._hash
@@ -289,6 +299,15 @@ def _polynomial_value(size: Size, values: Mapping[Any, int]) -> int:
             term *= values[factor]
         result += term
     return result
+
+
+def _refuse_if_undecided(size: Size, other: Size) -> None:
+    """We compare formulas, but a user means the numbers, and a trace would follow the wrong branch."""
+    low, high = bounds(size - other)
+    if low <= 0 <= high:
+        raise ValidationError(
+            f"whether {size} is {other} is not known until the graph runs, at {users_line()}; trace with a fixed size"
+        )
 
 
 def _is_size(value: object) -> bool:

@@ -11,6 +11,7 @@ from .._errors import ValidationError, brief
 from .._graph.data_types import FLOATS, DataType
 from .._graph.descriptor import parse_sequence
 from .._graph.sizes import DynamicSize, Shape, Size, product, whole_number
+from .._graph.tracing import recording
 from .subscripts import Selection
 
 
@@ -20,6 +21,8 @@ def _is_data(value: object) -> bool:
 
 def _binary(op: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Notation, other: Any) -> Any:
+        if isinstance(other, DynamicSize) and (builder := getattr(self, "_builder", None) or recording.get()):
+            other = builder.reshape(builder._size_vector([other], self.data_type), [])
         if not _is_data(other):
             return NotImplemented
         if op == "div" and self.data_type not in FLOATS:
@@ -104,7 +107,10 @@ class Notation:
             others = [int(x) if isinstance(x, numbers.Integral) else x for x in sizes[: free[0]] + sizes[free[0] + 1 :]]
             if not all(isinstance(x, DynamicSize) or (isinstance(x, int) and x > 0) for x in others):
                 raise ValidationError(f"reshape: beside one -1, {brief(sizes)} may hold only sizes, such as x.shape[0]")
-            sizes[free[0]] = product(self.shape) // product(others)
+            whole, part = product(self.shape), product(others)
+            if isinstance(whole, int) and isinstance(part, int) and whole % part:
+                raise ValidationError(f"reshape: {list(self.shape)} has {whole} elements, which do not fill {sizes}")
+            sizes[free[0]] = whole // part
         return self._unary("reshape", sizes, label=label)
 
     def squeeze(self, axis: int | Sequence[int] | None = None) -> Self:

@@ -42,6 +42,10 @@ class MLOperand(Notation):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         self._refuse("an array", "compute with webnn.ops, and choose between values with where()")
 
+    def numpy(self) -> NoReturn:
+        """Raises: only a tensor has values."""
+        self.__array__()
+
     def __float__(self) -> NoReturn:
         self._refuse("a number", "return it instead")
 

@@ -61,6 +61,7 @@ class MLContext(Resource):
     _timeline: Timeline
     _pool: BufferPool
     _kernels: Cache
+    _weights: weakref.WeakKeyDictionary[object, Storage]  # Where eager operators find the value of a Parameter.
 
     def __init__(self) -> None:
         raise ValidationError("an MLContext is made by webnn.create_context()")
@@ -72,6 +73,8 @@ class MLContext(Resource):
         context._timeline = Timeline(backend.interrupt)
         context._pool = context._timeline.adopt("create_context", BufferPool(backend))
         context._kernels = context._timeline.adopt("create_context", Cache(_KEPT_KERNELS))
+        weights = context._weights = weakref.WeakKeyDictionary()
+        context._timeline.lost.add_done_callback(lambda _: weights.clear())
         backend.on_loss = context._timeline.lose
         weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
         return context

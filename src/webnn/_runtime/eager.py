@@ -15,9 +15,11 @@ from .._backends import open_backend
 from .._backends.base import EngineError, Plan, cause
 from .._backends.devices import CPU, REFERENCE
 from .._errors import OperationError, UnknownError, ValidationError, brief, subject, users_line
-from .._graph.data_types import FLOATS, DataTypeLike
+from .._graph.data_types import FLOATS, Array, DataTypeLike
 from .._graph.descriptor import MLOperandDescriptor, describe
 from .._graph.nodes import Graph, Value
+from .._graph.sizes import DynamicSize
+from .._graph.tracing import recording
 from .._operators import Operators
 from .._operators.definition import Operator
 from .._operators.operand import MLOperand, PlainOperand
@@ -27,6 +29,7 @@ from .context import MLContext
 from .creation import default_context
 from .executable import Executable
 from .lifting import Call
+from .parameter import Parameter
 from .tensor import MLTensor, Storage, contents, live_storage
 
 # Up to this many elements, in and out together, NumPy is done long before the engine has compiled a kernel.
@@ -72,8 +75,13 @@ def apply(op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) ->
             raise ValidationError(f"label must be a string, not {brief(label)}")
         call = Call(op, args, options)
         builder: Any = next((x._builder for x in call.operands if isinstance(x, MLOperand)), None)
+        if builder is None and recording.get() and any(map(_is_dynamic, call.options.values())):
+            builder = recording.get()
         if builder is None:
             context = context_of(call.operands)
+            for item in call.operands:
+                if isinstance(item, host_data.HostData):
+                    MLOperandDescriptor(item.shape, item.data_type)  # It checks the limits.
             sources = [storage_of(*pair, context) for pair in zip(call.places, call.operands, strict=True)]
             key = op.name, label, frozen(call.options), *call.places, *[(x.shape, x.data_type) for x in call.operands]
         else:
@@ -90,20 +98,32 @@ def apply(op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) ->
     return results if is_list else results[0]
 
 
+def _is_dynamic(option: object) -> bool:
+    return any(map(_is_dynamic, option)) if isinstance(option, list | tuple) else isinstance(option, DynamicSize)
+
+
 def context_of(values: Iterable[object]) -> MLContext:
     return next((x._context for x in values if isinstance(x, MLTensor)), None) or default_context()
 
 
-def storage_of(what: str, value: MLTensor | host_data.HostData, context: MLContext) -> Storage:
+def storage_of(what: str, value: MLTensor | Parameter | host_data.HostData, context: MLContext) -> Storage:
     """Where a run can read a value. Host data is copied, since the run may be queued."""
+    if isinstance(value, Parameter):
+        held = value._read(what)
+        if (kept := context._weights.get(held)) is None:
+            kept = context._weights[held] = _uploaded(what, held.stored, value, context)
+        return kept
     if isinstance(value, MLTensor):
         storage = live_storage(what, value, context)
         if not value._constant:
             return storage
         stored = storage.buffer.read()
     else:
-        MLOperandDescriptor(value.shape, value.data_type)  # It checks the limits.
         stored = value.stored(copy=True)
+    return _uploaded(what, stored, value, context)
+
+
+def _uploaded(what: str, stored: Array, value: Any, context: MLContext) -> Storage:
     try:
         return Storage(context._backend.upload(stored, value.shape, value.data_type))
     except (MemoryError, EngineError) as error:
@@ -153,8 +173,12 @@ def _check_numbers(what: str, operands: Sequence[Any], results: Sequence[MLTenso
     """Values that were not finite before, such as the -inf of a mask, may pass through."""
 
     def holds(test: np.ufunc, values: Sequence[Any]) -> bool:
-        floats = (x for x in values if x.data_type in FLOATS)
-        return any(test(contents(what, x) if isinstance(x, MLTensor) else x.stored(copy=False)).any() for x in floats)
+        return any(test(numbers(x)).any() for x in values if x.data_type in FLOATS)
+
+    def numbers(x: MLTensor | Parameter | host_data.HostData) -> Array:
+        if isinstance(x, host_data.HostData):
+            return x.source.astype(float) if isinstance(x.source, np.ndarray) else x.stored(copy=False)  # As written.
+        return contents(what, x) if isinstance(x, MLTensor) else x.numpy()
 
     for name, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
         if holds(test, results) and not holds(test, operands):

@@ -29,10 +29,18 @@ class Members:
             self.outer.add(tensor)
 
     def release(self, tensor: Resource) -> None:
-        with self._lock:
-            found = self._tensors is not None and self._tensors.pop(id(tensor), None) is not None
-        if found and self.outer is not None:
+        """Hand it outward, from this scope or one that is open inside it."""
+        chain: list[Members] = []
+        members = innermost.get()
+        while members is not None and members is not self:
+            chain.append(members)
+            members = members.outer
+        if any(inner._forget(tensor) for inner in (self, *(chain if members else ()))) and self.outer is not None:
             self.outer.add(tensor)
+
+    def _forget(self, tensor: Resource) -> bool:
+        with self._lock:
+            return self._tensors is not None and self._tensors.pop(id(tensor), None) is not None
 
     def close(self) -> None:
         with self._lock:

@@ -13,8 +13,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import ValidationError, brief
-from .._graph.descriptor import MLOperandDescriptor
+from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.signature import match_shapes
+from .._graph.tracing import recording
 from .._operators.operand import MLOperand
 from .._runtime import host_data
 from .._runtime.cache import Cache
@@ -23,7 +24,7 @@ from .._runtime.eager import checking, context_of, tensor
 from .._runtime.graph import MLGraph
 from .._runtime.tensor import MLTensor
 from .nests import flattened, is_tensor, leaves, mapped
-from .trace import Trace, recording
+from .trace import Trace
 
 _KEPT_TRACES = 32
 _RETRACES_IN_A_ROW = 8
@@ -64,7 +65,7 @@ class Function:
         functools.update_wrapper(self, body, updated=())
         self._body, self._traces = body, traces or _Traces()
         self._name: str = getattr(body, "__qualname__", type(body).__name__)
-        self._signature = inspect.signature(body)
+        self._signature = inspect.signature(getattr(body, "forward", body))  # A module has it there.
         self._owners: dict[int, _Traces] = {}
 
     @property
@@ -87,7 +88,7 @@ class Function:
         return self._trace(bound, structure, values).run(values, {})
 
     def __get__(self, owner: object, kind: type | None = None) -> Function:
-        if owner is None:
+        if owner is None or not hasattr(self._body, "__get__"):
             return self
         if id(owner) not in self._owners:
             try:
@@ -125,7 +126,13 @@ class Function:
             self._note_miss({**_summary(bound, descriptors), "the context": f"{context!r} at {id(context):#x}"})
             return made
 
-        trace: Trace = traces.get((context, structure, *[(x.shape, x.data_type) for x in values]), make)
+        key = context, structure, *[(x.shape, x.data_type) for x in values]
+        trace: Trace = traces.get(key, make)
+        if trace.outdated:
+            for stale in [other for other, kept in list(traces.entries.items()) if kept.outdated]:
+                traces.entries.pop(stale, None)
+            traces.misses_in_a_row = 0
+            trace = traces.get(key, make)
         if traces.count == count:
             traces.misses_in_a_row = 0
         return trace
@@ -163,17 +170,27 @@ class Function:
 
 
 class ConcreteFunction:
-    """A function at one signature. It refuses arguments that do not fit, and never traces again."""
+    """A function at one signature. It refuses arguments that do not fit, and traces again only for new weights."""
 
     def __init__(self, function: Function, bound: inspect.BoundArguments, structure: Hashable, trace: Trace) -> None:
-        self._function, self._structure, self._trace = function, structure, trace
+        self._function, self._structure, self._latest = function, structure, trace
+        remaining = iter(trace.inputs.values())
+        described = mapped(lambda _, x: next(remaining) if _stands_for_tensor(x) else x, dict(bound.arguments))
+        self._bound = inspect.BoundArguments(bound.signature, described)
         self._summary = _summary(bound, None)
         # An argument that holds no tensor is fixed, so it need not be given again.
         self._fixed = {
             name: mapped(lambda _, leaf: leaf, value)
             for name, value in bound.arguments.items()
-            if not any(is_tensor(x) or isinstance(x, MLOperandDescriptor) for _, x in leaves(value))
+            if not any(_stands_for_tensor(x) for _, x in leaves(value))
         }
+
+    @property
+    def _trace(self) -> Trace:
+        if (trace := self._latest).outdated:
+            with use(trace.context):
+                trace = self._latest = self._function._trace(self._bound, self._structure, [*trace.inputs.values()])
+        return trace
 
     @property
     def graph(self) -> MLGraph:
@@ -202,13 +219,15 @@ class ConcreteFunction:
                 raise ValidationError(f"{what} is {value.data_type}, but must be {wanted.data_type}")
             values.append(value)
             shapes.append((what, wanted.shape, value.shape))
-        if any(isinstance(value, MLOperand) for value in values):  # The operators check their sizes.
-            return function._step_through(bound, values)
-        sizes = match_shapes(shapes)
+        sizes = match_shapes(item for item in shapes if is_static(item[2]))  # Operators check the dynamic ones.
         return function._step_through(bound, values) if _steps_through(values) else self._trace.run(values, sizes)
 
     def __repr__(self) -> str:
         return f"<webnn.ConcreteFunction {self._function._name}: {self.graph!r}>"
+
+
+def _stands_for_tensor(value: object) -> bool:
+    return is_tensor(value) or isinstance(value, MLOperandDescriptor)
 
 
 def _steps_through(values: Sequence[object]) -> bool:
@@ -219,7 +238,7 @@ def _steps_through(values: Sequence[object]) -> bool:
 def _summary(bound: inspect.BoundArguments, descriptors: Sequence[MLOperandDescriptor] | None) -> dict[str, str]:
     remaining = iter(descriptors or ())
     return {
-        path: str(next(remaining, "a tensor")) if is_tensor(x) or isinstance(x, MLOperandDescriptor) else brief(x)
+        path: str(next(remaining, "a tensor")) if _stands_for_tensor(x) else brief(x)
         for path, x in leaves(dict(bound.arguments))
     }
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from .._errors import ValidationError, listed
 from .._graph.descriptor import MLOperandDescriptor
 from .._runtime.cache import frozen
 from .._runtime.results import Results
@@ -21,6 +23,9 @@ def is_tensor(value: object) -> bool:
 
 
 def _children(value: Any) -> dict[Any, Any] | None:
+    attributes = getattr(value, "__dict__", {}) if isinstance(value, dict | list | tuple) else {}
+    if hidden := [name for name in attributes if not (isinstance(value, dict) and name in value)]:
+        raise ValidationError(f"a {type(value).__name__} has {listed(hidden)} beside its items; use a dataclass")
     if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple):
@@ -28,7 +33,8 @@ def _children(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, Results):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type | MLOperandDescriptor):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        names = [field.name for field in dataclasses.fields(value)] + list(getattr(value, "__dict__", ()))
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
     return None
 
 
@@ -44,7 +50,10 @@ def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> An
         return getattr(type(nest), "_make", type(nest))(new.values())
     made = copy.copy(nest)  # Not by its constructor, whose checks may want values that an operand lacks.
     for key, child in new.items():
-        made.__setitem__(key, child) if isinstance(made, dict) else object.__setattr__(made, key, child)
+        if isinstance(made, dict):
+            made[key] = child
+        if not isinstance(made, dict) or key in getattr(made, "__dict__", ()):
+            object.__setattr__(made, key, child)
     return made
 
 
@@ -55,8 +64,17 @@ def flattened(nest: Any, tensors: list[Any]) -> Hashable:
         return None
     children = _children(nest)
     if children is None:
+        if _may_change_unseen(nest):
+            raise ValidationError(f"a change to a {type(nest).__name__} would go unnoticed; pass a dataclass or a dict")
         return frozen(nest)
     return type(nest), *[(frozen(key), flattened(child, tensors)) for key, child in children.items()]
+
+
+def _may_change_unseen(value: object) -> bool:
+    """Whether it holds data, but is known to a cache only by its identity."""
+    kind: Any = type(value)
+    holds_data = bool(getattr(value, "__dict__", None)) and not callable(value) and kind is not types.ModuleType
+    return holds_data and kind.__hash__ is object.__hash__
 
 
 def leaves(nest: Any) -> list[tuple[str, Any]]:

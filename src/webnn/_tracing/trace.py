@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -12,13 +11,13 @@ from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import DynamicSize
+from .._graph.tracing import recording
 from .._operators.operand import MLOperand
 from .._runtime.context import MLContext
 from .._runtime.creation import use
 from .._runtime.eager import launch, storage_of
+from .._runtime.parameter import Contents, dependencies
 from .nests import is_tensor, mapped
-
-recording: contextvars.ContextVar[TraceBuilder | None] = contextvars.ContextVar("webnn.trace", default=None)
 
 
 class TraceBuilder(MLGraphBuilder):
@@ -60,6 +59,10 @@ class Trace:
 
         def collect(path: str, leaf: object) -> object:
             if not is_tensor(leaf):
+                if any(isinstance(x, MLOperand) for x in getattr(leaf, "__dict__", {}).values()):
+                    raise ValidationError(
+                        f"{name}: the result has operands in a {type(leaf).__name__}; use a dataclass"
+                    )
                 return leaf
             operand = builder._capture(f"{name}: the result", leaf)
             if operand._value in builder._constants or operand._value in builder._inputs.values():
@@ -67,7 +70,8 @@ class Trace:
             outputs[_unused(path or "output", outputs)] = operand
             return _TENSOR
 
-        token = recording.set(builder)
+        self._weights: set[Contents] = set()
+        token, reading = recording.set(builder), dependencies.set(self._weights)
         try:
             symbolic = inspect.BoundArguments(bound.signature, mapped(declare, dict(bound.arguments)))
             with use(context):
@@ -78,9 +82,15 @@ class Trace:
         finally:
             builder.open = False
             recording.reset(token)
+            dependencies.reset(reading)
         self._used = [
             (position, f"{name}: {key}") for position, key in enumerate(self.inputs) if key in self.graph.inputs
         ]
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a parameter that it read has had a new value since."""
+        return any(contents.outdated for contents in self._weights)
 
     def run(self, values: Sequence[Any], sizes: dict[str, int]) -> Any:
         """`values` has a tensor or `HostData` for each of `inputs`, and `sizes` the dimensions that they give."""

@@ -1,0 +1,83 @@
+"""Modules without parameters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from .._operators.arguments import parse_choice
+from ._module import Module
+
+
+class Identity(Module):
+    """Returns its input. It can hold the place of a layer that only training needs."""
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+class ReLU(Module):
+    """`max(x, 0)`."""
+
+    def forward(self, x: Any) -> Any:
+        return x.relu()
+
+
+class LeakyReLU(Module):
+    """`x`, times `negative_slope` where it is negative."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, x: Any) -> Any:
+        return x.leaky_relu(alpha=self.negative_slope)
+
+
+class GELU(Module):
+    """The Gaussian error linear unit, exact or in its "tanh" approximation."""
+
+    def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
+        self.approximate = parse_choice(approximate, "GELU: approximate", ("none", "tanh"))
+
+    def forward(self, x: Any) -> Any:
+        if self.approximate == "none":
+            return x.gelu()
+        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
+
+
+class SiLU(Module):
+    """`x * sigmoid(x)`."""
+
+    def forward(self, x: Any) -> Any:
+        return x * x.sigmoid()
+
+
+class Hardswish(Module):
+    """`x * clamp(x + 3, 0, 6) / 6`."""
+
+    def forward(self, x: Any) -> Any:
+        return x.hard_swish()
+
+
+class Sigmoid(Module):
+    """`1 / (1 + exp(-x))`."""
+
+    def forward(self, x: Any) -> Any:
+        return x.sigmoid()
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, x: Any) -> Any:
+        return x.tanh()
+
+
+class Softmax(Module):
+    """Softmax along `dim`, which may be negative."""
+
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
+
+    def forward(self, x: Any) -> Any:
+        return x.softmax(self.dim + len(x.shape) if self.dim < 0 else self.dim)

@@ -1,0 +1,133 @@
+"""Modules: trees of parameters."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from .._errors import ValidationError, brief, listed
+from .._graph.data_types import Array
+from .._operators.notation import Notation
+from .._runtime.eager import context_of, tensor
+from .._runtime.parameter import Parameter
+from .._tracing.nests import is_tensor, leaves, mapped
+from ._files import read_weights
+
+_TRAINING_ONLY = "num_batches_tracked"
+
+
+class Module:
+    """Configure it in `__init__`, and compute in `forward`.
+
+    Its parameters are those among its attributes, in lists and dicts too, and those of the modules there.
+    """
+
+    forward: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given = [leaf for _, leaf in leaves((args, kwargs)) if is_tensor(leaf)]
+        if not all(isinstance(x, Notation) for x in given):
+            context = context_of(given)
+            args, kwargs = mapped(
+                lambda _, x: tensor(x, context=context) if is_tensor(x) and not isinstance(x, Notation) else x,
+                (args, kwargs),
+            )
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        for _, parameter in _parameters(name, self.__dict__.get(name)):
+            parameter._outdate()
+        super().__setattr__(name, value)
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter, with its dotted name."""
+        for name, value in self._members().items():
+            yield from _parameters(name, value)
+
+    def state_dict(self) -> dict[str, Array]:
+        """A copy of each parameter's value."""
+        return {name: parameter.numpy() for name, parameter in self.named_parameters()}
+
+    def load_state_dict(self, weights: Mapping[str, Any] | str | os.PathLike[str], *, strict: bool = True) -> Self:
+        """Take values from a mapping or a safetensors file: all of them or, after an error, none.
+
+        With `strict=False`, names may be missing or unexpected.
+        """
+        if isinstance(weights, str | os.PathLike):
+            weights = read_weights(weights)
+        if not isinstance(weights, Mapping):
+            raise ValidationError(f"load_state_dict: weights must be a mapping or a path, not {brief(weights)}")
+        own = dict(self.named_parameters())
+        found = {name: own[name] for name in weights if name in own}
+        given = set(map(id, found.values()))  # A tied weight is stored under only one of its names.
+        missing = [name for name, parameter in own.items() if id(parameter) not in given]
+        unexpected = [name for name in weights if name not in own and not str(name).endswith(_TRAINING_ONLY)]
+        problems = [
+            f"{kind}: {listed(names)}"
+            for kind, names in (("missing", missing), ("unexpected", unexpected))
+            if names and strict
+        ]
+        problems += [
+            f"{name!r} has shape {list(np.shape(weights[name]))}, but must have {list(parameter.shape)}"
+            for name, parameter in found.items()
+            if tuple(np.shape(weights[name])) != parameter.shape
+        ]
+        if problems:
+            raise ValidationError("load_state_dict: " + "; ".join(problems))
+        values = [
+            parameter._converted(f"load_state_dict: {name!r}", weights[name]) for name, parameter in found.items()
+        ]
+        for parameter, stored in zip(found.values(), values, strict=True):
+            parameter._replace(stored)
+        return self
+
+    def __repr__(self) -> str:
+        lines = [f"{name}={value!r}," for name, value in self._members().items() if not name.startswith("_")]
+        if not any(isinstance(x, Module) for _, x in leaves(self._members())):
+            return f"{type(self).__name__}({' '.join(lines).removesuffix(',')})"
+        return "\n".join([f"{type(self).__name__}(", *lines]).replace("\n", "\n    ") + "\n)"
+
+    def _members(self) -> dict[str, Any]:
+        return self.__dict__
+
+
+class Sequential(Module):
+    """Applies its layers in turn. Their parameters are named by position, as in "0.weight"."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for index, layer in enumerate(layers):
+            if not callable(layer):
+                raise ValidationError(f"Sequential: layer {index} must be callable, not {brief(layer)}")
+        self._layers = layers
+
+    def forward(self, x: Any) -> Any:
+        for layer in self._layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, index: int) -> Any:
+        return self._layers[index]
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def _members(self) -> dict[str, Any]:
+        others = {name: value for name, value in self.__dict__.items() if name != "_layers"}
+        return {str(index): layer for index, layer in enumerate(self._layers)} | others
+
+
+def _parameters(name: str, value: object) -> Iterator[tuple[str, Parameter]]:
+    if isinstance(value, Parameter):
+        yield name, value
+    elif isinstance(value, Module):
+        yield from ((f"{name}.{inner}", parameter) for inner, parameter in value.named_parameters())
+    elif isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _parameters(f"{name}.{key}", item)
+
+
+def filled(shape: tuple[int, ...], number: float) -> Parameter:
+    return Parameter(shape, value=np.full(shape, number, np.float32))

@@ -1,0 +1,85 @@
+"""Modules that work on the last axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import ValidationError
+from .._runtime.parameter import Parameter
+from ._module import Module, filled
+
+
+def linear(x: Any, weight: Any, bias: Any) -> Any:
+    rows = x if len(x.shape) == 2 else x.reshape(-1, x.shape[-1])
+    y = rows.gemm(weight, c=bias, b_transpose=True)
+    return y if rows is x else y.reshape([*x.shape[:-1], weight.shape[0]])
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, on the last axis."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.weight = Parameter([out_features, in_features])
+        self.bias = Parameter([out_features]) if bias else None
+
+    def forward(self, x: Any) -> Any:
+        return linear(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """Looks up rows of `weight`. As in `gather`, an index out of range is clamped."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+        self.weight = Parameter([num_embeddings, embedding_dim])
+
+    def forward(self, indices: Any) -> Any:
+        return self.weight.gather(indices)
+
+
+class _Norm(Module):
+    def __init__(self, normalized_shape: int | Sequence[int], eps: float, elementwise_affine: bool) -> None:
+        self.normalized_shape = (
+            tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+        )
+        self.eps = eps
+        self.weight = filled(self.normalized_shape, 1) if elementwise_affine else None
+
+    def _axes(self, x: Any) -> list[int]:
+        first = len(x.shape) - len(self.normalized_shape)
+        if x.shape[first:] != self.normalized_shape:
+            wanted = list(self.normalized_shape)
+            raise ValidationError(f"{type(self).__name__}: the input's shape, {list(x.shape)}, must end in {wanted}")
+        return list(range(first, len(x.shape)))
+
+
+class LayerNorm(_Norm):
+    """Normalizes the last axes to mean 0 and variance 1, then scales and shifts."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(normalized_shape, eps, elementwise_affine)
+        self.bias = filled(self.normalized_shape, 0) if elementwise_affine and bias else None
+
+    def forward(self, x: Any) -> Any:
+        return x.layer_normalization(scale=self.weight, bias=self.bias, axes=self._axes(x), epsilon=self.eps)
+
+
+class RMSNorm(_Norm):
+    """Divides by the root mean square of the last axes, then scales. `eps` is by default that of float32."""
+
+    def __init__(
+        self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True
+    ) -> None:
+        super().__init__(normalized_shape, float(np.finfo(np.float32).eps) if eps is None else eps, elementwise_affine)
+
+    def forward(self, x: Any) -> Any:
+        y = x / ((x * x).reduce_mean(axes=self._axes(x), keep_dimensions=True) + self.eps).sqrt()
+        return y if self.weight is None else y * self.weight
