@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from minilm import download
+from hub import download
 from timing import compare
 
 import webnn

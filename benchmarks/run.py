@@ -18,8 +18,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import numpy as np
 import onnx.parser
 import onnxruntime
-from minilm import MiniLM, download
+from hub import download
+from minilm import MiniLM
 from published import onnx_models
+from stepping import stepping
 from timing import compare, duration
 
 import webnn
@@ -51,19 +53,9 @@ def overhead(context: webnn.MLContext) -> Iterator[str]:
         yield compare(work, peer, rounds=40, calls=3000).row(f"16 elements, {name}", target_ratio)
 
 
-def tracing(context: webnn.MLContext) -> Iterator[str]:
-    function, x = webnn.function(lambda x: (x + np.ones(16)).relu()), np.linspace(-4, 4, 16, dtype=np.float32)
-    with webnn.use(context):
-        graph = function.concrete(x).graph
-        np.testing.assert_equal(function(x).numpy(), context.compute(graph, {"x": x})[0])
-        comparison = compare(lambda: function(x), lambda: context.compute(graph, {"x": x}), rounds=20, calls=2000)
-    verdict = "met" if comparison.ours - comparison.peer <= 10e-6 else "MISSED"
-    row = comparison.row("16 elements, a traced function (peer: our `compute`)", None)
-    yield f"{row.removesuffix(' |')}10 µs more {verdict} |"
-
-
 def minilm(context: webnn.MLContext) -> Iterator[str]:
-    graph = MiniLM.load().build(context)
+    with webnn.use(context):
+        graph = MiniLM.load().compile().graph
     path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     session, twin = (onnxruntime.InferenceSession(path) for _ in range(2))
     ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
@@ -106,7 +98,7 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
 
 
 BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {
-    function.__name__: function for function in (overhead, tracing, minilm, building, importing, onnx_models)
+    function.__name__: function for function in (overhead, stepping, minilm, building, importing, onnx_models)
 }
 
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from minilm import MAX_TOKENS, MiniLM
+from minilm import MAX_TOKENS, MiniLM, Tokens
 
 import webnn
 
@@ -41,13 +41,12 @@ def read_sentences(path: Path) -> list[str]:
 
 
 def search(query: str, sentences: list[str], device: str | None, top: int) -> None:
-    with webnn.create_context(device=device) as context:
-        model = MiniLM.load()
-        graph = model.build(context)
+    with webnn.create_context(device=device) as context, webnn.use(context):
+        embed, tokenize = MiniLM.load().compile(), Tokens()
         start = time.perf_counter()
         texts = [query, *sentences]
-        batches = [model.tokenize(texts[at : at + BATCH]) for at in range(0, len(texts), BATCH)]
-        vectors = np.concatenate([context.compute(graph, batch)["embedding"] for batch in batches])
+        batches = [tokenize(texts[at : at + BATCH]) for at in range(0, len(texts), BATCH)]
+        vectors = np.concatenate([embed(**batch).numpy() for batch in batches])
         seconds = time.perf_counter() - start
     if long := sum(int((batch["attention_mask"].sum(axis=1) == MAX_TOKENS).sum()) for batch in batches):
         print(f"note: {long} of the texts reach the limit, and only {MAX_TOKENS} tokens of each count", file=sys.stderr)
@@ -63,7 +62,7 @@ def main() -> None:
     parser.add_argument("query", nargs="?", default=QUERY)
     parser.add_argument("--file", type=Path, help="the sentences to search, one on each line")
     parser.add_argument("--top", type=int, default=10, help="how many to show (default: %(default)s)")
-    parser.add_argument("--device", help="cpu (the default) or reference")
+    parser.add_argument("--device", help="one that `webnn devices` lists")
     options = parser.parse_args()
     if options.top < 1:
         parser.error("--top must be at least 1")

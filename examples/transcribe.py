@@ -14,7 +14,7 @@ from typing import Any
 import audio
 import numpy as np
 from audio import Floats
-from minilm import download
+from hub import download
 from tokenizers import Tokenizer
 
 import webnn

@@ -156,9 +156,12 @@ def test_type_checkers_see_the_operators(tmp_path):
         "parts: list[webnn.MLOperand] = b.split(b.conv2d(x, x, strides=[2, 2], label='stem'), 2)\n"
         "b.conv2d(x, x, input_layout='chwn')\n"
         "b.relu(x, alpha=1)\n"
+        "y: webnn.MLOperand = (x.conv2d(x, strides=[2, 2]) + webnn.ops.pad(x, [1], [1], mode='edge')).relu()\n"
+        "x.rleu()\n"
+        "webnn.ops.pad(x, [1], [1], mode='wrap')\n"
     )
     report, _, _ = api.run(["--strict", "--cache-dir", str(tmp_path), str(program)])
-    assert [line.split(":")[1] for line in report.splitlines() if ": error:" in line] == ["5", "6"], report
+    assert [line.split(":")[1] for line in report.splitlines() if ": error:" in line] == ["5", "6", "8", "9"], report
 
 
 def test_names_may_hold_any_character(context, b):

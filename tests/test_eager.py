@@ -196,3 +196,17 @@ def test_a_scope_is_for_one_thread_or_task(context):
     with webnn.scope(), ThreadPoolExecutor() as pool:
         other = pool.submit(context.create_tensor, [1]).result()
     assert [x.destroyed for x in (*asyncio.run(both()), other)] == [True, False, False]
+
+
+def test_a_repeated_call_tells_its_arguments_apart(context, hold):
+    x, y = webnn.tensor(f32([1])), webnn.tensor(f32([3]))
+    for _ in range(2):
+        results = x - x, x - y, ops.sub(b=x, a=y), x / 0.0, x / -0.0, 2 - x, x - 2, x.linear(beta=5), x.linear(alpha=5)
+        assert [float(z) for z in results] == [0, -2, 2, np.inf, -np.inf, 1, -1, 6, 5]
+    release = hold()
+    context.write_tensor(x, [10])
+    queued = x - 2
+    release()
+    assert float(queued) == 8
+    with refuses("sub: b belongs to another context"):
+        x - webnn.tensor(f32([3]), context=webnn.create_context(device="reference"))

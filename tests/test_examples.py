@@ -7,12 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import classify
 import generate
 import numpy as np
 import onnxruntime
 import pytest
 import semantic_search
-from minilm import MiniLM, download
+from hub import download
+from minilm import MiniLM, Tokens
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image, ImageDraw
 
 import webnn
 
@@ -36,14 +40,15 @@ def search(*arguments, **environment):
 
 def test_minilm_matches_onnxruntime(context, model):
     minilm, path = model
-    graph, session = minilm.build(context), onnxruntime.InferenceSession(path)
+    with webnn.use(context):
+        embed, session = minilm.compile(), onnxruntime.InferenceSession(path)
     for sentences in (semantic_search.SENTENCES, ["word " * 300], [""]):
-        tokens = minilm.tokenize(sentences)
+        tokens = Tokens()(sentences)
         feeds = {name: array.astype(np.int64) for name, array in tokens.items()}
         (hidden,) = session.run(None, {**feeds, "token_type_ids": np.zeros_like(feeds["input_ids"])})
         total = (hidden * feeds["attention_mask"][..., None]).sum(axis=1)
         expected = total / np.linalg.norm(total, axis=1, keepdims=True)
-        np.testing.assert_allclose(context.compute(graph, tokens)["embedding"], expected, rtol=0, atol=1e-4)
+        np.testing.assert_allclose(embed(**tokens).numpy(), expected, rtol=0, atol=1e-4)
 
 
 def test_the_search_ranks_the_answer_first(model, tmp_path):
@@ -58,6 +63,47 @@ def test_offline_the_search_says_what_it_needs(tmp_path):
     assert "needs a network connection" in done.stderr
 
 
+def resnet18_in_numpy(w, x):
+    def windows(x, size, stride, fill=0):
+        padded = np.pad(x, [(0, 0), (size // 2,) * 2, (size // 2,) * 2], constant_values=fill)
+        return sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
+
+    def unit(x, conv, norm, stride=1):
+        y = np.tensordot(w[f"{conv}.weight"], windows(x, w[f"{conv}.weight"].shape[3], stride), ([1, 2, 3], [0, 3, 4]))
+        scale, bias, mean, var = (w[f"{norm}.{k}"] for k in ("weight", "bias", "running_mean", "running_var"))
+        return ((y.T - mean) / np.sqrt(var + 1e-5) * scale + bias).T
+
+    x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2).max((3, 4))
+    for name in (f"layer{layer}.{block}" for layer in "1234" for block in "01"):
+        stride = 2 if f"{name}.downsample.0.weight" in w else 1
+        y = unit(unit(x, f"{name}.conv1", f"{name}.bn1", stride).clip(0), f"{name}.conv2", f"{name}.bn2")
+        x = (y + (unit(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride == 2 else x)).clip(0)
+    return w["fc.weight"] @ x.mean((1, 2)) + w["fc.bias"]
+
+
+def test_resnet18_labels_a_clock(model, tmp_path):
+    picture = Image.new("RGB", (480, 400), "tan")
+    draw = ImageDraw.Draw(picture)
+    draw.circle((240, 200), 170, "white", "black", 12)
+    for hour in range(1, 13):
+        place = 240 + 130 * np.sin(hour * np.pi / 6), 200 - 130 * np.cos(hour * np.pi / 6)
+        draw.text(place, str(hour), "black", anchor="mm", font_size=36)
+    draw.line([(180, 160), (240, 200), (330, 145)], "black", 8)
+    picture.save(path := tmp_path / "clock.png")
+    done = subprocess.run([sys.executable, ROOT / "examples/classify.py", path], capture_output=True, text=True)
+    assert "clock" in done.stdout.splitlines()[0], done.stderr
+
+    resnet, pixels = classify.load(), classify.read_picture(path)
+    expected = resnet18_in_numpy(resnet.state_dict(), pixels[0].astype(float))
+    for run in (resnet, webnn.function(resnet)):
+        np.testing.assert_allclose(run(pixels).numpy()[0], expected, rtol=0, atol=1e-4)
+
+
+def test_the_builder_example_draws_a_ring():
+    rows = subprocess.check_output([sys.executable, ROOT / "examples/edges.py"], text=True).splitlines()
+    assert (rows == rows[::-1], len(rows[7].split()), len(rows[1].split())) == (True, 2, 1)
+
+
 def test_docstring_examples():
     assert doctest.testmod(webnn) == (0, 2)
 
@@ -69,6 +115,6 @@ def test_the_code_in_the_docs_runs(page, model):
     exec("\n".join(blocks), {})
 
 
-@pytest.mark.parametrize("page", generate.PAGES)
+@pytest.mark.parametrize("page", generate.FILES)
 def test_generated_pages_are_up_to_date(page):
-    assert (ROOT / "docs" / page).read_text(encoding="utf-8") == generate.PAGES[page](), "run make docs"
+    assert (ROOT / page).read_text(encoding="utf-8") == generate.FILES[page](), "run make docs"

@@ -91,7 +91,9 @@ def test_dynamic_sizes_index_captured_tensors_and_may_be_zero():
     assert [values(f(X[:n])) for n in (0, 2)] == [[11], [11, 22, 31]]
 
 
-@pytest.mark.parametrize("test", [lambda n: n == 3, lambda n: n != 3, lambda n: n - 3, lambda n: (n,) == (3,)])
+@pytest.mark.parametrize(
+    "test", [lambda n: n == 3, lambda n: n != 3, lambda n: n - 3, lambda n: (n,) == (3,), lambda n: n > 1]
+)
 def test_a_branch_on_a_dynamic_size_is_refused(test):
     with refuses("not known until the graph runs, at .*test_functions.py"):
         webnn.function(lambda x: x if test(x.shape[0]) else -x).concrete(MLOperandDescriptor(["n"]))
@@ -142,6 +144,37 @@ def test_each_object_has_its_own_traces_which_go_with_it():
     del first
     gc.collect()
     assert graph() is None
+
+
+def test_a_method_that_returns_its_object_does_not_keep_it():
+    class Model:
+        @webnn.function
+        def step(self, x):
+            return self, -x
+
+    model = Model()
+    assert [model.step(X)[0] for _ in range(2)] == [model] * 2
+    gone = weakref.ref(model)
+    del model
+    gc.collect()
+    assert gone() is None
+
+
+def test_a_repeated_call_sees_all_that_changed():
+    factors = [2]
+    f, g = webnn.function(lambda x, by=factors: x * by[0]), webnn.function(lambda **named: named["a"] - named["b"])
+    assert values(f(X)) == values(f(X)) == [2, 4, 6]
+    factors[0] = 3
+    assert (values(f(X)), values(f(X[::-1])), f(X.astype("f2")).data_type) == ([3, 6, 9], [9, 6, 3], "float16")
+    concrete = g.concrete(a=X, b=X)
+    assert values(concrete(b=X, a=X * 2)) == values(g(b=X, a=X * 2)) == [1, 2, 3]
+    concrete, whole = f.concrete(X, [1]), X.astype("i4")
+    assert [concrete(x).numpy().dtype for x in (X, whole, whole)] == [np.float32] * 3
+    tensor = webnn.tensor(X)
+    assert values(concrete(tensor)) == [1, 2, 3]
+    tensor.destroy()
+    with refuses("x was destroyed"):
+        concrete(tensor)
 
 
 def test_functions_are_inlined_in_traces_and_builders(context, b, scale):

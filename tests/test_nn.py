@@ -66,6 +66,12 @@ LAYERS = {
     lambda: nn.AvgPool2d((3, 2), 2, (1, 0), count_include_pad=False): lambda x, w: np.nanmean(
         windows(x, np.nan), (4, 5)
     ),
+    lambda: nn.MaxPool2d(2, 2, ceil_mode=True): lambda x, w: np.maximum.reduceat(
+        np.maximum.reduceat(x, [0, 2, 4], 2), [0, 2, 4], 3
+    ),
+    lambda: nn.AvgPool2d((2, 1), (2, 1), (1, 0), True): lambda x, w: np.add.reduceat(x, [0, 1, 3], 2) / 2,
+    lambda: nn.AdaptiveAvgPool2d((2, 1)): lambda x, w: np.stack([x[:, :, :3], x[:, :, 2:]], 2).mean((3, 4))[..., None],
+    lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.ReLU6()): lambda x, w: x.mean((2, 3)).clip(0, 6),
     lambda: nn.BatchNorm2d(4, 0.1): batch_norm,
     lambda: nn.LayerNorm(6, 0): lambda x, w: (x - x.mean(3)[..., None]) / x.std(3)[..., None] * w["weight"] + w["bias"],
     lambda: nn.RMSNorm([5, 6], 0.5): lambda x, w: x / np.sqrt((x**2).mean((2, 3), keepdims=True) + 0.5) * w["weight"],

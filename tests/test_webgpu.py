@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import semantic_search
 import transcribe
-from minilm import MiniLM
+from minilm import MiniLM, Tokens
 from onnx_support import model
 from sampling import SPEC_OPERATORS, Draw, arguments, first_operand, leader
 from support import assert_close, f32, run
@@ -166,8 +166,11 @@ def test_every_data_type_against_the_reference(context, reference, op):
 
 def test_minilm_gives_the_cpus_results(context, cpu):
     minilm = MiniLM.load()
-    tokens = minilm.tokenize(semantic_search.SENTENCES[-2:])
-    actual, expected = (c.compute(minilm.build(c), tokens)["embedding"] for c in (context, cpu))
+    tokens = Tokens()(semantic_search.SENTENCES[-2:])
+    with webnn.use(context):
+        actual = minilm.compile()(**tokens).numpy()
+    with webnn.use(cpu):
+        expected = minilm.compile()(**tokens).numpy()
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
 
 

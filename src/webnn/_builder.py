@@ -15,7 +15,6 @@ from ._graph.nodes import Graph, Node, Value, live_nodes
 from ._graph.sizes import MLDynamicDimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
-from ._operators.definition import OPERATORS
 from ._operators.operand import MLOperand
 from ._runtime import host_data
 from ._runtime.context import MLContext, promising
@@ -102,7 +101,7 @@ class MLGraphBuilder(Operators):
             raise InvalidStateError(f"{what}: this builder has already built its graph; make a new one")
 
     def _invoke(self, op: str, args: Sequence[object], options: Mapping[str, object]) -> Any:
-        return apply(OPERATORS[op], args, options)
+        return apply(op, args, options)
 
     def _capture(self, what: str, value: object) -> MLOperand:
         """An operand of this builder as it is, and anything else as a constant with the contents that it has now."""

@@ -7,20 +7,12 @@ import typing as _typing
 
 from ._operators.calls import described as _described
 from ._operators.definition import OPERATORS as _OPERATORS
-from ._operators.definition import Operator as _Operator
 from ._runtime.eager import apply as _apply
 
 
-def _function(op: _Operator) -> _typing.Callable[..., _typing.Any]:
-    return _described(lambda *args, **options: _apply(op, args, options), op)
+def _function(name: str) -> _typing.Callable[..., _typing.Any]:
+    return _described(lambda *args, **options: _apply(name, args, options), _OPERATORS[name])
 
 
-_FUNCTIONS = {name: _function(op) for name, op in _OPERATORS.items() if op.in_spec}
-globals().update(_FUNCTIONS)
-
-if _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]: ...
-
-else:
-    __all__ = [*_FUNCTIONS]
+__all__ = [name for name, op in _OPERATORS.items() if op.in_spec]
+globals().update({name: _function(name) for name in __all__})

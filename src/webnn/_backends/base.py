@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -31,17 +31,25 @@ class Plan:
     sizes: dict[str, int]
     output_shapes: Sequence[tuple[int, ...]]
     seconds: float = math.inf  # The quickest dispatch so far.
+    output_elements: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.output_elements = sum(map(math.prod, self.output_shapes))
 
 
 class Buffer(abc.ABC):
     """A tensor's memory, seen at one shape. Arrays that go in and out of it are in stored form."""
 
-    __slots__ = ("data_type", "identity", "shape")
+    __slots__ = ("data_type", "shape")
 
     on_host: ClassVar[bool]
     shape: tuple[int, ...]
     data_type: DataType
-    identity: tuple[int, tuple[int, ...]]  # Its address and shape.
+
+    @property
+    @abc.abstractmethod
+    def identity(self) -> tuple[int, tuple[int, ...]]:
+        """Its address and shape."""
 
     @property
     def nbytes(self) -> int:
@@ -65,27 +73,39 @@ class Buffer(abc.ABC):
 class HostBuffer(Buffer):
     """Engines on the CPU read and write it in place."""
 
-    __slots__ = ("_memory", "array")
+    __slots__ = ("_identity", "_memory", "array")
 
     on_host = True
 
-    def __init__(self, memory: Array, shape: tuple[int, ...], data_type: DataType) -> None:
+    def __init__(self, array: Array, shape: tuple[int, ...], data_type: DataType, memory: Array | None = None) -> None:
+        """`array` has no gaps. It is the start of `memory`, flat bytes, if there is more room than it takes."""
+        self.array, self.shape, self.data_type = array, shape, data_type
         self._memory = memory
-        self.shape, self.data_type, self.identity = shape, data_type, (memory.ctypes.data, shape)
-        self.array = view_bytes(memory, shape, data_type)
+        self._identity: tuple[int, tuple[int, ...]] | None = None
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:
         memory = np.zeros(byte_length(math.prod(shape), data_type) + 2 * _ALIGNMENT, np.uint8)
-        return cls(memory[-memory.ctypes.data % _ALIGNMENT :], shape, data_type)
+        memory = memory[-memory.ctypes.data % _ALIGNMENT :]
+        return cls(view_bytes(memory, shape, data_type), shape, data_type, memory)
 
     @classmethod
     def around(cls, stored: Array, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:
         """A buffer that shares the memory of an array, unless the array has gaps."""
-        return cls(np.require(stored, requirements=["C", "A"]).reshape(-1).view(np.uint8), shape, data_type)
+        memory = np.require(stored, requirements=["C", "A"]).reshape(-1).view(np.uint8)
+        return cls(view_bytes(memory, shape, data_type), shape, data_type, memory)
+
+    @property
+    def identity(self) -> tuple[int, tuple[int, ...]]:
+        if self._identity is None:  # Asking NumPy takes longer than a small operator does.
+            self._identity = (self.array if self._memory is None else self._memory).ctypes.data, self.shape
+        return self._identity
 
     def reshaped(self, shape: tuple[int, ...]) -> Buffer:
-        return self if shape == self.shape else HostBuffer(self._memory, shape, self.data_type)
+        if shape == self.shape:
+            return self
+        memory = self.array.reshape(-1).view(np.uint8) if self._memory is None else self._memory
+        return HostBuffer(view_bytes(memory, shape, self.data_type), shape, self.data_type, memory)
 
     def read(self) -> Array:
         return self.array
@@ -125,6 +145,7 @@ class Backend(abc.ABC):
 
     device: Device
     preferred_layout = "nchw"
+    adopts_arrays = True  # Whether any array can be the memory of a tensor.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -121,6 +121,18 @@ class DynamicSize:
             _refuse_if_undecided(self, 0)
         return True
 
+    def __ge__(self, other: Size) -> bool:
+        return _decided(self - other, f"{self} >= {other}") if _is_size(other) else NotImplemented
+
+    def __gt__(self, other: Size) -> bool:
+        return _decided(self - other - 1, f"{self} > {other}") if _is_size(other) else NotImplemented
+
+    def __le__(self, other: Size) -> bool:
+        return _decided(other - self, f"{self} <= {other}") if _is_size(other) else NotImplemented
+
+    def __lt__(self, other: Size) -> bool:
+        return _decided(other - self - 1, f"{self} < {other}") if _is_size(other) else NotImplemented
+
     def __hash__(self) -> int:
         return self._hash
 
@@ -305,9 +317,19 @@ def _refuse_if_undecided(size: Size, other: Size) -> None:
     """We compare formulas, but a user means the numbers, and a trace would follow the wrong branch."""
     low, high = bounds(size - other)
     if low <= 0 <= high:
-        raise ValidationError(
-            f"whether {size} is {other} is not known until the graph runs, at {users_line()}; trace with a fixed size"
-        )
+        raise _undecided(f"{size} is {other}")
+
+
+def _decided(margin: Size, question: str) -> bool:
+    if never_negative(margin) or never_negative(-margin - 1):
+        return never_negative(margin)
+    raise _undecided(question)
+
+
+def _undecided(question: str) -> ValidationError:
+    return ValidationError(
+        f"whether {question} is not known until the graph runs, at {users_line()}; trace with a fixed size"
+    )
 
 
 def _is_size(value: object) -> bool:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from .chained import Chained
 from .definition import OPERATORS, Operator
 from .notation import Notation
 
@@ -36,8 +37,8 @@ class _Unbound:
 
 def add_methods() -> None:
     def chained(name: str) -> Callable[..., Any]:
-        return lambda self, /, *args, **options: self._apply(name, self, *args, **options)
+        return lambda self, /, *args, **options: self._apply(name, (self, *args), options)
 
     for name, op in OPERATORS.items():
-        if op.in_spec and name != "concat" and not hasattr(Notation, name):
-            setattr(Notation, name, described(chained(name), op, method=True))
+        if op.in_spec and name != "concat" and name not in vars(Notation):
+            setattr(Chained, name, described(chained(name), op, method=True))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import abc
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .._errors import ValidationError, brief
 from .._graph.data_types import FLOATS, DataType
 from .._graph.descriptor import parse_sequence
 from .._graph.sizes import DynamicSize, Shape, Size, product, whole_number
 from .._graph.tracing import recording
+from .chained import Chained
 from .subscripts import Selection
 
 
@@ -21,13 +22,14 @@ def _is_data(value: object) -> bool:
 
 def _binary(op: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Notation, other: Any) -> Any:
-        if isinstance(other, DynamicSize) and (builder := getattr(self, "_builder", None) or recording.get()):
-            other = builder.reshape(builder._size_vector([other], self.data_type), [])
-        if not _is_data(other):
-            return NotImplemented
+        if type(other) is not type(self) and type(other) not in (int, float):
+            if isinstance(other, DynamicSize) and (builder := getattr(self, "_builder", None) or recording.get()):
+                other = builder.reshape(builder._size_vector([other], self.data_type), [])
+            if not _is_data(other):
+                return NotImplemented
         if op == "div" and self.data_type not in FLOATS:
             raise ValidationError(f"/ would truncate, since the type is {self.data_type}; cast() first, or call div()")
-        return self._apply(op, *((other, self) if reflected else (self, other)))
+        return self._apply(op, (other, self) if reflected else (self, other), {})
 
     return method
 
@@ -36,9 +38,7 @@ def _both_ways(op: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any],
     return _binary(op), _binary(op, reflected=True)
 
 
-class Notation:
-    """Each operator that takes a tensor first is a method too. This package adds them as it loads."""
-
+class Notation(Chained):
     __slots__ = ()
     __array_priority__ = 1000  # So that `array + x` comes here.
 
@@ -51,7 +51,7 @@ class Notation:
     def data_type(self) -> DataType: ...
 
     @abc.abstractmethod
-    def _apply(self, op: str, /, *args: object, **options: object) -> Any:
+    def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
         """Call an operator, as `webnn.ops` does."""
 
     __add__, __radd__ = _both_ways("add")
@@ -137,12 +137,8 @@ class Notation:
         return self.reshape([*shape[:first], product(shape[first : last + 1]), *shape[last + 1 :]])
 
     def _unary(self, op: str, /, *args: object, **options: object) -> Self:
-        result: Self = self._apply(op, self, *args, **options)
+        result: Self = self._apply(op, (self, *args), options)
         return result
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, op: str) -> Callable[..., Any]: ...
 
 
 def _axis(what: str, axis: object, rank: int) -> int:

@@ -57,7 +57,7 @@ class MLOperand(Notation):
             "To see values, call the function inside webnn.run_eagerly()"
         )
 
-    def _apply(self, op: str, /, *args: object, **options: object) -> Any:
+    def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
         return self._builder._invoke(op, args, options)
 
 

@@ -12,12 +12,19 @@ import numpy as np
 from .._errors import ValidationError, brief
 from .resource import Resource
 
+PLAIN = frozenset({int, float, bool, str, type(None)})  # `repr` tells any two values of these types apart.
+_KEPT_SHORTCUTS = 1024
+
 
 class Cache(Resource):
-    """Keeps what was used last. Threads that want the same missing entry make it once."""
+    """Keeps what was used last. Threads that want the same missing entry make it once.
+
+    `shortcuts` is for quicker keys to the entries. It is emptied whenever one is made, so it outlives none.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self.shortcuts: dict[Hashable, Any] = {}
         self._capacity = capacity
         self._making = threading.RLock()
 
@@ -31,13 +38,19 @@ class Cache(Resource):
         with self._making:
             if key not in entries:
                 entries[key] = make()
+                self.shortcuts = {}
             entry = entries[key]
             while len(entries) > self._capacity:
                 entries.popitem(last=False)
             return entry
 
+    def remember(self, key: Hashable, shortcut: object) -> None:
+        if len(self.shortcuts) >= _KEPT_SHORTCUTS:
+            self.shortcuts = {}
+        self.shortcuts[key] = shortcut
+
     def destroy(self) -> None:
-        self.entries = OrderedDict()
+        self.entries, self.shortcuts = OrderedDict(), {}
 
 
 def frozen(value: Any) -> Hashable:

@@ -164,7 +164,7 @@ class MLContext(Resource):
                 storage = Storage.allocate(descriptor, self._backend)
             finally:
                 self._timeline.check("create_tensor")
-            return MLTensor._make(self, descriptor, storage, **usage)
+            return MLTensor._make(self, storage, descriptor.shape, **usage)
 
         return make
 
@@ -173,7 +173,7 @@ class MLContext(Resource):
         stored, descriptor = host_data.read_constant("create_constant_tensor", value, data_type, shape)
         sizes: Any = descriptor.shape
         storage = Storage(HostBuffer.around(stored, sizes, descriptor.data_type))
-        return lambda: MLTensor._make(self, descriptor, storage, constant=True)
+        return lambda: MLTensor._make(self, storage, readable=False, writable=False, constant=True)
 
     # Moving data.
 
@@ -183,11 +183,11 @@ class MLContext(Resource):
         if not tensor._writable:
             remedy = "a constant tensor never is" if tensor._constant else "create it with writable=True"
             raise ValidationError(f"write_tensor: the tensor is not writable; {remedy}")
-        buffer, data_type = storage.buffer, tensor._descriptor.data_type
+        buffer, data_type = storage.buffer, tensor._data_type
         ready = type(data) is np.ndarray and data.shape == buffer.shape and data.dtype is numpy_type(data_type)
         if ready and buffer.on_host and data_type not in FOUR_BIT and self._timeline.now(storage.write, buffer, data):
             return
-        given = host_data.read("write_tensor: data", data, tensor._descriptor.shape, data_type)
+        given = host_data.read("write_tensor: data", data, tensor._declared, data_type)
         tensor._check_fits(given.what, given.shape)
         stored = given.stored(copy=True)
         buffer = tensor._resize(storage, given.shape)

@@ -6,8 +6,9 @@ import contextlib
 import contextvars
 import os
 import threading
+import weakref
 from collections.abc import Iterator
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from .._backends import open_backend
 from .._backends.base import Settings
@@ -113,6 +114,8 @@ def default_context() -> MLContext:
     global _shared
     if (context := _in_use.get()) is not None:
         return context
+    if (context := _shared) is not None and context._timeline.loss is None:
+        return context
     with _shared_lock:
         if _shared is None or _shared._timeline.loss is not None:
             _shared = create_context()
@@ -129,3 +132,26 @@ def use(context: MLContext) -> Iterator[MLContext]:
         yield context
     finally:
         _in_use.reset(token)
+
+
+Recipe: TypeAlias = tuple[tuple[str, Any], ...] | None
+_made_from: weakref.WeakValueDictionary[Recipe, MLContext] = weakref.WeakValueDictionary()
+
+
+def recipe(context: MLContext) -> Recipe:
+    """What is pickled in a context's place: its options, or None for the one of the whole process."""
+    if context is _shared:
+        return None
+    threads = context._backend.settings.threads
+    return ("compute_policy", context.compute_policy), ("device", context.device.name), ("threads", threads)
+
+
+def context_from(recipe: Recipe) -> MLContext:
+    """Equal recipes share a context, so that what was pickled together can pass tensors."""
+    if recipe is None:
+        return default_context()
+    with _shared_lock:
+        context = _made_from.get(recipe)
+        if context is None or context._timeline.loss is not None:
+            context = _made_from[recipe] = create_context(**dict(recipe))
+        return context

@@ -4,36 +4,38 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._backends import open_backend
-from .._backends.base import EngineError, Plan, cause
-from .._backends.devices import CPU, REFERENCE
-from .._errors import OperationError, UnknownError, ValidationError, brief, subject, users_line
-from .._graph.data_types import FLOATS, Array, DataTypeLike
-from .._graph.descriptor import MLOperandDescriptor, describe
+from .._backends.base import Plan
+from .._backends.devices import CPU
+from .._backends.reference import LoneOperator
+from .._errors import OperationError, ValidationError, brief, subject, users_line
+from .._graph.data_types import FLOATS, FOUR_BIT, Array, DataTypeLike
+from .._graph.descriptor import MAX_RANK, MLOperandDescriptor
 from .._graph.nodes import Graph, Value
 from .._graph.sizes import DynamicSize
 from .._graph.tracing import recording
 from .._operators import Operators
-from .._operators.definition import Operator
+from .._operators.definition import OPERATORS
 from .._operators.operand import MLOperand, PlainOperand
 from . import host_data
-from .cache import frozen
+from .cache import PLAIN, frozen
 from .context import MLContext
 from .creation import default_context
 from .executable import Executable
+from .launching import launch
 from .lifting import Call
 from .parameter import Parameter
-from .tensor import MLTensor, Storage, contents, live_storage
+from .tensor import MLTensor, contents, live_storage
 
 # Up to this many elements, in and out together, NumPy is done long before the engine has compiled a kernel.
 SMALL = 1024
+
+_NOT_FINITE = {"a NaN": np.isnan, "an infinity": np.isinf}
 
 checking: contextvars.ContextVar[bool] = contextvars.ContextVar("webnn.check_numerics", default=False)
 
@@ -66,9 +68,31 @@ def check_numerics() -> Iterator[None]:
         checking.reset(token)
 
 
-def apply(op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Add a node if any argument is an operand. Otherwise run the operator, and return tensors."""
-    options = dict(kwargs)
+    # A call that was seen before finds its kernel without being parsed again.
+    shortcut: Any = (name, *kwargs) if kwargs else (name,)
+    given, context = (*args, *kwargs.values()) if kwargs else args, None
+    for x in given:
+        if (kind := type(x)) is MLTensor:
+            shortcut += x._shape, x._data_type
+            context = context or x._context
+        elif kind is Parameter:
+            shortcut += x.shape, x.data_type
+        elif kind in PLAIN or (kind in (tuple, list) and len(x) <= MAX_RANK and PLAIN.issuperset(map(type, x))):
+            shortcut += (repr(x) if kind is not int else x,)
+        else:
+            shortcut = None
+            break
+    if context and (known := context._kernels.shortcuts.get(shortcut)) and not checking.get():
+        what, executable, sources, places, plan = known
+        values = given if sources is None else [given[x] if type(x) is int else x for x in sources]
+        return launch(what, context, executable, values, places, plan)[0]
+    return _parse_and_apply(name, args, kwargs, shortcut)
+
+
+def _parse_and_apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], shortcut: Hashable) -> Any:
+    op, options = OPERATORS[name], dict(kwargs)
     label: Any = options.pop("label", None) or ""
     try:
         if not isinstance(label, str):
@@ -82,20 +106,31 @@ def apply(op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) ->
             for item in call.operands:
                 if isinstance(item, host_data.HostData):
                     MLOperandDescriptor(item.shape, item.data_type)  # It checks the limits.
-            sources = [storage_of(*pair, context) for pair in zip(call.places, call.operands, strict=True)]
-            key = op.name, label, frozen(call.options), *call.places, *[(x.shape, x.data_type) for x in call.operands]
+            key = name, label, frozen(call.options), *call.places, *[(x.shape, x.data_type) for x in call.operands]
         else:
-            builder._check_open(subject(op.name, label))
+            builder._check_open(subject(name, label))
             operands = [builder._capture(*pair) for pair in zip(call.places, call.operands, strict=True)]
     except ValidationError as error:
-        raise ValidationError(f"{subject(op.name, label if isinstance(label, str) else '')}: {error}") from None
+        raise ValidationError(f"{subject(name, label if isinstance(label, str) else '')}: {error}") from None
     if builder is not None:
         return builder._call(op, (), call.arguments(operands), label)
     executable, plan, is_list = context._kernels.get(key, lambda: _compile(context, call, label))
-    results = launch(op.name, context, executable, sources, plan)
+    results = launch(subject(name, label), context, executable, call.operands, call.places, plan)
+    if shortcut and not is_list and (sources := _sources(call, [*list(op.parameters)[: len(args)], *kwargs])):
+        as_given = all(type(x) is int for x in sources) and sources == [*range(len(args) + len(kwargs))]
+        known = subject(name, label), executable, None if as_given else sources, call.places, plan
+        context._kernels.remember(shortcut, known)
     if checking.get():
-        _check_numbers(subject(op.name, label), call.operands, results)
+        _check_numbers(subject(name, label), call.operands, results)
     return results if is_list else results[0]
+
+
+def _sources(call: Call, names: list[str]) -> list[Any]:
+    """For each operand, its position among the arguments, or the array that its numbers became."""
+    if any(x.data_type in FOUR_BIT for x in call.operands):
+        return []
+    pairs = zip(call.places, call.operands, strict=True)
+    return [x.stored(copy=True) if isinstance(x, host_data.HostData) else names.index(place) for place, x in pairs]
 
 
 def _is_dynamic(option: object) -> bool:
@@ -106,80 +141,33 @@ def context_of(values: Iterable[object]) -> MLContext:
     return next((x._context for x in values if isinstance(x, MLTensor)), None) or default_context()
 
 
-def storage_of(what: str, value: MLTensor | Parameter | host_data.HostData, context: MLContext) -> Storage:
-    """Where a run can read a value. Host data is copied, since the run may be queued."""
-    if isinstance(value, Parameter):
-        held = value._read(what)
-        if (kept := context._weights.get(held)) is None:
-            kept = context._weights[held] = _uploaded(what, held.stored, value, context)
-        return kept
-    if isinstance(value, MLTensor):
-        storage = live_storage(what, value, context)
-        if not value._constant:
-            return storage
-        stored = storage.buffer.read()
-    else:
-        stored = value.stored(copy=True)
-    return _uploaded(what, stored, value, context)
-
-
-def _uploaded(what: str, stored: Array, value: Any, context: MLContext) -> Storage:
-    try:
-        return Storage(context._backend.upload(stored, value.shape, value.data_type))
-    except (MemoryError, EngineError) as error:
-        raise UnknownError(f"{what}: {cause(error)}") from error
-
-
-def launch(
-    what: str, context: MLContext, executable: Executable, sources: Sequence[Storage], plan: Plan
-) -> list[MLTensor]:
-    """Run into new tensors: on this thread, unless work is queued ahead."""
-    context._timeline.check(what)
-    outputs = zip(plan.output_shapes, executable.graph.outputs.values(), strict=True)
-    try:
-        targets = [Storage(context._backend.allocate(shape, value.data_type)) for shape, value in outputs]
-    except (MemoryError, EngineError) as error:
-        raise UnknownError(f"{what}: {cause(error)} (allocating the result)") from error
-    given, filled = [x.buffer for x in sources], [x.buffer for x in targets]
-    work = functools.partial(executable.dispatch, sources, given, targets, filled, plan)
-    if context._timeline.now(work):
-        for target in targets:
-            target.check(what)
-    else:
-        context._timeline.post(work)
-    return [
-        MLTensor._make(context, describe(x.buffer.shape, x.buffer.data_type), x, readable=True, writable=True)
-        for x in targets
-    ]
-
-
 def _compile(context: MLContext, call: Call, label: str) -> tuple[Executable, Plan, bool]:
     recorder, what = Operators(), subject(call.op.name, label)
     inputs = [Value(x.shape, x.data_type) for x in call.operands]
     result = recorder._call(call.op, (), call.arguments([PlainOperand(recorder, x) for x in inputs]), label)
     (node,) = recorder._nodes
-    backend, shapes = context._backend, tuple(x.shape for x in call.operands)
     graph = Graph(
         {str(i): x for i, x in enumerate(inputs)}, {}, [node], {str(i): x for i, x in enumerate(node.outputs)}
     )
-    sizes: list[Any] = [value.shape for value in (*inputs, *node.outputs)]
-    if context.device == CPU and sum(map(math.prod, sizes)) <= SMALL:
-        backend = open_backend(REFERENCE, backend.settings)
-    executable = Executable(what, graph, backend, chained=True)
-    return executable, executable.plan(what, shapes), isinstance(result, list)
+    values: list[Any] = [*inputs, *node.outputs]
+    small = sum(math.prod(x.shape) for x in values) <= SMALL and not any(x.data_type in FOUR_BIT for x in values)
+    program = LoneOperator(node) if small and context.device == CPU else None
+    executable = Executable(what, graph, context._backend, chained=True, program=program)
+    return executable, executable.plan(what, tuple(x.shape for x in call.operands)), isinstance(result, list)
 
 
 def _check_numbers(what: str, operands: Sequence[Any], results: Sequence[MLTensor]) -> None:
     """Values that were not finite before, such as the -inf of a mask, may pass through."""
-
-    def holds(test: np.ufunc, values: Sequence[Any]) -> bool:
-        return any(test(numbers(x)).any() for x in values if x.data_type in FLOATS)
 
     def numbers(x: MLTensor | Parameter | host_data.HostData) -> Array:
         if isinstance(x, host_data.HostData):
             return x.source.astype(float) if isinstance(x.source, np.ndarray) else x.stored(copy=False)  # As written.
         return contents(what, x) if isinstance(x, MLTensor) else x.numpy()
 
-    for name, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
-        if holds(test, results) and not holds(test, operands):
+    def kinds(values: Sequence[Any]) -> set[str]:
+        arrays = [numbers(x) for x in values if x.data_type in FLOATS]
+        return {name for name, test in _NOT_FINITE.items() if any(test(array).any() for array in arrays)}
+
+    if made := kinds(results):
+        for name in sorted(made - kinds(operands)):
             raise OperationError(f"{what} made {name}, at {users_line()}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend, Buffer, Plan, cause
+from .._backends.base import Backend, Buffer, Plan, Program, cause
 from .._backends.devices import CPU
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
@@ -24,9 +24,11 @@ _KEPT_PLANS = 1024
 class Executable:
     """What queued work holds of a graph, and so what outlives `destroy()` until that work is done."""
 
-    def __init__(self, what: str, graph: Graph, backend: Backend, *, chained: bool = False) -> None:
+    def __init__(
+        self, what: str, graph: Graph, backend: Backend, *, chained: bool = False, program: Program | None = None
+    ) -> None:
         try:
-            self.program = backend.compile(graph, chained=chained)
+            self.program = program or backend.compile(graph, chained=chained)
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
         self.graph = graph
@@ -34,7 +36,8 @@ class Executable:
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
         self._positions = {name: position for position, name in enumerate(graph.outputs)}
-        self._unpacks = any(value.data_type in FOUR_BIT for value in graph.outputs.values())
+        self.output_types = [value.data_type for value in graph.outputs.values()]
+        self.unpacks = not set(FOUR_BIT).isdisjoint(self.output_types)
         # An array of this dtype and rank is in stored form already.
         self._ready = [
             (name, value, None if value.data_type in FOUR_BIT else numpy_type(value.data_type), len(value.shape))
@@ -73,7 +76,7 @@ class Executable:
     def compute(self, arrays: Sequence[Array], plan: Plan) -> Results[Array]:
         try:
             results = self.program.compute(arrays, plan)
-            if self._unpacks:
+            if self.unpacks:
                 outputs = zip(results, plan.output_shapes, self.graph.outputs.values(), strict=True)
                 results = [unpack(stored, shape, value.data_type) for stored, shape, value in outputs]
         except Exception as error:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._errors import InvalidStateError, ValidationError
 from .._graph.data_types import Array, DataType, DataTypeLike, unpack
 from .._graph.descriptor import MLOperandDescriptor, is_static
-from .._operators.definition import OPERATORS
-from .._operators.notation import Notation
 from . import host_data
+from .concrete import Concrete
 
 # The values that the trace in progress has read.
 dependencies: contextvars.ContextVar[set[Contents] | None] = contextvars.ContextVar("webnn.weights", default=None)
@@ -24,11 +23,13 @@ class Contents:
 
     __slots__ = ("__weakref__", "outdated", "stored")
 
+    epoch: ClassVar[object] = object()  # Another after each change, so that a trace need not ask all of its weights.
+
     def __init__(self, stored: Array) -> None:
         self.stored, self.outdated = stored, False
 
 
-class Parameter(Notation):
+class Parameter(Concrete):
     """A weight of a module, which serves as a tensor on any context. It has no value until it is given one."""
 
     __slots__ = ("_contents", "_descriptor")
@@ -67,11 +68,6 @@ class Parameter(Notation):
     def __repr__(self) -> str:
         return f"<Parameter {self._descriptor}{'' if self._contents else ', with no value'}>"
 
-    def _apply(self, op: str, /, *args: object, **options: object) -> Any:
-        from .eager import apply  # It builds on this module.
-
-        return apply(OPERATORS[op], args, options)
-
     def _read(self, what: str) -> Contents:
         if (contents := self._contents) is None:
             raise InvalidStateError(f"{what}: {self!r} is used before load_state_dict()")
@@ -85,7 +81,7 @@ class Parameter(Notation):
     def _replace(self, stored: Array) -> None:
         old, self._contents = self._contents, Contents(stored)
         if old is not None:
-            old.outdated = True
+            old.outdated, Contents.epoch = True, object()
 
     def _outdate(self) -> None:
         """Keep the value, but have the traces that read it made again."""

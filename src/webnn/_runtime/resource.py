@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import NoReturn, Self
+from typing import Any, Self
 
 from .._errors import NotSupportedError
 
@@ -22,7 +22,7 @@ class Resource(abc.ABC):
     def __exit__(self, *exception: object) -> None:
         self.destroy()
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> tuple[Any, ...]:
         raise NotSupportedError(
             f"an {type(self).__name__} is a handle to engine memory, and cannot be copied or pickled"
         )

@@ -14,16 +14,16 @@ from .._errors import NotSupportedError, OperationError, UnknownError, Validatio
 from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, unpack
 from .._graph.descriptor import MLOperandDescriptor, least_size
 from .._graph.signature import match_shapes
-from .._graph.sizes import bounds
-from .._operators.definition import OPERATORS
-from .._operators.notation import Notation
+from .._graph.sizes import Shape, bounds
 from . import host_data, scopes
+from .concrete import Concrete
 from .resource import Resource
 
 if TYPE_CHECKING:
     from .context import MLContext
 
 _DLPACK_CPU = (1, 0)
+_new, _innermost_scope = object.__new__, scopes.innermost.get
 
 
 class Storage:
@@ -77,10 +77,10 @@ class Storage:
             raise OperationError(f"{what}: the tensor's contents come from {self.failure}")
 
 
-class MLTensor(Resource, Notation):
+class MLTensor(Resource, Concrete):
     """An input or output of graphs, in the engine's memory. Make one with `webnn.tensor` or `create_tensor`."""
 
-    __slots__ = ("_constant", "_context", "_descriptor", "_readable", "_shape", "_storage", "_writable")
+    __slots__ = ("_constant", "_context", "_data_type", "_declared", "_readable", "_shape", "_storage", "_writable")
 
     def __init__(self) -> None:
         raise ValidationError("an MLTensor is made by MLContext.create_tensor() or create_constant_tensor()")
@@ -89,23 +89,24 @@ class MLTensor(Resource, Notation):
     def _make(
         cls,
         context: MLContext,
-        descriptor: MLOperandDescriptor,
         storage: Storage,
-        *,
-        readable: bool = False,
-        writable: bool = False,
+        declared: Shape | None = None,
+        readable: bool = True,
+        writable: bool = True,
         constant: bool = False,
     ) -> MLTensor:
-        tensor = object.__new__(cls)
-        tensor._context, tensor._descriptor, tensor._storage = context, descriptor, storage
+        """`declared` is needed only for bounded dimensions."""
+        tensor, buffer = _new(cls), storage.buffer
+        tensor._context, tensor._storage = context, storage
+        tensor._shape, tensor._data_type, tensor._declared = buffer.shape, buffer.data_type, declared or buffer.shape
         tensor._readable, tensor._writable, tensor._constant = readable, writable, constant
-        tensor._shape = storage.buffer.shape
-        if (scope := scopes.innermost.get()) is not None:
+        if (scope := _innermost_scope()) is not None:
             scope.add(tensor)
         return context._timeline.adopt("create_constant_tensor" if constant else "create_tensor", tensor)
 
     _context: MLContext
-    _descriptor: MLOperandDescriptor
+    _declared: Shape
+    _data_type: DataType
     _storage: Storage | None
     _shape: tuple[int, ...]
     _readable: bool
@@ -120,7 +121,7 @@ class MLTensor(Resource, Notation):
     @property
     def data_type(self) -> DataType:
         """The type of the elements, as the spec's string."""
-        return self._descriptor.data_type
+        return self._data_type
 
     @property
     def readable(self) -> bool:
@@ -202,14 +203,9 @@ class MLTensor(Resource, Notation):
             raise ValidationError(f"a tensor of shape {list(self.shape)} is not {use}; reduce it to one element first")
         return self.numpy().item()
 
-    def _apply(self, op: str, /, *args: object, **options: object) -> Any:
-        from .eager import apply  # It builds on this module.
-
-        return apply(OPERATORS[op], args, options)
-
     def _check_fits(self, what: str, shape: tuple[int, ...]) -> None:
         if shape != self._shape:
-            match_shapes([(what, self._descriptor.shape, shape)])
+            match_shapes([(what, self._declared, shape)])
 
     def _resize(self, storage: Storage, shape: tuple[int, ...]) -> Buffer:
         buffer = storage.buffer = storage.buffer.reshaped(shape)

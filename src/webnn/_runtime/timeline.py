@@ -43,13 +43,14 @@ class Timeline:
         self.loss: str | None = None
         self._interrupt = interrupt
         self._turn = threading.Lock()
+        self.release = self._turn.release
         self._reading = threading.RLock()
         self._lock = threading.RLock()  # Guards what follows. Reentrant, since the collector may call `lose` anywhere.
         self._queue: deque[tuple[Callable[[], Any], Promise[Any] | None]] = deque()
         self._pending: dict[Promise[Any], tuple[str, object]] = {}  # Whoever removes a promise settles it.
         self._doomed: dict[Promise[Any], str] = {}
-        # By id, since `==` on tensors is an operator.
-        self._resources: weakref.WeakValueDictionary[int, Resource] = weakref.WeakValueDictionary()
+        self._resources: set[weakref.ref[Resource]] = set()  # A WeakSet would double the cost of making a tensor.
+        self._forget = self._resources.discard
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
 
@@ -59,10 +60,14 @@ class Timeline:
 
     def adopt(self, what: str, resource: R) -> R:
         """Tie a graph or tensor to this timeline, so that a loss destroys it."""
-        with self._lock:
-            self.check(what)
-            self._resources[id(resource)] = resource
+        self._resources.add(weakref.ref(resource, self._forget))
+        if self.loss is not None:  # After the add, so that either we see the loss or `lose` sees the resource.
+            raise self._lost_error(what)
         return resource
+
+    def claim(self) -> bool:
+        """Take the turn if nothing is ahead of this thread. Then `release` must follow."""
+        return not self._queue and self._turn.acquire(False)
 
     def now(self, work: Callable[..., object], *args: object) -> bool:
         """Run work on this thread if nothing is ahead of it, and say whether it ran."""
@@ -126,10 +131,11 @@ class Timeline:
                 self._pending = {}
                 self._queue.clear()
                 self._wake.put(False)
-            info, resources = MLContextLostInfo(self.loss), list(self._resources.values())
+            info, resources = MLContextLostInfo(self.loss), self._resources.copy()
         self._interrupt()
-        for resource in resources:
-            resource.destroy()
+        for reference in resources:
+            if (resource := reference()) is not None:
+                resource.destroy()
         with contextlib.suppress(futures.InvalidStateError):
             self.lost.set_result(info)
         self._reject({promise: self._lost_error(what) for promise, what in self._doomed.items()})

@@ -19,11 +19,13 @@ from .._graph.tracing import recording
 from .._operators.operand import MLOperand
 from .._runtime import host_data
 from .._runtime.cache import Cache
-from .._runtime.creation import use
+from .._runtime.creation import Recipe, context_from, recipe, use
 from .._runtime.eager import checking, context_of, tensor
 from .._runtime.graph import MLGraph
 from .._runtime.tensor import MLTensor
 from .nests import flattened, is_tensor, leaves, mapped
+from .pickling import Picklable
+from .shortcuts import has_plain_defaults, shortcut
 from .trace import Trace
 
 _KEPT_TRACES = 32
@@ -56,17 +58,24 @@ class _Traces(Cache):
         super().__init__(_KEPT_TRACES)
         self.count = self.misses_in_a_row = 0
         self.last: dict[str, str] = {}
+        self.signature: inspect.Signature | None = None
 
 
-class Function:
+class Function(Picklable):
     """What `webnn.function` returns. Call it with tensors or arrays, and it returns tensors."""
 
-    def __init__(self, body: Callable[..., Any], traces: _Traces | None = None) -> None:
+    def __init__(self, body: Callable[..., Any]) -> None:
         functools.update_wrapper(self, body, updated=())
-        self._body, self._traces = body, traces or _Traces()
+        super().__init__(body)
+        self._traces = _Traces()
         self._name: str = getattr(body, "__qualname__", type(body).__name__)
-        self._signature = inspect.signature(getattr(body, "forward", body))  # A module has it there.
         self._owners: dict[int, _Traces] = {}
+
+    @property
+    def _signature(self) -> inspect.Signature:
+        if self._traces.signature is None:
+            self._traces.signature = inspect.signature(getattr(self._body, "forward", self._body))  # A module's.
+        return self._traces.signature
 
     @property
     def trace_count(self) -> int:
@@ -79,13 +88,21 @@ class Function:
         return ConcreteFunction(self, bound, structure, self._trace(bound, structure, self._read(given)))
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        key, tensors = shortcut(args, kwargs)
+        if (known := self._traces.shortcuts.get(key)) and not known[0].outdated and not _steps_through(()):
+            self._traces.misses_in_a_row = 0
+            return known[0].run(tensors, {}, known[1])
         bound, structure, given = self._bind(args, kwargs)
         if _steps_through(given):
             return self._step_through(bound, self._read(given))
         values = self._read(given)
         if any(type(value) is MLOperandDescriptor for value in values):
             raise ValidationError(f"{self._name}: a descriptor holds no data; pass it to concrete()")
-        return self._trace(bound, structure, values).run(values, {})
+        trace = self._trace(bound, structure, values)
+        plan = trace.plan(values)
+        if key and has_plain_defaults(self._signature):
+            self._traces.remember(key, (trace, plan))
+        return trace.run(values, {}, plan)
 
     def __get__(self, owner: object, kind: type | None = None) -> Function:
         if owner is None or not hasattr(self._body, "__get__"):
@@ -95,7 +112,10 @@ class Function:
                 weakref.finalize(owner, self._owners.pop, id(owner), None)
             except TypeError:
                 raise ValidationError(f"{self._name}: add '__weakref__' to the __slots__ of its class") from None
-        return Function(self._body.__get__(owner, kind), self._owners.setdefault(id(owner), _Traces()))
+            self._owners.setdefault(id(owner), _Traces())
+        method, body = object.__new__(Function), self._body.__get__(owner, kind)
+        method.__dict__.update(self.__dict__, __wrapped__=body, _body=body, _traces=self._owners[id(owner)])
+        return method
 
     def __repr__(self) -> str:
         return f"<webnn.Function {self._name}, traced {self.trace_count} times>"
@@ -178,6 +198,7 @@ class ConcreteFunction:
         described = mapped(lambda _, x: next(remaining) if _stands_for_tensor(x) else x, dict(bound.arguments))
         self._bound = inspect.BoundArguments(bound.signature, described)
         self._summary = _summary(bound, None)
+        self._calls = Cache(0)  # Only its shortcuts are used.
         # An argument that holds no tensor is fixed, so it need not be given again.
         self._fixed = {
             name: mapped(lambda _, leaf: leaf, value)
@@ -190,6 +211,7 @@ class ConcreteFunction:
         if (trace := self._latest).outdated:
             with use(trace.context):
                 trace = self._latest = self._function._trace(self._bound, self._structure, [*trace.inputs.values()])
+            self._calls.destroy()
         return trace
 
     @property
@@ -198,19 +220,26 @@ class ConcreteFunction:
         return self._trace.graph
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        trace, (quick, tensors) = self._trace, shortcut(args, kwargs, self._latest.context)
+        if (known := self._calls.shortcuts.get(quick)) and not _steps_through(()):
+            return trace.run(tensors, *known)
         function, name = self._function, self._function._name
         try:
             partial = function._signature.bind_partial(*args, **kwargs)
         except TypeError as error:
             raise ValidationError(f"{name}: {error}") from None
         partial.arguments = {**self._fixed, **partial.arguments}
+        for parameter in function._signature.parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD and (named := partial.arguments.get(parameter.name)):
+                order = [key for key in self._bound.arguments[parameter.name] if key in named]
+                partial.arguments[parameter.name] = dict.fromkeys(order) | named
         bound, structure, given = function._bind(partial.args, partial.kwargs)
         if structure != self._structure:
             changes = _changes(self._summary, _summary(bound, None))
             raise ValidationError(f"{name}: the arguments do not fit the concrete function: {changes}")
         values: list[Any] = []
         shapes: list[Any] = []
-        for item, (key, wanted) in zip(given, self._trace.inputs.items(), strict=True):
+        for item, (key, wanted) in zip(given, trace.inputs.items(), strict=True):
             what = f"{name}: {key}"
             value = (
                 item if isinstance(item, MLTensor | MLOperand) else host_data.read(what, item, None, wanted.data_type)
@@ -220,10 +249,24 @@ class ConcreteFunction:
             values.append(value)
             shapes.append((what, wanted.shape, value.shape))
         sizes = match_shapes(item for item in shapes if is_static(item[2]))  # Operators check the dynamic ones.
-        return function._step_through(bound, values) if _steps_through(values) else self._trace.run(values, sizes)
+        if _steps_through(values):
+            return function._step_through(bound, values)
+        plan = trace.plan(values)
+        unconverted = [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
+        if quick and unconverted and has_plain_defaults(function._signature):
+            self._calls.remember(quick, (sizes, plan))
+        return trace.run(values, sizes, plan)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _traced_again, (self._function, self._bound.args, self._bound.kwargs, recipe(self._latest.context))
 
     def __repr__(self) -> str:
         return f"<webnn.ConcreteFunction {self._function._name}: {self.graph!r}>"
+
+
+def _traced_again(function: Function, args: Sequence[object], kwargs: Any, context: Recipe) -> ConcreteFunction:
+    with use(context_from(context)):
+        return function.concrete(*args, **kwargs)
 
 
 def _stands_for_tensor(value: object) -> bool:
@@ -232,7 +275,7 @@ def _stands_for_tensor(value: object) -> bool:
 
 def _steps_through(values: Sequence[object]) -> bool:
     asked = _eagerly.get() or checking.get() or os.environ.get("WEBNN_EAGER", "") not in ("", "0")
-    return asked or recording.get() is not None or any(isinstance(value, MLOperand) for value in values)
+    return asked or recording.get() is not None or MLOperand in map(type, values)
 
 
 def _summary(bound: inspect.BoundArguments, descriptors: Sequence[MLOperandDescriptor] | None) -> dict[str, str]:

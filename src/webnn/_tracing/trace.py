@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
+from .._backends.base import Plan
 from .._builder import MLGraphBuilder
 from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor
@@ -15,9 +17,9 @@ from .._graph.tracing import recording
 from .._operators.operand import MLOperand
 from .._runtime.context import MLContext
 from .._runtime.creation import use
-from .._runtime.eager import launch, storage_of
+from .._runtime.launching import launch
 from .._runtime.parameter import Contents, dependencies
-from .nests import is_tensor, mapped
+from .nests import is_tensor, leaves, mapped
 
 
 class TraceBuilder(MLGraphBuilder):
@@ -35,6 +37,7 @@ class TraceBuilder(MLGraphBuilder):
 
 
 _TENSOR = object()  # Stands for a tensor in the function's result.
+_OWNER = object()  # And for the object of a method.
 
 
 class Trace:
@@ -63,7 +66,8 @@ class Trace:
                     raise ValidationError(
                         f"{name}: the result has operands in a {type(leaf).__name__}; use a dataclass"
                     )
-                return leaf
+                # A trace that held the object of its method would keep it alive for good.
+                return _OWNER if leaf is not None and leaf is getattr(function, "__self__", None) else leaf
             operand = builder._capture(f"{name}: the result", leaf)
             if operand._value in builder._constants or operand._value in builder._inputs.values():
                 operand = builder.identity(operand)
@@ -71,11 +75,14 @@ class Trace:
             return _TENSOR
 
         self._weights: set[Contents] = set()
+        self._owner: Callable[[], object] = lambda: None
         token, reading = recording.set(builder), dependencies.set(self._weights)
         try:
             symbolic = inspect.BoundArguments(bound.signature, mapped(declare, dict(bound.arguments)))
             with use(context):
                 self._result = mapped(collect, function(*symbolic.args, **symbolic.kwargs))
+            if any(leaf is _OWNER for _, leaf in leaves(self._result)):
+                self._owner = weakref.ref(getattr(function, "__self__", None))
             if not outputs:
                 raise ValidationError(f"{name} returns no tensor, so there is nothing to compute")
             self.graph = builder.build(outputs)
@@ -83,21 +90,27 @@ class Trace:
             builder.open = False
             recording.reset(token)
             dependencies.reset(reading)
-        self._used = [
-            (position, f"{name}: {key}") for position, key in enumerate(self.inputs) if key in self.graph.inputs
-        ]
+        self._names = list(self.graph.inputs)
+        self._used = [position for position, key in enumerate(self.inputs) if key in self._names]
+        self._checked: object = None
 
     @property
     def outdated(self) -> bool:
         """Whether a parameter that it read has had a new value since."""
-        return any(contents.outdated for contents in self._weights)
+        if (epoch := Contents.epoch) is not self._checked:
+            if any(contents.outdated for contents in self._weights):
+                return True
+            self._checked = epoch
+        return False
 
-    def run(self, values: Sequence[Any], sizes: dict[str, int]) -> Any:
-        """`values` has a tensor or `HostData` for each of `inputs`, and `sizes` the dimensions that they give."""
-        context, executable = self.context, self.graph._live(self._name)
-        plan = executable.plan(self._name, tuple([values[position].shape for position, _ in self._used]))
-        sources = [storage_of(what, values[position], context) for position, what in self._used]
-        tensors = launch(self._name, context, executable, sources, plan)
+    def plan(self, values: Sequence[Any]) -> Plan:
+        return self.graph._live(self._name).plan(self._name, tuple([values[at].shape for at in self._used]))
+
+    def run(self, values: Sequence[Any], sizes: dict[str, int], plan: Plan) -> Any:
+        """`values` has a tensor or host data for each of `inputs`, and `sizes` the dimensions that they give."""
+        if len(values) > len(self._used):
+            values = [values[position] for position in self._used]
+        tensors = launch(self._name, self.context, self.graph._live(self._name), values, self._names, plan)
         if self._result is _TENSOR:
             return tensors[0]
         remaining = iter(tensors)
@@ -105,7 +118,7 @@ class Trace:
         def fill(_: str, leaf: object) -> object:
             if isinstance(leaf, DynamicSize):
                 return evaluate_shape((leaf,), sizes)[0]
-            return next(remaining) if leaf is _TENSOR else leaf
+            return next(remaining) if leaf is _TENSOR else self._owner() if leaf is _OWNER else leaf
 
         return mapped(fill, self._result)
 

@@ -16,11 +16,28 @@ class Identity(Module):
         return x
 
 
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Any) -> Any:
+        return x.flatten(self.start_dim, self.end_dim)
+
+
 class ReLU(Module):
     """`max(x, 0)`."""
 
     def forward(self, x: Any) -> Any:
         return x.relu()
+
+
+class ReLU6(Module):
+    """`min(max(x, 0), 6)`."""
+
+    def forward(self, x: Any) -> Any:
+        return x.clamp(min_value=0, max_value=6)
 
 
 class LeakyReLU(Module):

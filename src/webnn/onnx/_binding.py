@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from .._backends.base import Buffer, EngineError, cause
 from .._errors import OperationError, ValidationError, brief
 from .._graph.data_types import unpack
-from .._graph.descriptor import describe, is_static
+from .._graph.descriptor import is_static
 from .._graph.signature import evaluate_shape, match_shapes
 from .._graph.sizes import dimensions
 from .._runtime import host_data
@@ -56,9 +56,7 @@ class Destination:
                 self(value.shape).write(stored(value, self._data_type))
         if self.tensor is not None:
             return self.tensor
-        buffer = self(value.shape)
-        descriptor = describe(buffer.shape, self._data_type)
-        return MLTensor._make(self._context, descriptor, Storage(buffer), readable=True, writable=True)
+        return MLTensor._make(self._context, Storage(self(value.shape)))
 
 
 class Call:
@@ -110,8 +108,7 @@ class Call:
         """Whether it gives one of the caller's bounded tensors a shape that only running it can tell."""
         foreseen = [place for place, _ in self._foreseen]
         return any(
-            p.tensor is not None and not is_static(p.tensor._descriptor.shape) and p not in foreseen
-            for p in self._destinations
+            p.tensor is not None and not is_static(p.tensor._declared) and p not in foreseen for p in self._destinations
         )
 
     def reserve(self) -> None:

@@ -6,7 +6,7 @@ import math
 import mmap
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias, cast
 
@@ -38,6 +38,7 @@ class Model:
     name: str  # For messages.
     path: Path | None = None
     address: str | None = None  # Where on the hub it came from.
+    external_files: set[Path] = field(default_factory=set)  # Those that have been read.
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -76,6 +77,7 @@ class Model:
         location = entries.get("location", "")
         what = f"{self.name}: the external data of {tensor.name!r}, {location!r},"
         file = self._external_file(what, location)
+        self.external_files.add(file)
         try:
             size, offset = file.stat().st_size, int(entries.get("offset") or 0)
             length = int(entries.get("length") or size - offset)

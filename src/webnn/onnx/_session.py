@@ -11,7 +11,7 @@ from .._errors import Error, InvalidStateError, NotSupportedError, ValidationErr
 from .._graph.descriptor import parse_sequence
 from .._operators.arguments import parse_boolean, parse_choice
 from .._runtime.context import MLContext, promising
-from .._runtime.creation import default_context
+from .._runtime.creation import Recipe, context_from, default_context, recipe
 from .._runtime.executable import check_names
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource
@@ -21,6 +21,7 @@ from ._importer import Importer, refuse_fallback
 from ._inputs import chosen_sizes, declare_input, graph_inputs
 from ._metadata import ModelMetadata, NodeArg, metadata_of, node_arg
 from ._model import ModelSource, open_model
+from ._origin import Origin
 from ._partition import Partition
 from ._steps import Program
 from ._tensor import DATA_TYPES, ImportBuilder, Tensor
@@ -73,6 +74,11 @@ class InferenceSession(Resource):
         self._program: Program | None = program
         self._partitions = list(program.partitions())
         b.release()
+        self._origin = Origin(model, source)
+        self._options = copy.deepcopy(
+            [dict(x) if isinstance(x, Mapping) else x
+             for x in (free_dimension_overrides, free_dimension_bounds, preferred_output_location, fallback)]
+        )  # fmt: skip
         self._context._timeline.adopt("InferenceSession", self)
 
     @property
@@ -140,8 +146,14 @@ class InferenceSession(Resource):
         """Refuse further runs, and free the model once those already started are done."""
         program, self._program = self._program, None
         self._outputs = {}
+        self._origin.forget()
         if program is not None and self._context._timeline.loss is not None:
             program.interrupt()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._program is None:
+            raise InvalidStateError("the session was destroyed, so it cannot be pickled")
+        return _reopened, (self._origin.portable(), recipe(self._context), *self._options)
 
     def __repr__(self) -> str:
         state = "destroyed" if self._program is None else f"on {self._context.device.name}"
@@ -206,3 +218,9 @@ class InferenceSession(Resource):
     def _check_fits_a_tensor(self, what: str, name: str) -> None:
         if self._outputs[name].element not in DATA_TYPES:
             raise NotSupportedError(f"{what}: the output {name!r} is of a type that an MLTensor cannot hold")
+
+
+def _reopened(model: ModelSource | Origin, context: Recipe, *options: Any) -> InferenceSession:
+    return InferenceSession(
+        model.unchanged_path() if isinstance(model, Origin) else model, context_from(context), *options
+    )

@@ -24,6 +24,7 @@ class OrtBackend(Backend):
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
         self.gpu = gpu_of(provider)
+        self.adopts_arrays = self.gpu is None
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
     def compile(self, graph: Graph, *, chained: bool = False) -> Program:

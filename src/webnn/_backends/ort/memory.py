@@ -157,14 +157,18 @@ Guard = Callable[[], contextlib.AbstractContextManager[None]]
 class DeviceBuffer(Buffer):
     """`guard` wraps each call into the engine, and words its failures."""
 
-    __slots__ = ("_gpu", "_guard", "_held")
+    __slots__ = ("_address", "_gpu", "_guard", "_held")
 
     on_host = False
 
     def __init__(self, gpu: Gpu, guard: Guard, held: Held, shape: tuple[int, ...], data_type: DataType) -> None:
         self._gpu, self._guard, self._held = gpu, guard, held
         self.shape, self.data_type = shape, data_type
-        self.identity = held.value.data_ptr(), shape
+        self._address: int = held.value.data_ptr()
+
+    @property
+    def identity(self) -> tuple[int, tuple[int, ...]]:
+        return self._address, self.shape
 
     @classmethod
     def allocate(cls, gpu: Gpu, guard: Guard, shape: tuple[int, ...], data_type: DataType) -> DeviceBuffer:

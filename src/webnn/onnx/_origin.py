@@ -1,0 +1,52 @@
+"""Where a session's model came from, so that a pickle can open it again."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import EncodeError
+
+from .._errors import InvalidStateError, NotSupportedError
+from ._model import Model, ModelSource
+
+
+class Origin:
+    """A file is read again when it is needed. A model that came in memory is kept, as onnxruntime keeps it."""
+
+    def __init__(self, given: ModelSource, model: Model) -> None:
+        self._bytes: bytes | None = None
+        self._path = model.path and model.path.absolute()
+        self._address = model.address
+        self._stamps = {file: _stamp(file) for file in (self._path, *model.external_files) if file}
+        if isinstance(given, bytes | bytearray | memoryview):
+            self._bytes = bytes(given)
+        elif isinstance(given, onnx.ModelProto):
+            with contextlib.suppress(EncodeError, ValueError):  # It is over 2 GB.
+                self._bytes = given.SerializeToString()
+
+    def portable(self) -> ModelSource | Origin:
+        """The model itself, where it is one file, so that the receiver need not have it."""
+        if self._address or self._bytes:
+            return self._address or self._bytes or b""
+        path = self.unchanged_path()
+        return self if len(self._stamps) > 1 else path.read_bytes()
+
+    def unchanged_path(self) -> Path:
+        if self._path is None:
+            raise NotSupportedError("a session of a ModelProto over 2 GB cannot be pickled; open it from a file")
+        for file, stamp in self._stamps.items():
+            if stamp is None or _stamp(file) != stamp:
+                raise InvalidStateError(f"a pickled session needs {file}, which has changed or gone since it was read")
+        return self._path
+
+    def forget(self) -> None:
+        self._bytes = None
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        return (file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None
+    except OSError:
+        return None

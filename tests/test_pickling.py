@@ -1,0 +1,110 @@
+"""Modules, functions and sessions, in other processes."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from support import f32
+
+import webnn
+from webnn import nn
+
+X = f32([[1, 2]])
+MODEL = """<ir_version: 10, opset_import: ["": 21]>
+m (float[n, 2] x) => (float[n, 2] y) <float[2] c = {10, 20}> { y = Add(x, c) }"""
+
+WORK = f"""
+import numpy as np, onnx.parser, webnn
+from webnn import nn
+
+@webnn.function
+def power(x, times=2):
+    return x * power(x, times - 1) if times > 1 else x
+
+class Shifted(nn.Module):
+    def __init__(self):
+        self.linear = nn.Linear(2, 1).load_state_dict({{"weight": [[1, 1]], "bias": [4]}})
+
+    @webnn.function
+    def forward(self, x):
+        return self.linear(x)
+
+def call(thing, x):
+    return np.asarray(thing.run(None, {{"x": x}})[0] if hasattr(thing, "run") else thing(x)).tolist()
+
+def check(submit):
+    module, session = Shifted(), webnn.onnx.InferenceSession(onnx.parser.parse_model({MODEL!r}))
+    concrete = power.concrete(webnn.MLOperandDescriptor(["n", 2]), 3)
+    things = power, concrete, module, module.forward, webnn.function(module.linear), session
+    print([submit(call, thing, np.float32([[1, 2]])).result()[0] for thing in things])
+"""
+POOL = """
+if __name__ == "__main__":
+    import concurrent.futures, multiprocessing
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        check(pool.submit)
+"""
+DASK = """
+from distributed import Client
+with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as client:
+    check(client.submit)
+"""
+
+
+@pytest.mark.parametrize("runner", ["pool", "dask"])
+def test_workers_get_what_a_script_defines(tmp_path, runner):
+    (script := tmp_path / "script.py").write_text(WORK + POOL)
+    # With -c, as in a notebook, the workers have no file to import the code from.
+    arguments = [script] if runner == "pool" else ["-c", WORK + DASK]
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert done.stdout.strip() == "[[1.0, 4.0], [1.0, 8.0], [7.0], [7.0], [7.0], [11.0, 22.0]]", done.stderr
+
+
+@webnn.function
+def negated(x):
+    return -x
+
+
+def again(thing):
+    return pickle.loads(pickle.dumps(thing))
+
+
+def test_a_function_that_can_be_imported_keeps_its_traces():
+    assert again(negated) is negated
+
+
+def test_the_device_and_the_options_travel(reference):
+    with webnn.use(reference):
+        concrete = webnn.function(nn.ReLU()).concrete(X)
+        session = webnn.onnx.InferenceSession(onnx.parser.parse_model(MODEL), None, {"n": 1}, None, "ml-tensor")
+    concrete, session = again((concrete, session))
+    result = concrete(session.run(None, {"x": X})[0])
+    assert (result.device.name, result.numpy().tolist()) == ("reference", [[11, 22]])
+    assert session.get_inputs()[0].shape == [1, 2]
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_session_never_comes_back_as_another_model(tmp_path, external):
+    model = onnx.parser.parse_model(MODEL)
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(f32([10, 20]), "c"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=external, location="w", size_threshold=0)
+    session = webnn.onnx.InferenceSession(path)
+    pickled = pickle.dumps(session)
+    assert pickle.loads(pickled).run(None, {"x": X})[0].tolist() == [[11, 22]]
+    os.utime(tmp_path / "w" if external else path, (0, 0))
+    with pytest.raises(webnn.InvalidStateError, match="has changed"):
+        pickle.dumps(session)
+    if external:
+        with pytest.raises(webnn.InvalidStateError, match="has changed"):
+            pickle.loads(pickled)
+    else:
+        path.unlink()
+        np.testing.assert_equal(pickle.loads(pickled).run(None, {"x": X}), [[[11, 22]]])
+    session.destroy()
+    with pytest.raises(webnn.InvalidStateError, match="destroyed"):
+        pickle.dumps(session)
