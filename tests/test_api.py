@@ -17,7 +17,8 @@ import webnn
 
 SOURCE = Path(webnn.__file__).parent
 LAYERS = """
-    _errors _graph _operators _rewrites _backends _runtime _builder ops _tracing nn onnx _conformance _cli __main__
+    _errors _graph _operators _rewrites _files _backends _runtime _builder ops _tracing nn onnx
+    _conformance _cli __main__
 """.split()
 NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 
@@ -25,7 +26,7 @@ MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "
     "create_tensor create_tensor_async destroy device dispatch lost op_support_limits read_tensor read_tensor_async "
     "write_tensor",
-    "MLGraph": "compute_shapes destroy devices inputs outputs",
+    "MLGraph": "compute_shapes destroy devices inputs outputs save",
     "MLTensor": f"constant data_type destroy destroyed device numpy readable shape writable {NOTATION}",
     "MLOperand": f"data_type numpy shape {NOTATION}",
     "Function": "concrete trace_count",

@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from ._runtime.device_choice import devices
     from ._runtime.eager import check_numerics, tensor
     from ._runtime.graph import MLGraph
+    from ._runtime.loading import load
     from ._runtime.promise import Promise
     from ._runtime.results import Results
     from ._runtime.tensor import MLTensor
@@ -62,6 +63,7 @@ __all__ = [
     "default_context",
     "devices",
     "function",
+    "load",
     "run_eagerly",
     "scope",
     "tensor",
@@ -80,6 +82,7 @@ _MODULES = {
     "_runtime.creation": ["create_context", "create_context_async", "default_context", "use"],
     "_runtime.device_choice": ["devices"],
     "_runtime.graph": ["MLGraph"],
+    "_runtime.loading": ["load"],
     "_runtime.promise": ["Promise"],
     "_runtime.results": ["Results"],
     "_runtime.tensor": ["MLTensor"],

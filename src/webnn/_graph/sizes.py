@@ -304,6 +304,25 @@ def evaluate(size: Size, values: dict[Any, int]) -> int:
     return _polynomial_value(size, values)
 
 
+def substitute(size: Size, values: dict[Any, Size]) -> Size:
+    """As `evaluate`, where the values may be dynamic themselves."""
+
+    def polynomial(size: Size) -> Size:
+        return total(k * product(values[factor] for factor in monomial) for monomial, k in terms(size).items())
+
+    for factor in nested_factors(size, values):
+        arguments = map(polynomial, factor.arguments)
+        values[factor] = applied(factor.name, *arguments) if factor.arguments else values[factor.name]
+    return polynomial(size)
+
+
+def applied(name: str, a: Size, b: Size) -> Size:
+    """One of FUNCTIONS, on sizes."""
+    if name == "//" and b == 0:
+        raise ValidationError(f"the size {a} cannot be divided by 0")
+    return a // b if name == "//" else {"min": minimum, "max": maximum, "broadcast": broadcast}[name](a, b)
+
+
 def _polynomial_value(size: Size, values: Mapping[Any, int]) -> int:
     result = 0
     for monomial, term in terms(size).items():

@@ -15,7 +15,10 @@ from .operand import MLOperand
 from .recorder import Recorder
 
 Step = Annotated[int, lambda value, what: whole_number(value, what, -(2**31), 2**31 - 1)]
-AnySize = Annotated[int | DynamicSize, lambda value, what: value]
+AnySize = Annotated[
+    int | DynamicSize,
+    lambda value, what: value if isinstance(value, DynamicSize) else whole_number(value, what, -(2**63), 2**64 - 1),
+]
 
 
 class Dynamic(Recorder):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -33,13 +34,13 @@ class MLGraph(Resource):
         raise ValidationError("an MLGraph is made by MLGraphBuilder.build()")
 
     @classmethod
-    def _compile(cls, context: MLContext, source: Graph) -> MLGraph:
-        executable, graph = Executable("build", source, context._backend), object.__new__(cls)
+    def _compile(cls, context: MLContext, source: Graph, what: str = "build") -> MLGraph:
+        executable, graph = Executable(what, source, context._backend), object.__new__(cls)
         graph._context, graph._executable = context, executable
         graph._devices = executable.devices
         graph._inputs = {name: value.descriptor for name, value in source.inputs.items()}
         graph._outputs = {name: value.descriptor for name, value in source.outputs.items()}
-        return context._timeline.adopt("build", graph)
+        return context._timeline.adopt(what, graph)
 
     @property
     def inputs(self) -> dict[str, MLOperandDescriptor]:
@@ -66,6 +67,13 @@ class MLGraph(Resource):
             sizes = parse_sequence(input_shapes[name], what)
             shapes.append(tuple(whole_number(size, f"a size in {what}", 0, MAX_DIMENSION) for size in sizes))
         return dict(zip(self._outputs, executable.plan("compute_shapes", tuple(shapes)).output_shapes, strict=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and its weights to one file, which `webnn.load` reads on any device."""
+        from .._files.atomic import parse_path
+        from .._files.graphs import write_graph
+
+        write_graph("save", parse_path("save: path", path), self._live("save").graph)
 
     def destroy(self) -> None:
         """Refuse further runs, and free the graph once its queued dispatches have run."""

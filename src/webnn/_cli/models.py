@@ -1,0 +1,126 @@
+"""What the commands that take a MODEL share: opening it, its dimensions and its inputs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+import webnn
+
+from .._files.container import is_safetensors
+from .._files.graphs import read_graph
+from .._graph.nodes import Graph, Value
+from .._graph.sizes import MLDynamicDimension, Size
+from .._rewrites.resizing import resized
+from ..onnx._hub import HUB_PREFIX, download
+from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
+from ..onnx._model import open_model
+from ..onnx._tensor import ImportBuilder
+from .output import UserError
+
+F = TypeVar("F", bound=Callable[..., Any])
+Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
+
+
+def _parse_dims(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> Dims:
+    dims: dict[str, int | tuple[int, int]] = {}
+    for text in texts:
+        name, _, value = text.rpartition("=")
+        numbers = value.split(":")
+        if not name or len(numbers) > 2 or not all(x.isascii() and x.isdigit() and len(x) < 11 for x in numbers):
+            raise click.BadParameter(f"{text!r} must be NAME=N or NAME=MIN:MAX.")
+        if name in dims:
+            raise click.BadParameter(f"{name!r} is given twice.")
+        dims[name] = int(value) if len(numbers) == 1 else (int(numbers[0]), int(numbers[1]))
+    return dims
+
+
+def takes_model(command: F) -> F:
+    """Adds the parameters `model`, `dims` and `as_json`."""
+    for decorate in (
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+        click.option(
+            "--dim",
+            "dims",
+            metavar="NAME=N|MIN:MAX",
+            multiple=True,
+            callback=_parse_dims,
+            help="Fix a dynamic dimension, or bound it. May be repeated.",
+        ),
+        click.argument("model"),
+    ):
+        command = decorate(command)
+    return command
+
+
+device_option = click.option("--device", metavar="NAME", help="One that `webnn devices` lists.")
+
+
+@contextlib.contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show that work of unknown length goes on, and turn its errors into a message and exit status 2."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    try:
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            progress.add_task(description, total=None)
+            yield
+    except webnn.Error as error:
+        raise UserError(str(error)) from error
+    except MemoryError as error:
+        raise UserError(f"{description}: out of memory") from error
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ONNX file or a saved graph, with the dimensions that the user gave."""
+
+    name: str
+    path: Path
+    dims: Dims
+    is_saved_graph: bool
+
+    @classmethod
+    def find(cls, name: str, dims: Dims) -> Model:
+        """The contents tell the two kinds apart, not the suffix."""
+        try:
+            path = download(name) if name.startswith(HUB_PREFIX) else Path(name)
+            with path.open("rb") as stream:
+                return cls(name, path, dims, is_safetensors(stream.read(16)))
+        except webnn.Error as error:
+            raise UserError(str(error)) from error
+        except OSError as error:
+            raise UserError(f"{name} cannot be read: {error.strerror}") from error
+
+    def session(self, context: webnn.MLContext) -> webnn.onnx.InferenceSession:
+        """For an ONNX file."""
+        return webnn.onnx.InferenceSession(self.name, context, *self._overrides_and_bounds())
+
+    def graph(self, context: webnn.MLContext) -> webnn.MLGraph:
+        return webnn.MLGraph._compile(context, self.source())
+
+    def source(self) -> Graph:
+        """All of it as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
+        if self.is_saved_graph:
+            return resized(read_graph(self.path)[0], self.dims)
+        proto, scratch = open_model(self.name), ImportBuilder()
+        chosen: dict[str, Size] = chosen_sizes(proto, *self._overrides_and_bounds())
+        # WebNN has no fixed size of 0, so that is a dimension which has almost no room.
+        chosen |= {name: MLDynamicDimension(name, 0, 1) for name, size in chosen.items() if size == 0}
+        with webnn.create_context(device="reference") as context:
+            b, inputs = webnn.MLGraphBuilder(context), {}
+            for info in graph_inputs(proto):
+                if isinstance(value := declare_input(scratch, info, chosen).key, Value):
+                    inputs[info.name] = b.input(info.name, value.shape, value.data_type)
+            return b._graph(webnn.onnx.load(self.name, b, inputs))
+
+    def _overrides_and_bounds(self) -> tuple[dict[str, int], dict[str, tuple[int, int | None]]]:
+        fixed = {name: size for name, size in self.dims.items() if isinstance(size, int)}
+        return fixed, {name: ends for name, ends in self.dims.items() if isinstance(ends, tuple)}
