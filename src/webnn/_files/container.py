@@ -59,7 +59,8 @@ def write(stream: BinaryIO, metadata: Mapping[str, str], arrays: Mapping[str, Ar
     if len(text) > _MAX_HEADER:
         raise NotSupportedError(f"the graph's description takes {len(text)} bytes, but the limit is {_MAX_HEADER}")
     header, digest = len(text).to_bytes(8, "little") + text, xxhash.xxh3_128()
-    for part in (header, *(np.ascontiguousarray(arrays[name]).data for name in names)):
+    parts: list[Any] = [header, *(np.ascontiguousarray(arrays[name]) for name in names)]
+    for part in parts:
         stream.write(part)
         digest.update(part)
     stream.seek(header.index(_NO_CHECKSUM.encode()))
