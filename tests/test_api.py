@@ -25,7 +25,7 @@ NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "s
 MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "
     "create_tensor create_tensor_async destroy device dispatch lost op_support_limits read_tensor read_tensor_async "
-    "write_tensor",
+    "write_tensor save_graph load_graph list_graphs delete_graph",
     "MLGraph": "compute_shapes destroy devices inputs outputs save",
     "MLTensor": f"constant data_type destroy destroyed device numpy readable shape writable {NOTATION}",
     "MLOperand": f"data_type numpy shape {NOTATION}",

@@ -143,7 +143,8 @@ def test_usage_flags_are_enforced(context):
         ({"compute_policy": "fast"}, webnn.ValidationError, "not one of 'default'"),
         ({"compute_policy": "low-power", "power_preference": "high-performance"}, webnn.ValidationError, "contradicts"),
         ({"isolated": True}, webnn.NotSupportedError, "isolated"),
-        ({"cache_dir": "."}, webnn.NotSupportedError, "cache_dir"),
+        ({"cache_dir": 3}, webnn.ValidationError, "cache_dir must be a path"),
+        ({"precision": "half"}, webnn.ValidationError, "precision is 'half'"),
     ],
 )
 def test_context_options(options, error, message):

@@ -6,6 +6,7 @@ import abc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ class Settings:
     threads: int | None
     spin: bool
     deterministic: bool
+    reduced: bool = False  # Whether the user allows less precision.
 
 
 @dataclass(slots=True)
@@ -162,6 +164,17 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def compile(self, graph: Graph, *, chained: bool = False) -> Program:
         """`chained` says that other programs run right after this one, so it should leave no thread spinning."""
+
+    def fingerprint(self) -> str | None:
+        """All that a stored compiled form depends on, or None if there is no such form."""
+        return None
+
+    def precompile(self, graph: Graph, folder: Path) -> None:
+        """Write the compiled form into an empty folder."""
+        raise NotImplementedError
+
+    def restore(self, outline: Graph, folder: Path) -> Program:
+        raise NotImplementedError
 
     @abc.abstractmethod
     def interrupt(self) -> None:

@@ -5,12 +5,12 @@ The safetensors package would copy every array as it reads, and again as it writ
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import mmap
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -36,10 +36,30 @@ _LOOKALIKES = {
 }
 
 
-@dataclass(frozen=True)
 class Container:
-    metadata: Mapping[str, str]
-    arrays: Mapping[str, Array]  # Read-only views of the file.
+    """An open file. Its header has been read, but not yet checked against the checksum."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._data = path, _mapped(path)
+        self._entries, self._start = _header(path, self._data)
+        self.metadata: Mapping[str, str] = self._entries.pop("__metadata__")
+
+    def arrays(self) -> dict[str, Array]:
+        """Check the whole file, and give read-only views of it."""
+        path, data, stated = self.path, self._data, self.metadata["checksum"]
+        digest = xxhash.xxh3_128(data[: self._start].replace(stated.encode(), _NO_CHECKSUM.encode(), 1))
+        body = np.frombuffer(data, np.uint8, offset=self._start)
+        digest.update(body.data)
+        if digest.hexdigest() == stated:
+            return {name: _array(path, name, entry, body) for name, entry in self._entries.items()}
+        cut = False
+        with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
+            entries = self._entries.values()
+            length = sum(math.prod(map(int, x["shape"])) * _CODES[x["dtype"]].itemsize for x in entries)
+            cut = body.size < length == max(x["data_offsets"][1] for x in entries)
+        if cut:
+            raise ValidationError(f"{path} is truncated: it has {len(data)} of {self._start + length} bytes")
+        raise ValidationError(f"{path} was altered or damaged: its checksum is {digest.hexdigest()}, not {stated}")
 
 
 def write(stream: BinaryIO, metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> str:
@@ -71,28 +91,6 @@ def write(stream: BinaryIO, metadata: Mapping[str, str], arrays: Mapping[str, Ar
 def is_safetensors(start: bytes) -> bool:
     """Whether a file that starts so has a length, and then JSON."""
     return start[8:10] == b'{"' and start[4:8] == bytes(4)
-
-
-def read_metadata(path: Path) -> Mapping[str, str]:
-    """Without reading the arrays, and so without the checksum's assurance."""
-    metadata: Mapping[str, str] = _header(path, _mapped(path))[0]["__metadata__"]
-    return metadata
-
-
-def read(path: Path) -> Container:
-    data = _mapped(path)
-    entries, start = _header(path, data)
-    metadata = entries.pop("__metadata__")
-    if (digest := _checksum(data, start, metadata["checksum"])) != metadata["checksum"]:
-        try:
-            whole = start + max(int(entry["data_offsets"][1]) for entry in entries.values())
-        except (LookupError, TypeError, ValueError, OverflowError):
-            whole = 0
-        if whole > len(data):
-            raise ValidationError(f"{path} is truncated: it has {len(data)} of {whole} bytes")
-        raise ValidationError(f"{path} was altered or damaged: its checksum is {digest}, not {metadata['checksum']}")
-    body = np.frombuffer(data, np.uint8, offset=start)
-    return Container(metadata, {name: _array(path, name, entry, body) for name, entry in entries.items()})
 
 
 def _mapped(path: Path) -> mmap.mmap:
@@ -128,15 +126,10 @@ def _header(path: Path, data: mmap.mmap) -> tuple[dict[str, Any], int]:
         raise NotSupportedError(
             f"{path} is newer than this webnn: its format is version {version}, and we read up to {VERSION}; upgrade"
         )
-    if version != str(VERSION) or "checksum" not in metadata or not all(type(x) is str for x in metadata.values()):
+    all_text = all(type(x) is str for x in metadata.values())
+    if version != str(VERSION) or not all_text or not re.fullmatch("[0-9a-f]{32}", metadata.get("checksum", "")):
         raise ValidationError(f"{path} was altered or damaged: its metadata is {brief(metadata)}")
     return entries, end
-
-
-def _checksum(data: mmap.mmap, end: int, stated: str) -> str:
-    digest = xxhash.xxh3_128(data[:end].replace(stated.encode(errors="replace"), _NO_CHECKSUM.encode(), 1))
-    digest.update(memoryview(data)[end:])
-    return digest.hexdigest()
 
 
 def _array(path: Path, name: str, entry: Any, body: Array) -> Array:

@@ -15,7 +15,7 @@ from .._graph import sizes
 from .._graph.conditions import Undecided
 from .._graph.data_types import FOUR_BIT, Array, byte_length
 from .._graph.descriptor import MLOperandDescriptor, is_static
-from .._graph.nodes import Graph, Value, live_nodes
+from .._graph.nodes import Graph, Node, Value, live_nodes
 from .._graph.sizes import MLDynamicDimension, Size
 from .._operators import Operators
 from .._operators.definition import OPERATORS
@@ -35,6 +35,11 @@ def decode(name: object, text: str, arrays: Mapping[str, Array]) -> Graph:
         raise NotSupportedError(f"{name}: {decoder.place}: {error}") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValidationError(f"{name} is malformed, at {decoder.place} ({type(error).__name__}: {error})") from None
+
+
+def decode_outline(text: str) -> Graph:
+    """For our own notes, under a checksum, so nothing is validated."""
+    return _Decoder({}).outline(json.loads(text))
 
 
 class _Decoder(Operators):
@@ -65,6 +70,19 @@ class _Decoder(Operators):
             raise ValidationError("it has no outputs")
         nodes, used = live_nodes(self._nodes, self._outputs.values())
         return Graph(self._inputs, {x: data for x, data in self._constants.items() if x in used}, nodes, self._outputs)
+
+    def outline(self, document: Any) -> Graph:
+        for entry in document["factors"]:
+            self._read_factor(entry)
+        inputs, outputs = (
+            {x["name"]: Value(tuple(map(self._size_from, x["shape"])), x["data_type"]) for x in document[side]}
+            for side in ("inputs", "outputs")
+        )
+        nodes = [
+            Node(x["op"], {}, {}, (), x.get("label", ""), tuple(map(self._condition, x["conditions"])))
+            for x in document["nodes"]
+        ]
+        return Graph(inputs, {}, nodes, outputs)
 
     def _read_factor(self, entry: Any) -> None:
         if "function" in entry:

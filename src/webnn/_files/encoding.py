@@ -28,6 +28,16 @@ def encode(graph: Graph) -> tuple[str, dict[str, Array]]:
     return json.dumps(document, separators=(",", ":"), allow_nan=False), arrays
 
 
+def encode_outline(graph: Graph) -> str:
+    encoder = _Encoder()
+    inputs, outputs = (
+        [{"name": name, **encoder.declared(value)} for name, value in side.items()]
+        for side in (graph.inputs, graph.outputs)
+    )
+    nodes = [encoder.node(node) for node in graph.nodes]
+    return json.dumps({"factors": encoder.table, "inputs": inputs, "nodes": nodes, "outputs": outputs})
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.numbers: dict[Value, int] = {}

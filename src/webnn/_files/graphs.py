@@ -22,7 +22,12 @@ def write_graph(what: str, path: Path, graph: Graph, **metadata: str) -> str:
 
 def read_graph(path: Path) -> tuple[Graph, Mapping[str, str]]:
     """The graph, whose constants are views of the file, and the file's metadata."""
-    found = container.read(path)
-    if "graph" not in found.metadata:
-        raise ValidationError(f"{path} is malformed: its metadata has no graph")
-    return decode(path, found.metadata["graph"], found.arrays), found.metadata
+    file = container.Container(path)
+    return graph_in(file), file.metadata
+
+
+def graph_in(file: container.Container) -> Graph:
+    arrays = file.arrays()
+    if "graph" not in file.metadata:
+        raise ValidationError(f"{file.path} is malformed: its metadata has no graph")
+    return decode(file.path, file.metadata["graph"], arrays)

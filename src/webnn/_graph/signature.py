@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from .._errors import ValidationError, subject
 from .conditions import Undecided
 from .descriptor import limit_conditions
-from .nodes import Graph
+from .nodes import Graph, Node
 from .sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, bounds, dimensions, evaluate
 
 
@@ -45,6 +45,16 @@ def match_shapes(shapes: Iterable[tuple[str, Shape, Sequence[int]]]) -> dict[str
 
 def evaluate_shape(shape: Shape, values: dict[str, int]) -> tuple[int, ...]:
     return tuple([evaluate(size, values) for size in shape])
+
+
+def outline(graph: Graph) -> Graph:
+    """All that running a compiled graph needs: its inputs, its outputs, and a stub of a node for each condition."""
+    stubs: dict[Undecided, Node] = {}
+    for node in graph.nodes:
+        for pair in node.conditions:
+            if pair[0] not in stubs:
+                stubs[pair[0]] = Node(node.op, {}, {}, (), node.label, (pair,))
+    return Graph(graph.inputs, {}, list(stubs.values()), graph.outputs)
 
 
 class Signature:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -28,6 +29,9 @@ from .resource import Resource
 from .results import Results
 from .tensor import MLTensor, Storage, check_destination, live_storage, readable_storage
 from .timeline import MLContextLostInfo, Timeline
+
+if TYPE_CHECKING:
+    from .graph_cache import GraphCache
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,6 +62,7 @@ class MLContext(Resource):
     _device: Device
     _policy: ComputePolicy
     _backend: Backend
+    _cache_dir: Path | None
     _timeline: Timeline
     _pool: BufferPool
     _kernels: Cache
@@ -67,9 +72,10 @@ class MLContext(Resource):
         raise ValidationError("an MLContext is made by webnn.create_context()")
 
     @classmethod
-    def _make(cls, device: Device, policy: ComputePolicy, backend: Backend) -> MLContext:
+    def _make(cls, device: Device, policy: ComputePolicy, backend: Backend, cache_dir: Path | None = None) -> MLContext:
         context = object.__new__(cls)
         context._device, context._policy, context._backend = device, policy, backend
+        context._cache_dir = cache_dir
         context._timeline = Timeline(backend.interrupt)
         context._pool = context._timeline.adopt("create_context", BufferPool(backend))
         context._kernels = context._timeline.adopt("create_context", Cache(_KEPT_KERNELS))
@@ -235,13 +241,13 @@ class MLContext(Resource):
         """
         executable = self._executable("dispatch", graph)
         seen: dict[Storage, str] = {}
-        sources = self._storages("input", inputs, executable.graph.inputs, seen)
-        targets = self._storages("output", outputs, executable.graph.outputs, seen)
+        sources = self._storages("input", inputs, executable.inputs, seen)
+        targets = self._storages("output", outputs, executable.outputs, seen)
         given = [storage.buffer for storage in sources]
         plan = executable.plan("dispatch", tuple([buffer.shape for buffer in given]))
         filled = [storage.buffer for storage in targets]
         if [buffer.shape for buffer in filled] != plan.output_shapes:
-            shapes = dict(zip(executable.graph.outputs, plan.output_shapes, strict=True))
+            shapes = dict(zip(executable.outputs, plan.output_shapes, strict=True))
             for name, shape in shapes.items():
                 outputs[name]._check_fits(f"dispatch: output {name!r} does not fit its tensor: the result", shape)
             filled = [
@@ -269,6 +275,30 @@ class MLContext(Resource):
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=True)
         return self._timeline.start("compute", lambda: executable.compute(arrays, plan))
+
+    # The cache of compiled graphs.
+
+    def save_graph(self, key: str, graph: MLGraph) -> None:
+        """Keep a graph, with its compiled form, under any string. It replaces one that had the key."""
+        self._cache("save_graph").save(key, self._executable("save_graph", graph).graph)
+
+    def load_graph(self, key: str) -> MLGraph:
+        """The graph that `save_graph` kept. It is compiled again only if the engine, processor or device differs."""
+        return MLGraph._make("load_graph", self, self._cache("load_graph").load(key))
+
+    def list_graphs(self) -> list[str]:
+        """The keys in the cache, sorted."""
+        return self._cache("list_graphs").keys()
+
+    def delete_graph(self, key: str) -> None:
+        """Remove a key from the cache, if it is there. Graphs that were loaded from it live on."""
+        self._cache("delete_graph").delete(key)
+
+    def _cache(self, what: str) -> GraphCache:
+        from .graph_cache import GraphCache  # Few programs need its imports.
+
+        self._timeline.check(what)
+        return GraphCache(self._cache_dir, self._backend)
 
     def _executable(self, what: str, graph: MLGraph) -> Executable:
         if not isinstance(graph, MLGraph):

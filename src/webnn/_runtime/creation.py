@@ -14,6 +14,7 @@ from .._backends import open_backend
 from .._backends.base import Settings
 from .._backends.devices import ComputePolicy, Device
 from .._errors import NotSupportedError, ValidationError, brief
+from .._files.atomic import parse_path
 from .._graph.sizes import whole_number
 from .._operators.arguments import parse_boolean, parse_choice
 from .context import MLContext
@@ -21,6 +22,7 @@ from .device_choice import choose_device
 from .promise import Promise
 
 PowerPreference: TypeAlias = Literal["default", "high-performance", "low-power"]
+Precision: TypeAlias = Literal["full", "reduced"]
 
 _MAX_THREADS = 1024
 
@@ -30,6 +32,7 @@ def create_context(
     *,
     device: Device | str | None = None,
     threads: int | None = None,
+    precision: Precision = "full",
     isolated: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
     power_preference: PowerPreference = "default",
@@ -42,8 +45,9 @@ def create_context(
             integrated GPU, or the CPU with no spinning threads. "fallback" is the CPU, with the same bits on every run.
         device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else the policy's choice.
         threads: How many threads one graph may use. By default, one for each physical core.
+        precision: With "reduced", what is multiplied by quantized weights may itself be rounded to 8 bits.
         isolated: Reserved for running the engine in a child process. True raises `NotSupportedError`.
-        cache_dir: Reserved for the cache of compiled graphs. A path raises `NotSupportedError`.
+        cache_dir: Where `save_graph` keeps graphs. By default, the platform's cache folder.
         power_preference: The spec's name for the first three policies.
         accelerated: The spec's option. False means the CPU, and "fallback" unless another policy is asked for.
     """
@@ -58,15 +62,17 @@ def create_context(
         accelerated = parse_boolean(accelerated, "accelerated")
         if not accelerated and policy == "default":
             policy = "fallback"
+        parse_choice(precision, "precision", get_args(Precision))
         if threads is not None:
             threads = whole_number(threads, "threads", 1, _MAX_THREADS)
         if parse_boolean(isolated, "isolated"):
             raise NotSupportedError("this version has no isolated contexts")
-        if cache_dir is not None:
-            raise NotSupportedError("this version has no cache of compiled graphs, so cache_dir would have no effect")
+        folder = None if cache_dir is None else parse_path("cache_dir", cache_dir).expanduser().absolute()
         chosen = choose_device(device, policy if accelerated else "fallback")
-        settings = Settings(threads, spin=policy != "low-power", deterministic=policy == "fallback")
-        return MLContext._make(chosen, policy, open_backend(chosen, settings))
+        settings = Settings(
+            threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"
+        )
+        return MLContext._make(chosen, policy, open_backend(chosen, settings), folder)
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
 
@@ -76,6 +82,7 @@ def create_context_async(
     *,
     device: Device | str | None = None,
     threads: int | None = None,
+    precision: Precision = "full",
     isolated: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
     power_preference: PowerPreference = "default",
@@ -90,6 +97,7 @@ def create_context_async(
                 compute_policy,
                 device=device,
                 threads=threads,
+                precision=precision,
                 isolated=isolated,
                 cache_dir=cache_dir,
                 power_preference=power_preference,
@@ -142,8 +150,9 @@ def recipe(context: MLContext) -> Recipe:
     """What is pickled in a context's place: its options, or None for the one of the whole process."""
     if context is _shared:
         return None
-    threads = context._backend.settings.threads
-    return ("compute_policy", context.compute_policy), ("device", context.device.name), ("threads", threads)
+    settings = context._backend.settings
+    options = {"compute_policy": context.compute_policy, "device": context.device.name, "threads": settings.threads}
+    return tuple({**options, "precision": "reduced" if settings.reduced else "full"}.items())
 
 
 def context_from(recipe: Recipe) -> MLContext:

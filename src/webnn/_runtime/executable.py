@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,22 @@ class Executable:
     """What queued work holds of a graph, and so what outlives `destroy()` until that work is done."""
 
     def __init__(
-        self, what: str, graph: Graph, backend: Backend, *, chained: bool = False, program: Program | None = None
+        self,
+        what: str,
+        graph: Graph,
+        backend: Backend,
+        *,
+        chained: bool = False,
+        program: Program | None = None,
+        source: Callable[[], Graph] | None = None,
     ) -> None:
+        """With a `program`, `graph` may be an outline, and `source` give the whole when it is asked for."""
         try:
             self.program = program or backend.compile(graph, chained=chained)
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
-        self.graph = graph
+        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self._source = source or (lambda: graph)
         self.devices = [backend.device] * self.program.on_device + [CPU] * bool(self.program.on_cpu)
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
@@ -44,13 +53,17 @@ class Executable:
             for name, value in graph.inputs.items()
         ]
 
+    @property
+    def graph(self) -> Graph:
+        return self._source()
+
     def plan(self, what: str, shapes: tuple[tuple[int, ...], ...]) -> Plan:
         """Check the shapes of the inputs, once for each set of them."""
         plan = self._plans.get(shapes)
         if plan is None:
             try:
                 sizes = self._signature.bind(shapes)
-                plan = Plan(sizes, [evaluate_shape(value.shape, sizes) for value in self.graph.outputs.values()])
+                plan = Plan(sizes, [evaluate_shape(value.shape, sizes) for value in self.outputs.values()])
             except ValidationError as error:
                 raise ValidationError(f"{what}: {error}") from None
             if len(self._plans) >= _KEPT_PLANS:
@@ -59,7 +72,7 @@ class Executable:
         return plan
 
     def read_inputs(self, inputs: Mapping[str, object], *, copy: bool) -> tuple[list[Array], Plan]:
-        check_names("compute", "input", inputs, self.graph.inputs)
+        check_names("compute", "input", inputs, self.inputs)
         items: list[Any] = []
         converting = False
         for name, value, dtype, rank in self._ready:
@@ -77,7 +90,7 @@ class Executable:
         try:
             results = self.program.compute(arrays, plan)
             if self.unpacks:
-                outputs = zip(results, plan.output_shapes, self.graph.outputs.values(), strict=True)
+                outputs = zip(results, plan.output_shapes, self.outputs.values(), strict=True)
                 results = [unpack(stored, shape, value.data_type) for stored, shape, value in outputs]
         except Exception as error:
             raise OperationError(f"compute: {cause(error)}") from error

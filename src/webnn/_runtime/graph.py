@@ -35,11 +35,15 @@ class MLGraph(Resource):
 
     @classmethod
     def _compile(cls, context: MLContext, source: Graph, what: str = "build") -> MLGraph:
-        executable, graph = Executable(what, source, context._backend), object.__new__(cls)
+        return cls._make(what, context, Executable(what, source, context._backend))
+
+    @classmethod
+    def _make(cls, what: str, context: MLContext, executable: Executable) -> MLGraph:
+        graph = object.__new__(cls)
         graph._context, graph._executable = context, executable
         graph._devices = executable.devices
-        graph._inputs = {name: value.descriptor for name, value in source.inputs.items()}
-        graph._outputs = {name: value.descriptor for name, value in source.outputs.items()}
+        graph._inputs = {name: value.descriptor for name, value in executable.inputs.items()}
+        graph._outputs = {name: value.descriptor for name, value in executable.outputs.items()}
         return context._timeline.adopt(what, graph)
 
     @property
@@ -60,7 +64,7 @@ class MLGraph(Resource):
     def compute_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """The shape of each output, given that of each input. It refuses the shapes that a run would refuse."""
         executable = self._live("compute_shapes")
-        check_names("compute_shapes", "input", input_shapes, executable.graph.inputs)
+        check_names("compute_shapes", "input", input_shapes, executable.inputs)
         shapes = []
         for name in self._inputs:
             what = f"compute_shapes: the shape of {name!r}"

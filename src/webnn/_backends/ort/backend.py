@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import onnxruntime
 
@@ -11,9 +12,9 @@ from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, Program, Settings
 from ..devices import CPU, Device
+from . import compilation
 from .engine import explained, means_device_loss, run_options
 from .memory import DeviceBuffer, gpu_of
-from .program import OrtProgram
 from .providers import CPU_PROVIDER, WEBGPU, Provider, providers
 
 
@@ -28,7 +29,17 @@ class OrtBackend(Backend):
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
     def compile(self, graph: Graph, *, chained: bool = False) -> Program:
-        return OrtProgram(graph, self, chained)
+        return compilation.compile_graph(graph, self, chained)
+
+    def fingerprint(self) -> str | None:
+        # Other providers compile their own code as a session opens, and the engine cannot store that.
+        return compilation.fingerprint(self.settings) if self.provider is CPU_PROVIDER else None
+
+    def precompile(self, graph: Graph, folder: Path) -> None:
+        compilation.compile_graph(graph, self, False, folder)
+
+    def restore(self, outline: Graph, folder: Path) -> Program:
+        return compilation.restore(outline, self, folder)
 
     def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         if self.gpu is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -34,7 +35,7 @@ def run_options() -> Any:
 
 
 def open_session(
-    model: onnx.ModelProto,
+    model: onnx.ModelProto | Path,
     weights: Mapping[str, Array],
     settings: Settings,
     *,
@@ -42,9 +43,16 @@ def open_session(
     chained: bool = False,
     config: Mapping[str, str] | None = None,
     disabled_optimizers: Sequence[str] = (),
+    optimized: Path | None = None,
 ) -> Any:
-    """A session. It reads `weights`, which are bytes by external location, in place: keep them alive."""
+    """A session. It reads `weights`, which are bytes by external location, in place: keep them alive.
+
+    It writes its optimized model to `optimized`. A `model` that is a path is such a one, and is used as it is.
+    """
     options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(optimized or "")
+    if isinstance(model, Path):
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = settings.threads or 0
     options.use_deterministic_compute = settings.deterministic
@@ -65,7 +73,7 @@ def open_session(
     if provider.name == "DmlExecutionProvider":
         options.enable_mem_pattern = False  # DirectML refuses it.
     session = onnxruntime.InferenceSession(
-        model.SerializeToString(),
+        model if isinstance(model, Path) else model.SerializeToString(),
         options,
         providers=named,
         disabled_optimizers=disabled_optimizers,

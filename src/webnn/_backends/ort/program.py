@@ -2,90 +2,54 @@
 
 from __future__ import annotations
 
-import dataclasses
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
-from ..._errors import subject
 from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..base import Buffer, Plan, Program
-from . import elementwise, movement, networks, recurrent, reduction, webgpu  # noqa: F401  (They fill the table of rules.)
-from .emitter import ELEMENT_TYPES, Emitter
-from .engine import open_session
-from .lowering import lower
+from .emitter import ELEMENT_TYPES
 from .memory import Held
-from .providers import CPU_PROVIDER, WEBGPU
+from .providers import CPU_PROVIDER
 
 if TYPE_CHECKING:
     from .backend import OrtBackend
+    from .webgpu import SizeGuard
 
 _KEPT_BINDINGS = 16
 
-_CONFIG = {
-    # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
-    "session.disable_quant_qdq": "1",
-    "session.disable_double_qdq_remover": "1",
-}
-# Optimizers that change a result, break a valid model or slow one down.
-_DISABLED_OPTIMIZERS = (
-    "PreShapeNodeElimination",  # Can point Shape at a 4-bit tensor, for which it has no kernel.
-    "ShapeInputMerge",  # Likewise.
-    "DivMulFusion",  # Turns 1 / x * y into y / x, for integers too.
-    "SkipLayerNormFusion",  # On the CPU its kernel is slower than the adds and the normalization that it replaces.
-    "GatherToSliceFusion",  # Takes the negative ends of a range for the ends of a slice.
-    "LayerNormFusionL1",  # These three ignore the order of operands, the exponent and `keepdims`.
-    "LayerNormFusionL2",
-    "SimplifiedLayerNormFusion",
-    "Pad_Fusion",  # Turns zeros before a pooling into padding that the pooling ignores.
-)
+
+@dataclass(frozen=True)
+class Wiring:
+    """How a graph maps to the engine's model. It is plain data, and is stored with the compiled form."""
+
+    inputs: list[str]
+    outputs: list[str]
+    origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
 
 
 class OrtProgram(Program):
-    def __init__(self, graph: Graph, backend: OrtBackend, chained: bool) -> None:
-        provider = backend.provider
-        lowered = Emitter(graph, provider.device.name)
-        lowered.finish(lower(lowered, graph))
-        self._backend = backend
-        self._origins = {name: subject(node.op, node.label) for name, node in lowered.origins.items()}
-        self._weights = lowered.weights
+    def __init__(
+        self,
+        graph: Graph,
+        backend: OrtBackend,
+        session: Any,
+        wiring: Wiring,
+        weights: object = None,
+        guard: SizeGuard | None = None,
+    ) -> None:
+        """`weights` is what the session reads in place."""
+        self._backend, self._weights, self._guard = backend, weights, guard
+        self._held = Held(backend.gpu, session._sess)  # The wrapper's checks take longer than a small graph does.
+        self._input_names, self._output_names, self._origins = wiring.inputs, wiring.outputs, wiring.origins
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
-        self._input_names = [info.name for info in lowered.model.graph.input]
-        self._output_names = [info.name for info in lowered.model.graph.output]
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
         self._bindings: dict[tuple[object, ...], Any] = {}
-        self._guard = webgpu.SizeGuard(lowered) if provider.name == WEBGPU else None
-        accelerated = provider is not CPU_PROVIDER
-        if lowered.cpu_only:
-            forced = {**provider.options, "forceCpuNodeNames": "\n".join(lowered.cpu_only)}
-            provider = dataclasses.replace(provider, options=forced)
-        with backend.guard(self._origins):
-            # The wrapper's checks repeat ours, and take longer than a small graph does.
-            session = open_session(
-                lowered.model,
-                self._weights,
-                backend.settings,
-                provider=provider,
-                chained=chained,
-                config={**_CONFIG, "session.record_ep_graph_assignment_info": str(int(accelerated))},
-                disabled_optimizers=_DISABLED_OPTIMIZERS,
-            )._sess
-            self._held = Held(backend.gpu, session)
-            if accelerated:
-                self._note_placement(session, lowered)
-
-    def _note_placement(self, session: Any, lowered: Emitter) -> None:
-        parts = session.get_provider_graph_assignment_info()
-        names = [node.name for part in parts if part.ep_name == CPU_PROVIDER.name for node in part.get_nodes()]
-        # The optimizer builds the name of a new node on that of one which it replaces.
-        origins = (lowered.origins.get(next(iter(re.findall(r"v\d+", name)), "")) for name in names)
-        self.on_cpu = frozenset(origin.output if origin else None for origin in origins)
-        self.on_device = not names or any(part.ep_name != CPU_PROVIDER.name for part in parts)
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         backend = self._backend

@@ -1,0 +1,138 @@
+"""The cache of compiled graphs. docs/saving.md describes its layout.
+
+Nothing is changed in place: a file or folder is made under a temporary name, and then renamed. So it needs no lock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+import shutil
+import time
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+import webnn
+
+from .._backends.base import Backend, cause
+from .._errors import Error, OperationError, ValidationError, brief, suggestion
+from .._files import container
+from .._files.atomic import PARTIAL, temporary_name
+from .._files.decoding import decode_outline
+from .._files.encoding import encode_outline
+from .._files.graphs import graph_in, write_graph
+from .._files.seals import seal, unsealed
+from .._graph.nodes import Graph
+from .._graph.signature import outline
+from .executable import Executable
+
+_SUFFIX = ".safetensors"
+_ABANDONED_SECONDS = 24 * 3600
+_log = logging.getLogger("webnn")
+
+
+class GraphCache:
+    def __init__(self, folder: Path | None, backend: Backend) -> None:
+        self._folder = (folder or platformdirs.user_cache_path("webnn", appauthor=False)) / "graphs"
+        self._backend = backend
+
+    def save(self, key: object, graph: Graph) -> None:
+        path = self._path("save_graph", key)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            checksum = write_graph("save_graph", path, graph, key=json.dumps(key))
+            self._tidy(path, keep=checksum)
+            self._precompile(self._compiled(path, checksum), graph)
+        except OSError as error:
+            raise OperationError(f"save_graph: {self._folder} cannot be written: {error.strerror or error}") from error
+
+    def load(self, key: object) -> Executable:
+        if not (path := self._path("load_graph", key)).exists():
+            raise ValidationError(
+                f"load_graph: there is no graph {brief(key)}{suggestion(key, self.keys())} in {self._folder}"
+            )
+        file = container.Container(path)
+        source = functools.cache(lambda: graph_in(file))
+        if (folder := self._compiled(path, file.metadata["checksum"])) and folder.exists():
+            try:
+                with unsealed(folder) as note:
+                    shape = decode_outline(note)
+                    program = self._backend.restore(shape, folder)
+                return Executable("load_graph", shape, self._backend, program=program, source=source)
+            except Exception as error:
+                _log.warning("load_graph: compiling %s again, since its compiled form is unfit: %s", brief(key), error)
+                _remove(folder)
+        executable = Executable("load_graph", source(), self._backend)
+        try:
+            self._precompile(folder, source())
+        except (OSError, Error) as error:
+            _log.warning("load_graph: the compiled form of %s could not be kept: %s", brief(key), error)
+        return executable
+
+    def keys(self) -> list[str]:
+        found = []
+        for path in self._folder.glob("[0-9a-f]" * 64 + _SUFFIX):
+            try:
+                found.append(str(json.loads(container.Container(path).metadata["key"])))
+            except (Error, KeyError, ValueError) as error:
+                if path.exists():
+                    _log.warning("list_graphs: %s is left out: %s", path, error)
+        return sorted(found)
+
+    def delete(self, key: object) -> None:
+        path = self._path("delete_graph", key)
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise OperationError(f"delete_graph: {path} cannot be deleted: {error.strerror or error}") from error
+        self._tidy(path, keep=None)
+
+    def _path(self, what: str, key: object) -> Path:
+        if not isinstance(key, str):
+            raise ValidationError(f"{what}: key must be a string, not {brief(key)}")
+        return self._folder / (hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest() + _SUFFIX)
+
+    def _compiled(self, path: Path, checksum: str) -> Path | None:
+        if (fingerprint := self._backend.fingerprint()) is None:
+            return None
+        target = xxhash.xxh3_64_hexdigest(f"{webnn.__version__} {fingerprint}".encode())
+        return path.with_name(f"{path.stem}.{checksum}.{target}")
+
+    def _precompile(self, folder: Path | None, graph: Graph) -> None:
+        if folder is None:
+            return
+        temporary = temporary_name(folder)
+        try:
+            temporary.mkdir()
+            try:
+                self._backend.precompile(graph, temporary)
+            except Exception as error:
+                raise OperationError(f"save_graph: its compiled form could not be written: {cause(error)}") from error
+            seal(temporary, encode_outline(outline(graph)))
+            try:
+                temporary.rename(folder)
+            except OSError:
+                if not folder.exists():  # Else another process was first, with the same contents.
+                    raise
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
+
+    def _tidy(self, path: Path, keep: str | None) -> None:
+        """Remove the compiled forms of the key's earlier graphs, and what killed writers left long ago."""
+        for folder in self._folder.glob(f"{path.stem}.*.*"):
+            if folder.name.split(".")[1] != keep:
+                _remove(folder)
+        for leftover in self._folder.glob(f".*{PARTIAL}"):
+            with contextlib.suppress(OSError):
+                if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(folder.rename(temporary_name(folder)))
