@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from ._graph.descriptor import MLOperandDescriptor
     from ._graph.sizes import MLDynamicDimension
     from ._operators.operand import MLOperand
+    from ._quantization import quantize
     from ._runtime.context import MLContext
     from ._runtime.creation import create_context, create_context_async, default_context, use
     from ._runtime.device_choice import devices
@@ -64,6 +65,7 @@ __all__ = [
     "devices",
     "function",
     "load",
+    "quantize",
     "run_eagerly",
     "scope",
     "tensor",
@@ -78,6 +80,7 @@ _MODULES = {
     "_graph.descriptor": ["MLOperandDescriptor"],
     "_graph.sizes": ["MLDynamicDimension"],
     "_operators.operand": ["MLOperand"],
+    "_quantization": ["quantize"],
     "_runtime.context": ["MLContext"],
     "_runtime.creation": ["create_context", "create_context_async", "default_context", "use"],
     "_runtime.device_choice": ["devices"],

@@ -110,7 +110,9 @@ class MLGraphBuilder(Operators):
             return value
         with self._lock:
             if isinstance(value, Parameter):
-                return self._stored_constant(value._read(what).stored, value.shape, value.data_type)
+                if (held := value._read(what)).blocks:
+                    return self._dequantized(held.blocks)
+                return self._stored_constant(held.stored, value.shape, value.data_type)
             if isinstance(value, host_data.HostData):
                 descriptor = MLOperandDescriptor(value.shape, value.data_type)
                 return self._stored_constant(value.stored(copy=True), descriptor.shape, descriptor.data_type)

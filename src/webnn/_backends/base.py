@@ -68,6 +68,10 @@ class Buffer(abc.ABC):
     @abc.abstractmethod
     def write(self, stored: Array) -> None: ...
 
+    def share(self) -> Array:
+        """As `read`, for someone who keeps the array and must see later work in it."""
+        return self.read()
+
     def copy_from(self, source: Buffer) -> None:
         self.write(source.read())
 
@@ -132,6 +136,7 @@ class Program(abc.ABC):
 
     on_device = True  # Whether any of it runs on the back end's device.
     on_cpu: frozenset[Value | None] = frozenset()  # The first output of each node that the device left to the CPU.
+    growing: frozenset[int] = frozenset()  # The outputs that are best given buffers from `allocate_growing`.
 
     @abc.abstractmethod
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
@@ -156,6 +161,10 @@ class Backend(abc.ABC):
     def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         """Zeros, in the device's memory."""
         return HostBuffer.zeros(shape, data_type)
+
+    def allocate_growing(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        """As `allocate`, for what may be a KV cache."""
+        return self.allocate(shape, data_type)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         """An array in the device's memory. On the host that is the array's own."""

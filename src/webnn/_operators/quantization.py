@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from .._graph.blocks import Blocks
 from .._graph.conditions import at_most, divides
-from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
+from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range, parse_data_type
 from .._graph.sizes import Size
 from .definition import Limits, Result, one, operator
 from .elementwise import Elementwise
@@ -53,6 +54,13 @@ class Quantization(Elementwise, Movement):
             return self.reshape(self.mul(self.cast(self.sub(values, zeros), scale.data_type), scales), input.shape)
 
         return one(input.shape, decompose)
+
+    def _dequantized(self, blocks: Blocks) -> MLOperand:
+        return self.dequantize_linear(
+            self._stored_constant(blocks.numbers, blocks.shape, blocks.data_type),
+            self._stored_constant(blocks.scales, blocks.scales.shape, parse_data_type(blocks.scales.dtype)),
+            self._stored_constant(blocks.zeros, blocks.scales.shape, blocks.data_type),
+        )
 
     def _check_blocks(self, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> None:
         complaint = (

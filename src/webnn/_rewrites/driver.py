@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from collections.abc import Callable, Mapping
+import typing
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .._graph.conditions import equal
-from .._graph.data_types import Array, DataType
+from .._graph.data_types import FOUR_BIT, Array, DataType, parse_data_type
+from .._graph.descriptor import is_static
 from .._graph.nodes import Graph, Node, Value, live_nodes
+from .._graph.sizes import Size
 from .._operators import Operators
 from .._operators.definition import OPERATORS
 from .._operators.operand import MLOperand, PlainOperand
@@ -24,12 +30,12 @@ class Rewriter(Operators):
 
     _enforces_limits = False
 
-    def __init__(self, constants: Mapping[Value, Array], *, imported: bool = False) -> None:
+    def __init__(self, constants: Mapping[Value, Array]) -> None:
         super().__init__()
         self._constants.update(constants)
         self._producers: dict[Value, Node] = {}
-        self._imported = imported
-        self._unrounded: dict[Value, MLOperand] = {}
+        self._readers: dict[Value, int] = {}
+        self._preferred: dict[Value, Value] = {}
         self._replacing = Node("", {}, {}, ())
 
     def _node(
@@ -52,8 +58,29 @@ class Rewriter(Operators):
     def scalar(self, number: float, data_type: DataType) -> MLOperand:
         return self._scalar(number, data_type)
 
+    def readers(self, value: Value) -> int:
+        """How many nodes and outputs read it as the sweep began."""
+        return self._readers.get(value, 0)
+
+    def array(self, values: Any) -> MLOperand:
+        stored = np.asarray(values, order="C").view()
+        return self._stored_constant(stored, stored.shape, parse_data_type(stored.dtype))
+
+    def operand(self, value: Value) -> MLOperand:
+        return PlainOperand(self, value)
+
+    def shaped(self, x: MLOperand, shape: Sequence[Size]) -> MLOperand:
+        """`reshape`, if it is needed, of what `x` is before any other."""
+        if x.shape != tuple(shape) and (node := self.producer(x._value)) and node.op == "reshape":
+            x = self.operand(node.inputs[0])
+        if x.shape == tuple(shape):
+            return x
+        if (data := self.data(x._value)) is not None and x.data_type not in FOUR_BIT and is_static(tuple(shape)):
+            return self.array(np.reshape(data, typing.cast(Any, shape)))
+        return self.reshape(x, shape)
+
     def operands(self, node: Node) -> dict[str, Any]:
-        return _mapped(node, lambda value: PlainOperand(self, value))
+        return mapped(node, self.operand)
 
     def repeat(self, node: Node, **changes: object) -> list[MLOperand]:
         """Call the node's operator again, with some arguments changed."""
@@ -71,19 +98,46 @@ class Rewriter(Operators):
     def retyped(self, node: Node, types: Mapping[DataType, DataType]) -> list[MLOperand]:
         """Compute the node in other data types, and cast its results back."""
 
-        def cast(value: Value) -> MLOperand:
-            operand = PlainOperand(self, value)
-            if value.data_type not in types:
-                return operand
-            return self._unrounded.get(value) or self.cast(operand, types[value.data_type])
+        def cast(x: MLOperand, data_type: DataType) -> MLOperand:
+            return x if x.data_type == data_type else self.cast(x, data_type)
 
-        results = self.repeat(node, **_mapped(node, cast))
-        for index, (result, output) in enumerate(zip(results, node.outputs, strict=True)):
-            if result.data_type != output.data_type:
-                results[index] = self.cast(result, output.data_type)
-                if self._imported and output.data_type == "float16":  # ONNX Runtime rounds none on the way.
-                    self._unrounded[results[index]._value] = result
-        return results
+        operands = mapped(node, lambda x: cast(self.operand(x), types.get(x.data_type, x.data_type)))
+        return [cast(x, old.data_type) for x, old in zip(self.repeat(node, **operands), node.outputs, strict=True)]
+
+    def fused(self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], *like: Value) -> list[MLOperand]:
+        """A node that has no definition, only a lowering rule. Its outputs are `like` these values."""
+        outputs = tuple([Value(value.shape, value.data_type) for value in like])
+        self._record(self._node(op, operands, options, outputs, ""))
+        return [self.operand(value) for value in outputs]
+
+    def prefer(self, old: Value, new: MLOperand) -> None:
+        """Have later nodes, and the graph's outputs, read a value that the replacement makes on the side."""
+        self._preferred[old] = new._value
+
+
+def on(*ops: str) -> Callable[[Rule], Rule]:
+    """Name the operators that a rule can match, for `first_of`."""
+
+    def mark(rule: Rule) -> Rule:
+        rule.__dict__["ops"] = ops
+        return rule
+
+    return mark
+
+
+def first_of(*rules: Rule) -> Rule:
+    by_op: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op in rule.__dict__["ops"]:
+            by_op.setdefault(op, []).append(rule)
+
+    def first_match(b: Rewriter, node: Node) -> Replacement:
+        for rule in by_op.get(node.op, ()):
+            if (replacement := rule(b, node)) is not None:
+                return replacement
+        return None
+
+    return first_match
 
 
 def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
@@ -96,11 +150,16 @@ def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, ob
 
 def sweep(graph: Graph, rule: Rule) -> Graph:
     """Offer each node to the rule once; None from it means no match. Returns `graph` itself if nothing matched."""
-    b = Rewriter(graph.constants, imported=graph.imported)
-    replaced: dict[Value, Value] = {}
+    b, replaced = Rewriter(graph.constants), dict[Value, Value]()
+    b._readers = collections.Counter([*graph.outputs.values(), *[x for node in graph.nodes for x in node.inputs]])
+
+    def current(value: Value) -> Value:
+        value = replaced.get(value, value)
+        return b._preferred.get(value, value)
+
     for node in graph.nodes:
-        if not replaced.keys().isdisjoint(node.inputs):
-            node = node.reading(_mapped(node, lambda value: replaced.get(value, value)))
+        if not (replaced.keys().isdisjoint(node.inputs) and b._preferred.keys().isdisjoint(node.inputs)):
+            node = node.reading(mapped(node, current))
         b._replacing = node
         replacement = rule(b, node)
         if replacement is None:
@@ -112,9 +171,10 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
                     f"{rule.__name__} turned {node.op}'s {old.descriptor} into {new._value.descriptor}"
                 )
             replaced[old] = new._value
+            b._readers[new._value] += b._readers[old]
     if not replaced:
         return graph
-    outputs = {name: replaced.get(value, value) for name, value in graph.outputs.items()}
+    outputs = {name: current(value) for name, value in graph.outputs.items()}
     nodes, used = live_nodes(b._nodes, outputs.values())
     constants = {value: data for value, data in b._constants.items() if value in used}
     return dataclasses.replace(graph, constants=constants, nodes=nodes, outputs=outputs)
@@ -128,7 +188,7 @@ def sweep_until_stable(graph: Graph, rule: Rule) -> Graph:
     raise AssertionError(f"{rule.__name__} still matches after {_MAX_SWEEPS} sweeps")
 
 
-def _mapped(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:
+def mapped(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:
     return {
         name: tuple(map(function, item)) if isinstance(item, tuple) else function(item)
         for name, item in node.operands.items()

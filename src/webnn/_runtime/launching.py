@@ -30,6 +30,7 @@ def launch(
     if (
         plan.output_elements > _ADOPTED_ELEMENTS
         or executable.unpacks
+        or executable.program.growing
         or not context._backend.adopts_arrays
         or not timeline.claim()
     ):
@@ -69,9 +70,10 @@ def _dispatch(
     what: str, context: MLContext, executable: Executable, sources: Sequence[Storage], plan: Plan
 ) -> list[MLTensor]:
     context._timeline.check(what)
-    outputs = zip(plan.output_shapes, executable.output_types, strict=True)
+    outputs = enumerate(zip(plan.output_shapes, executable.output_types, strict=True))
+    backend, growing = context._backend, executable.program.growing
     try:
-        targets = [Storage(context._backend.allocate(shape, data_type)) for shape, data_type in outputs]
+        targets = [Storage((backend.allocate_growing if at in growing else backend.allocate)(*x)) for at, x in outputs]
     except (MemoryError, EngineError) as error:
         raise UnknownError(f"{what}: {cause(error)} (allocating the result)") from error
     given, filled = [x.buffer for x in sources], [x.buffer for x in targets]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._errors import InvalidStateError, ValidationError
+from .._graph.blocks import Blocks
 from .._graph.data_types import Array, DataType, DataTypeLike, unpack
 from .._graph.descriptor import MLOperandDescriptor, is_static
 from . import host_data
@@ -21,12 +22,19 @@ dependencies: contextvars.ContextVar[set[Contents] | None] = contextvars.Context
 class Contents:
     """One value of a parameter. It never changes, so graphs share it; it only becomes `outdated`."""
 
-    __slots__ = ("__weakref__", "outdated", "stored")
+    __slots__ = ("__weakref__", "_value", "blocks", "outdated")
 
     epoch: ClassVar[object] = object()  # Another after each change, so that a trace need not ask all of its weights.
 
-    def __init__(self, stored: Array) -> None:
-        self.stored, self.outdated = stored, False
+    def __init__(self, value: Array | Blocks) -> None:
+        self._value, self.blocks, self.outdated = value, value if isinstance(value, Blocks) else None, False
+
+    @property
+    def stored(self) -> Array:
+        return self._value.expanded() if isinstance(self._value, Blocks) else self._value
+
+    def renewed(self) -> Contents:
+        return Contents(self._value)
 
 
 class Parameter(Concrete):
@@ -63,7 +71,7 @@ class Parameter(Concrete):
         return np.asarray(self.numpy(), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.shape, self.data_type, self._contents and self.numpy())
+        return _restored, (self.shape, self.data_type, self._contents and (self._contents.blocks or self.numpy()))
 
     def __repr__(self) -> str:
         return f"<Parameter {self._descriptor}{'' if self._contents else ', with no value'}>"
@@ -78,7 +86,7 @@ class Parameter(Concrete):
     def _converted(self, what: str, value: object) -> Array:
         return host_data.read_constant(what, value, self.data_type, self.shape)[0]
 
-    def _replace(self, stored: Array) -> None:
+    def _replace(self, stored: Array | Blocks) -> None:
         old, self._contents = self._contents, Contents(stored)
         if old is not None:
             old.outdated, Contents.epoch = True, object()
@@ -86,8 +94,11 @@ class Parameter(Concrete):
     def _outdate(self) -> None:
         """Keep the value, but have the traces that read it made again."""
         if self._contents is not None:
-            self._replace(self._contents.stored)
+            self._replace(self._contents._value)
 
 
-def _restored(shape: Sequence[int], data_type: DataType, value: Array | None) -> Parameter:
-    return Parameter(shape, data_type, value=value)
+def _restored(shape: Sequence[int], data_type: DataType, value: Array | Blocks | None) -> Parameter:
+    parameter = Parameter(shape, data_type, value=None if isinstance(value, Blocks) else value)
+    if isinstance(value, Blocks):
+        parameter._replace(value)
+    return parameter

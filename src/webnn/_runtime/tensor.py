@@ -45,7 +45,11 @@ class Storage:
         largest = tuple(int(bounds(size)[1]) for size in descriptor.shape)
         smallest = tuple(int(max(bounds(size)[0], least_size(size))) for size in descriptor.shape)
         try:
-            return cls(backend.allocate(largest, descriptor.data_type).reshaped(smallest))
+            buffer = (backend.allocate if largest == smallest else backend.allocate_growing)(
+                largest, descriptor.data_type
+            )
+            buffer.identity  # noqa: B018  (Asking for the address makes a lack of memory show now.)
+            return cls(buffer.reshaped(smallest))
         except (MemoryError, EngineError) as error:
             length = byte_length(math.prod(largest), descriptor.data_type)
             raise UnknownError(f"create_tensor: {cause(error)} ({descriptor} takes {length} bytes)") from error
@@ -175,8 +179,12 @@ class MLTensor(Resource, Concrete):
             if options.get("copy") is False:
                 raise BufferError(f"a tensor on {self.device.name} can be exported only as a copy")
             return self.numpy().__dlpack__(**options)
-        self._context._timeline.call("__dlpack__", lambda: storage.check("__dlpack__"), self)
-        return buffer.read().__dlpack__(**options)
+
+        def share() -> Array:
+            storage.check("__dlpack__")
+            return buffer.share()
+
+        return self._context._timeline.call("__dlpack__", share, self).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

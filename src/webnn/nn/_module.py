@@ -119,14 +119,17 @@ class Sequential(Module):
         return {str(index): layer for index, layer in enumerate(self._layers)} | others
 
 
+def named_members(name: str, value: object) -> Iterator[tuple[str, object]]:
+    """A value, and all that is within it, by dotted name."""
+    yield name, value
+    inner = value._members() if isinstance(value, Module) else value
+    if isinstance(inner, list | tuple | dict):
+        for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
+            yield from named_members(f"{name}.{key}", item)
+
+
 def _parameters(name: str, value: object) -> Iterator[tuple[str, Parameter]]:
-    if isinstance(value, Parameter):
-        yield name, value
-    elif isinstance(value, Module):
-        yield from ((f"{name}.{inner}", parameter) for inner, parameter in value.named_parameters())
-    elif isinstance(value, list | tuple | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _parameters(f"{name}.{key}", item)
+    return ((path, member) for path, member in named_members(name, value) if isinstance(member, Parameter))
 
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:

@@ -34,7 +34,7 @@ class Destination:
     def __call__(self, shape: tuple[int, ...]) -> Buffer:
         if self.buffer is None or self.buffer.shape != shape:
             if self.tensor is None or self.storage is None:
-                self.buffer = self._context._backend.allocate(shape, self._data_type)
+                self.buffer = self._context._backend.allocate_growing(shape, self._data_type)
             else:
                 self.check(shape)
                 self.buffer = self.tensor._resize(self.storage, shape)

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from .._backends.devices import CPU
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.descriptor import parse_sequence
 from .._operators.arguments import parse_boolean, parse_choice
@@ -61,7 +62,7 @@ class InferenceSession(Resource):
         self._inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
         self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
         self._optional = {name for name, x in self._inputs.items() if x.type and x.type.HasField("optional_type")}
-        importer = Importer(source, b)
+        importer = Importer(source, b, on_cpu=self._context.device == CPU)
         scope = importer.scope(graph, self._inputs)
         if not parse_boolean(fallback, "fallback"):
             refuse_fallback(importer, scope, "fallback=False")

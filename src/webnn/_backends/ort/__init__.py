@@ -5,6 +5,8 @@ import os
 # The engine reads this when it is imported, and otherwise sends telemetry.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+# These fill the table of lowering rules.
+from . import attention, elementwise, fused, movement, networks, recurrent, reduction, webgpu  # noqa: F401
 from .backend import accelerators, open_backend
 
 __all__ = ["accelerators", "open_backend"]

@@ -12,6 +12,7 @@ from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, Program, Settings
 from ..devices import CPU, Device
+from ..growing import GrowingBuffer
 from . import compilation
 from .engine import explained, means_device_loss, run_options
 from .memory import DeviceBuffer, gpu_of
@@ -45,6 +46,11 @@ class OrtBackend(Backend):
         if self.gpu is None:
             return super().allocate(shape, data_type)
         return DeviceBuffer.allocate(self.gpu, self.guard, shape, data_type)
+
+    def allocate_growing(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+        if self.provider is CPU_PROVIDER and len(shape) == 4 and data_type == "float32":
+            return GrowingBuffer(shape, data_type)
+        return self.allocate(shape, data_type)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         if self.gpu is None:

@@ -15,10 +15,12 @@ import onnxruntime
 from ..._errors import subject
 from ..._graph.nodes import Graph
 from ..base import Settings
-from . import elementwise, movement, networks, recurrent, reduction, webgpu  # noqa: F401  (They fill the table of rules.)
+from . import webgpu
+from .appending import AppendingProgram, appends
 from .emitter import Emitter
 from .engine import open_session
 from .lowering import lower
+from .optimization import optimize
 from .program import OrtProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
 
@@ -49,12 +51,16 @@ _DISABLED_OPTIMIZERS = (
 def compile_graph(graph: Graph, backend: OrtBackend, chained: bool, store: Path | None = None) -> OrtProgram:
     """With `store`, the engine's optimized model is written to that folder too."""
     provider, accelerated = backend.provider, backend.provider is not CPU_PROVIDER
-    e = Emitter(graph, provider.device.name)
-    e.finish(lower(e, graph))
+    optimized = optimize(graph, provider.device.name, reduced=backend.settings.reduced)
+    pairs, inputs = appends(optimized), list(graph.inputs.values())
+    e = Emitter(optimized, provider.device.name, roomy=[inputs[at] for at, _ in pairs])
+    e.finish(lower(e, optimized))
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],
         {name: subject(node.op, node.label) for name, node in e.origins.items()},
+        pairs,
+        e.lengths,
     )
     guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
     if e.cpu_only:
@@ -75,7 +81,7 @@ def compile_graph(graph: Graph, backend: OrtBackend, chained: bool, store: Path 
             optimized=store and store / _MODEL,
             disabled_optimizers=_DISABLED_OPTIMIZERS,
         )
-        program = OrtProgram(graph, backend, session, wiring, e.weights, guard)
+        program = (AppendingProgram if pairs else OrtProgram)(graph, backend, session, wiring, e.weights, guard)
         if accelerated:
             _note_placement(program, session, e)
         del session  # Only the program may hold it: see `Held`.
@@ -86,7 +92,7 @@ def restore(outline: Graph, backend: OrtBackend, folder: Path) -> OrtProgram:
     wiring = Wiring(**json.loads((folder / _WIRING).read_bytes()))
     with backend.guard(wiring.origins):
         session = open_session(folder / _MODEL, {}, backend.settings)
-    return OrtProgram(outline, backend, session, wiring)
+    return (AppendingProgram if wiring.appends else OrtProgram)(outline, backend, session, wiring)
 
 
 def fingerprint(settings: Settings) -> str:

@@ -17,6 +17,7 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, nested_factors, terms
 
 OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag behind later ones.
+MICROSOFT = "com.microsoft"
 _IR_VERSION = 10
 _INLINE_BYTES = 1024  # Shape inference reads small constants, and only from the protobuf.
 
@@ -31,7 +32,8 @@ class Emitter:
     `e[value]` is the ONNX name of a value, and `e("Add", a, b)` adds a node and returns its output's name.
     """
 
-    def __init__(self, graph: Graph, device: str = "cpu") -> None:
+    def __init__(self, graph: Graph, device: str = "cpu", roomy: Sequence[Value] = ()) -> None:
+        """A `roomy` input may be longer on axis 2 than its shape says: see `appending`."""
         self.variants = (device, "imported") if graph.imported else (device,)  # Which special rules apply.
         self.cpu_only: list[str] = []  # The nodes that the provider must leave to the CPU.
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
@@ -52,9 +54,15 @@ class Emitter:
         self._symbols: dict[DynamicSize, str] = {}
         self._computed: set[str] = set()
         self._sources: dict[str, tuple[Value, int]] = {}
-        for value in graph.inputs.values():
+        told = list(dict.fromkeys(size for value in roomy if isinstance(size := value.shape[2], MLDynamicDimension)))
+        self.lengths = [size.name for size in told]
+        tellers = [Value((size, 0), "uint8") for size in told]
+        self._sources.update({name: (value, 0) for name, value in zip(self.lengths, tellers, strict=True)})
+        for value in (*graph.inputs.values(), *tellers):
             self._names[value] = self.fresh()
             self._declare(self._target.input, self._names[value], value)
+            if value in roomy:
+                self._target.input[-1].type.tensor_type.shape.dim[2].dim_param = self.fresh()
             for axis, size in enumerate(value.shape):
                 if isinstance(size, MLDynamicDimension):
                     self._sources.setdefault(size.name, (value, axis))
@@ -93,7 +101,10 @@ class Emitter:
 
     def several(self, count: int, op_type: str, *inputs: str, **attributes: Any) -> list[str]:
         outputs = [self.fresh() for _ in range(count)]
-        node = self._target.node.add(op_type=op_type, name=outputs[0], input=inputs, output=outputs)
+        domain, _, op_type = op_type.rpartition(".")
+        node = self._target.node.add(op_type=op_type, domain=domain, name=outputs[0], input=inputs, output=outputs)
+        if domain and len(self.model.opset_import) == 1:
+            self.model.opset_import.add(domain=domain, version=1)
         for name, attribute in attributes.items():
             if isinstance(attribute, int):  # These two are most, and the helper is slow to tell.
                 node.attribute.add(name=name, type=AttributeProto.INT, i=attribute)
@@ -106,6 +117,17 @@ class Emitter:
         self._emitted.append(outputs[0])
         self._computed.update(outputs)
         return outputs
+
+    def once(self, op_type: str, *inputs: str, **attributes: int) -> str:
+        """A node that all who ask for it share."""
+        key = op_type, *inputs, *attributes.items()
+        if key not in self._sizes:
+            self._sizes[key] = self(op_type, *inputs, **attributes)
+        return self._sizes[key]
+
+    def require_opset(self, version: int) -> None:
+        """Up to 23, the operators that we emit changed only by taking more types."""
+        self.model.opset_import[0].version = version
 
     @contextlib.contextmanager
     def subgraph(self) -> Iterator[onnx.GraphProto]:
@@ -142,7 +164,9 @@ class Emitter:
         return self("Expand", self.literal(number, "float32"), self.sizes(shape))
 
     def literal(self, numbers: float | Sequence[float], data_type: DataType = "int64") -> str:
-        array = np.array(numbers, numpy_type(data_type))
+        return self.initializer(np.array(numbers, numpy_type(data_type)), data_type)
+
+    def initializer(self, array: Array, data_type: DataType) -> str:
         return self._initializer(array, array.shape, data_type)
 
     def sizes(self, sizes: Sequence[Size]) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ..._graph.nodes import Graph, Node, Value
 from ..._rewrites.driver import Replacement, Rewriter, sweep, sweep_until_stable
-from ..._rewrites.fusion import fuse_layer_normalization
 from ..._rewrites.guards import guard
 from .emitter import Emitter
 from .table import HALF, lowering_for
@@ -21,7 +20,6 @@ def lower(e: Emitter, graph: Graph) -> list[Value]:
             return b.retyped(node, carriers)
         return None if lowering and lowering.when(node) else b.decompose(node)
 
-    graph = sweep(graph, fuse_layer_normalization)
     graph = sweep_until_stable(graph, legalize)  # Before the guards, because decompositions need them too.
     if (guarded := sweep(graph, guard)) is not graph:
         graph = sweep_until_stable(guarded, legalize)

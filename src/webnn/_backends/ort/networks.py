@@ -40,6 +40,10 @@ def _geometry(sliding: Sequence[Window]) -> dict[str, Any]:
     }
 
 
+def convolution_geometry(node: Node) -> dict[str, Any]:
+    return _geometry(_windows(node, _image(node.operands["filter"], node.options["filter_layout"])))
+
+
 def _convolve(e: Emitter, node: Node, op_type: str, filter_layout: str, **attributes: Any) -> str:
     """The result is in NCHW. The engine cancels the transposes between one NHWC operator and the next."""
     input, filter, *bias = node.inputs
@@ -50,8 +54,7 @@ def _convolve(e: Emitter, node: Node, op_type: str, filter_layout: str, **attrib
 
 @lowers("conv2d")
 def _conv2d(e: Emitter, node: Node) -> str:
-    sliding = _windows(node, _image(node.operands["filter"], node.options["filter_layout"]))
-    result = _convolve(e, node, "Conv", "oihw", **_geometry(sliding))
+    result = _convolve(e, node, "Conv", "oihw", **convolution_geometry(node))
     return e.transposed(result, permutation("nchw", node.options["input_layout"]))
 
 

@@ -30,6 +30,8 @@ class Wiring:
     inputs: list[str]
     outputs: list[str]
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
+    appends: list[tuple[int, int]]  # See `appending`.
+    lengths: list[str]  # The dimensions that the last inputs tell.
 
 
 class OrtProgram(Program):
@@ -46,6 +48,7 @@ class OrtProgram(Program):
         self._backend, self._weights, self._guard = backend, weights, guard
         self._held = Held(backend.gpu, session._sess)  # The wrapper's checks take longer than a small graph does.
         self._input_names, self._output_names, self._origins = wiring.inputs, wiring.outputs, wiring.origins
+        self._wiring, self.growing = wiring, frozenset(output for _, output in wiring.appends)
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)

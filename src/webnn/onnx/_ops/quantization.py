@@ -112,9 +112,10 @@ def _exact_sum(
 ) -> MLOperand:
     """Sum products of 8-bit integers with float kernels, cutting `length` into pieces whose sums are exact."""
     whole = None
-    if weight.data is not None and (zero is None or (zero.data is not None and zero.data.size == 1)):
-        offset = 0 if zero is None else zero.numbers("zero point")[0]
-        whole = 255 * int(np.abs(weight.data.astype(np.int16) - np.int16(offset)).sum(axes).max())
+    offsets = np.zeros(1, np.int16) if zero is None else zero.data
+    if weight.data is not None and offsets is not None and (offsets == offsets.flat[0]).all():
+        centred = weight.data.astype(np.int16) - np.int16(offsets.flat[0])
+        whole = 255 * int(np.abs(centred, out=centred).sum(axes, np.int64).max())
     most = bounds(terms_each)[1]
     step = length if whole is not None and whole <= _EXACT else _EXACT // (255 * 255 * most)
     if at_most(length, int(step) if isinstance(step, float) else step) is True:

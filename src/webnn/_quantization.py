@@ -1,0 +1,115 @@
+"""`webnn.quantize`."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ._errors import ValidationError, brief, subject
+from ._graph.blocks import Blocks
+from ._graph.data_types import FLOATS, Array
+from ._graph.nodes import Graph, Node, live_nodes
+from ._operators import Operators
+from ._runtime.graph import MLGraph
+from ._runtime.parameter import Contents, Parameter
+from .nn import Embedding, Linear, Module
+from .nn._module import named_members
+
+T = TypeVar("T", bound=MLGraph | Module)
+
+_BLOCK_SIZES = (16, 32, 64, 128, 256)
+_LEAST_ELEMENTS = 4096  # Less saves nothing, and such a table is often of the kind that every result depends on.
+
+
+def quantize(graph_or_module: T, bits: int = 4, block_size: int = 32) -> T:
+    """A copy in which the weights of matrix products and embeddings take 4 or 8 bits, as `dequantize_linear`.
+
+    Each run of `block_size` inputs has a scale and a zero point. A weight stays as it is if `block_size` does not
+    divide its number of inputs, or it has under 4,096 elements.
+    """
+    source: Any = graph_or_module
+    if isinstance(source, MLGraph):
+        graph = quantized_graph(source._live("quantize").graph, bits, block_size)
+        result: Any = MLGraph._compile(source._context, graph, "quantize")
+    elif isinstance(source, Module):
+        result = _quantized_module(source, _Rounder(bits, block_size))
+    else:
+        raise ValidationError(f"quantize: it takes an MLGraph or an nn.Module, not {brief(source)}")
+    return result  # type: ignore[no-any-return]
+
+
+class _Rounder:
+    def __init__(self, bits: object, block_size: object) -> None:
+        for name, value, choices in (("bits", bits, (4, 8)), ("block_size", block_size, _BLOCK_SIZES)):
+            if not isinstance(value, int | np.integer) or value not in choices:
+                raise ValidationError(f"quantize: {name} is {brief(value)}, which is not one of {list(choices)}")
+        sizes: Any = bits, block_size
+        self._bits, self._size = map(int, sizes)
+        self._done: dict[tuple[Any, ...], Blocks] = {}  # By memory, so that tied weights stay tied.
+
+    def __call__(self, what: str, matrix: Array) -> Blocks | None:
+        if matrix.dtype.name not in FLOATS or matrix.size < _LEAST_ELEMENTS or matrix.shape[1] % self._size:
+            return None
+        key = matrix.ctypes.data, matrix.shape, matrix.strides
+        if key not in self._done:
+            if not np.isfinite([matrix.min(), matrix.max()]).all():
+                raise ValidationError(f"quantize: {what} holds a NaN or an infinity")
+            self._done[key] = Blocks.of(matrix, self._bits, self._size)
+        return self._done[key]
+
+    def finish(self) -> None:
+        if not self._done:
+            raise ValidationError(
+                f"quantize: there is no matrix or embedding of floats with {_LEAST_ELEMENTS} elements or more, whose "
+                f"number of inputs block_size={self._size} divides"
+            )
+
+
+def _quantized_module(module: Module, rounder: _Rounder) -> Module:
+    copies: dict[int, Any] = {}
+    for _, parameter in module.named_parameters():
+        copies[id(parameter)] = twin = Parameter(parameter.shape, parameter.data_type)
+        twin._contents = parameter._contents and parameter._contents.renewed()
+    for name, member in named_members("", module):
+        if isinstance(member, Linear | Embedding):
+            contents = member.weight._read("quantize")
+            if not contents.blocks and (blocks := rounder(f"the weight of {name[1:]!r}", contents.stored)):
+                copies[id(member.weight)]._contents = Contents(blocks)
+    rounder.finish()
+    return copy.deepcopy(module, copies)
+
+
+def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
+    rounder, b = _Rounder(bits, block_size), Operators()
+    producers = {node.output: node for node in graph.nodes}
+    for node in graph.nodes:
+        for name, flipped in _weights(node):
+            value = weight = node.operands[name]
+            turned = (
+                (inner := producers.get(value)) and inner.op == "transpose" and inner.options["permutation"] == (1, 0)
+            )
+            value = inner.inputs[0] if inner and turned else value
+            if value not in graph.constants or len(value.shape) != 2:
+                continue
+            matrix = graph.constants[value].T if flipped != bool(turned) else graph.constants[value]
+            if blocks := rounder(f"the weight of {subject(node.op, node.label)}", matrix):
+                rows = b._dequantized(blocks)
+                weight = (b.transpose(rows) if flipped else rows)._value
+            node = node.reading({**node.operands, name: weight})
+        b._record(node)
+    rounder.finish()
+    nodes, used = live_nodes(b._nodes, graph.outputs.values())
+    constants = {value: data for value, data in {**graph.constants, **b._constants}.items() if value in used}
+    return dataclasses.replace(graph, constants=constants, nodes=nodes)
+
+
+def _weights(node: Node) -> Iterator[tuple[str, bool]]:
+    """The operand that may be a weight, and whether its inputs run down its columns."""
+    if node.op in ("matmul", "gemm"):
+        yield "b", not node.options.get("b_transpose")
+    elif node.op == "gather" and node.options["axis"] == 0:
+        yield "input", False
