@@ -1,0 +1,1 @@
+"""Writing a graph in a form that runs elsewhere."""
