@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +40,8 @@ def _parse_dims(context: click.Context, parameter: click.Parameter, texts: Seque
             raise click.BadParameter(f"{text!r} must be NAME=N or NAME=MIN:MAX.")
         if name in dims:
             raise click.BadParameter(f"{name!r} is given twice.")
+        if int(numbers[0]) > int(numbers[-1]):
+            raise click.BadParameter(f"in {text!r}, MIN is greater than MAX.")
         dims[name] = int(value) if len(numbers) == 1 else (int(numbers[0]), int(numbers[1]))
     return dims
 
@@ -64,18 +68,34 @@ device_option = click.option("--device", metavar="NAME", help="One that `webnn d
 
 
 @contextlib.contextmanager
-def working(description: str) -> Iterator[None]:
-    """Show that work of unknown length goes on, and turn its errors into a message and exit status 2."""
+def working(description: str, *, measured: bool = False) -> Iterator[Callable[[float], None]]:
+    """Show that work goes on, and turn its errors into a message and exit status 2.
+
+    Work that is `measured` reports the share that is done. Its bar is drawn only then, as a thread would disturb it.
+    """
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    bar = Progress(
+        *columns, console=console, auto_refresh=not measured, transient=True, disable=not console.is_terminal
+    )
+    task, shown = bar.add_task(description, total=100 if measured else None), 0
+
+    def show(done: float) -> None:
+        nonlocal shown
+        if (percent := int(100 * done)) > shown:
+            shown = percent
+            bar.update(task, completed=percent, refresh=True)
+
     try:
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            progress.add_task(description, total=None)
-            yield
+        with bar:
+            yield show
     except webnn.Error as error:
-        raise UserError(str(error)) from error
+        raise UserError(re.sub(r"^free_dimension_\w+", "--dim", str(error))) from error  # As the user knows them.
     except MemoryError as error:
         raise UserError(f"{description}: out of memory") from error
+    except KeyboardInterrupt:  # Click would exit with 1, which is a command's verdict on a model.
+        click.echo("Interrupted", err=True)
+        raise SystemExit(128 + signal.SIGINT) from None
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,18 @@
-"""What the subcommands share for printing."""
+"""What the subcommands share for their output."""
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.table import Column, Table
+
+from .._errors import printable
 
 
 class UserError(click.ClickException):
@@ -20,11 +25,48 @@ def print_json(content: object) -> None:
     click.echo(json.dumps(content, indent=2, allow_nan=False))
 
 
-def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, show_header: bool = True) -> None:
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False, show_header=show_header)
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(printable(str(cell)) for cell in row))  # A name in a model must not steer the terminal.
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:  # A program that reads the table wants each row on one line.
         console.width = 10_000
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    click.echo(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """One on each line, leaving out those that are None."""
+    print_table(["", ""], (pair for pair in facts.items() if pair[1] is not None), show_header=False)
+
+
+def scaled(number: float, unit: str = "") -> str:
+    """To three digits, with a decimal prefix: `90.4 MB`."""
+    prefixes = ["", *"kMGTP"]
+    while number >= 999.5 and len(prefixes) > 1:
+        number, prefixes = number / 1000, prefixes[1:]
+    return f"{number:.3g} {prefixes[0]}{unit}".rstrip()
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3f} ms"
+
+
+def assignments(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def check_output(path: Path, *inputs: Path) -> None:
+    """Refuse, before the long work, a file that plainly cannot be written or that the command reads."""
+    if not os.path.isdir(path.parent):
+        raise UserError(f"{path} cannot be written: there is no folder {path.parent}")
+    if os.path.isdir(path):
+        raise UserError(f"{path} cannot be written: it is a folder")
+    for source in inputs:
+        with contextlib.suppress(OSError):
+            if path.samefile(source):
+                raise UserError(f"{path} is also read by this command, and would be lost; choose another name")

@@ -1,0 +1,85 @@
+"""The time that the engine spends on each of the user's operators."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+
+_FUSED_REACH = 4  # How many nodes a fused kernel may have swallowed after its own.
+
+
+class Profiler:
+    """Has the sessions that are opened under `recording` time their kernels."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._sessions: dict[Any, bytes] = {}
+
+    def _open(self, open_session: Any, model: bytes, options: Any, **keywords: Any) -> Any:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(self._folder / str(len(self._sessions)))
+        session = open_session(model, options, **keywords)
+        self._sessions[session._sess] = model
+        return session
+
+    def times(self, session: Any, origins: Mapping[str, str]) -> dict[tuple[str, str], float]:
+        """Mean seconds in a run, by operator and kernel, leaving out the first run. Ends the session's recording."""
+        nodes = onnx.ModelProto.FromString(self._sessions.pop(session)).graph.node
+        producers = {name: node for node in nodes for name in (node.name, *node.output)}
+        events = json.loads(Path(session.end_profiling()).read_text(encoding="utf-8", errors="replace"), strict=False)
+        runs = sorted(event["ts"] for event in events if event["name"] == "model_run")[1:]
+        totals: dict[tuple[str, str], float] = collections.defaultdict(float)
+        for event in _outermost_kernels(events, runs[0]) if runs else ():
+            kernel = event["args"]["op_name"]
+            origin = origins.get(_source(event["name"], kernel, producers), "")
+            totals[origin, kernel] += event["dur"] * 1e-6 / len(runs)
+        return totals
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Profiler]:
+    """onnxruntime 1.32 cannot profile a single run: it must be told as a session opens. This affects every thread."""
+    with tempfile.TemporaryDirectory() as folder:
+        profiler, original = Profiler(Path(folder)), onnxruntime.InferenceSession
+        onnxruntime.InferenceSession = functools.partial(profiler._open, original)
+        try:
+            yield profiler
+        finally:
+            onnxruntime.InferenceSession = original
+            for session in profiler._sessions:  # Or it would write its file when the folder is gone.
+                session.end_profiling()
+
+
+def _outermost_kernels(events: list[Any], start: int) -> Iterator[Any]:
+    """The time of a loop or a branch includes that of the kernels in it."""
+    kernels = (event for event in events if event["cat"] == "Node" and event["name"].endswith("_kernel_time"))
+    for event in sorted(kernels, key=lambda event: (event["ts"], -event["dur"])):
+        if event["ts"] >= start:
+            start = event["ts"] + event["dur"]
+            yield event
+
+
+def _source(name: str, kernel: str, producers: Mapping[str, onnx.NodeProto]) -> str:
+    """The name of the node that a kernel was made from, or "" if the optimizer added it.
+
+    The optimizer names some kernels after their output, which for a fused convolution is that of its activation.
+    """
+    named = producers.get(next(iter(re.findall(r"\bv\d+", name)), ""))
+    if named is None:
+        return ""
+    nearest = [named]
+    for _ in range(_FUSED_REACH if name.endswith("_nchwc_kernel_time") else 0):
+        if own := next((node for node in nearest if node.op_type == kernel), None):
+            return own.name
+        nearest = [producers[value] for node in nearest for value in node.input if value in producers]
+    return named.name

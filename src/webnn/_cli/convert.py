@@ -1,0 +1,42 @@
+"""`webnn convert`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from .._export.onnx_model import write_onnx
+from .._files.graphs import write_graph
+from .models import Dims, Model, takes_model, working
+from .output import UserError, check_output, print_json, print_table, scaled
+
+_FORMATS = {".onnx": "onnx", ".webnn": "webnn", ".safetensors": "webnn"}
+
+
+@click.command("convert")
+@takes_model
+@click.argument("out", type=click.Path(path_type=Path))
+def command(model: str, out: Path, dims: Dims, as_json: bool) -> None:
+    """Write a model as a saved graph, or as standard ONNX.
+
+    MODEL is an ONNX file, a saved graph or hf://owner/repo/file, and WebNN must be able to express all of it. OUT ends
+    in .webnn or .safetensors for a saved graph, and in .onnx for ONNX.
+    """
+    if (kind := _FORMATS.get(out.suffix.lower())) is None:
+        raise UserError(f"OUT must end in .webnn or .safetensors for a saved graph, or in .onnx, and is {out}")
+    found = Model.find(model, dims)
+    check_output(out, found.path)
+    with working("Reading"):
+        graph = found.source()
+    with working("Writing"):
+        if kind == "onnx":
+            files = write_onnx("convert", out, graph)
+        else:
+            write_graph("convert", out, graph)
+            files = [out]
+    sizes = {str(file): file.stat().st_size for file in files}
+    if as_json:
+        print_json({"format": kind, "files": sizes})
+    else:
+        print_table(["written", "size"], ([file, scaled(size, "B")] for file, size in sizes.items()))
