@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
+from support import linux_only
 
 import webnn
 from webnn._cli import main
@@ -47,7 +48,7 @@ def layer(b):
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", X)
-    save("layer.webnn", layer)
+    save("layer.safetensors", layer)
     write_onnx(
         "layer.onnx",
         """(float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] w = {1, 0, 0, 1, 1, 1}>
@@ -70,7 +71,7 @@ def report(*args):
     return json.loads(cli(*args, "--json"))
 
 
-either_kind = pytest.mark.parametrize("model", ["layer.webnn", "layer.onnx"])
+either_kind = pytest.mark.parametrize("model", ["layer.safetensors", "layer.onnx"])
 
 
 @either_kind
@@ -117,12 +118,12 @@ def test_outputs_that_json_and_numpy_files_have_no_form_for():
         four = b.quantize_linear(x, b.constant([[1.0]]), b.constant([[0]], "int4"))
         return {"log": b.log(x), "four": four, "scalar": b.reduce_sum(x)}
 
-    save("odd.webnn", odd)
-    outputs = report("run", "odd.webnn", "--input", "x.npy", "--output", "out.npz")["outputs"]
+    save("odd.safetensors", odd)
+    outputs = report("run", "odd.safetensors", "--input", "x.npy", "--output", "out.npz")["outputs"]
     assert (outputs["log"]["first"][1::2], outputs["log"]["nan"]) == (["NaN", "-Infinity"], 1)
     assert (outputs["four"]["data_type"], outputs["scalar"]["shape"]) == ("int4", [])
     assert np.load("out.npz")["four"].tolist() == X.tolist()
-    assert "(1 NaN) (2 infinite)" in cli("run", "odd.webnn", "--input", "x.npy")
+    assert "(1 NaN) (2 infinite)" in cli("run", "odd.safetensors", "--input", "x.npy")
 
 
 def test_strings_and_sequences():
@@ -146,8 +147,10 @@ def test_random_inputs_are_seeded_and_their_sizes_are_stated(model, dim, size):
 
 
 def test_random_inputs_suit_a_decoder():
-    batch, new, past, total = (webnn.MLDynamicDimension(x, 0) for x in ("batch_size", "seq", "past_seq", "past_seq + 1"))
-    ports = {name: ("int64", (batch, new)) for name in ("input_ids", "position_ids", "token_type_ids")}
+    batch, new, past, total = (
+        webnn.MLDynamicDimension(x, 0) for x in ("batch_size", "seq", "past_seq", "past_seq + 1")
+    )
+    ports = dict.fromkeys(("input_ids", "position_ids", "token_type_ids"), ("int64", (batch, new)))
     ports |= {"attention_mask": ("int64", (batch, total)), "key": ("float16", (batch, 2, past, 4))}
     ports |= {"use_cache_branch": ("bool", (1,)), "pixels": ("uint8", (batch, 3, webnn.MLDynamicDimension("h"), 2))}
     arrays = random_feeds({k: Port(name, np.dtype(name), shape) for k, (name, shape) in ports.items()}, {}).arrays
@@ -159,9 +162,9 @@ def test_random_inputs_suit_a_decoder():
 
 
 def test_a_guessed_size_that_does_not_suit_is_explained():
-    save("thirds.webnn", lambda b: {"y": b.split(b.input("x", ["n"]), 3)[0]})
-    assert "The inputs were random, with n=16. Choose others with --dim" in cli("run", "thirds.webnn", status=2)
-    assert report("run", "thirds.webnn", "--dim", "n=6")["outputs"]["y"]["shape"] == [2]
+    save("thirds.safetensors", lambda b: {"y": b.split(b.input("x", ["n"]), 3)[0]})
+    assert "The inputs were random, with n=16. Choose others with --dim" in cli("run", "thirds.safetensors", status=2)
+    assert report("run", "thirds.safetensors", "--dim", "n=6")["outputs"]["y"]["shape"] == [2]
 
 
 def saved(writer, *args, **keywords):
@@ -209,9 +212,9 @@ def test_bad_input_files(model, content, message):
         ("run layer.onnx --device abacus", "abacus"),
         ("run layer.onnx --dim batch", "must be NAME=N or NAME=MIN:MAX"),
         ("run layer.onnx --dim bach=1", "--dim names 'bach' (did you mean 'batch'?)"),
-        ("inspect layer.webnn --dim bach=1", "there is no dimension 'bach' (did you mean 'batch'?)"),
+        ("inspect layer.safetensors --dim bach=1", "there is no dimension 'bach' (did you mean 'batch'?)"),
         ("run layer.onnx --dim batch=3:2", "MIN is greater than MAX"),
-        ("run layer.webnn --dim batch=9", "max_size=8"),
+        ("run layer.safetensors --dim batch=9", "max_size=8"),
         ("run layer.onnx --dim batch=1 --input x.npy", "has shape [2, 3], but [1, 3] is expected"),
         ("run layer.onnx --input absent.npy", "absent.npy cannot be read"),
         ("run layer.onnx --input z=x.npy", "there is no input 'z'"),
@@ -225,9 +228,9 @@ def test_bad_input_files(model, content, message):
         ("run layer.onnx --input x.npy --output ./x.npy", "would be lost"),
         ("inspect layer.onnx --html layer.onnx", "would be lost"),
         ("inspect layer.onnx --html .", "it is a folder"),
-        ("convert layer.webnn layer.webnn", "would be lost"),
-        ("convert layer.onnx layer.txt", "must end in .webnn"),
-        ("convert mixed.onnx mixed.webnn", "NonZero"),
+        ("convert layer.safetensors layer.safetensors", "would be lost"),
+        ("convert layer.onnx layer.txt", "must end in .safetensors"),
+        ("convert mixed.onnx mixed.safetensors", "NonZero"),
         ("bench layer.onnx --runs 0", "--runs"),
         ("bench layer.onnx --profile --device reference", "the reference device does not use"),
     ],
@@ -247,17 +250,26 @@ def test_an_interrupt_ends_quietly(monkeypatch):
     assert not Path("y.npz").exists()
 
 
+def inspect_into(stdout):
+    with open(stdout, "wb") as stream:
+        command = [sys.executable, "-m", "webnn", "inspect", "layer.onnx"]
+        done = subprocess.run(command, stdout=stream, stderr=subprocess.PIPE, text=True)
+    return done.returncode, done.stderr
+
+
 def test_a_closed_pipe_ends_quietly():
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "webnn", "inspect", "layer.onnx"]
-    with open(writer, "wb") as stdout:
-        done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE)
-    assert (done.returncode, done.stderr) == (1, b"")
+    assert inspect_into(writer) == (1, "")
+
+
+@linux_only
+def test_a_full_disk_is_named():
+    assert inspect_into("/dev/full") == (2, "Error: the output cannot be written: No space left on device\n")
 
 
 @either_kind
-@pytest.mark.parametrize("out", ["out.webnn", "out.safetensors", "out.onnx"])
+@pytest.mark.parametrize("out", ["out.safetensors", "out.onnx"])
 @pytest.mark.parametrize(("dims", "size"), [((), "batch"), (("--dim", "batch=2"), 2)])
 def test_convert(model, out, dims, size):
     assert report("convert", model, out, *dims)["files"] == {out: Path(out).stat().st_size}
@@ -268,8 +280,8 @@ def test_convert(model, out, dims, size):
 
 
 def test_a_saved_graph_keeps_the_bounds():
-    cli("convert", "layer.onnx", "out.webnn", "--dim", "batch=2:4")
-    assert webnn.load("out.webnn").inputs["x"].shape[0] == webnn.MLDynamicDimension("batch", 2, 4)
+    cli("convert", "layer.onnx", "out.safetensors", "--dim", "batch=2:4")
+    assert webnn.load("out.safetensors").inputs["x"].shape[0] == webnn.MLDynamicDimension("batch", 2, 4)
 
 
 @either_kind
@@ -295,8 +307,8 @@ def test_flops(op, shapes, options, multiplications):
         result = getattr(b, op)(*(b.input(str(index), shape) for index, shape in enumerate(shapes)), **options)
         return {"y": result[0] if isinstance(result, list) else result}
 
-    save("one.webnn", call)
-    assert report("inspect", "one.webnn")["flops"] == 2 * multiplications
+    save("one.safetensors", call)
+    assert report("inspect", "one.safetensors")["flops"] == 2 * multiplications
 
 
 def drawn(model):
@@ -330,10 +342,10 @@ def test_only_the_larger_branch_counts_and_shared_weights_count_once():
 
 def test_names_stay_text():
     name = "</script><!--{{model}}\x1b[2J\udc80"
-    save("names.webnn", lambda b: {"y": b.relu(b.input(name, [1]), label=name)})
+    save("names.safetensors", lambda b: {"y": b.relu(b.input(name, [1]), label=name)})
     shown = "</script><!--{{model}}\\x1b[2J\\udc80"
-    assert [node["label"] for node in drawn("names.webnn")["nodes"]] == [shown, shown, "y"]
-    assert shown in cli("inspect", "names.webnn")
+    assert [node["label"] for node in drawn("names.safetensors")["nodes"]] == [shown, shown, "y"]
+    assert shown in cli("inspect", "names.safetensors")
 
 
 def test_the_layout_points_every_edge_down_and_overlaps_nothing():
@@ -371,8 +383,8 @@ def test_a_fused_kernel_is_charged_to_the_convolution_and_a_loop_once():
         steps = b.reshape(b.relu(x, label="after"), [96, 1, 6])
         return {"y": b.gru(steps, weights, b.constant(np.ones((1, 3, 1))), 96, 1, label="memory")[0]}
 
-    save("network.webnn", network)
-    kernels = profiled("network.webnn")
+    save("network.safetensors", network)
+    kernels = profiled("network.safetensors")
     assert {"Conv", "FusedConv"} & {*kernels["conv2d [stem]"]}
     assert "If" in kernels["gru [memory]"]
     assert "GRU" not in itertools.chain(*kernels.values())

@@ -11,8 +11,6 @@ from .._files.graphs import write_graph
 from .models import Dims, Model, takes_model, working
 from .output import UserError, check_output, print_json, print_table, scaled
 
-_FORMATS = {".onnx": "onnx", ".webnn": "webnn", ".safetensors": "webnn"}
-
 
 @click.command("convert")
 @takes_model
@@ -21,10 +19,10 @@ def command(model: str, out: Path, dims: Dims, as_json: bool) -> None:
     """Write a model as a saved graph, or as standard ONNX.
 
     MODEL is an ONNX file, a saved graph or hf://owner/repo/file, and WebNN must be able to express all of it. OUT ends
-    in .webnn or .safetensors for a saved graph, and in .onnx for ONNX.
+    in .safetensors for a saved graph, and in .onnx for ONNX.
     """
-    if (kind := _FORMATS.get(out.suffix.lower())) is None:
-        raise UserError(f"OUT must end in .webnn or .safetensors for a saved graph, or in .onnx, and is {out}")
+    if (kind := out.suffix.lower()[1:]) not in ("safetensors", "onnx"):
+        raise UserError(f"OUT must end in .safetensors for a saved graph, or in .onnx, but is {out}")
     found = Model.find(model, dims)
     check_output(out, found.path)
     with working("Reading"):

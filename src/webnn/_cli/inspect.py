@@ -34,7 +34,7 @@ def command(model: str, dims: Dims, as_json: bool, html: Path | None) -> None:
         outline = Outline(found)
     if html:
         with working("Drawing"), replacing("inspect", html) as stream:
-            stream.write(drawing.render(model, outline, _facts(outline)).encode())
+            stream.write(drawing.render(found.path.name, outline, _facts(outline)).encode())
     if as_json:
         print_json(_as_json(outline))
         return

@@ -113,6 +113,8 @@ class Model:
         try:
             path = download(name) if name.startswith(HUB_PREFIX) else Path(name)
             with path.open("rb") as stream:
+                if not stream.seekable():
+                    raise UserError(f"{name} is a pipe, but a model must be a file, which is mapped into memory")
                 return cls(name, path, dims, is_safetensors(stream.read(16)))
         except webnn.Error as error:
             raise UserError(str(error)) from error

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 import onnx
 from onnx import helper
 
-from .._graph.data_types import Array, byte_length
+from .._backends.ort.emitter import ELEMENT_TYPES
+from .._graph.data_types import byte_length
 from .._graph.nodes import Graph, Node, Value
+from .._graph.signature import evaluate_shape
 from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
 from ..onnx._foreign import Foreign, Scope
@@ -52,12 +54,12 @@ class Outline:
         self.partitions: list[str] = []  # The kind of each, in the order of `InferenceSession.partitions`.
         self.calls: list[Call] = []  # Each after those that it reads.
         self.uncounted = 0  # The calls whose FLOPs are not known.
-        self._weights: dict[Hashable, tuple[int, int]] = {}  # The elements and bytes of each constant.
         self._seen: set[Node] = set()
         if model.is_saved_graph:
             graph = model.source()
             self._declare(model, graph.inputs, graph.outputs)
             self.flops = self._add_graph(graph)
+            weights = [(evaluate_shape(x.shape, {}), ELEMENT_TYPES[x.data_type]) for x in graph.constants]
         else:
             source, b = open_model(model.name), ImportBuilder()
             sizes = chosen_sizes(source, *model._overrides_and_bounds())
@@ -66,8 +68,11 @@ class Outline:
             names = (info.name for info in source.proto.graph.output)
             self._declare(model, inputs, dict(zip(names, scope.results, strict=True)))
             self.flops = self._add_scope(scope, b)
-        self.parameters = sum(count for count, _ in self._weights.values())
-        self.parameter_bytes = sum(size for _, size in self._weights.values())
+            # Those of the file, since the import makes a copy of a tied weight where it folds a transpose.
+            weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(source.proto.graph)]
+        counts = [(math.prod(shape), element) for shape, element in weights]
+        self.parameters = sum(count for count, _ in counts)
+        self.parameter_bytes = sum(_stored_length(count, element) for count, element in counts)
 
     def _declare(self, model: Model, *sides: Mapping[str, Value | Tensor]) -> None:
         self.inputs, self.outputs = ({name: Edge.of(item) for name, item in side.items()} for side in sides)
@@ -89,8 +94,6 @@ class Outline:
 
     def _add_graph(self, graph: Graph) -> int:
         self.partitions.append("webnn")
-        for value, data in graph.constants.items():
-            self._add_weight(data, evaluate(product(value.shape), {}), data.nbytes)
         flops = 0
         for node in graph.nodes:
             if node not in self._seen:  # One that reads only constants is in every partition that needs it.
@@ -113,30 +116,25 @@ class Outline:
             operands = [("condition", node.condition), *((k, x) for k, branch in branches for x in branch.results)]
         else:
             self.uncounted += 1
-            tensors = node.inputs.values()
-            for data in (x.data for x in tensors if x.data is not None and not x.symbolic):
-                self._add_weight(data, data.size, data.nbytes)
-            for proto in (*(x.proto for x in tensors if x.proto is not None), *_inner_weights(node.node)):
-                count = math.prod(proto.dims)
-                self._weights[proto.name, count] = count, _stored_length(count, proto.data_type)
         inputs, outputs = [(k, Edge.of(x)) for k, x in operands], list(map(Edge.of, node.outputs.values()))
         self.calls.append(Call(node.node.op_type, node.name, partition, inputs, outputs, reason=node.reason))
 
-    def _add_weight(self, data: Array, count: int, size: int) -> None:
-        self._weights[data.ctypes.data, size] = count, size  # Tied weights are views of the same memory.
 
-
-def _inner_weights(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
-    for graph in subgraphs(node):
-        yield from graph.initializer
-        for child in graph.node:
-            yield from _inner_weights(child)
+def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from (sparse.values for sparse in graph.sparse_initializer)
+    for node in graph.node:
+        if node.op_type == "Constant":
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for body in subgraphs(node):
+            yield from _stored_tensors(body)
 
 
 def _stored_length(count: int, element: int) -> int:
     if element in DATA_TYPES:
         return byte_length(count, DATA_TYPES[element])
-    return count * helper.tensor_dtype_to_np_dtype(element).itemsize
+    known = element in helper.get_all_tensor_dtypes()  # The import does not look at a tensor that nothing reads.
+    return count * helper.tensor_dtype_to_np_dtype(element).itemsize if known else 0
 
 
 def _multiplications(node: Node) -> Size:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -21,8 +23,18 @@ class UserError(click.ClickException):
     exit_code = 2
 
 
+def _print(text: str) -> None:
+    try:
+        click.echo(text)
+    except BrokenPipeError:  # Click ends quietly on that.
+        raise
+    except OSError as error:
+        sys.stdout = io.StringIO()  # Or Python would fail again as it flushes at exit.
+        raise UserError(f"the output cannot be written: {error.strerror}") from error
+
+
 def print_json(content: object) -> None:
-    click.echo(json.dumps(content, indent=2, allow_nan=False))
+    _print(json.dumps(content, indent=2, allow_nan=False))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, show_header: bool = True) -> None:
@@ -33,10 +45,10 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, sh
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:  # A program that reads the table wants each row on one line.
         console.width = 10_000
-    with console.capture() as captured:
-        console.print(table)
-    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
-    click.echo(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+    encoding, console.file = console.encoding, (rendered := io.StringIO())
+    console.print(table)
+    text = "\n".join(line.rstrip() for line in rendered.getvalue().splitlines())
+    _print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

@@ -42,7 +42,7 @@ def command(
     MODEL is an ONNX file, a saved graph or hf://owner/repo/file.
     """
     if output and output.suffix.lower() not in (".npy", ".npz"):
-        raise UserError(f"--output must end in .npz or .npy, and is {output}")
+        raise UserError(f"--output must end in .npz or .npy, but is {output}")
     found = Model.find(model, dims)
     with working("Building"):
         runner = Runner(found, webnn.create_context(device=device))

@@ -55,7 +55,7 @@ class Runner:
     def __str__(self) -> str:
         count = len(self.fallback_nodes)
         fallback = [f"ONNX Runtime's CPU fallback for {count} node{'s' * (count > 1)}"] * bool(count)
-        return ", and ".join(self.devices + fallback) or "none is needed"
+        return " and ".join(self.devices + fallback) or "none is needed"
 
 
 def _parts(step: _steps.Step | None) -> Iterator[Program | ForeignSession]:
