@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from ._backends.devices import Device
     from ._builder import MLGraphBuilder
     from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
+    from ._export.onnx_model import export_onnx
     from ._graph.descriptor import MLOperandDescriptor
     from ._graph.sizes import MLDynamicDimension
     from ._operators.operand import MLOperand
@@ -62,6 +63,7 @@ __all__ = [
     "create_context_async",
     "default_context",
     "devices",
+    "export_onnx",
     "function",
     "load",
     "run_eagerly",
@@ -75,6 +77,7 @@ _MODULES = {
     "_backends.devices": ["Device"],
     "_builder": ["MLGraphBuilder"],
     "_errors": ["Error", "InvalidStateError", "NotSupportedError", "OperationError", "UnknownError", "ValidationError"],
+    "_export.onnx_model": ["export_onnx"],
     "_graph.descriptor": ["MLOperandDescriptor"],
     "_graph.sizes": ["MLDynamicDimension"],
     "_operators.operand": ["MLOperand"],

@@ -8,7 +8,7 @@ import click
 
 import webnn
 
-_COMMANDS = ["conformance", "devices"]
+_COMMANDS = ["bench", "conformance", "convert", "devices", "inspect", "run"]
 
 
 class _LazyGroup(click.Group):
