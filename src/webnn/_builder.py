@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ._errors import InvalidStateError, ValidationError, brief, listed
-from ._graph.data_types import DataTypeLike, cast_number, parse_data_type
+from ._graph.data_types import Array, DataTypeLike, cast_number, parse_data_type
 from ._graph.descriptor import MLOperandDescriptor, SizeLike, parse_sequence
 from ._graph.nodes import Graph, Node, Value, live_nodes
 from ._graph.sizes import MLDynamicDimension, dimensions
@@ -42,6 +42,7 @@ class MLGraphBuilder(Operators):
         self._built = False
         self._inputs: dict[str, Value] = {}
         self._tensors: dict[Value, MLTensor] = {}
+        self._owners: dict[Value, Callable[[Array], None]] = {}
         self._held = context._timeline.adopt("MLGraphBuilder", _HeldConstants(self))
 
     def input(self, name: str, shape: Sequence[SizeLike], data_type: DataTypeLike = "float32") -> MLOperand:
@@ -112,7 +113,9 @@ class MLGraphBuilder(Operators):
             if isinstance(value, Parameter):
                 if (held := value._read(what)).blocks:
                     return self._dequantized(held.blocks)
-                return self._stored_constant(held.stored, value.shape, value.data_type)
+                operand = self._stored_constant(held.stored, value.shape, value.data_type)
+                self._owners[operand._value] = held.move
+                return operand
             if isinstance(value, host_data.HostData):
                 descriptor = MLOperandDescriptor(value.shape, value.data_type)
                 return self._stored_constant(value.stored(copy=True), descriptor.shape, descriptor.data_type)
@@ -129,7 +132,7 @@ class MLGraphBuilder(Operators):
         if shape is not None and tuple(parse_sequence(shape, "constant: shape")) != tensor.shape:
             raise ValidationError(f"constant: the tensor has shape {list(tensor.shape)}, not {brief(shape)}")
         operand = self._stored_constant(storage.buffer.read(), tensor.shape, tensor.data_type)
-        self._tensors[operand._value] = tensor
+        self._tensors[operand._value], self._owners[operand._value] = tensor, storage.move
         return operand
 
     def _start_build(self, outputs: Mapping[str, MLOperand]) -> Promise[MLGraph]:
@@ -138,9 +141,10 @@ class MLGraphBuilder(Operators):
             graph = self._graph(outputs)
             self._built = True
             self._held.destroy()
+            owners, self._owners = self._owners, {}
             self._nodes, self._tensors, self._limit_conditions = [], {}, {}
         context = self._context
-        return context._timeline.start("build", lambda: MLGraph._compile(context, graph))
+        return context._timeline.start("build", lambda: MLGraph._compile(context, graph, owners=owners))
 
     def _graph(self, outputs: Mapping[str, MLOperand]) -> Graph:
         if not isinstance(outputs, Mapping) or not outputs:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from .._export.onnx_model import write_onnx
 from .._files.graphs import write_graph
+from .._quantization import quantized_graph
 from .models import Dims, Model, takes_model, working
 from .output import UserError, check_output, print_json, print_table, scaled
 
@@ -15,7 +17,13 @@ from .output import UserError, check_output, print_json, print_table, scaled
 @click.command("convert")
 @takes_model
 @click.argument("out", type=click.Path(path_type=Path))
-def command(model: str, out: Path, dims: Dims, as_json: bool) -> None:
+@click.option(
+    "--quantize", "bits", type=click.Choice([4, 8]), help="Give the weights of matrix products this many bits."
+)
+@click.option(
+    "--block-size", metavar="N", default=32, show_default=True, help="How many of those weights share a scale."
+)
+def command(model: str, out: Path, dims: Dims, as_json: bool, bits: int | None, block_size: int) -> None:
     """Write a model as a saved graph, or as standard ONNX.
 
     MODEL is an ONNX file, a saved graph or hf://owner/repo/file, and WebNN must be able to express all of it. OUT ends
@@ -23,10 +31,15 @@ def command(model: str, out: Path, dims: Dims, as_json: bool) -> None:
     """
     if (kind := out.suffix.lower()[1:]) not in ("safetensors", "onnx"):
         raise UserError(f"OUT must end in .safetensors for a saved graph, or in .onnx, but is {out}")
+    if not bits and click.get_current_context().get_parameter_source("block_size") != ParameterSource.DEFAULT:
+        raise UserError("--block-size needs --quantize")
     found = Model.find(model, dims)
     check_output(out, found.path)
     with working("Reading"):
         graph = found.source()
+    if bits:
+        with working("Quantizing"):
+            graph = quantized_graph(graph, bits, block_size)
     with working("Writing"):
         if kind == "onnx":
             files = write_onnx("convert", out, graph)

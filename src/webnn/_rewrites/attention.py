@@ -36,7 +36,7 @@ def fuse_attention(b: Rewriter, node: Node) -> Replacement:
     if not first or max(map(b.readers, (scores, weights, node.inputs[0]))) > 1:
         return None
     (query, keys), values = first.inputs, node.inputs[1]
-    frame = _frame(b, query, masks)
+    frame = _frame(b, query, values, masks)
     counts = {_shared_heads(x, frame[0]) for x in (first, node)} if frame else set()
     if frame is None or len(counts) != 1 or not (kv_heads := counts.pop()):
         return None
@@ -82,7 +82,7 @@ def _attend(b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: 
     return result
 
 
-def _frame(b: Rewriter, query: Value, masks: list[Mask]) -> Shape | None:
+def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape | None:
     """The batch size, the number of heads and the number of queries."""
     shapes = {mask.scores.shape[:-1] for mask in masks}
     if len(shapes) > 1:
@@ -92,6 +92,10 @@ def _frame(b: Rewriter, query: Value, masks: list[Mask]) -> Shape | None:
         shape = source[:-1]
     if len(shape) == 4 and not masks:
         shape = shape[0], shape[1] * shape[2], shape[3]
+    if len(shape) == 3 and not masks and (append := made_by(b, values, "concat")) and len(values.shape) == 4:
+        length = append.inputs[-1].shape[2]  # Grouped heads may be laid out as more rows.
+        if isinstance(group := shape[2] // length, int) and group * length == shape[2]:
+            shape = shape[0], shape[1] * group, length
     if len(shape) == 2:
         shape = shape[0], 1, shape[1]
     return padded(shape, 3) if len(shape) <= 3 and product(shape) == product(query.shape[:-1]) else None

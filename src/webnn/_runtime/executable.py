@@ -16,6 +16,7 @@ from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape
 from . import host_data
 from .results import Results
+from .spilling import page_out
 from .tensor import Storage
 
 _KEPT_PLANS = 1024
@@ -39,6 +40,7 @@ class Executable:
             self.program = program or backend.compile(graph, chained=chained)
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
+        page_out(graph.constants.values())
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._source = source or (lambda: graph)
         self.devices = [backend.device] * self.program.on_device + [CPU] * bool(self.program.on_cpu)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._backends.devices import Device
 from .._errors import InvalidStateError, ValidationError
+from .._graph.data_types import Array
 from .._graph.descriptor import MLOperandDescriptor, parse_sequence
 from .._graph.listing import listing
-from .._graph.nodes import Graph
+from .._graph.nodes import Graph, Value
 from .._graph.sizes import MAX_DIMENSION, whole_number
 from .executable import Executable, check_names
 from .resource import Resource
+from .spilling import spill
 
 if TYPE_CHECKING:
     from .context import MLContext
+
+Owners: TypeAlias = Mapping[Value, Callable[[Array], None]]
 
 
 class MLGraph(Resource):
@@ -34,7 +38,13 @@ class MLGraph(Resource):
         raise ValidationError("an MLGraph is made by MLGraphBuilder.build()")
 
     @classmethod
-    def _compile(cls, context: MLContext, source: Graph, what: str = "build") -> MLGraph:
+    def _compile(cls, context: MLContext, source: Graph, what: str = "build", owners: Owners | None = None) -> MLGraph:
+        """`owners` are given the arrays that the graph ends up with, so that they need not keep others."""
+        constants: Any = source.constants
+        spill(constants)
+        for value, owner in (owners or {}).items():
+            if value in constants:
+                owner(constants[value])
         return cls._make(what, context, Executable(what, source, context._backend))
 
     @classmethod

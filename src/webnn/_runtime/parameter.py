@@ -33,6 +33,10 @@ class Contents:
     def stored(self) -> Array:
         return self._value.expanded() if isinstance(self._value, Blocks) else self._value
 
+    def move(self, stored: Array) -> None:
+        """Keep the same values in other memory."""
+        self._value = stored
+
     def renewed(self) -> Contents:
         return Contents(self._value)
 

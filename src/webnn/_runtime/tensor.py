@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._backends.base import Backend, Buffer, EngineError, cause
+from .._backends.base import Backend, Buffer, EngineError, HostBuffer, cause
 from .._backends.devices import Device
 from .._errors import NotSupportedError, OperationError, UnknownError, ValidationError, brief
 from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, unpack
@@ -53,6 +53,10 @@ class Storage:
         except (MemoryError, EngineError) as error:
             length = byte_length(math.prod(largest), descriptor.data_type)
             raise UnknownError(f"create_tensor: {cause(error)} ({descriptor} takes {length} bytes)") from error
+
+    def move(self, stored: Array) -> None:
+        """Keep the values of a constant tensor in other memory."""
+        self.buffer = HostBuffer(stored, self.buffer.shape, self.buffer.data_type)
 
     def write(self, buffer: Buffer, stored: Array) -> None:
         try:

@@ -55,7 +55,7 @@ def load(
             declared = {name: tensor._value for name, tensor in fresh.items()}
             importer = Importer(source, b)
             scope = importer.scope(source.proto.graph, tensors | fresh)
-            refuse_fallback(importer, scope, "load cannot fall back")
+            refuse_fallback(importer, scope, "a graph cannot fall back to ONNX Runtime")
             b.begin("")
             b.entries += scope.entries
             # A graph cannot return an input or a constant as it is.

@@ -7,6 +7,8 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+import onnx
+
 from .._backends.devices import CPU
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.descriptor import parse_sequence
@@ -16,12 +18,14 @@ from .._runtime.creation import Recipe, context_from, default_context, recipe
 from .._runtime.executable import check_names
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource
+from .._runtime.spilling import spill
 from .._runtime.tensor import MLTensor
 from ._binding import Call, Destination
+from ._foreign import Foreign, Scope
 from ._importer import Importer, refuse_fallback
 from ._inputs import chosen_sizes, declare_input, graph_inputs
 from ._metadata import ModelMetadata, NodeArg, metadata_of, node_arg
-from ._model import ModelSource, open_model
+from ._model import Model, ModelSource, open_model
 from ._origin import Origin
 from ._partition import Partition
 from ._steps import Program
@@ -55,9 +59,28 @@ class InferenceSession(Resource):
             raise ValidationError(f"InferenceSession: context must be an MLContext, not {brief(context)}")
         self._context = context or default_context()
         self._context._timeline.check("InferenceSession")
+        importer, scope = self._import(model, free_dimension_overrides, free_dimension_bounds, fallback)
+        self._as_tensors = self._tensor_outputs(preferred_output_location)
+        if not any(
+            isinstance(entry, Foreign) for entry in scope.entries
+        ):  # Then the protobuf, with its copy of the weights, can go before compiling.
+            importer.model = Model(onnx.ModelProto(), importer.model.name)
+        spill(importer.b._constants)
+        program = Program(scope, importer, self._context._backend)
+        self._program: Program | None = program
+        self._partitions = list(program.partitions())
+        importer.b.release()
+        self._options = copy.deepcopy(
+            [dict(x) if isinstance(x, Mapping) else x
+             for x in (free_dimension_overrides, free_dimension_bounds, preferred_output_location, fallback)]
+        )  # fmt: skip
+        self._context._timeline.adopt("InferenceSession", self)
+
+    def _import(
+        self, model: ModelSource, overrides: object, bounds: object, fallback: object
+    ) -> tuple[Importer, Scope]:
         source, b = open_model(model), ImportBuilder()
-        graph = source.proto.graph
-        sizes = chosen_sizes(source, free_dimension_overrides, free_dimension_bounds)
+        graph, sizes = source.proto.graph, chosen_sizes(source, overrides, bounds)
         self._zero = [name for name, size in sizes.items() if size == 0]
         self._inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
         self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
@@ -67,20 +90,10 @@ class InferenceSession(Resource):
         if not parse_boolean(fallback, "fallback"):
             refuse_fallback(importer, scope, "fallback=False")
         self._outputs = {info.name: tensor for info, tensor in zip(graph.output, scope.results, strict=True)}
-        self._as_tensors = self._tensor_outputs(preferred_output_location)
         self._input_args = [node_arg(info, self._inputs[info.name], sizes) for info in graph_inputs(source)]
         self._output_args = [node_arg(info, self._outputs[info.name], sizes) for info in graph.output]
-        self._metadata = metadata_of(source.proto)
-        program = Program(scope, importer, self._context._backend)
-        self._program: Program | None = program
-        self._partitions = list(program.partitions())
-        b.release()
-        self._origin = Origin(model, source)
-        self._options = copy.deepcopy(
-            [dict(x) if isinstance(x, Mapping) else x
-             for x in (free_dimension_overrides, free_dimension_bounds, preferred_output_location, fallback)]
-        )  # fmt: skip
-        self._context._timeline.adopt("InferenceSession", self)
+        self._metadata, self._origin = metadata_of(source.proto), Origin(model, source)
+        return importer, scope
 
     @property
     def context(self) -> MLContext:

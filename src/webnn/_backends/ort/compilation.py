@@ -6,11 +6,13 @@ import dataclasses
 import json
 import platform
 import re
+from collections.abc import Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime
+import xxhash
 
 from ..._errors import subject
 from ..._graph.nodes import Graph
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from .backend import OrtBackend
 
 _MODEL, _WEIGHTS, _WIRING = "model.onnx", "weights", "wiring.json"
+_WORTH_SHARING = 1 << 20
 
 _CONFIG = {
     # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
@@ -70,6 +73,9 @@ def compile_graph(graph: Graph, backend: OrtBackend, chained: bool, store: Path 
     if store:
         config["session.optimized_model_external_initializers_file_name"] = _WEIGHTS
         (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
+    key = None if store or accelerated else _identity(graph, e, wiring, chained)
+    if key and (twin := backend.programs.get(key)):
+        return twin
     with backend.guard(wiring.origins):
         session = open_session(
             e.model,
@@ -85,7 +91,20 @@ def compile_graph(graph: Graph, backend: OrtBackend, chained: bool, store: Path 
         if accelerated:
             _note_placement(program, session, e)
         del session  # Only the program may hold it: see `Held`.
+    if key:
+        backend.programs[key] = program
     return program
+
+
+def _identity(graph: Graph, e: Emitter, wiring: Wiring, chained: bool) -> Hashable | None:
+    """Graphs that differ in nothing share a program, and so the engine's copy of their weights."""
+    if sum(array.nbytes for array in e.weights.values()) < _WORTH_SHARING:
+        return None
+    digest = xxhash.xxh3_128(e.model.SerializeToString())
+    for array in e.weights.values():
+        digest.update(array.data)
+    shapes = tuple(value.shape for value in graph.inputs.values())  # The model does not have their names.
+    return digest.digest(), repr(wiring), shapes, chained
 
 
 def restore(outline: Graph, backend: OrtBackend, folder: Path) -> OrtProgram:

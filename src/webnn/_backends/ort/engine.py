@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,9 @@ from .providers import CPU_PROVIDER, Provider
 
 _FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
 
+
+# What makes a session. The profiler puts itself here.
+opener: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.opener", default=onnxruntime.InferenceSession)
 
 _DEVICE_GONE = re.compile(
     r"device\]? (?:is |was |has been )?(?:lost|removed)|DEVICE_(?:LOST|REMOVED|HUNG|RESET)|887A000[567]"
@@ -72,7 +76,7 @@ def open_session(
         named = None
     if provider.name == "DmlExecutionProvider":
         options.enable_mem_pattern = False  # DirectML refuses it.
-    session = onnxruntime.InferenceSession(
+    session = opener.get()(
         model if isinstance(model, Path) else model.SerializeToString(),
         options,
         providers=named,

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime
+
+from .engine import opener
 
 _FUSED_REACH = 4  # How many nodes a fused kernel may have swallowed after its own.
 
@@ -48,14 +49,14 @@ class Profiler:
 
 @contextlib.contextmanager
 def recording() -> Iterator[Profiler]:
-    """onnxruntime 1.32 cannot profile a single run: it must be told as a session opens. This affects every thread."""
+    """onnxruntime 1.32 cannot profile a single run: it must be told as a session opens."""
     with tempfile.TemporaryDirectory() as folder:
-        profiler, original = Profiler(Path(folder)), onnxruntime.InferenceSession
-        onnxruntime.InferenceSession = functools.partial(profiler._open, original)
+        profiler = Profiler(Path(folder))
+        token = opener.set(functools.partial(profiler._open, opener.get()))
         try:
             yield profiler
         finally:
-            onnxruntime.InferenceSession = original
+            opener.reset(token)
             for session in profiler._sessions:  # Or it would write its file when the folder is gone.
                 session.end_profiling()
 

@@ -1,0 +1,104 @@
+"""SmolLM2-135M-Instruct beside onnxruntime-genai: the speed of decoding, and perplexity."""
+
+from __future__ import annotations
+
+import functools
+import pydoc_data.topics
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from hub import download
+from peers import MODELS
+from smollm import REPOSITORY, SmolLM
+from timing import compare
+from tokenizers import Tokenizer
+
+import webnn
+
+STEPS = 8  # In a round. All the rounds add 108 tokens to the prompt.
+
+
+@functools.cache
+def text() -> Any:
+    """The language reference that comes with Python, as tokens."""
+    tokenizer = Tokenizer.from_file(str(download(REPOSITORY, "tokenizer.json"))).compile()
+    pages = (pydoc_data.topics.topics[name] for name in ("execmodel", "objects", "exceptions", "import", "calls"))
+    return np.array(tokenizer.encode(" ".join(" ".join(pages).split())).ids, np.int32)
+
+
+def variants(model: SmolLM) -> Iterator[tuple[str, SmolLM, Any, str]]:
+    """A name, our model and its precision, and the peer's, whose int4 also multiplies in 8 bits."""
+    yield "float32", model, "full", "fp32"
+    small = webnn.quantize(model)
+    yield "int4", small, "reduced", "int4"
+    yield 'int4 with `precision="full"`', small, "full", "int4"
+
+
+def decoding(_: webnn.MLContext) -> Iterator[str]:
+    import onnxruntime_genai as genai
+
+    for name, model, precision, kind in variants(SmolLM.load()):
+        with webnn.create_context(device="cpu", precision=precision) as context, webnn.use(context):
+            step, theirs = model.compile(), genai.Model(str(MODELS / f"smollm2-{kind}"))
+            for length in (128, 1024):
+                parameters = genai.GeneratorParams(theirs)
+                parameters.set_search_options(max_length=length + 128)
+                generator = genai.Generator(theirs, parameters)
+                generator.append_tokens(text()[:length])
+                ours = Greedy(step, text()[:length], model.empty_cache())
+                scores = generator.get_logits()[0, -1]
+                if kind == "fp32":
+                    np.testing.assert_allclose(ours.scores, scores, rtol=0, atol=2e-3)
+                else:  # Each has its own rounding of the weights.
+                    np.testing.assert_array_less(0.8, np.corrcoef(ours.scores, scores)[0, 1])
+                comparison = compare(ours, Theirs(generator), rounds=12, calls=STEPS, pause=0.1)
+                target = None if "full" in name else 1.0
+                yield comparison.row(f"SmolLM2 in {name}, a token after {length:,} (peer: onnxruntime-genai)", target)
+
+
+class Greedy:
+    def __init__(self, step: webnn.ConcreteFunction, prompt: Any, cache: Any) -> None:
+        self._step, self._tokens, self._cache = step, prompt[None], cache
+        self()
+
+    def __call__(self) -> None:
+        scores, self._cache = self._step(self._tokens, self._cache)
+        self.scores = scores.numpy()[0, -1]
+        self._tokens = np.array([[self.scores.argmax()]], np.int32)
+
+
+class Theirs:
+    """The peer's own loop, which must not have ended."""
+
+    def __init__(self, generator: Any) -> None:
+        self._generator = generator
+
+    def __call__(self) -> None:
+        self._generator.generate_next_token()
+        if self._generator.is_done():
+            raise RuntimeError("the peer has ended its text, so it would no longer be doing any work")
+
+
+def perplexity(_: webnn.MLContext) -> Iterator[str]:
+    windows = text()[: len(text()) // 512 * 512].reshape(-1, 1, 512)
+
+    def of(scores_of: Any) -> float:
+        losses = []
+        for tokens in windows:
+            scores = np.asarray(scores_of(tokens))[0, :-1]
+            scores -= scores.max(1, keepdims=True)
+            losses.append(np.log(np.exp(scores).sum(1)) - scores[np.arange(len(scores)), tokens[0, 1:]])
+        return float(np.exp(np.mean(losses)))
+
+    for name, model, precision, kind in variants(SmolLM.load()):
+        session = onnxruntime.InferenceSession(MODELS / f"smollm2-{kind}/model.onnx")
+        cache = model.empty_cache()
+        feeds = {x.name: cache[0] for x in session.get_inputs()} | {"attention_mask": np.ones((1, 512), np.int64)}
+        peer = of(lambda tokens: session.run(["logits"], feeds | {"input_ids": tokens.astype(np.int64)})[0])  # noqa: B023
+        with webnn.create_context(device="cpu", precision=precision) as context, webnn.use(context):
+            step = model.compile(every=True)
+            ours = of(lambda tokens: step(tokens, cache)[0])  # noqa: B023
+        work = f"SmolLM2 in {name}, perplexity on {windows.size:,} tokens"
+        yield f"| {work} | {ours:.2f} | {peer:.2f} | {ours / peer:.2f} | |"

@@ -1,0 +1,33 @@
+"""Where `make bench` puts the peers' environments and models, and loading the peers without their telemetry."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+TOOLS = Path(__file__).parents[1] / ".tools"
+MODELS = TOOLS / "models"
+THREADS = psutil.cpu_count(logical=False)  # What onnxruntime, and so we, take by default.
+
+
+def openvino(path: Path, feeds: Mapping[str, Any]) -> Callable[[], Any]:
+    blocked: Any = None
+    sys.modules["openvino_telemetry"] = blocked  # Importing it then fails, and OpenVINO uses a stub that sends nothing.
+    import openvino
+
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "ENABLE_CPU_PINNING": False}
+    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+    return lambda: request.infer(dict(feeds), share_inputs=True, share_outputs=True)[0]
+
+
+def pytorch(path: Path, feeds: Mapping[str, Any]) -> Callable[[], Any]:
+    """An exported program, which calls PyTorch's operators one by one, as the model's own code does."""
+    import torch
+
+    torch.set_num_threads(THREADS)
+    module, inputs = torch.export.load(path).module(), [torch.from_numpy(x) for x in feeds.values()]
+    return torch.inference_mode()(lambda: module(*inputs).numpy())  # type: ignore[no-any-return]

@@ -1,0 +1,84 @@
+"""Keeping a large graph's weights out of memory once the engine has its own copy.
+
+The engine repacks matrices and filters, but a graph must keep the originals, to be saved or exported. So they move to
+a nameless temporary file, whose pages come back into memory only if something reads them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Hashable, Iterable, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from .._graph.data_types import Array
+from .._graph.nodes import Value
+
+LEAST_TOTAL = 32 << 20
+_LEAST_EACH = 64 << 10
+_ALIGNMENT = 64
+
+
+def spill(constants: MutableMapping[Value, Array]) -> None:
+    """Replace large arrays by views of a file. Where none can be written, they stay in memory."""
+    large = {_place(x): x for x in constants.values() if x.nbytes >= _LEAST_EACH and _mapping(x) is None}
+    total = sum(x.nbytes for x in large.values())
+    if total < LEAST_TOTAL or not hasattr(mmap, "MADV_DONTNEED") or (folder := _folder()) is None:
+        return
+    offsets = {}
+    try:
+        if shutil.disk_usage(folder).free < 4 * total:
+            return
+        with tempfile.TemporaryFile(dir=folder) as file:
+            for key, array in large.items():
+                offsets[key] = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
+                file.write(np.ascontiguousarray(array).data)
+            file.flush()
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError:
+        return
+    views = {key: np.frombuffer(memory, x.dtype, x.size, offsets[key]).reshape(x.shape) for key, x in large.items()}
+    constants.update({value: views[key] for value, x in constants.items() if (key := _place(x)) in views})
+    del large, array
+    _trim_heap()
+
+
+def page_out(arrays: Iterable[Array]) -> None:
+    """Let go of the pages of those that are views of files. Their contents do not change."""
+    mappings = {id(found): found for x in arrays if (found := _mapping(x)) is not None}.values()
+    for memory in mappings:
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_DONTNEED)
+    if sum(map(len, mappings)) >= LEAST_TOTAL:
+        _trim_heap()
+
+
+def _trim_heap() -> None:
+    """glibc keeps freed blocks of up to 32 MiB for itself."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _place(array: Array) -> Hashable:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def _folder() -> str | None:
+    """/tmp is often in memory itself, and /var/tmp is not."""
+    chosen = os.environ.get("WEBNN_SPILL_DIR")
+    if chosen is not None:
+        return chosen or None
+    return "/var/tmp" if os.access("/var/tmp", os.W_OK) and "TMPDIR" not in os.environ else tempfile.gettempdir()
+
+
+def _mapping(array: Array) -> mmap.mmap | None:
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, mmap.mmap) and memoryview(owner).readonly else None
