@@ -7,12 +7,13 @@ from support import assert_close, f32, linux_only, python, run
 import webnn
 from webnn._backends.ort.emitter import Emitter
 from webnn._backends.ort.lowering import lower
+from webnn._backends.ort.optimization import optimize
 
 
 def lowered(context, function):
     b = webnn.MLGraphBuilder(context)
     graph = b.build({"y": function(b)})._executable.graph
-    e = Emitter(graph)
+    e = Emitter(graph := optimize(graph, "cpu"))
     e.finish(lower(e, graph))
     return e
 

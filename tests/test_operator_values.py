@@ -267,7 +267,9 @@ def test_batch_normalization_does_not_cancel_near_the_mean(context):
     np.testing.assert_array_max_ulp(result, ((x.astype(float) - 1000) / math.sqrt(3)).astype(np.float32), 2)
 
 
-def test_float16_is_rounded_after_every_operator(context):
-    one = f16([1])
-    assert run(context, lambda b, x, y: b.sub(b.add(x, y), x), x=f16([2048]), y=one).tolist() == [0]
+def test_float16_is_rounded_for_comparisons_and_by_casts(context):
+    operands = {"x": f16([2048]), "y": f16([1])}
+    assert run(context, lambda b, x, y: b.equal(b.add(x, y), x), **operands).tolist() == [1]
+    kept = context.device.name == "cpu"  # It stays in float32 between arithmetic operators.
+    assert run(context, lambda b, x, y: b.sub(b.add(x, y), x), **operands).tolist() == [kept]
     assert run(context, lambda b, x: b.abs(b.cast(b.cast(x, "float16"), "float32")), x=f32([2049])).tolist() == [2048]

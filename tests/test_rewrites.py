@@ -327,3 +327,19 @@ def test_integer_convolution(check, layout, relu):
         return (y.relu() if relu else y).quantize_linear(f32(one) * 2, one * 90)
 
     assert "_integer_conv2d" in check(convolve, rng.integers(0, 256, (2, 4, 4, 4)).astype("u1"), tolerance=0)
+
+
+@pytest.mark.parametrize(("batch", "length"), [(1, 5), (3, 1)])
+def test_a_quantized_decoder_layer_is_a_product_and_one_kernel(check, batch, length):
+    weights = [dequantized(ml_dtypes.uint4, (outputs, 32), (outputs, 1)) for outputs in (32, 16, 16)]
+    tables = normal(40, 8), normal(40, 8)
+
+    def layer(x, keys, values):
+        q, k, v = (heads(x @ weight(x).T, 16) for weight in weights)
+        cos, sin = (ops.slice(table, [keys.shape[2], 0], [x.shape[1], 8]) for table in tables)
+        keys, values = ops.concat([keys, halves(k, cos, sin)], 2), ops.concat([values, v], 2)
+        y = causal(halves(q, cos, sin) @ turned(repeated(keys, q)) / 16).softmax(3) @ repeated(values, q)
+        return y.transpose(permutation=[0, 2, 1, 3]).flatten(2), keys, values
+
+    arrays = normal(batch, length, 32), normal(batch, 1, 6, 16), normal(batch, 1, 6, 16)
+    assert check(layer, *arrays, sizes={6: "past", 5: "length"}) == ["_blockwise_matmul", "_attention"]

@@ -9,7 +9,7 @@ import pytest
 
 import webnn
 from webnn._graph.conditions import at_most, equal
-from webnn._graph.sizes import bounds, evaluate, maximum, minimum
+from webnn._graph.sizes import bounds, broadcast, dimensions, evaluate, maximum, minimum
 
 N, M = webnn.MLDynamicDimension("n", 0, 9), webnn.MLDynamicDimension("m", 1)
 POINTS = [{"n": n, "m": m} for n, m in itertools.product([0, 1, 2, 5, 9], [1, 2, 3, 7, 100])]
@@ -55,3 +55,9 @@ def test_sizes_print_and_know_their_bounds():
 def test_a_wrong_dimension_is_refused(arguments):
     with pytest.raises(webnn.ValidationError):
         webnn.MLDynamicDimension(*arguments)
+
+
+def test_sizes_that_read_alike_keep_their_own_dimensions():
+    for least in (0, 1):
+        a, b = webnn.MLDynamicDimension("a", 0), webnn.MLDynamicDimension("b", least)
+        assert dimensions(2 * broadcast(a, b)) == {a, b}

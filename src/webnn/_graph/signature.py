@@ -16,7 +16,11 @@ def match_shapes(shapes: Iterable[tuple[str, Shape, Sequence[int]]]) -> dict[str
     values: dict[str, int] = {}
     sources: dict[str, str] = {}
     derived = []
+    seen = set()
     for what, declared, actual in shapes:
+        if (key := (declared, tuple(actual))) in seen:  # A KV cache is dozens of tensors of one shape.
+            continue
+        seen.add(key)
         if len(declared) != len(actual) or any(
             isinstance(d, int) and d != a for d, a in zip(declared, actual, strict=True)
         ):

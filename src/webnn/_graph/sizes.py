@@ -41,6 +41,8 @@ class Factor:
     bounds: Bounds
     name: str = field(compare=False)
     arguments: tuple[Size, ...] = field(compare=False, default=())
+    # The bounds of the dimensions within, which the text leaves out. Caches would otherwise mix up two graphs' sizes.
+    within: tuple[tuple[str, Bounds], ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -51,7 +53,8 @@ class Factor:
             import hashlib
 
             text = f"size_{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:24]}(...)"
-        size = DynamicSize({(cls(text, bounds, name, (a, b)),): 1})
+        within = tuple(sorted((x.name, x._bounds) for x in dimensions(a) | dimensions(b)))
+        size = DynamicSize({(cls(text, bounds, name, (a, b), within),): 1})
         dimensions(size)  # Cached now, while those of its arguments are, so that finding them never recurses far.
         return size
 

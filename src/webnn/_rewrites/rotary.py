@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._graph.nodes import Node, Value
-from .._graph.sizes import product
+from .._graph.sizes import Size, product
 from .driver import Replacement, Rewriter, on
 from .matching import either_way, made_by, never_empty, scaled, unreshaped
 
@@ -94,3 +94,29 @@ def _is_doubled(b: Rewriter, value: Value) -> bool:
         if not rowwise and not (node.op == "gather" and node.options["axis"] < len(source.shape) - 1):
             return False
         value = source
+
+
+@on("_attention")
+def absorb_into_cache_kernel(b: Rewriter, node: Node) -> Replacement:
+    """With a cache, the kernel can itself rotate by position in a whole table, and part the query, key and value."""
+    if "past_key" not in node.operands:
+        return None
+    operands, past = dict(node.operands), node.operands["past_key"]
+    q, k = (made_by(b, operands[name], "_rotary") for name in ("query", "key"))
+    if q and k and q.inputs[1:] == k.inputs[1:] and past.shape[3] // 16 * 16 == past.shape[3]:
+        cos, sin = (_table_of(b, value, past.shape[2]) for value in q.inputs[1:])
+        if cos and sin and cos.shape == sin.shape:
+            operands |= {"query": q.inputs[0], "key": k.inputs[0], "cos": cos, "sin": sin}
+    parts = tuple(operands[name] for name in ("query", "key", "value"))
+    if (split := made_by(b, parts[0], "split")) and split.outputs == parts and split.options["axis"] == 2:
+        if len(parts[0].shape) == 3:
+            operands["query"] = split.inputs[0]
+            del operands["key"], operands["value"]
+    return None if operands == node.operands else b.fused(node.op, operands, node.options, *node.outputs)
+
+
+def _table_of(b: Rewriter, rows: Value, first: Size) -> Value | None:
+    node = made_by(b, rows, "slice")
+    if node and (node.options["starts"], node.options["strides"]) == ((first, 0), (1, 1)):
+        return node.inputs[0] if node.inputs[0].shape[1] == rows.shape[1] else None
+    return None

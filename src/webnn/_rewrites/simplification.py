@@ -21,7 +21,7 @@ _COMPARED_BYTES = 64
 
 def simplify(graph: Graph) -> Graph:
     seen: dict[Hashable, Any] = {}
-    rules = first_of(fold_constants, merge_reshapes, merge_transposes, drop_round_trip)
+    rules = first_of(fold_constants, unwrap_product, merge_reshapes, merge_transposes, drop_round_trip)
 
     def simplified(b: Rewriter, node: Node) -> Replacement:
         key = node.op, *node.operands, *[_identity(b, value) for value in node.inputs], repr(node.options)
@@ -61,6 +61,18 @@ def merge_reshapes(b: Rewriter, node: Node) -> Replacement:
     if not inner and node.inputs[0].shape != node.output.shape:
         return None
     return b.shaped(b.operand((inner or node).inputs[0]), node.output.shape)
+
+
+@on("reshape")
+def unwrap_product(b: Rewriter, node: Node) -> Replacement:
+    """A fused product takes any rank, so it needs no reshapes to a matrix and back."""
+    product = made_by(b, node.inputs[0], "_linear", "_blockwise_matmul")
+    inner = product and made_by(b, product.inputs[0], "reshape")
+    if not product or not inner or b.readers(product.output) > 1 or node.output.shape[-1:] != product.output.shape[-1:]:
+        return None
+    if inner.inputs[0].shape != (*node.output.shape[:-1], inner.output.shape[-1]):
+        return None
+    return b.fused(product.op, {**product.operands, "input": inner.inputs[0]}, product.options, node.output)
 
 
 @on("transpose")

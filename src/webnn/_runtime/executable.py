@@ -14,6 +14,7 @@ from .._errors import OperationError, ValidationError, brief, listed, suggestion
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape
+from .._graph.sizes import Shape
 from . import host_data
 from .results import Results
 from .spilling import page_out
@@ -46,6 +47,8 @@ class Executable:
         self.devices = [backend.device] * self.program.on_device + [CPU] * bool(self.program.on_cpu)
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
+        self._shapes: dict[Shape, int] = {}
+        self._shape_of = [self._shapes.setdefault(x.shape, len(self._shapes)) for x in graph.outputs.values()]
         self._positions = {name: position for position, name in enumerate(graph.outputs)}
         self.output_types = [value.data_type for value in graph.outputs.values()]
         self.unpacks = not set(FOUR_BIT).isdisjoint(self.output_types)
@@ -65,7 +68,8 @@ class Executable:
         if plan is None:
             try:
                 sizes = self._signature.bind(shapes)
-                plan = Plan(sizes, [evaluate_shape(value.shape, sizes) for value in self.outputs.values()])
+                distinct = [evaluate_shape(shape, sizes) for shape in self._shapes]
+                plan = Plan(sizes, [distinct[at] for at in self._shape_of])
             except ValidationError as error:
                 raise ValidationError(f"{what}: {error}") from None
             if len(self._plans) >= _KEPT_PLANS:

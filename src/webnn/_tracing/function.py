@@ -198,6 +198,7 @@ class ConcreteFunction:
         described = mapped(lambda _, x: next(remaining) if _stands_for_tensor(x) else x, dict(bound.arguments))
         self._bound = inspect.BoundArguments(bound.signature, described)
         self._summary = _summary(bound, None)
+        self._wanted = [(f"{function._name}: {key}", descriptor) for key, descriptor in trace.inputs.items()]
         self._calls = Cache(0)  # Only its shortcuts are used.
         # An argument that holds no tensor is fixed, so it need not be given again.
         self._fixed = {
@@ -239,21 +240,20 @@ class ConcreteFunction:
             raise ValidationError(f"{name}: the arguments do not fit the concrete function: {changes}")
         values: list[Any] = []
         shapes: list[Any] = []
-        for item, (key, wanted) in zip(given, trace.inputs.items(), strict=True):
-            what = f"{name}: {key}"
-            value = (
-                item if isinstance(item, MLTensor | MLOperand) else host_data.read(what, item, None, wanted.data_type)
-            )
+        for item, (what, wanted) in zip(given, self._wanted, strict=True):
+            is_host_data = type(item) is not MLTensor and not isinstance(item, MLOperand)
+            value = host_data.read(what, item, None, wanted.data_type) if is_host_data else item
             if value.data_type != wanted.data_type:
                 raise ValidationError(f"{what} is {value.data_type}, but must be {wanted.data_type}")
             values.append(value)
-            shapes.append((what, wanted.shape, value.shape))
-        sizes = match_shapes(item for item in shapes if is_static(item[2]))  # Operators check the dynamic ones.
+            if type(value) is not MLOperand or is_static(value.shape):  # Operators check the dynamic ones.
+                shapes.append((what, wanted.shape, value.shape))
+        sizes = match_shapes(shapes)
         if _steps_through(values):
             return function._step_through(bound, values)
         plan = trace.plan(values)
-        unconverted = [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
-        if quick and unconverted and has_plain_defaults(function._signature):
+        unconverted = quick and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
+        if unconverted and has_plain_defaults(function._signature):
             self._calls.remember(quick, (sizes, plan))
         return trace.run(values, sizes, plan)
 

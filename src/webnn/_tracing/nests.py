@@ -14,6 +14,7 @@ from .._errors import ValidationError, listed
 from .._graph.descriptor import MLOperandDescriptor
 from .._runtime.cache import frozen
 from .._runtime.results import Results
+from .._runtime.tensor import MLTensor
 
 
 def is_tensor(value: object) -> bool:
@@ -40,8 +41,9 @@ def _children(value: Any) -> dict[Any, Any] | None:
 
 def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> Any:
     """A like nest, with `function(path, leaf)` for each leaf. A path is such as "batch.images.0"."""
-    children = _children(nest)
-    if children is None:
+    if (kind := type(nest)) is list or kind is tuple:
+        return kind([mapped(function, child, f"{path}.{at}" if path else str(at)) for at, child in enumerate(nest)])
+    if kind is MLTensor or kind is object or (children := _children(nest)) is None:
         return function(path, nest)
     new = {key: mapped(function, child, f"{path}.{key}" if path else str(key)) for key, child in children.items()}
     if isinstance(nest, Results):
@@ -59,9 +61,11 @@ def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> An
 
 def flattened(nest: Any, tensors: list[Any]) -> Hashable:
     """Collect the tensors and descriptors in the order of `mapped`, and return a key for all the rest."""
-    if is_tensor(nest) or type(nest) is MLOperandDescriptor:
+    if (kind := type(nest)) is MLTensor or is_tensor(nest) or kind is MLOperandDescriptor:
         tensors.append(nest)
         return None
+    if kind is list or kind is tuple:
+        return kind, *[flattened(child, tensors) for child in nest]
     children = _children(nest)
     if children is None:
         if _may_change_unseen(nest):

@@ -54,11 +54,12 @@ def _with_cache(e: Emitter, node: Node) -> list[str]:
     options, total = node.options, node.options["lengths"][1]
     count = e.once("Cast", e.sizes([total]), to=TensorProto.INT32)
     lasts = e.once("Expand", e.once("Sub", count, e.literal([1], "int32")), e.sizes(node.output.shape[:1]))
-    inputs = [*(_merged(e, node, name) for name in ("query", "key", "value"))]
+    inputs = [_merged(e, node, name) if name in node.operands else "" for name in ("query", "key", "value")]
     inputs += [e[node.operands["past_key"]], e[node.operands["past_value"]], lasts, count]
-    if "mask" in node.operands:
-        inputs += ["", "", "", _mask(e, node)]
-    counts = {"num_heads": options["heads"], "kv_num_heads": options["kv_heads"]}
+    rotates = "cos" in node.operands
+    inputs += [e[node.operands[name]] if rotates else "" for name in ("cos", "sin")]
+    inputs += ["", _mask(e, node)] if "mask" in node.operands else []
+    counts = {"num_heads": options["heads"], "kv_num_heads": options["kv_heads"], "do_rotary": int(rotates)}
     causal = int(options["causal"] or (options["lengths"][0] == 1))
     return e.several(3, f"{MICROSOFT}.GroupQueryAttention", *inputs, **counts, scale=options["scale"], causal=causal)
 

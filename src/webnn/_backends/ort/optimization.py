@@ -8,10 +8,15 @@ from ..._rewrites.blocks import blockwise_rules
 from ..._rewrites.driver import first_of, sweep
 from ..._rewrites.half import widen_half
 from ..._rewrites.integers import fuse_integer_convolution, fuse_integer_matmul
-from ..._rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization, fuse_scale_and_bias
+from ..._rewrites.normalization import (
+    fuse_layer_normalization,
+    fuse_rms_normalization,
+    fuse_scale_and_bias,
+)
 from ..._rewrites.products import fuse_linear, fuse_silu
+from ..._rewrites.projections import merge_projections
 from ..._rewrites.pruning import prune_rows
-from ..._rewrites.rotary import fuse_rotate_half, fuse_rotated_halves
+from ..._rewrites.rotary import absorb_into_cache_kernel, fuse_rotate_half, fuse_rotated_halves
 from ..._rewrites.simplification import simplify
 
 
@@ -35,4 +40,5 @@ def optimize(graph: Graph, device: str, *, reduced: bool = False) -> Graph:
     graph = simplify(widen_half(graph))
     if (fused := sweep(graph, fusions)) is not graph:
         graph = simplify(fused)
-    return prune_rows(graph)
+    graph = merge_projections(prune_rows(graph), ("_blockwise_matmul",))
+    return sweep(graph, first_of(absorb_into_cache_kernel))
