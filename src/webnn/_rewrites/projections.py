@@ -19,9 +19,9 @@ def merge_projections(graph: Graph, ops: tuple[str, ...]) -> Graph:
     readers = collections.Counter(value for node in graph.nodes for value in node.inputs)
     groups: dict[Hashable, list[Node]] = collections.defaultdict(list)
     for node in graph.nodes:
-        if node.op in ops and all(x in graph.constants and readers[x] == 1 for x in node.inputs[1:]):
-            if node.op != "matmul" or len(node.inputs[1].shape) == 2:
-                groups[node.op, node.inputs[0], *node.operands, repr(node.options)].append(node)
+        fits = node.op in ops and (node.op != "matmul" or len(node.inputs[1].shape) == 2)
+        if fits and all(x in graph.constants and readers[x] == 1 for x in node.inputs[1:]):
+            groups[node.op, node.inputs[0], *node.operands, repr(node.options)].append(node)
     group_of = {node.output: group for group in groups.values() if len(group) > 1 for node in group}
     parts: dict[Value, Any] = {}
 

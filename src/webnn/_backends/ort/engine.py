@@ -17,6 +17,9 @@ from .providers import CPU_PROVIDER, Provider
 
 _FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
 
+# Each session has threads of its own. By default they wait for more work by spinning for milliseconds, on the cores
+# that the next graph needs. This still bridges the gaps between one graph's nodes, and between its runs.
+_SPIN_MICROSECONDS = 100
 
 # What makes a session. The profiler puts itself here.
 opener: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.opener", default=onnxruntime.InferenceSession)
@@ -63,7 +66,7 @@ def open_session(
     for key, value in {
         "session.use_external_initializer_file_buffers_directly": "1",
         "session.intra_op.allow_spinning": str(int(settings.spin)),
-        "session.force_spinning_stop": str(int(chained)),
+        "session.intra_op.spin_duration_us": str(_SPIN_MICROSECONDS),
         **(config or {}),
     }.items():
         options.add_session_config_entry(key, value)
