@@ -1,0 +1,186 @@
+"""Running an operator at another rank, between reshapes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from ..._graph.nodes import Node
+from ..._operators.definition import OPERATORS
+from ..._operators.operand import MLOperand, PlainOperand
+from ..._rewrites.driver import Replacement, Rewriter
+from .dimensions import fixed
+
+_FAMILIES = ("Elementwise", "Activation")
+# Options with an item for each axis, and the item that leaves an axis alone. None stands for the axis's size.
+_PER_AXIS: dict[str, dict[str, int | None]] = {
+    "slice": {"starts": 0, "sizes": None, "strides": 1},
+    "pad": {"beginning_padding": 0, "ending_padding": 0},
+    "tile": {"repetitions": 1},
+}
+
+
+def is_elementwise(node: Node) -> bool:
+    return OPERATORS[node.op].rule.__qualname__.startswith(_FAMILIES) and "axis" not in node.options
+
+
+def rerank(b: Rewriter, node: Node) -> Replacement:
+    """None if the operator has no other form, or has that form already."""
+    if is_elementwise(node) or node.op in ("matmul", "triangular"):
+        results = _broadcasting(b, node, 0 if is_elementwise(node) else 2)
+    elif "axis" in node.options:
+        results = _around_axis(b, node)
+    elif node.op.startswith("reduce_"):
+        results = _reduction(b, node)
+    elif node.op in _PER_AXIS:
+        results = _axis_by_axis(b, node)
+    else:
+        results = _OTHERS[node.op](b, node) if node.op in _OTHERS else None
+    return results and [shaped(b, result, fixed(value)) for result, value in zip(results, node.outputs, strict=True)]
+
+
+def shaped(b: Rewriter, operand: MLOperand, shape: Sequence[int]) -> MLOperand:
+    """One reshape at most, from before any that the operand came through."""
+    while operand.shape != tuple(shape) and (node := b.producer(operand._value)) and node.op == "reshape":
+        operand = PlainOperand(b, node.inputs[0])
+    return operand if operand.shape == tuple(shape) else b.reshape(operand, shape)
+
+
+def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[int]], **options: object) -> list[MLOperand] | None:
+    operands = b.operands(node)
+    if all(operands[name].shape == tuple(shape) for name, shape in shapes.items()):
+        return None
+    return b.repeat(node, **{name: shaped(b, operands[name], shape) for name, shape in shapes.items()}, **options)
+
+
+def _runs(shape: Sequence[int], keys: Sequence[Hashable]) -> list[list[int]]:
+    """Neighbouring axes with the same key, which can be one axis. Those of size 1 are left out."""
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    return [list(run) for _, run in itertools.groupby(axes, keys.__getitem__)] or [[]]
+
+
+def _merged(shape: Sequence[int], runs: Sequence[Sequence[int]]) -> list[int]:
+    return [math.prod(shape[axis] for axis in run) for run in runs]
+
+
+def _three(shape: Sequence[int], axis: int) -> list[int]:
+    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
+
+
+def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[MLOperand] | None:
+    """Merge the axes that broadcast alike, but for the last `kept`. If there are none, broadcast beforehand."""
+    rank = len(node.output.shape)
+    shapes = {name: (1,) * (rank - len(value.shape)) + fixed(value) for name, value in node.operands.items()}
+    cut = rank - kept
+    lead = fixed(node.output)[:cut]
+    runs = _runs(lead, [tuple(shape[axis] == 1 for shape in shapes.values()) for axis in range(cut)])
+    if len(runs) != cut:
+        return _repeat(b, node, {name: [*_merged(shape, runs), *shape[cut:]] for name, shape in shapes.items()})
+    if cut == 1:
+        return None
+    whole = {name: b.expand(operand, lead + shapes[name][cut:]) for name, operand in b.operands(node).items()}
+    return b.repeat(node, **{name: b.reshape(x, [math.prod(lead), *x.shape[cut:]]) for name, x in whole.items()})
+
+
+def _around_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    axis = node.options["axis"]
+    if node.op == "concat":
+        parts = [shaped(b, x, _three(x.shape, axis)) for x in b.operands(node)["inputs"]]
+        return None if len(node.output.shape) == 3 else b.repeat(node, inputs=parts, axis=1)
+    vectors = node.op == "batch_normalization"
+    shapes = {
+        name: [math.prod(fixed(value))] if (node.op, name) == ("gather", "indices") else _three(fixed(value), axis)
+        for name, value in node.operands.items()
+        if name == "input" or not vectors
+    }
+    return _repeat(b, node, shapes, axis=1)
+
+
+def _reduction(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    shape, axes = fixed(node.inputs[0]), node.options["axes"]
+    runs = _runs(shape, [axis in axes for axis in range(len(shape))])
+    chosen = [index for index, run in enumerate(runs) if run and run[0] in axes]
+    if results := _repeat(b, node, {"input": _merged(shape, runs)}, axes=chosen):
+        return results
+    if len(shape) <= 3:
+        return None
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    moved = b.transpose(b.operands(node)["input"], permutation=[*others, *axes])
+    return b.repeat(node, input=b.reshape(moved, _merged(shape, [others, axes])), axes=[1])
+
+
+def _axis_by_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    result, shape = b.operands(node)["input"], list(fixed(node.inputs[0]))
+    if len(shape) == 3:
+        return None
+    for axis, size in enumerate(fixed(node.output)):
+        if size != shape[axis]:
+            view = _three(shape, axis)
+            options: dict[str, Any] = {
+                name: [view[0] if idle is None else idle, node.options[name][axis], view[2] if idle is None else idle]
+                for name, idle in _PER_AXIS[node.op].items()
+            }
+            (result,), shape[axis] = b.repeat(node, input=shaped(b, result, view), **options), size
+    return [result]
+
+
+def _reverse(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    result, shape = b.operands(node)["input"], fixed(node.output)
+    for axis in node.options["axes"]:
+        result = b.reverse(shaped(b, result, _three(shape, axis)), axes=[1])
+    return None if len(shape) == 3 else [result]
+
+
+def _expand(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    result, target = b.operands(node)["input"], fixed(node.output)
+    shape = [1] * (len(target) - len(result.shape)) + list(result.shape)
+    for axis, size in enumerate(target):
+        if size != shape[axis]:
+            result, shape[axis] = shaped(b, result, _three(shape, axis)), size
+            result = b.expand(result, _three(shape, axis))
+    return None if len(target) == len(node.inputs[0].shape) == 3 else [result]
+
+
+def _transpose(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    shape = fixed(node.inputs[0])
+    order = [axis for axis in node.options["permutation"] if shape[axis] != 1]
+    # Axes that stay neighbours move by the same distance.
+    moves = {axis: order.index(axis) - place for place, axis in enumerate(sorted(order))}
+    runs = _runs(shape, [moves.get(axis) for axis in range(len(shape))])
+    merged_order = sorted(range(len(runs)), key=lambda index: [order.index(axis) for axis in runs[index]])
+    if results := _repeat(b, node, {"input": _merged(shape, runs)}, permutation=merged_order):
+        return results
+    if len(shape) <= 4:
+        return None
+    result, present = b.operands(node)["input"], sorted(order)
+    for place, axis in enumerate(order):  # Bring each axis to its place, past those that lie between.
+        if (at := present.index(axis)) != place:
+            view = _merged(shape, [present[:place], present[place:at], [axis], present[at + 1 :]])
+            result = b.transpose(shaped(b, result, view), permutation=[0, 2, 1, 3])
+            present.insert(place, present.pop(at))
+    return [result]
+
+
+def _quantization(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    shape, blocks = fixed(node.inputs[0]), fixed(node.operands["scale"])
+    keys = [blocks[axis] == 1 if blocks[axis] in (1, size) else (axis,) for axis, size in enumerate(shape)]
+    runs = _runs(shape, keys)
+    return _repeat(b, node, {name: _merged(fixed(value), runs) for name, value in node.operands.items()})
+
+
+def _addressed(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    shape, (*lead, depth) = fixed(node.inputs[0]), fixed(node.operands["indices"])
+    count, rest = math.prod(lead), [math.prod(shape[depth:])] * (depth < len(shape))
+    shapes = {"input": [*shape[:depth], *rest], "indices": [count, depth], "updates": [count, *rest]}
+    return _repeat(b, node, {name: shapes[name] for name in node.operands})
+
+
+_OTHERS = {
+    "reverse": _reverse,
+    "expand": _expand,
+    "transpose": _transpose,
+    **dict.fromkeys(("quantize_linear", "dequantize_linear"), _quantization),
+    **dict.fromkeys(("gather_nd", "scatter_nd"), _addressed),
+}

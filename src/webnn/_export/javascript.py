@@ -1,0 +1,82 @@
+"""A graph as an ES module, with its weights, its declarations and a page that runs it."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .._errors import NotSupportedError, OperationError, ValidationError, brief
+from .._runtime.graph import MLGraph
+from .fitting.fit import Fitted, fit
+from .fitting.limits import LimitsSource, read_support
+from .module import MARK, declarations, module_source, template
+from .weights import MAGIC, Weights
+
+_SHOWN_PROBLEMS = 10
+
+
+def export_js(
+    graph: MLGraph,
+    directory: str | os.PathLike[str],
+    *,
+    dims: Mapping[str, int] | None = None,
+    limits: LimitsSource | None = None,
+) -> None:
+    """Write `model.mjs`, `model.d.mts`, `weights.bin` and `index.html`, which run the graph in a browser.
+
+    Args:
+        graph: Any graph, built for any device.
+        directory: Made if need be. An earlier export there is replaced, but no other file is.
+        dims: The size of every dynamic dimension, by name.
+        limits: A browser's `opSupportLimits()`, or the path of its JSON. The graph is rewritten to fit, or
+            `NotSupportedError` names the nodes that cannot. By default it keeps its data types, ranks and layout.
+    """
+    if not isinstance(graph, MLGraph):
+        raise ValidationError(f"export_js: graph must be an MLGraph, not {brief(graph)}")
+    if not isinstance(directory, str | os.PathLike):
+        raise ValidationError(f"export_js: directory must be a path, not {brief(directory)}")
+    source = graph._live("export_js").graph
+    try:
+        fitted = fit(source, dims, read_support(limits))
+        refuse_problems(fitted)
+        write_export(fitted, Path(directory))
+    except (ValidationError, NotSupportedError, OperationError) as error:
+        raise type(error)(f"export_js: {error}") from error.__cause__
+
+
+def refuse_problems(fitted: Fitted) -> None:
+    if problems := fitted.problems:
+        more = [f"and {len(problems) - _SHOWN_PROBLEMS} more"] * (len(problems) > _SHOWN_PROBLEMS)
+        lines = "".join(f"\n  {line}" for line in [*problems[:_SHOWN_PROBLEMS], *more])
+        raise NotSupportedError(f"no rewrite with the same result brings these within the limits:{lines}")
+
+
+def write_export(fitted: Fitted, directory: Path) -> list[Path]:
+    """Returns the files. None is replaced until all are written."""
+    if not fitted.graph.outputs:
+        raise NotSupportedError("every output is empty at these sizes, and WebNN has no empty tensors")
+    weights = Weights()
+    texts = {"model.mjs": module_source(fitted, weights), "model.d.mts": declarations(fitted)}
+    files: dict[str, Sequence[bytes | memoryview]] = {file.name: file.content() for file in weights.files}
+    files |= {name: [text.encode()] for name, text in {**texts, "index.html": template("index.html")}.items()}
+    try:
+        for name in files:
+            _refuse_foreign(directory / name)
+        directory.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".webnn-", dir=directory) as staging:
+            for name, parts in files.items():
+                with Path(staging, name).open("wb") as file:
+                    file.writelines(parts)
+            return [Path(staging, name).replace(directory / name) for name in files]
+    except (OSError, ValueError) as error:
+        raise OperationError(f"{directory} cannot be written: {error}") from error
+
+
+def _refuse_foreign(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            head = file.read(256)
+        if head and not head.startswith(MAGIC) and MARK.encode() not in head:
+            raise ValidationError(f"{path} is not from an earlier export; move it, or choose another directory")
