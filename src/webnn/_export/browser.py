@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import functools
 import http.server
@@ -29,7 +28,7 @@ _INSTALLED = (  # Installers on these systems leave PATH alone.
     r"C:\Program Files\Google\Chrome\Application\chrome.exe",
     r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
 )
-_BLANK = "/.blank"
+_BLANK, _ARRAYS = "/.blank", "/.arrays/"
 
 
 def find_chrome() -> str:
@@ -50,41 +49,50 @@ class Chrome:
         self.version = browser.version
 
     @contextlib.contextmanager
-    def page(self, directory: Path | None = None, path: str = _BLANK) -> Iterator[Page]:
+    def tab(self, directory: Path | None = None, path: str = _BLANK) -> Iterator[Tab]:
         """A page with an empty cache, from a loopback server of `directory`."""
-        from playwright.sync_api import Error
-
-        with _serve(directory) as origin, self._browser.new_context() as context:
-            try:
-                page = context.new_page()
-                page.goto(origin + path)
-                yield page
-            except Error as error:
-                message = error.message.splitlines()[0].removeprefix("Page.evaluate: ")
-                raise OperationError(f"in the browser: {message}") from None
+        arrays: dict[str, bytes] = {}
+        with _serve(directory, arrays) as origin, _our_errors(), self._browser.new_context() as context:
+            page = context.new_page()
+            page.goto(origin + path)
+            yield Tab(page, arrays)
 
     def limits(self) -> dict[str, Any]:
         """The `opSupportLimits()` of a default context."""
-        with self.page() as page:
-            found = page.evaluate("async () => (await navigator.ml?.createContext())?.opSupportLimits()")
+        with self.tab() as tab:
+            found = tab.page.evaluate("async () => (await navigator.ml?.createContext())?.opSupportLimits()")
         if not found:
             raise NotSupportedError(f"the browser, version {self.version}, has no WebNN; set WEBNN_CHROME to another")
         return dict(found)
 
-    def run(self, directory: Path, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """Load the export in a directory and run it once, on arrays of its inputs' types."""
-        with self.page(directory) as page:
-            return run_module(page, "/model.mjs", feeds)
+
+class Tab:
+    def __init__(self, page: Page, arrays: dict[str, bytes]) -> None:
+        self.page = page
+        self._arrays = arrays  # They go through the server, because the driver takes minutes over a large one.
+
+    def run(self, feeds: Mapping[str, Array], module: str = "/model.mjs") -> dict[str, Array]:
+        """Load an export and run it once, on arrays of its inputs' types."""
+        for index, array in enumerate(feeds.values()):
+            self._arrays[f"{_ARRAYS}in{index}"] = pack(array, parse_data_type(array.dtype)).tobytes()
+        with _our_errors():  # Names go as JSON text, because the driver's own encoding loses some.
+            reply = self.page.evaluate(template("run.js"), json.dumps([module, _ARRAYS, list(feeds)]))
+        results = {}
+        for index, (name, data_type, shape) in enumerate(json.loads(reply)):
+            memory = np.frombuffer(self._arrays.pop(f"{_ARRAYS}out{index}"), np.uint8)
+            results[name] = unpack(view_bytes(memory, tuple(shape), data_type), tuple(shape), data_type)
+        return results
 
 
-def run_module(page: Page, url: str, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    # As JSON text of lists, because the driver's own encoding loses some names.
-    sent = [(name, base64.b64encode(pack(x, parse_data_type(x.dtype)).tobytes()).decode()) for name, x in feeds.items()]
-    results = {}
-    for name, data_type, shape, text in json.loads(page.evaluate(template("run.js"), json.dumps([url, sent]))):
-        stored = view_bytes(np.frombuffer(base64.b64decode(text), np.uint8), tuple(shape), data_type)
-        results[name] = unpack(stored, tuple(shape), data_type)
-    return results
+@contextlib.contextmanager
+def _our_errors() -> Iterator[None]:
+    from playwright.sync_api import Error
+
+    try:
+        yield
+    except Error as error:
+        message = error.message.splitlines()[0].removeprefix("Page.evaluate: ")
+        raise OperationError(f"in the browser: {message}") from None
 
 
 @contextlib.contextmanager
@@ -108,23 +116,40 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
     # The system's own table may lack these, and browsers insist on them.
     extensions_map = {".mjs": "text/javascript", ".wasm": "application/wasm"}  # noqa: RUF012
 
+    def __init__(self, *args: Any, arrays: dict[str, bytes], directory: str) -> None:
+        self._arrays = arrays
+        with contextlib.suppress(ConnectionError):  # The page was closed in mid-download.
+            super().__init__(*args, directory=directory)
+
     def do_GET(self) -> None:
-        if self.path != _BLANK:
-            with contextlib.suppress(ConnectionError):  # The page was closed in mid-download.
-                super().do_GET()
-            return
+        if self.path == _BLANK:
+            self._reply("text/html", b"<!doctype html><link rel=icon href=data:,>")
+        elif self.path in self._arrays:
+            self._reply("application/octet-stream", self._arrays.pop(self.path))
+        else:
+            super().do_GET()
+
+    def do_PUT(self) -> None:
+        if not self.path.startswith(_ARRAYS):
+            return self.send_error(405)
+        self._arrays[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+        return self._reply("text/plain", b"")
+
+    def _reply(self, content_type: str, body: bytes) -> None:
         self.send_response(200)
-        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
         self.end_headers()
-        self.wfile.write(b"<!doctype html><link rel=icon href=data:,>")
+        self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
         """Stay quiet."""
 
 
 @contextlib.contextmanager
-def _serve(directory: Path | None) -> Iterator[str]:
-    handler = functools.partial(_Handler, directory=os.fspath(directory or os.devnull))
+def _serve(directory: Path | None, arrays: dict[str, bytes]) -> Iterator[str]:
+    handler = functools.partial(_Handler, arrays=arrays, directory=os.fspath(directory or os.devnull))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)
         thread.start()
