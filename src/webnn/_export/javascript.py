@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .._errors import NotSupportedError, OperationError, ValidationError, brief
+from .._files.atomic import parse_path, replacing
 from .._runtime.graph import MLGraph
 from .fitting.fit import Fitted, fit
 from .fitting.limits import LimitsSource, read_support
@@ -35,13 +36,11 @@ def export_js(
     """
     if not isinstance(graph, MLGraph):
         raise ValidationError(f"export_js: graph must be an MLGraph, not {brief(graph)}")
-    if not isinstance(directory, str | os.PathLike):
-        raise ValidationError(f"export_js: directory must be a path, not {brief(directory)}")
-    source = graph._live("export_js").graph
+    source, target = graph._live("export_js").graph, parse_path("export_js: directory", directory)
     try:
         fitted = fit(source, dims, read_support(limits))
         refuse_problems(fitted)
-        write_export(fitted, Path(directory))
+        write_export(fitted, target)
     except (ValidationError, NotSupportedError, OperationError) as error:
         raise type(error)(f"export_js: {error}") from error.__cause__
 
@@ -65,17 +64,16 @@ def write_export(fitted: Fitted, directory: Path) -> list[Path]:
         for name in files:
             _refuse_foreign(directory / name)
         directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".webnn-", dir=directory) as staging:
-            for name, parts in files.items():
-                with Path(staging, name).open("wb") as file:
-                    file.writelines(parts)
-            return [Path(staging, name).replace(directory / name) for name in files]
-    except (OSError, ValueError) as error:
-        raise OperationError(f"{directory} cannot be written: {error}") from error
+    except OSError as error:
+        raise OperationError(f"{directory} cannot be written: {error.strerror}") from error
+    with contextlib.ExitStack() as stack:
+        for name, parts in files.items():
+            stack.enter_context(replacing("the export", directory / name)).writelines(parts)
+    return [directory / name for name in files]
 
 
 def _refuse_foreign(path: Path) -> None:
-    if path.exists():
+    if path.is_file():
         with path.open("rb") as file:
             head = file.read(256)
         if head and not head.startswith(MAGIC) and MARK.encode() not in head:

@@ -45,7 +45,7 @@ def retype(b: Rewriter, node: Node, role: str, support: Support, ranges: Ranges)
             return True
         if carrier not in FLOATS and holds(carrier, integer_range(data_type)):
             return True  # Whatever wraps in the carrier would have wrapped, to the same low bits.
-        if carrier in FLOATS and node.op in ("div", "pow"):
+        if carrier in FLOATS and node.op == "div":
             return False
         spans = [ranges.of(b, value) for value in operands] + [ranges.unwrapped(b, node)] * makes_it
         # A float that is cast back saturates where an integer would wrap.

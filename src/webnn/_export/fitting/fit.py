@@ -20,6 +20,7 @@ from .empties import is_empty, without_empties
 from .folding import Folder
 from .layout import to_layout
 from .limits import Kind, Misfit, Support, roles
+from .quirks import avoid_quirks
 from .ranges import Ranges, Span, holds
 from .ranks import rerank, shaped
 from .substitutes import substitute
@@ -56,7 +57,7 @@ class Fitted:
 
 def fit(source: Graph, dims: Mapping[str, int] | None, support: Support) -> Fitted:
     declared = fix_dimensions(source, dims)
-    graph = without_empties(declared)
+    graph = sweep(without_empties(declared), avoid_quirks)
     graph = sweep(sweep(graph, Folder(graph).fold), fuse_layer_normalization)
     if support.layout:
         graph = to_layout(graph, support.layout)
@@ -76,8 +77,8 @@ class _Fitter:
 
     def fit(self, declared: Graph, graph: Graph) -> Fitted:
         graph = self._settled(self._with_inputs(graph))
-        graph = self._settled(sweep(graph, _guard))  # After the first rewrites, because decompositions need guards too.
-        graph = _with_own_outputs(self._settled(self._with_outputs(graph)))
+        graph = self._settled(sweep(graph, self._guard))  # Not first, because decompositions need guards too.
+        graph = _with_own_outputs(self._settled(self._with_outputs(graph)), self._support)
         spans = {name: span for name, span in self._spans.items() if name in graph.inputs}
         return Fitted(declared.inputs, declared.outputs, graph, spans, list(self._problems(graph)))
 
@@ -110,6 +111,13 @@ class _Fitter:
             return retype(b, node, misfit.role, support, ranges) or substitute(b, node)
         return substitute(b, node)
 
+    def _guard(self, b: Rewriter, node: Node) -> Replacement:
+        """Keep our answers where the spec has none. Browsers clamp indices themselves."""
+        if node.op == "cast":
+            return None if holds(node.output.data_type, self._ranges.of(b, node.inputs[0])) else guard(b, node)
+        # The divisions in a decomposition are by sizes.
+        return guard(b, node) if node.op == (node.origin or node).op == "div" else None
+
     def _stranded(self, b: Rewriter, node: Node) -> Misfit | None:
         """An operand of a type that this node takes, but that the browser has no way to make."""
         lacking = (role for role, value in roles(node) if role in node.operands and not self._can_make(b, value))
@@ -134,10 +142,11 @@ class _Fitter:
                 inputs[name] = Value((math.prod(shape),), data_type)
                 nodes.append(Node("reshape", {"input": inputs[name]}, {"new_shape": shape}, (value,), name))
             full = None if data_type in FLOATS else integer_range(data_type)
-            usable = self._support.allowed("dequantize_linear", "input") if data_type in FOUR_BIT else allowed
+            # No browser casts from 4 bits, so such an input must suit its readers as it is.
+            stuck = data_type in FOUR_BIT and any(self._support.misfit(x) for x in graph.nodes if value in x.inputs)
             if full and self._bound and data_type in _WIDE:
                 full = self._spans[name] = max(full[0], -self._bound), self._bound
-            elif data_type in allowed.data_types and data_type in usable.data_types:
+            elif data_type in allowed.data_types and not stuck:
                 continue
             for carrier in [x for x in carriers(data_type, allowed.data_types) if not full or holds(x, full)][:1]:
                 restored, inputs[name] = inputs[name], Value(inputs[name].shape, carrier)
@@ -188,19 +197,24 @@ def _restoring(source: Value, target: Value, label: str) -> Node:
     return Node("cast", {"input": source}, {"data_type": target.data_type}, (target,), label)
 
 
-def _guard(b: Rewriter, node: Node) -> Replacement:
-    """Keep our answers where the spec has none. Browsers clamp indices themselves, and a carrier's casts are exact."""
-    wanted = node.op in ("cast", "div") and (node.origin or node).op in ("cast", "div", "quantize_linear")
-    return guard(b, node) if wanted else None
-
-
-def _with_own_outputs(graph: Graph) -> Graph:
+def _with_own_outputs(graph: Graph, support: Support) -> Graph:
     """A browser refuses an output that is an input, a constant or another output, and an input that nothing reads."""
     b, outputs = _reopened(graph), dict[str, Value]()
+    constants = set(graph.constants)
+    for node in graph.nodes:  # Chromium folds these into constants.
+        if node.op in ("reshape", "transpose") and node.inputs[0] in constants:
+            constants.add(node.output)
     for name, value in graph.outputs.items():
-        if b.producer(value) is None or value in outputs.values():
-            b._replacing = Node("identity", {}, {}, (), name)
-            value = b.reshape(PlainOperand(b, value), value.shape)._value  # It has more data types than `identity`.
+        if value in constants or b.producer(value) is None or value in outputs.values():
+            b._replacing, x = Node("identity", {}, {}, (), name), PlainOperand(b, value)
+            copies = [
+                b.identity(x),
+                b.cast(x, x.data_type),
+                *([b.concat([x], 0)] if x.shape else []),
+                b.reshape(x, x.shape),
+            ]
+            fitting = (node.output for node in b._nodes[-len(copies) :] if not support.misfit(node))
+            value = next(fitting, copies[0]._value)
         outputs[name] = value
     graph = _closed(graph, b, outputs)
     read = {value for node in graph.nodes for value in node.inputs}

@@ -105,8 +105,6 @@ def _result(node: Node, spans: list[Span]) -> Span | None:
             return _hull(products if node.op == "mul" else [low, high, *products])
         case "div":
             return _hull([0, low, high]) if least >= 0 else (-reach, reach)
-        case "pow" if most < 64:
-            return -(max(reach, 1) ** max(most, 0)), max(reach, 1) ** max(most, 0)
         case "neg":
             return -high, -low
         case "abs":

@@ -1,0 +1,129 @@
+"""Steering around the calls that Chromium 158's CPU back end gets wrong or refuses, though its limits list them.
+
+Nothing tells a page which back end it has, so every export gets these forms. They are right in any browser.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._graph.data_types import BITS, FLOATS, numpy_type
+from ..._graph.nodes import Node
+from ..._operators.operand import MLOperand
+from ..._operators.windows import permutation, rearranged, windows
+from ..._rewrites.driver import Replacement, Rewriter
+from .dimensions import fixed
+from .folding import constant
+from .ranks import rerank
+from .substitutes import substitute
+
+_TRUE_MAX_RANK = 6
+
+
+def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
+    """A mended node may match again, so sweep with this once."""
+    options, x = node.options, b.operands(node).get("input")
+    match node.op:
+        case "average_pool2d" | "l2_pool2d" | "max_pool2d" if options["dilations"] != (1, 1):
+            return b.decompose(node)
+        case "average_pool2d":
+            return _average_without_padding(b, node)
+        case "conv_transpose2d" if options["groups"] != 1 or options["dilations"] != (1, 1):
+            return _as_convolution(b, node)
+        case "conv_transpose2d" if any(options["padding"]) or _extra(node) != [0, 0]:
+            return _cropped_afterwards(b, node)
+        case "pad" if options["mode"] == "edge":
+            return substitute(b, node)
+        case "pow" if node.output.data_type not in FLOATS:  # This and the next are inexact at the ends of the range.
+            return b.decompose(node)
+        case "quantize_linear" if BITS[node.output.data_type] == 32:
+            return b.decompose(node)
+        case "resample2d" if options["mode"] == "nearest-neighbor" and not _is_magnification(node):
+            return b.decompose(node)  # It gives a tie between two neighbours to the second.
+        case op if (op == "concat" or op.startswith("reduce_")) and len(node.inputs[0].shape) > _TRUE_MAX_RANK:
+            return rerank(b, node)
+        case "sign" if node.output.data_type in FLOATS:  # It keeps NaN.
+            return b.decompose(node)
+        case "slice" if any(step > size for step, size in zip(options["strides"], options["sizes"], strict=True)):
+            return b.repeat(node, strides=list(map(min, options["strides"], options["sizes"])))
+        case "softplus" if x is not None:  # It overflows above 88.
+            return b.add(b.relu(x), b.softplus(b.neg(b.abs(x))))
+    return None
+
+
+def _is_magnification(node: Node) -> bool:
+    return all(new % old == 0 for old, new in zip(fixed(node.inputs[0]), fixed(node.output), strict=True))
+
+
+def _geometry(node: Node) -> dict[str, Any]:
+    return {name: node.options[name] for name in ("padding", "strides", "dilations")}
+
+
+def _framed(b: Rewriter, x: MLOperand, layout: str, margins: list[tuple[int, int]], value: float = 0) -> MLOperand:
+    """Add to each side of an image, or with a negative margin cut from it."""
+    before, after = (rearranged([0, 0, *side], "nchw", layout) for side in zip(*margins, strict=True))
+    if max(*before, *after) > 0:
+        x = b.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
+    sizes = [size + min(first, 0) + min(last, 0) for size, first, last in zip(x.shape, before, after, strict=True)]
+    return x if tuple(sizes) == x.shape else b.slice(x, [max(-n, 0) for n in before], sizes)
+
+
+def _average_without_padding(b: Rewriter, node: Node) -> Replacement:
+    """It counts padding and overhang in the divisor. So pad outright, and scale each mean to the true count."""
+    layout, kernel = node.options["layout"], node.options["window_dimensions"]
+    image, sizes = (rearranged(fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
+    margins, counts = [], []
+    for window, span, length, size in zip(windows(kernel, **_geometry(node)), kernel, image, sizes, strict=True):
+        starts = np.arange(size) * window.stride - window.before
+        margins.append((window.before, max(int(starts[-1]) + span - length, 0)))
+        counts.append(np.clip(starts + span, 0, length) - np.clip(starts, 0, length))
+    if margins == [(0, 0), (0, 0)] and not any(node.options["padding"]):
+        return None
+    x = _framed(b, b.operands(node)["input"], layout, margins)
+    means = b.average_pool2d(x, window_dimensions=kernel, strides=node.options["strides"], layout=layout)
+    cuts = [
+        (0, size - have) for size, have in zip(sizes, rearranged(fixed(means._value), layout, "nchw")[2:], strict=True)
+    ]
+    scale = math.prod(kernel) / np.maximum(np.outer(*counts), 1).reshape(rearranged([1, 1, *sizes], "nchw", layout))
+    return b.mul(_framed(b, means, layout, cuts), constant(b, scale.astype(numpy_type(x.data_type)), node.output))
+
+
+def _extra(node: Node) -> list[int]:
+    """How far a transposed convolution's output goes beyond the least that it can be, in height and width."""
+    layout = node.options["input_layout"]
+    image, sizes = (rearranged(fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
+    kernel = rearranged(fixed(node.operands["filter"]), node.options["filter_layout"], "iohw")[2:]
+    least: list[Any] = [w.least_length(n) for w, n in zip(windows(kernel, **_geometry(node)), image, strict=True)]
+    return [size - other for size, other in zip(sizes, least, strict=True)]
+
+
+def _cropped_afterwards(b: Rewriter, node: Node) -> MLOperand:
+    """It refuses most paddings of a transposed convolution."""
+    layout, padding, bias = node.options["input_layout"], node.options["padding"], b.operands(node).get("bias")
+    (whole,) = b.repeat(node, padding=None, output_padding=None, output_sizes=None, bias=None)
+    margins = [(-padding[2 * i], extra - padding[2 * i + 1]) for i, extra in enumerate(_extra(node))]
+    result = _framed(b, whole, layout, margins)
+    return result if bias is None else b.add(result, b._along(bias, layout.index("c"), 4))
+
+
+def _as_convolution(b: Rewriter, node: Node) -> MLOperand:
+    """It refuses groups and dilations. Spread the input out by the strides, and convolve with the mirrored filter."""
+    operands, options = b.operands(node), node.options
+    layout, groups, (down, across) = options["input_layout"], options["groups"], options["strides"]
+    x = b.transpose(operands["input"], permutation=permutation(layout, "nchw"))
+    filter = b.transpose(operands["filter"], permutation=permutation(options["filter_layout"], "iohw"))
+    (batch, channels, height, width), (_, per_group, *kernel) = fixed(x._value), fixed(filter._value)
+    x = b.pad(b.reshape(x, [batch * channels * height, 1, width, 1]), [0] * 4, [0, down - 1, 0, across - 1])
+    x = b.reshape(x, [batch, channels, height * down, width * across])
+    margins: list[Any] = [
+        (w.span - 1 - w.before, w.span - w.after + extra - w.stride)
+        for w, extra in zip(windows(kernel, **_geometry(node)), _extra(node), strict=True)
+    ]
+    filter = b.reshape(b.reverse(filter, axes=[2, 3]), [groups, channels // groups, per_group, math.prod(kernel)])
+    filter = b.reshape(b.transpose(filter, permutation=[0, 2, 1, 3]), [groups * per_group, channels // groups, *kernel])
+    x = _framed(b, x, "nchw", margins)
+    result = b.conv2d(x, filter, groups=groups, dilations=options["dilations"], bias=operands.get("bias"))
+    return b.transpose(result, permutation=permutation("nchw", layout))
