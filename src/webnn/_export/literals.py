@@ -52,6 +52,6 @@ def _number(value: float) -> str:
     """Browsers round these numbers to float32 or less, so the shortest text that gives the same float32 will do."""
     if not math.isfinite(value):
         return json.dumps(value)
-    with np.errstate(over="ignore"):
-        short = float(str(np.float32(value)))
+    # The shortest text of the greatest float32, a common mask, lies above it. Chromium makes that infinite.
+    short = float(str(np.float32(value))) if abs(value) < 1e38 else 0.0
     return repr(short if float(np.float32(short)) == value else value).removesuffix(".0")

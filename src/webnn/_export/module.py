@@ -65,13 +65,13 @@ def _array_type(data_type: DataType) -> str:
 
 
 def _graph_names(what: str, values: Mapping[str, Value]) -> dict[str, str]:
-    """The names that WebNN gets. It would turn every lone surrogate into the same character."""
+    """The names that WebNN gets. It makes all lone surrogates alike, and Chromium crashes on two alike up to a NUL."""
     seen: dict[bytes, str] = {}
     names: dict[str, str] = {}
     for name in values:
         if (twin := seen.setdefault(name.encode("utf-16", "surrogatepass"), name)) != name:
             raise ValidationError(f"the {what} {twin!a} and {name!a} are one name in JavaScript")
-        names[name] = plain = name.encode(errors="backslashreplace").decode()
+        names[name] = plain = name.encode(errors="backslashreplace").decode().replace("\0", "\\0")
         while names[name] != name and (plain in values or list(names.values()).count(plain) > 1):
             names[name] = plain = f"{plain}_"
     return names
@@ -110,7 +110,7 @@ class _Calls:
         for name, value in graph.inputs.items():
             yield f"const {self._define('input', value)} = {_call('builder.input', inputs[name], _descriptor(value))};"
         for node in graph.nodes:
-            if unpacks_weights(node, node.inputs[0] in graph.constants):
+            if unpacks_weights(node, graph.constants):
                 yield self._weight(node.output, node.inputs[0])
                 continue
             for value in node.inputs:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from ..._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
@@ -21,11 +21,21 @@ def carriers(data_type: DataType, allowed: Iterable[str]) -> list[DataType]:
     return [carrier for carrier in narrow + wide if carrier != data_type and carrier in allowed]
 
 
-def unpacks_weights(node: Node, is_constant: bool) -> bool:
+def unpacks_weights(node: Node, constants: Container[Value]) -> bool:
     """Whether the module does this node itself as it loads, so that 4-bit weights stay small to download."""
-    if node.op != "cast" or not is_constant:
+    if node.op != "cast" or node.inputs[0] not in constants:
         return False
     return node.inputs[0].data_type in FOUR_BIT and BITS[node.output.data_type] == 8
+
+
+def can_make(b: Rewriter, value: Value, support: Support) -> bool:
+    """False for a constant, or the result of a cast, of a type that the browser has none of."""
+    if b.data(value) is not None:
+        return value.data_type in support.allowed("", "constant").data_types
+    node = b.producer(value)
+    if node is None or node.op != "cast" or unpacks_weights(node, b._constants):
+        return True
+    return value.data_type in support.allowed("cast", "output").data_types
 
 
 def retype(b: Rewriter, node: Node, role: str, support: Support, ranges: Ranges) -> Replacement:
@@ -77,7 +87,7 @@ def shorten_cast(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> R
     if source.data_type in FOUR_BIT and BITS[target] > 8 and b.data(source) is not None:
         return b.cast(b.cast(PlainOperand(b, source), "int8"), target)
     inner = b.producer(source)
-    if inner is None or inner.op != "cast" or unpacks_weights(inner, b.data(inner.inputs[0]) is not None):
+    if inner is None or inner.op != "cast" or unpacks_weights(inner, b._constants):
         return None
     first, lacking = inner.inputs[0], support.misfit(inner)
     if first.data_type != target and not lacking and not support.misfit(node):

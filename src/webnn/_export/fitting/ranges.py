@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ..._graph.data_types import FLOATS, DataType, integer_range, unpack
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
-from ..._rewrites.driver import Rewriter
+from ..._rewrites.driver import Replacement, Rewriter
 from ..._rewrites.ranges import _SELECTING
 from .dimensions import fixed
 
@@ -49,6 +49,14 @@ class Ranges:
                 full = None if top.data_type in FLOATS else integer_range(top.data_type)
                 self.known[top] = span if holds(top.data_type, span) else full
         return self.known[value]
+
+    def passed_on(self, node: Node, replacement: Replacement) -> Replacement:
+        """What replaces a node has its values. For whole numbers in floats, nothing else would tell."""
+        results = replacement if isinstance(replacement, list) else [replacement]
+        for old, new in zip(node.outputs, results, strict=False):
+            if new is not None and old.data_type in FLOATS and (span := self.known.get(old)):
+                self.known[new._value] = span
+        return replacement
 
     def unwrapped(self, b: Rewriter, node: Node) -> Span | None:
         """Bounds on a node's results, and on its partial sums, if integers had no limit."""

@@ -126,6 +126,11 @@ def _axis_by_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
     return [result]
 
 
+def _reshape(b: Rewriter, node: Node) -> list[MLOperand] | None:
+    inner = b.producer(node.inputs[0])
+    return [PlainOperand(b, inner.inputs[0])] if inner and inner.op == "reshape" else None
+
+
 def _reverse(b: Rewriter, node: Node) -> list[MLOperand] | None:
     result, shape = b.operands(node)["input"], fixed(node.output)
     for axis in node.options["axes"]:
@@ -178,6 +183,7 @@ def _addressed(b: Rewriter, node: Node) -> list[MLOperand] | None:
 
 
 _OTHERS = {
+    "reshape": _reshape,
     "reverse": _reverse,
     "expand": _expand,
     "transpose": _transpose,

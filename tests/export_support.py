@@ -1,0 +1,53 @@
+"""Finding a browser, and running a fitted graph as the exported module would."""
+
+import contextlib
+import os
+
+import pytest
+
+import webnn
+from webnn._export.browser import open_chrome
+from webnn._export.fitting.fit import fit
+from webnn._graph.data_types import numpy_type
+
+
+@contextlib.contextmanager
+def chrome_with_webnn():
+    with contextlib.ExitStack() as stack:
+        try:
+            chrome = stack.enter_context(open_chrome())
+            chrome.limits()
+        except webnn.Error as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(str(error))
+        yield chrome
+
+
+def build(context, function, **inputs):
+    """The graph of `function(b, **operands)`, for inputs that are (shape, data type)."""
+    b = webnn.MLGraphBuilder(context)
+    result = function(b, **{name: b.input(name, *descriptor) for name, descriptor in inputs.items()})
+    return b.build(result if isinstance(result, dict) else {"y": result})
+
+
+def fitted(graph, support, dims=None):
+    return fit(graph._live("test").graph, dims, support)
+
+
+def sizes_of(graph, feeds):
+    axes = ((size, feeds[name].shape[axis]) for name, x in graph.inputs.items() for axis, size in enumerate(x.shape))
+    return {size.name: actual for size, actual in axes if not isinstance(size, int)}
+
+
+def is_within_spans(result, feeds):
+    return all(low <= value <= high for name, (low, high) in result.spans.items() for value in feeds[name].flat)
+
+
+def run_fitted(reference, result, feeds):
+    def converted(array, like):
+        return array.astype(numpy_type(like.data_type)).reshape(like.shape)
+
+    inputs = {name: converted(feeds[name], value) for name, value in result.graph.inputs.items()}
+    outputs = reference.compute(webnn.MLGraph._compile(reference, result.graph), inputs)
+    return {name: converted(array, result.outputs[name]) for name, array in outputs.items()}

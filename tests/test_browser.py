@@ -1,0 +1,253 @@
+"""Exports in a real browser."""
+
+import math
+import os
+
+import classify
+import numpy as np
+import pytest
+import wpt
+from export_support import build, chrome_with_webnn
+from sampling import SPEC_OPERATORS
+from support import assert_close
+
+import webnn
+from webnn._conformance import graphs
+from webnn._conformance.compare import compare
+from webnn._conformance.limits import unsupported
+from webnn._conformance.values import array
+from webnn._export import weights
+from webnn._export.javascript import export_js
+from webnn.onnx._hub import download
+
+ODD_NAMES = ["__proto__", "</script><img src=x onerror='window.hit=1'>", "a\0b", "a\0c", "\udc80", "\udc81", "\\udc80"]
+ODD_NAMES += ["line\nbreak\u2028*/`${hit=1}`", "then", "constructor", "0", "日本語😀", '"\\']
+# Chromium 158 takes only constant indices for these two.
+CONSTANT_INDICES = ("gatherElements", "scatterElements")
+
+
+@pytest.fixture(scope="module")
+def chrome():
+    with chrome_with_webnn() as chrome:
+        yield chrome
+
+
+@pytest.fixture(scope="module")
+def limits(chrome):
+    return chrome.limits()
+
+
+@pytest.fixture(scope="module")
+def site(chrome, tmp_path_factory):
+    root = tmp_path_factory.mktemp("site")
+    with chrome.tab(root) as tab:
+        yield root, tab
+
+
+@pytest.fixture
+def in_browser(site):
+    """Export a graph to a folder of its own, and run it there."""
+
+    def run(graph, feeds, **options):
+        root, tab = site
+        folder = str(len(os.listdir(root)))
+        export_js(graph, root / folder, **options)
+        return tab.run(feeds, f"/{folder}/model.mjs")
+
+    return run
+
+
+def assert_matches_python(in_browser, context, graph, feeds, **options):
+    actual, expected = in_browser(graph, feeds, **options), context.compute(graph, feeds)
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert_close(actual[name], wanted, name)
+    return actual
+
+
+def published(load):
+    try:
+        return load()
+    except (webnn.OperationError, ConnectionError) as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+def test_minilm(cpu, in_browser, limits):
+    path = published(lambda: download("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"))
+    b = webnn.MLGraphBuilder(cpu)
+    graph = b.build(webnn.onnx.load(path, b))
+    ids = np.random.default_rng(0).integers(1000, 30000, (2, 16))
+    feeds = {"input_ids": ids, "attention_mask": np.int64(np.arange(16) < [[16], [9]]), "token_type_ids": ids * 0}
+    for chosen in (None, limits):
+        actual = in_browser(graph, feeds, dims={"batch_size": 2, "sequence_length": 16}, limits=chosen)
+        np.testing.assert_allclose(actual["last_hidden_state"], cpu.compute(graph, feeds)[0], rtol=0, atol=1e-3)
+
+
+def test_resnet18(cpu, in_browser, limits):
+    graph = build(cpu, lambda b, x: published(classify.load)(x), x=(["batch", 3, 224, 224],))
+    feeds = {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    for chosen in (None, limits):
+        actual = in_browser(graph, feeds, dims={"batch": 1}, limits=chosen)
+        np.testing.assert_allclose(actual["y"], cpu.compute(graph, feeds)[0], rtol=0, atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def cases_by_operator():
+    if not (wpt.DATA / "wpt/conformance").exists():
+        pytest.skip(wpt.absent("wpt"))
+    found = {}
+    for (case,) in (item.values for item in wpt.cases("wpt/conformance") + wpt.cases("edge")):
+        if len(calls := case["graph"]["operators"]) == 1:
+            found.setdefault(wpt.snake_case(calls[0]["name"]), []).append(case)
+    return found
+
+
+@pytest.mark.parametrize("op", sorted({*SPEC_OPERATORS} - {"is_nan", "is_infinite"}))  # They have no cases.
+def test_conformance(reference, in_browser, limits, cases_by_operator, op):
+    """Up to six cases, evenly spread over those that the browser lists the types of."""
+
+    def runs_there(case):
+        inputs, (call,) = case["graph"]["inputs"], case["graph"]["operators"]
+        if call["name"] in CONSTANT_INDICES and not inputs[call["arguments"][1]["indices"]].get("constant"):
+            return False
+        return all(math.prod(x["descriptor"]["shape"]) < 10**6 for x in inputs.values()) and not unsupported(
+            limits, case
+        )
+
+    cases = list(filter(runs_there, cases_by_operator[op]))
+    assert cases
+    for case in cases[:: math.ceil(len(cases) / 6)]:
+        next(iter(case["graph"]["inputs"].values()))["constant"] = False  # Or it might fold, and never reach WebNN.
+        graph = graphs.build(reference, case)
+        results = in_browser(
+            graph, {name: array(case["graph"]["inputs"][name]) for name in graph.inputs}, limits=limits
+        )
+        for name, expected in case["graph"]["expectedOutputs"].items():
+            assert compare(results[name], expected, case["tolerance"], output=name, call="run") is None, case["name"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda b, x: b.average_pool2d(x, window_dimensions=[3, 3], padding=[1, 0, 2, 1], output_shape_rounding="ceil"),
+        lambda b, x: b.max_pool2d(x, window_dimensions=[2, 2], dilations=[2, 1]),
+        lambda b, x: b.max_pool2d(-b.abs(x), window_dimensions=[3, 3], padding=[2, 0, 0, 1]),
+        lambda b, x: b.conv_transpose2d(x, b.constant(np.ones((2, 3, 3, 3))), padding=[2, 1, 0, 1], strides=[2, 2]),
+        lambda b, x: b.conv_transpose2d(x, b.constant(np.ones((2, 1, 2, 3))), groups=2, dilations=[2, 1]),
+        lambda b, x: b.pad(x, [0, 0, 1, 2], [0, 1, 0, 3], mode="edge"),
+        lambda b, x: b.resample2d(x, sizes=[2, 9]),
+        lambda b, x: b.softplus(x * 9),
+        lambda b, x: b.sign(b.sqrt(x)),
+        lambda b, x: b.slice(x, [0] * 4, [1, 2, 4, 6], strides=[2] * 4),
+        lambda b, x: b.reduce_sum(b.reshape(x, [1, 2, 2, 2, 1, 2, 3]), axes=[6]),
+        lambda b, x: b.div(b.cast(x * 1e8, "int32"), b.cast(x / 9, "int32")),
+        lambda b, x: b.pow(b.cast(x, "int32"), b.constant(9, "int32")),
+    ],
+)
+def test_calls_that_chromium_would_get_wrong_or_refuse(reference, in_browser, function):
+    feeds = {"x": np.arange(-24, 24, dtype=np.float32).reshape(1, 2, 4, 6)}
+    assert_matches_python(in_browser, reference, build(reference, function, x=([1, 2, 4, 6],)), feeds)
+
+
+def test_edge_values_survive(reference, in_browser):
+    def network(b, x, n):
+        padded = {str(value): b.pad(x, [1], [0], value=value) for value in (math.nan, -math.inf)}
+        big = b.pad(n, [0], [1], value=2**62 + 1) + b.constant(-(2**53) - 1, "int64")
+        odd = b.concat([x, b.constant([math.nan, math.inf])], 0)
+        padded |= {
+            "nan?": b.is_nan(odd),
+            "infinite?": b.is_infinite(odd),
+            "mask": x * 0 * b.constant(np.finfo("f").min),
+        }
+        return {**padded, "zero": b.concat([x, b.constant([-0.0])], 0) * b.constant(-0.0), "big": big}
+
+    graph = build(reference, network, x=([1],), n=([1], "int64"))
+    results = assert_matches_python(in_browser, reference, graph, {"x": np.float32([2]), "n": np.int64([2**63 - 1])})
+    assert np.signbit(results["zero"]).tolist() == [True, False]
+
+
+def test_outputs_that_are_inputs_constants_twins_or_empty(reference, in_browser, limits):
+    def network(b, past, x, sizes):
+        both, table = b.concat([past, x], 0), b.constant(np.arange(600, dtype=np.uint8))
+        outputs = {"present": both, "a": (y := b.neg(both)), "b": y, "shape": b.shape(sizes), "none": b.relu(past)}
+        return outputs | {"rows": b.reshape(table, [2, 300]), "columns": b.reshape(table, [300, 2])}
+
+    graph = build(reference, network, past=([webnn.MLDynamicDimension("p", 0), 2],), x=([1, 2],), sizes=(["n"],))
+    feeds = {"past": np.zeros((0, 2), np.float32), "x": np.float32([[1, 2]]), "sizes": np.zeros(5, np.float32)}
+    for chosen in (None, limits):
+        assert_matches_python(in_browser, reference, graph, feeds, dims={"p": 0, "n": 5}, limits=chosen)
+
+
+def test_four_bit_tensors_that_the_browser_lacks(reference, in_browser, limits, monkeypatch):
+    def network(b, x):
+        scale, zero = b.constant([0.5]), b.constant([3], "uint4")
+        dense = b.dequantize_linear(b.constant(np.arange(4001) % 16, "uint4"), scale, zero)
+        return b.quantize_linear(dense + b.dequantize_linear(x, scale, zero), scale, b.constant([-2], "int4"))
+
+    monkeypatch.setattr(weights, "_FILE_BYTES", 1000)  # So that the weights also take several files.
+    feeds = {"x": (np.arange(4001) % 7).astype(wpt.dtype("uint4"))}
+    assert_matches_python(in_browser, reference, build(reference, network, x=([4001], "uint4")), feeds, limits=limits)
+
+
+def test_names_and_labels_stay_text(reference, chrome, in_browser, tmp_path):
+    b = webnn.MLGraphBuilder(reference)
+    graph = b.build({name: b.neg(b.input(name, []), label=name) for name in ODD_NAMES})
+    assert_matches_python(in_browser, reference, graph, {x: np.array(i, np.float32) for i, x in enumerate(ODD_NAMES)})
+    export_js(graph, tmp_path)
+    assert "</script" not in (tmp_path / "model.mjs").read_text("utf-8")
+    with chrome.tab(tmp_path, "/index.html") as tab:
+        tab.page.wait_for_selector("[data-state=done]")
+        assert ODD_NAMES[1] in tab.page.inner_text("#outputs")
+        assert tab.page.evaluate("[window.hit, document.images.length]") == [None, 0]
+
+
+def test_run_checks_its_feeds_and_may_overlap(reference, chrome, limits, tmp_path):
+    export_js(build(reference, lambda b, x: b.abs(x), x=([2], "int64")), tmp_path, limits=limits)
+    script = """async () => {
+        const model = await (await import("/model.mjs")).load();
+        const x = (...values) => BigInt64Array.from(values, BigInt);
+        const bad = [{}, {x: x(1, 2), z: 1}, {x: [1, 2]}, {x: x(1)}, {x: x(1, 2 ** 31)}];
+        const feeds = [{x: x(-1, 2)}, ...bad, {x: x(3, -4)}];
+        const results = await Promise.all(feeds.map((item) => model.run(item).then(({y}) => `${y}`, String)));
+        return [Object.keys(model), model.graph instanceof MLGraph, model.outputs.y.dataType, ...results];
+    }"""
+    with chrome.tab(tmp_path) as tab:
+        assert tab.page.evaluate(script) == [
+            ["graph", "inputs", "outputs", "run"],
+            True,
+            "int64",
+            "1,2",
+            'TypeError: The input "x" is missing.',
+            'TypeError: There is no input "z". The inputs are ["x"].',
+            'TypeError: The input "x" is int64, so it takes a BigInt64Array, not object.',
+            'TypeError: The input "x" has shape [2], so its length is 2, not 1.',
+            'RangeError: The input "x" holds 2147483648, but this export computes it in a narrower type, '
+            "which is exact only from -2147483647 to 2147483647.",
+            "3,4",
+        ]
+
+
+def test_the_weights_of_another_export_are_refused(reference, chrome, tmp_path):
+    for name, value in (("old", 1.0), ("new", 2.0)):
+        export_js(build(reference, lambda b, x, v=value: x + b.constant([v, v]), x=([2],)), tmp_path / name)
+    (tmp_path / "old/weights.bin").replace(tmp_path / "new/weights.bin")
+    with chrome.tab(tmp_path / "new", "/index.html") as tab:
+        tab.page.wait_for_selector("[data-state=failed]")
+        assert "belongs to another export" in tab.page.inner_text("#error")
+
+
+def test_the_page_shows_timings_or_how_to_get_them(reference, chrome, tmp_path):
+    export_js(build(reference, lambda b, x: x + b.constant(41, "int32"), x=([1], "int32")), tmp_path)
+    with chrome.tab(tmp_path, "/index.html") as tab:
+        page = tab.page
+        page.wait_for_selector("[data-state=done]")
+        assert all(page.inner_text(f"#{name}").endswith(" ms") for name in ("load", "first", "median"))
+        assert (page.inner_text("#outputs").split(), page.is_visible("#enable")) == (["y", "int32[1]", "42"], False)
+        page.add_init_script("delete Navigator.prototype.ml")
+        page.reload()
+        page.wait_for_selector("[data-state=unavailable]")
+        assert "about://flags/#web-machine-learning-neural-network" in page.inner_text("#enable:visible")
+        page.goto((tmp_path / "index.html").as_uri())
+        assert "http.server" in page.inner_text("#serve:visible")
