@@ -22,8 +22,6 @@ from webnn.onnx._hub import download
 
 ODD_NAMES = ["__proto__", "</script><img src=x onerror='window.hit=1'>", "a\0b", "a\0c", "\udc80", "\udc81", "\\udc80"]
 ODD_NAMES += ["line\nbreak\u2028*/`${hit=1}`", "then", "constructor", "0", "日本語😀", '"\\']
-# Chromium 158 takes only constant indices for these two.
-CONSTANT_INDICES = ("gatherElements", "scatterElements")
 
 
 @pytest.fixture(scope="module")
@@ -106,15 +104,11 @@ def cases_by_operator():
 
 @pytest.mark.parametrize("op", sorted({*SPEC_OPERATORS} - {"is_nan", "is_infinite"}))  # They have no cases.
 def test_conformance(reference, in_browser, limits, cases_by_operator, op):
-    """Up to six cases, evenly spread over those that the browser lists the types of."""
+    """Up to six cases, evenly spread over the small ones that the browser lists the types of."""
 
     def runs_there(case):
-        inputs, (call,) = case["graph"]["inputs"], case["graph"]["operators"]
-        if call["name"] in CONSTANT_INDICES and not inputs[call["arguments"][1]["indices"]].get("constant"):
-            return False
-        return all(math.prod(x["descriptor"]["shape"]) < 10**6 for x in inputs.values()) and not unsupported(
-            limits, case
-        )
+        sizes = (math.prod(x["descriptor"]["shape"]) for x in case["graph"]["inputs"].values())
+        return max(sizes) < 10**6 and not unsupported(limits, case)
 
     cases = list(filter(runs_there, cases_by_operator[op]))
     assert cases
@@ -139,6 +133,7 @@ def test_conformance(reference, in_browser, limits, cases_by_operator, op):
         lambda b, x: b.pad(x, [0, 0, 1, 2], [0, 1, 0, 3], mode="edge"),
         lambda b, x: b.resample2d(x, sizes=[2, 9]),
         lambda b, x: b.softplus(x * 9),
+        lambda b, x: b.gather_elements(x, b.cast(x / 3, "int32"), axis=2),
         lambda b, x: b.sign(b.sqrt(x)),
         lambda b, x: b.slice(x, [0] * 4, [1, 2, 4, 6], strides=[2] * 4),
         lambda b, x: b.reduce_sum(b.reshape(x, [1, 2, 2, 2, 1, 2, 3]), axes=[6]),

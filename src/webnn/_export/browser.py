@@ -96,13 +96,13 @@ def _our_errors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_chrome(*, webnn: bool = True) -> Iterator[Chrome]:
+def open_chrome() -> Iterator[Chrome]:
+    program, is_root = find_chrome(), hasattr(os, "geteuid") and os.geteuid() == 0
     try:
         from playwright.sync_api import Error, sync_playwright
     except ImportError:
         raise NotSupportedError("driving a browser needs the package playwright, from the extra `browser`") from None
-    program, is_root = find_chrome(), hasattr(os, "geteuid") and os.geteuid() == 0
-    switch = f"--{'enable' if webnn else 'disable'}-features=WebMachineLearningNeuralNetwork"
+    switch = "--enable-features=WebMachineLearningNeuralNetwork"
     with sync_playwright() as playwright:
         try:  # Chrome's sandbox does not start as root.
             browser = playwright.chromium.launch(executable_path=program, args=[switch], chromium_sandbox=not is_root)

@@ -53,8 +53,9 @@ class Fitted:
 
 def fit(source: Graph, dims: Mapping[str, int] | None, support: Support) -> Fitted:
     declared = fix_dimensions(source, dims)
-    graph = sweep(without_empties(declared), avoid_quirks)
+    graph = without_empties(declared)
     graph = sweep(sweep(graph, Folder(graph).fold), fuse_layer_normalization)
+    graph = sweep(graph, avoid_quirks)
     if support.layout:
         graph = to_layout(graph, support.layout)
     best = _attempt(declared, graph, support, None)

@@ -17,7 +17,7 @@ from ..._operators.windows import permutation, rearranged, windows
 from ..._rewrites.driver import Replacement, Rewriter
 from .dimensions import fixed
 from .folding import constant
-from .ranks import rerank
+from .ranks import around, rerank, shaped
 from .substitutes import substitute
 
 _TRUE_MAX_RANK = 6
@@ -35,6 +35,8 @@ def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
             return _as_convolution(b, node)
         case "conv_transpose2d" if any(options["padding"]) or _extra(node) != [0, 0]:
             return _cropped_afterwards(b, node)
+        case "gather_elements" | "scatter_elements" if b.data(node.operands["indices"]) is None:
+            return _by_coordinates(b, node)
         case "pad" if options["mode"] == "edge":
             return substitute(b, node)
         case "pow" if node.output.data_type not in FLOATS:  # This and the next are inexact at the ends of the range.
@@ -56,6 +58,20 @@ def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
 
 def _is_magnification(node: Node) -> bool:
     return all(new % old == 0 for old, new in zip(fixed(node.inputs[0]), fixed(node.output), strict=True))
+
+
+def _by_coordinates(b: Rewriter, node: Node) -> MLOperand:
+    """It takes only constant indices of elements, but any coordinates."""
+    views: dict[str, Any] = {
+        name: shaped(b, x, around(fixed(x._value), node.options["axis"])) for name, x in b.operands(node).items()
+    }
+    indices = views["indices"]
+    shape = (*fixed(indices._value), 1)
+    before, after = (
+        b.expand(b._along(b.range(0, shape[axis], data_type=indices.data_type), axis, 4), shape) for axis in (0, 2)
+    )
+    views["indices"] = b.concat([before, b.reshape(indices, shape), after], 3)
+    return shaped(b, b.scatter_nd(**views) if "updates" in views else b.gather_nd(**views), fixed(node.output))
 
 
 def _geometry(node: Node) -> dict[str, Any]:

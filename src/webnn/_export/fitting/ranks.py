@@ -65,7 +65,8 @@ def _merged(shape: Sequence[int], runs: Sequence[Sequence[int]]) -> list[int]:
     return [math.prod(shape[axis] for axis in run) for run in runs]
 
 
-def _three(shape: Sequence[int], axis: int) -> list[int]:
+def around(shape: Sequence[int], axis: int) -> list[int]:
+    """The shape of rank 3 that has this axis in the middle."""
     return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
 
 
@@ -87,11 +88,11 @@ def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[MLOperand] | None:
 def _around_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
     axis = node.options["axis"]
     if node.op == "concat":
-        parts = [shaped(b, x, _three(x.shape, axis)) for x in b.operands(node)["inputs"]]
+        parts = [shaped(b, x, around(x.shape, axis)) for x in b.operands(node)["inputs"]]
         return None if len(node.output.shape) == 3 else b.repeat(node, inputs=parts, axis=1)
     vectors = node.op == "batch_normalization"
     shapes = {
-        name: [math.prod(fixed(value))] if (node.op, name) == ("gather", "indices") else _three(fixed(value), axis)
+        name: [math.prod(fixed(value))] if (node.op, name) == ("gather", "indices") else around(fixed(value), axis)
         for name, value in node.operands.items()
         if name == "input" or not vectors
     }
@@ -117,7 +118,7 @@ def _axis_by_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
         return None
     for axis, size in enumerate(fixed(node.output)):
         if size != shape[axis]:
-            view = _three(shape, axis)
+            view = around(shape, axis)
             options: dict[str, Any] = {
                 name: [view[0] if idle is None else idle, node.options[name][axis], view[2] if idle is None else idle]
                 for name, idle in _PER_AXIS[node.op].items()
@@ -134,7 +135,7 @@ def _reshape(b: Rewriter, node: Node) -> list[MLOperand] | None:
 def _reverse(b: Rewriter, node: Node) -> list[MLOperand] | None:
     result, shape = b.operands(node)["input"], fixed(node.output)
     for axis in node.options["axes"]:
-        result = b.reverse(shaped(b, result, _three(shape, axis)), axes=[1])
+        result = b.reverse(shaped(b, result, around(shape, axis)), axes=[1])
     return None if len(shape) == 3 else [result]
 
 
@@ -143,8 +144,8 @@ def _expand(b: Rewriter, node: Node) -> list[MLOperand] | None:
     shape = [1] * (len(target) - len(result.shape)) + list(result.shape)
     for axis, size in enumerate(target):
         if size != shape[axis]:
-            result, shape[axis] = shaped(b, result, _three(shape, axis)), size
-            result = b.expand(result, _three(shape, axis))
+            result, shape[axis] = shaped(b, result, around(shape, axis)), size
+            result = b.expand(result, around(shape, axis))
     return None if len(target) == len(node.inputs[0].shape) == 3 else [result]
 
 
