@@ -8,7 +8,7 @@ from typing import Any
 from ..._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
-from ..._operators.operand import MLOperand, PlainOperand
+from ..._operators.operand import MLOperand
 from ..._rewrites.driver import Replacement, Rewriter
 from .limits import Support, roles
 from .ranges import Ranges, holds
@@ -83,9 +83,9 @@ def shorten_cast(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> R
     """Skip a type that values only pass through. This is what removes the casts between two carried nodes."""
     (source,), target = node.inputs, node.output.data_type
     if source.data_type == target:
-        return PlainOperand(b, source)
+        return b.operand(source)
     if source.data_type in FOUR_BIT and BITS[target] > 8 and b.data(source) is not None:
-        return b.cast(b.cast(PlainOperand(b, source), "int8"), target)
+        return b.cast(b.cast(b.operand(source), "int8"), target)
     inner = b.producer(source)
     if inner is None or inner.op != "cast" or unpacks_weights(inner, b._constants):
         return None
@@ -103,5 +103,5 @@ def shorten_cast(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> R
 
 
 def _converted(b: Rewriter, value: Value, data_type: DataType) -> MLOperand:
-    operand = PlainOperand(b, value)
+    operand = b.operand(value)
     return operand if value.data_type == data_type else b.cast(operand, data_type)

@@ -8,14 +8,13 @@ from collections.abc import Mapping
 
 from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
 from ..._graph.nodes import Graph, Node, Value, live_nodes
-from ..._operators.operand import MLOperand, PlainOperand
+from ..._operators.operand import MLOperand
 from ..._rewrites.driver import Rewriter
 from .carriers import can_make, carriers, unpacks_weights
 from .dimensions import fixed
 from .empties import is_empty
 from .limits import Support
 from .ranges import Ranges, Span, holds
-from .ranks import shaped
 
 WIDE = ("int64", "uint64", "uint32")
 
@@ -55,14 +54,14 @@ def carry_outputs(graph: Graph, support: Support, ranges: Ranges) -> Graph:
     for name, value in graph.outputs.items():
         if is_empty(value):
             continue
-        result: MLOperand = PlainOperand(b, value)
+        result = b.operand(value)
         b._replacing = b.producer(value) or Node("output", {}, {}, (), name)
         if value.data_type not in allowed.data_types or not can_make(b, value, support):
             span = ranges.of(b, value)
             exact = (x for x in carriers(value.data_type, allowed.data_types) if span is None or holds(x, span))
             result = b.cast(result, next(exact, value.data_type))
         if not allowed.min_rank <= len(value.shape) <= allowed.max_rank:
-            result = shaped(b, result, [math.prod(fixed(value))])
+            result = b.shaped(result, [math.prod(fixed(value))])
         outputs[name] = result._value
     return _closed(graph, b, outputs)
 
@@ -76,7 +75,7 @@ def separate_ends(graph: Graph, support: Support) -> Graph:
     for name, value in graph.outputs.items():
         if value in constants or b.producer(value) is None or value in outputs.values():
             b._replacing = Node("output", {}, {}, (), name)
-            value = _copy(b, PlainOperand(b, value), support)
+            value = _copy(b, b.operand(value), support)
         outputs[name] = value
     graph = _closed(graph, b, outputs)
     read = {value for node in graph.nodes for value in node.inputs}
@@ -99,5 +98,5 @@ def _reopened(graph: Graph) -> Rewriter:
 
 def _closed(graph: Graph, b: Rewriter, outputs: Mapping[str, Value]) -> Graph:
     nodes, used = live_nodes(b._nodes, outputs.values())
-    constants = {value: data for value, data in graph.constants.items() if value in used}
+    constants = {value: data for value, data in b._constants.items() if value in used}
     return dataclasses.replace(graph, constants=constants, nodes=nodes, outputs=outputs)

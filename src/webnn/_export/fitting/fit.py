@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from ..._errors import subject
 from ..._graph.nodes import Graph, Node, Value
-from ..._rewrites.driver import Replacement, Rewriter, sweep
-from ..._rewrites.fusion import fuse_layer_normalization
+from ..._rewrites.driver import Replacement, Rewriter, first_of, sweep
 from ..._rewrites.guards import guard
+from ..._rewrites.normalization import fuse_layer_normalization, fuse_scale_and_bias
 from .carriers import can_make, retype, shorten_cast, unpacks_weights
 from .dimensions import fix_dimensions
 from .empties import without_empties
 from .ends import WIDE, carry_inputs, carry_outputs, separate_ends
-from .folding import Folder
+from .folding import fold
 from .layout import to_layout
 from .limits import Kind, Misfit, Support, roles
 from .quirks import avoid_quirks
@@ -54,7 +54,7 @@ class Fitted:
 def fit(source: Graph, dims: Mapping[str, int] | None, support: Support) -> Fitted:
     declared = fix_dimensions(source, dims)
     graph = without_empties(declared)
-    graph = sweep(sweep(graph, Folder(graph).fold), fuse_layer_normalization)
+    graph = sweep(sweep(graph, fold), first_of(fuse_layer_normalization, fuse_scale_and_bias))
     graph = sweep(graph, avoid_quirks)
     if support.layout:
         graph = to_layout(graph, support.layout)
@@ -86,24 +86,23 @@ def _settled(graph: Graph, support: Support, ranges: Ranges) -> Graph:
     """Odd limits can set two rewrites against each other. What is left over then is reported like any misfit."""
 
     def mend(b: Rewriter, node: Node) -> Replacement:
-        return ranges.passed_on(node, _mend(b, node, support, ranges, folder))
+        return ranges.passed_on(node, _mend(b, node, support, ranges))
 
     for _ in range(_MAX_SWEEPS):
-        folder = Folder(graph)
         graph, before = sweep(graph, mend), graph
         if graph is before:
             break
     return graph
 
 
-def _mend(b: Rewriter, node: Node, support: Support, ranges: Ranges, folder: Folder) -> Replacement:
+def _mend(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> Replacement:
     """Bring a node one step nearer to what the browser takes."""
     if unpacks_weights(node, b._constants):
         return None
     # A type that this node takes is of no use if the browser has no way to make it.
     stranded = (role for role, value in roles(node) if role in node.operands and not can_make(b, value, support))
     misfit = support.misfit(node) or next((Misfit("data type", role, "") for role in stranded), None)
-    if folded := folder.fold(b, node, needed=misfit is not None):
+    if folded := fold(b, node, needed=misfit is not None):
         return folded
     if node.op == "cast" and (shorter := shorten_cast(b, node, support, ranges)):
         return shorter

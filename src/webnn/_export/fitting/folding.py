@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import threading
 
 import numpy as np
@@ -20,28 +19,17 @@ from .limits import size_in_bytes
 _SMALL = 1024  # In bytes. A few calls in the module take as many.
 
 
-class Folder:
-    """Folds the nodes of one sweep over `graph`."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._readers = collections.Counter(value for node in graph.nodes for value in set(node.inputs))
-        self._readers.update(graph.outputs.values())
-
-    def fold(self, b: Rewriter, node: Node, *, needed: bool = False) -> Replacement:
-        """`needed` says that the browser cannot run the node as it is, which is worth twice the bytes."""
-        if node.op == "shape":
-            return b.decompose(node)
-        if node.op == "dequantize_linear" or any(b.data(value) is None for value in node.inputs):
-            return None
-        # A constant that another node reads is downloaded in any case.
-        freed = sum(size_in_bytes(value) for value in set(node.inputs) if needed or self._readers[value] <= 1)
-        if OPERATORS[node.op].in_spec and sum(map(size_in_bytes, node.outputs)) > freed * (1 + needed) + _SMALL:
-            return None
-        results = []
-        for value, array in zip(node.outputs, evaluated(b, node), strict=True):
-            results.append(constant(b, array, value))
-            self._readers[results[-1]._value] = self._readers[value]
-        return results
+def fold(b: Rewriter, node: Node, *, needed: bool = False) -> Replacement:
+    """`needed` says that the browser cannot run the node as it is, which is worth twice the bytes."""
+    if node.op == "shape":
+        return b.decompose(node)
+    if node.op == "dequantize_linear" or any(b.data(value) is None for value in node.inputs):
+        return None
+    # A constant that another node reads is downloaded in any case.
+    freed = sum(size_in_bytes(x) for x in set(node.inputs) if needed or b.readers(x) <= node.inputs.count(x))
+    if OPERATORS[node.op].in_spec and sum(map(size_in_bytes, node.outputs)) > freed * (1 + needed) + _SMALL:
+        return None
+    return [constant(b, array, value) for array, value in zip(evaluated(b, node), node.outputs, strict=True)]
 
 
 def evaluated(b: Rewriter, node: Node) -> list[Array]:

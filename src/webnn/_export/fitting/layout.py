@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._graph.nodes import Graph, Node, Value
-from ..._operators.operand import MLOperand, PlainOperand
+from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded
 from ..._operators.windows import permutation, rearranged
 from ..._rewrites.driver import Replacement, Rewriter, sweep
@@ -74,7 +74,7 @@ class _Mover:
 
     def _transposed(self, b: Rewriter, value: Value, order: tuple[int, ...]) -> MLOperand:
         if (value, order) not in self._twins:
-            result: MLOperand = PlainOperand(b, value)
+            result = b.operand(value)
             source = b.producer(value)
             if len(value.shape) < 4:
                 result = b.transpose(b.reshape(result, padded(value.shape, 4)), permutation=order)

@@ -17,7 +17,7 @@ from ..._operators.windows import permutation, rearranged, windows
 from ..._rewrites.driver import Replacement, Rewriter
 from .dimensions import fixed
 from .folding import constant
-from .ranks import around, rerank, shaped
+from .ranks import around, rerank
 from .substitutes import substitute
 
 _TRUE_MAX_RANK = 6
@@ -63,7 +63,7 @@ def _is_magnification(node: Node) -> bool:
 def _by_coordinates(b: Rewriter, node: Node) -> MLOperand:
     """It takes only constant indices of elements, but any coordinates."""
     views: dict[str, Any] = {
-        name: shaped(b, x, around(fixed(x._value), node.options["axis"])) for name, x in b.operands(node).items()
+        name: b.shaped(x, around(fixed(x._value), node.options["axis"])) for name, x in b.operands(node).items()
     }
     indices = views["indices"]
     shape = (*fixed(indices._value), 1)
@@ -71,7 +71,7 @@ def _by_coordinates(b: Rewriter, node: Node) -> MLOperand:
         b.expand(b._along(b.range(0, shape[axis], data_type=indices.data_type), axis, 4), shape) for axis in (0, 2)
     )
     views["indices"] = b.concat([before, b.reshape(indices, shape), after], 3)
-    return shaped(b, b.scatter_nd(**views) if "updates" in views else b.gather_nd(**views), fixed(node.output))
+    return b.shaped(b.scatter_nd(**views) if "updates" in views else b.gather_nd(**views), fixed(node.output))
 
 
 def _geometry(node: Node) -> dict[str, Any]:

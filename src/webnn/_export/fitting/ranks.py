@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._graph.nodes import Node
 from ..._operators.definition import OPERATORS
-from ..._operators.operand import MLOperand, PlainOperand
+from ..._operators.operand import MLOperand
 from ..._rewrites.driver import Replacement, Rewriter
 from .dimensions import fixed
 
@@ -38,21 +38,14 @@ def rerank(b: Rewriter, node: Node) -> Replacement:
         results = _axis_by_axis(b, node)
     else:
         results = _OTHERS[node.op](b, node) if node.op in _OTHERS else None
-    return results and [shaped(b, result, fixed(value)) for result, value in zip(results, node.outputs, strict=True)]
-
-
-def shaped(b: Rewriter, operand: MLOperand, shape: Sequence[int]) -> MLOperand:
-    """One reshape at most, from before any that the operand came through."""
-    while operand.shape != tuple(shape) and (node := b.producer(operand._value)) and node.op == "reshape":
-        operand = PlainOperand(b, node.inputs[0])
-    return operand if operand.shape == tuple(shape) else b.reshape(operand, shape)
+    return results and [b.shaped(result, fixed(value)) for result, value in zip(results, node.outputs, strict=True)]
 
 
 def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[int]], **options: object) -> list[MLOperand] | None:
     operands = b.operands(node)
     if all(operands[name].shape == tuple(shape) for name, shape in shapes.items()):
         return None
-    return b.repeat(node, **{name: shaped(b, operands[name], shape) for name, shape in shapes.items()}, **options)
+    return b.repeat(node, **{name: b.shaped(operands[name], shape) for name, shape in shapes.items()}, **options)
 
 
 def _runs(shape: Sequence[int], keys: Sequence[Hashable]) -> list[list[int]]:
@@ -88,7 +81,7 @@ def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[MLOperand] | None:
 def _around_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
     axis = node.options["axis"]
     if node.op == "concat":
-        parts = [shaped(b, x, around(x.shape, axis)) for x in b.operands(node)["inputs"]]
+        parts = [b.shaped(x, around(x.shape, axis)) for x in b.operands(node)["inputs"]]
         return None if len(node.output.shape) == 3 else b.repeat(node, inputs=parts, axis=1)
     vectors = node.op == "batch_normalization"
     shapes = {
@@ -123,19 +116,19 @@ def _axis_by_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
                 name: [view[0] if idle is None else idle, node.options[name][axis], view[2] if idle is None else idle]
                 for name, idle in _PER_AXIS[node.op].items()
             }
-            (result,), shape[axis] = b.repeat(node, input=shaped(b, result, view), **options), size
+            (result,), shape[axis] = b.repeat(node, input=b.shaped(result, view), **options), size
     return [result]
 
 
 def _reshape(b: Rewriter, node: Node) -> list[MLOperand] | None:
     inner = b.producer(node.inputs[0])
-    return [PlainOperand(b, inner.inputs[0])] if inner and inner.op == "reshape" else None
+    return [b.operand(inner.inputs[0])] if inner and inner.op == "reshape" else None
 
 
 def _reverse(b: Rewriter, node: Node) -> list[MLOperand] | None:
     result, shape = b.operands(node)["input"], fixed(node.output)
     for axis in node.options["axes"]:
-        result = b.reverse(shaped(b, result, around(shape, axis)), axes=[1])
+        result = b.reverse(b.shaped(result, around(shape, axis)), axes=[1])
     return None if len(shape) == 3 else [result]
 
 
@@ -144,7 +137,7 @@ def _expand(b: Rewriter, node: Node) -> list[MLOperand] | None:
     shape = [1] * (len(target) - len(result.shape)) + list(result.shape)
     for axis, size in enumerate(target):
         if size != shape[axis]:
-            result, shape[axis] = shaped(b, result, around(shape, axis)), size
+            result, shape[axis] = b.shaped(result, around(shape, axis)), size
             result = b.expand(result, around(shape, axis))
     return None if len(target) == len(node.inputs[0].shape) == 3 else [result]
 
@@ -164,7 +157,7 @@ def _transpose(b: Rewriter, node: Node) -> list[MLOperand] | None:
     for place, axis in enumerate(order):  # Bring each axis to its place, past those that lie between.
         if (at := present.index(axis)) != place:
             view = _merged(shape, [present[:place], present[place:at], [axis], present[at + 1 :]])
-            result = b.transpose(shaped(b, result, view), permutation=[0, 2, 1, 3])
+            result = b.transpose(b.shaped(result, view), permutation=[0, 2, 1, 3])
             present.insert(place, present.pop(at))
     return [result]
 
