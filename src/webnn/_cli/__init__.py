@@ -8,7 +8,7 @@ import click
 
 import webnn
 
-_COMMANDS = ["bench", "conformance", "convert", "devices", "inspect", "run"]
+_COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run"]
 
 
 class _LazyGroup(click.Group):

@@ -1,0 +1,119 @@
+"""What `check` and `export` share: the browser that they aim at, and the account of what it would refuse."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from .._errors import printable
+from .._export.browser import Chrome, open_chrome
+from .._export.fitting.fit import Fitted
+from .._export.fitting.limits import Kind, Support, read_support
+from .._export.fitting.required import required_support
+from .._graph.sizes import MLDynamicDimension
+from ..onnx._foreign import Foreign
+from ..onnx._importer import Importer
+from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
+from ..onnx._model import open_model
+from ..onnx._tensor import ImportBuilder
+from .models import Dims, F, Model
+
+_SHOWN_NODES = 5
+_MISFIT_FIXES: dict[Kind, str] = {
+    "operator": "Compute it with other operators, or aim at a browser that has it.",
+    "data type": "Use a supported type here. A narrower one is taken only where the values provably fit it.",
+    "rank": "Merge or drop axes before it, or aim at a browser with higher ranks.",
+    "size": "Choose smaller dimensions, or cut the tensor into parts.",
+}
+# The importer's reasons are prose. The first of these phrases that one holds chooses the advice.
+_FALLBACK_FIXES = {
+    "control flow": "Export the model without If, Loop or Scan: one model for each branch, and loops in JavaScript.",
+    "nothing that computes": "Compute it with other operators, or cut the model there and do that step in JavaScript.",
+    "dynamic": "Fix the model's dimensions with --dim NAME=N.",
+    "uncertain a length": "Fix the model's dimensions with --dim NAME=N, or export it with float weights.",
+    "constant": "Make that input a constant of the model. WebNN's shapes and options never depend on data.",
+    "rank of an input": "Declare the shapes of the model's inputs, and mend the nodes before this one.",
+    "training mode": "Export the model for inference.",
+    " type": "Export the model with a data type that WebNN has, such as float32 or int32.",
+    "": "Export the model without what the reason names, or cut the model there and do that step in JavaScript.",
+}
+
+
+def takes_target(command: F) -> F:
+    """Adds the parameters `limits` and `browser`."""
+    path = click.Path(exists=True, dir_okay=False, path_type=Path)
+    command = click.option("--browser", is_flag=True, help="Aim at the limits of the Chrome on this computer.")(command)
+    return click.option("--limits", type=path, help="Aim at a browser's opSupportLimits(), saved as JSON.")(command)
+
+
+@dataclass(frozen=True)
+class Target:
+    description: str
+    support: Support
+    chrome: Chrome | None = None
+
+    @classmethod
+    def choose(cls, limits: Path | None, browser: bool, stack: contextlib.ExitStack) -> Target:
+        if limits and browser:
+            raise click.UsageError("Give --limits or --browser, not both.")
+        if limits:
+            return cls(f"the limits in {limits}", read_support(limits))
+        if not browser:
+            return cls("the spec's required limits", required_support())
+        chrome = stack.enter_context(open_chrome())
+        return cls(f"the limits of the browser, version {chrome.version}", read_support(chrome.limits()), chrome)
+
+
+@dataclass(frozen=True)
+class Finding:
+    node: str
+    kind: str
+    reason: str
+    fix: str
+
+
+def fallbacks(model: Model) -> list[Finding]:
+    """The nodes that no WebNN can express, which an `InferenceSession` would leave to ONNX Runtime."""
+    if model.is_saved_graph:
+        return []
+    source, b = open_model(model.name), ImportBuilder()
+    sizes = chosen_sizes(source, *model._overrides_and_bounds())
+    inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
+    scopes, found = [Importer(source, b).scope(source.proto.graph, inputs)], []
+    for scope in scopes:
+        for entry in scope.entries:
+            if isinstance(entry, Foreign):
+                scopes += entry.branches or ()
+                head, name, reason = entry.reason.partition(f"{entry.name!r}: ")
+                fix = next(fix for phrase, fix in _FALLBACK_FIXES.items() if phrase in reason)
+                found.append(Finding(head + name.removesuffix(": "), "fallback", reason, fix))
+    return found
+
+
+def misfits(fitted: Fitted) -> list[Finding]:
+    return [Finding(x.subject, x.kind, x.reason, _MISFIT_FIXES[x.kind]) for x in fitted.problems]
+
+
+def fixed_sizes(dims: Dims, dynamic: Iterable[MLDynamicDimension]) -> dict[str, int]:
+    """Of the dimensions that a graph still has, those that the user gave a number for. They are the ones at 0."""
+    return {x.name: size for x in dynamic if isinstance(size := dims.get(x.name), int)}
+
+
+def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
+    """Nodes with the same reason are listed together."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for finding in findings:
+        groups.setdefault((finding.reason, finding.fix), []).append(printable(finding.node))
+    for (reason, fix), nodes in groups.items():
+        more = [f"and {len(nodes) - _SHOWN_NODES} more"] * (len(nodes) > _SHOWN_NODES)
+        click.echo(f"\n{', '.join(nodes[:_SHOWN_NODES] + more)}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
+
+
+def print_spans(fitted: Fitted) -> None:
+    for name, (low, high) in fitted.spans.items():
+        narrow = fitted.graph.inputs[name].data_type
+        click.echo(f"The input {name!r} is computed as {narrow}, so run() takes values from {low} to {high}.")

@@ -1,0 +1,130 @@
+"""`webnn check` and `webnn export`."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from export_support import build, chrome_with_webnn
+from onnx_support import model
+
+from webnn._cli import export, main
+
+MODELS = {
+    "lookup": "g (int64[batch, 4] ids) => (float[batch, 4, 2] y) { rows = Gather(table, ids)  y = Tanh(rows) }",
+    "square": "g (int64[3] x) => (int64[3] y) { [square] y = Mul(x, x) }",
+    "select": "g (float[4] x) => (int64[1, n] y) { r = Relu(x)  [pick] y = NonZero(r) }",
+    "cache": "g (float[past, 2] old, float[1, 2] new) => (float[all, 2] y) { y = Concat<axis=0>(old, new) }",
+}
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in MODELS.items():
+        onnx.save(model(text, table=np.random.default_rng(0).random((100, 2), np.float32)), f"{name}.onnx")
+
+
+@pytest.fixture(scope="module")
+def _browser():
+    with chrome_with_webnn():  # The commands start their own.
+        pass
+
+
+needs_browser = pytest.mark.usefixtures("_browser")
+
+
+def invoke(line, status=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout) if "--json" in line else result.output
+
+
+def test_check_passes_what_can_be_rewritten():
+    output = invoke("check lookup.onnx")
+    assert "runs wholly on WebNN, within the spec's required limits" in output
+    assert "'batch' = 8" in output
+    assert "'ids' is computed as int32" in output
+    report = invoke("check lookup.onnx --dim batch=1:64 --json")
+    assert (report["runs"], report["assumed_dims"], report["problems"]) == (True, {"batch": 64}, [])
+
+
+def test_check_names_a_node_that_falls_back():
+    (problem,) = invoke("check select.onnx --json", 1)["problems"]
+    assert (problem["node"], problem["kind"]) == ("NonZero 'pick'", "fallback")
+    assert problem["reason"] == "WebNN has nothing that computes NonZero"
+    assert f"NonZero 'pick'\n  why: {problem['reason']}\n  fix: Compute it" in invoke("check select.onnx", 1)
+
+
+def test_check_holds_a_model_to_the_limits_given(reference, tmp_path):
+    problems = invoke("check square.onnx --json", 1)["problems"]
+    assert [(x["node"], x["kind"]) for x in problems] == [("mul [square]", "data type"), ("output 'y'", "data type")]
+    (tmp_path / "limits.json").write_text(json.dumps(reference.op_support_limits()))
+    assert "runs wholly" in invoke("check square.onnx --limits limits.json")
+
+
+def test_a_saved_graph_is_checked_and_exported(reference, tmp_path):
+    build(reference, lambda b, x: b.relu(x), x=(["n"],)).save("graph.webnn")
+    assert "runs wholly" in invoke("check graph.webnn")
+    report = invoke("export graph.webnn site --dim n=5 --json")
+    assert report["files"] == {str(x.relative_to(tmp_path)): x.stat().st_size for x in (tmp_path / "site").iterdir()}
+    assert "shape: [5]" in (tmp_path / "site/model.mjs").read_text()
+
+
+def test_export_warns_beyond_the_required_limits_and_refuses_beyond_a_browsers(reference, tmp_path):
+    assert "Warning: these go beyond the spec's required limits" in invoke("export square.onnx site")
+    (tmp_path / "limits.json").write_text(json.dumps({**reference.op_support_limits(), "mul": {}}))
+    assert "mul [square]\n  why: there is no mul operator" in invoke("export square.onnx no --limits limits.json", 1)
+    assert "NonZero 'pick'" in invoke("export select.onnx no", 1)
+    assert not (tmp_path / "no").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("export lookup.onnx site", "give --dim batch=N"),
+        ("export lookup.onnx site --dim batch=1:4", "give --dim batch=N"),
+        ("export lookup.onnx site --dim bach=1", "did you mean 'batch'"),
+        ("export square.onnx lookup.onnx", "is a file"),
+        ("export square.onnx site --verify", "WEBNN_CHROME is 'absent', which is not a program"),
+        ("check absent.onnx", "cannot be read"),
+        ("check square.onnx --limits square.onnx", "cannot be read as JSON"),
+        ("check square.onnx --limits square.onnx --browser", "not both"),
+    ],
+)
+def test_user_errors(line, message, monkeypatch):
+    monkeypatch.setenv("WEBNN_CHROME", "absent")
+    assert message in invoke(line, 2)
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setenv("WEBNN_CHROME", sys.executable)
+    monkeypatch.setitem(sys.modules, "playwright.sync_api", None)
+    assert "the extra `browser`" in invoke("check square.onnx --browser", 2)
+
+
+@needs_browser
+def test_the_browsers_own_limits():
+    assert "runs wholly on WebNN, within the limits of the browser" in invoke("check square.onnx --browser")
+
+
+@needs_browser
+@pytest.mark.parametrize("arguments", ["lookup.onnx site --dim batch=2", "cache.onnx site --dim past=0 --browser"])
+def test_verify(arguments):
+    report = invoke(f"export {arguments} --verify --json")
+    assert (report["verified"], [x["output"] for x in report["outputs"]]) == (True, ["y"])
+    assert report["outputs"][0]["difference"] < 1e-5
+
+
+@needs_browser
+@pytest.mark.parametrize(("method", "message"), [("sin", "DIFFERS"), ("no", "not a function")])
+def test_verify_catches_a_wrong_export(monkeypatch, method, message):
+    def write_wrongly(fitted, directory, write=export.write_export):
+        files, module = write(fitted, directory), directory / "model.mjs"
+        module.write_text(module.read_text().replace("builder.tanh(", f"builder.{method}("))
+        return files
+
+    monkeypatch.setattr(export, "write_export", write_wrongly)
+    assert message in invoke("export lookup.onnx site --dim batch=2 --verify", 1)
