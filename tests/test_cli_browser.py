@@ -16,6 +16,8 @@ MODELS = {
     "lookup": "g (int64[batch, 4] ids) => (float[batch, 4, 2] y) { rows = Gather(table, ids)  y = Tanh(rows) }",
     "square": "g (int64[3] x) => (int64[3] y) { [square] y = Mul(x, x) }",
     "select": "g (float[4] x) => (int64[1, n] y) { r = Relu(x)  [pick] y = NonZero(r) }",
+    "nameless": "g (float[?, 2] x) => (float[?, 2] y) { y = Relu(x) }",
+    "text": "g (string[2] x) => (string[2] y) { y = Identity(x) }",
     "cache": "g (float[past, 2] old, float[1, 2] new) => (float[all, 2] y) { y = Concat<axis=0>(old, new) }",
 }
 
@@ -60,7 +62,8 @@ def test_check_names_a_node_that_falls_back():
 
 def test_check_holds_a_model_to_the_limits_given(reference, tmp_path):
     problems = invoke("check square.onnx --json", 1)["problems"]
-    assert [(x["node"], x["kind"]) for x in problems] == [("mul [square]", "data type"), ("output 'y'", "data type")]
+    assert [x["node"] for x in problems] == ["mul [square]", "input 'x'", "output 'y'"]
+    assert all("is int64, but the supported types are" in x["reason"] for x in problems)
     (tmp_path / "limits.json").write_text(json.dumps(reference.op_support_limits()))
     assert "runs wholly" in invoke("check square.onnx --limits limits.json")
 
@@ -71,6 +74,17 @@ def test_a_saved_graph_is_checked_and_exported(reference, tmp_path):
     report = invoke("export graph.webnn site --dim n=5 --json")
     assert report["files"] == {str(x.relative_to(tmp_path)): x.stat().st_size for x in (tmp_path / "site").iterdir()}
     assert "shape: [5]" in (tmp_path / "site/model.mjs").read_text()
+
+
+def test_an_axis_with_no_name_can_be_fixed(tmp_path):
+    assert "give --dim 'x[0]=N'" in invoke("export nameless.onnx site", 2)
+    assert "names 'x[1]'" in invoke("export nameless.onnx site --dim x[0]=7 --dim x[1]=2", 2)
+    invoke("export nameless.onnx site --dim x[0]=7")
+    assert "shape: [7, 2]" in (tmp_path / "site/model.mjs").read_text()
+
+
+def test_check_fails_a_model_whose_inputs_webnn_cannot_hold():
+    assert "WebNN has no string type" in invoke("check text.onnx", 1)
 
 
 def test_export_warns_beyond_the_required_limits_and_refuses_beyond_a_browsers(reference, tmp_path):

@@ -13,9 +13,9 @@ import webnn
 from .._export.fitting.dimensions import dynamic_dimensions, fix_dimensions
 from .._export.fitting.fit import fit
 from .._graph.nodes import Graph
-from .models import Dims, Model, takes_model, working
+from .models import Dims, takes_model, working
 from .output import UserError, print_json
-from .targets import Target, fallbacks, fixed_sizes, misfits, print_findings, print_spans, takes_target
+from .targets import Target, find_model, fixed_sizes, misfits, print_findings, print_spans, takes_target, whole_graph
 
 _STAND_INS = (8, 1, 32, 256)  # For a dimension with no size and no bound: the first that the graph accepts.
 
@@ -29,12 +29,12 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
     By default it is held to the data types and ranks that the spec requires of every browser. What `webnn export` can
     rewrite to fit counts as running. The exit status is 1 if something does not.
     """
-    opened, fitted, assumed = Model.find(model, dims), None, dict[str, int]()
+    opened, fitted, assumed = find_model(model, dims), None, dict[str, int]()
     with working(f"Checking {model}"), contextlib.ExitStack() as stack:
         target = Target.choose(limits, browser, stack)
-        if not (findings := fallbacks(opened)):
-            graph = opened.source()
-            given = fixed_sizes(dims, dynamic_dimensions(graph).values())
+        graph, findings = whole_graph(opened)
+        if graph:
+            given = fixed_sizes(dims, graph)
             assumed = _stand_ins(graph, given)
             fitted = fit(graph, given | assumed, target.support)
             findings = misfits(fitted)
@@ -42,7 +42,7 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
         report = {"model": model, "limits": target.description, "runs": not findings, "assumed_dims": assumed}
         print_json({**report, "input_ranges": fitted.spans if fitted else {}, "problems": list(map(asdict, findings))})
     elif fitted is None:
-        click.echo(f"{model} does not run wholly on WebNN. These nodes fall back in Python, and cannot be exported:")
+        click.echo(f"{model} does not run wholly on WebNN. These fall back in Python, and cannot be exported:")
         print_findings(findings)
         click.echo(f"\nOnce they are gone, the rest can be checked against {target.description}.")
     else:

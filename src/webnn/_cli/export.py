@@ -21,10 +21,20 @@ from .._export.javascript import write_export
 from .._graph.data_types import FLOATS, Array
 from .._graph.nodes import Graph
 from .feeds import random_feeds
-from .models import Dims, Model, takes_model, working
+from .models import Dims, takes_model, working
 from .output import UserError, print_json, print_table
 from .ports import Port
-from .targets import Finding, Target, fallbacks, fixed_sizes, misfits, print_findings, print_spans, takes_target
+from .targets import (
+    Finding,
+    Target,
+    find_model,
+    fixed_sizes,
+    misfits,
+    print_findings,
+    print_spans,
+    takes_target,
+    whole_graph,
+)
 
 _TOLERANCES = {"float32": 1e-3, "float16": 1e-2}
 
@@ -66,20 +76,20 @@ def command(
     any node that needs more. With --limits or --browser such a node is an error. The exit status is 1 if the model
     cannot be exported, or if the browser's result differs.
     """
-    opened, fitted, files = Model.find(model, dims), None, list[Path]()
+    opened, fitted, files = find_model(model, dims), None, list[Path]()
     with contextlib.ExitStack() as stack:
         with working(f"Exporting {model}"):
             target = Target.choose(limits, browser, stack)
             chrome = (target.chrome or stack.enter_context(open_chrome())) if verify else None
-            if not (findings := fallbacks(opened)):
-                graph = opened.source()
+            graph, findings = whole_graph(opened)
+            if graph:
                 fitted = fit(graph, _sizes(graph, dims), target.support)
                 if not (findings := misfits(fitted)) or not (limits or browser):
                     files = write_export(fitted, directory)
         if not as_json:
             _print_export(model, target, fitted, findings, files)
         agreements, failure = list[Agreement](), None
-        if chrome and fitted and files:
+        if chrome and graph and fitted and files:
             with working("Running it in the browser"):
                 agreements, failure = _verify(chrome, directory, graph, fitted, tolerance)
     verified = not failure and all(x.holds for x in agreements) if verify and files else None
@@ -95,9 +105,8 @@ def command(
 
 
 def _sizes(graph: Graph, dims: Dims) -> dict[str, int]:
-    dynamic = dynamic_dimensions(graph)
-    sizes = fixed_sizes(dims, dynamic.values())
-    if missing := [name for name in dynamic if name not in sizes]:
+    sizes = fixed_sizes(dims, graph)
+    if missing := [name for name in dynamic_dimensions(graph) if name not in sizes]:
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
         raise UserError(f"a browser needs a fixed size for {listed(missing)}; give {options}")
     return sizes
@@ -136,7 +145,7 @@ def _print_export(
     model: str, target: Target, fitted: Fitted | None, findings: list[Finding], files: list[Path]
 ) -> None:
     if fitted is None or not files:
-        cause = "WebNN cannot express these nodes" if fitted is None else f"these go beyond {target.description}"
+        cause = "WebNN cannot express these" if fitted is None else f"these go beyond {target.description}"
         click.echo(f"{model} cannot be exported, because {cause}:", err=True)
         print_findings(findings, err=True)
         return

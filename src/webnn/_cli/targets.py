@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from .._errors import printable
+from .._errors import NotSupportedError, printable
 from .._export.browser import Chrome, open_chrome
+from .._export.fitting.dimensions import dynamic_dimensions
 from .._export.fitting.fit import Fitted
 from .._export.fitting.limits import Kind, Support, read_support
 from .._export.fitting.required import required_support
-from .._graph.sizes import MLDynamicDimension
+from .._graph.nodes import Graph
 from ..onnx._foreign import Foreign
 from ..onnx._importer import Importer
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
@@ -23,6 +25,7 @@ from ..onnx._tensor import ImportBuilder
 from .models import Dims, F, Model
 
 _SHOWN_NODES = 5
+_AXIS = re.compile(r"\[\d+\]$")  # The importer calls an axis with no name after its input, as in `x[0]`.
 _MISFIT_FIXES: dict[Kind, str] = {
     "operator": "Compute it with other operators, or aim at a browser that has it.",
     "data type": "Use a supported type here. A narrower one is taken only where the values provably fit it.",
@@ -76,7 +79,24 @@ class Finding:
     fix: str
 
 
-def fallbacks(model: Model) -> list[Finding]:
+def find_model(name: str, dims: Dims) -> Model:
+    return Model.find(name, {key: size for key, size in dims.items() if not _AXIS.search(key)})
+
+
+def whole_graph(model: Model) -> tuple[Graph | None, list[Finding]]:
+    """The model as one WebNN graph, or else what stands in the way."""
+    if findings := _fallbacks(model):
+        return None, findings
+    try:
+        return model.source(), []
+    except NotSupportedError as error:
+        if model.is_saved_graph:  # It is of a later format.
+            raise
+        reason = str(error).removeprefix("load: ")
+        return None, [Finding("an input or output", "data type", reason, _FALLBACK_FIXES[" type"])]
+
+
+def _fallbacks(model: Model) -> list[Finding]:
     """The nodes that no WebNN can express, which an `InferenceSession` would leave to ONNX Runtime."""
     if model.is_saved_graph:
         return []
@@ -98,9 +118,12 @@ def misfits(fitted: Fitted) -> list[Finding]:
     return [Finding(x.subject, x.kind, x.reason, _MISFIT_FIXES[x.kind]) for x in fitted.problems]
 
 
-def fixed_sizes(dims: Dims, dynamic: Iterable[MLDynamicDimension]) -> dict[str, int]:
-    """Of the dimensions that a graph still has, those that the user gave a number for. They are the ones at 0."""
-    return {x.name: size for x in dynamic if isinstance(size := dims.get(x.name), int)}
+def fixed_sizes(dims: Dims, graph: Graph) -> dict[str, int]:
+    """The numbers that the user gave and that opening the model did not apply: 0, or for an axis with no name."""
+    dynamic = dynamic_dimensions(graph)
+    return {
+        name: size for name, size in dims.items() if isinstance(size, int) and (name in dynamic or _AXIS.search(name))
+    }
 
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
