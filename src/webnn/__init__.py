@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from ._backends.devices import Device
     from ._builder import MLGraphBuilder
     from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
+    from ._export.javascript import export_js
     from ._export.onnx_model import export_onnx
     from ._graph.descriptor import MLOperandDescriptor
     from ._graph.sizes import MLDynamicDimension
@@ -64,6 +65,7 @@ __all__ = [
     "create_context_async",
     "default_context",
     "devices",
+    "export_js",
     "export_onnx",
     "function",
     "load",
@@ -79,6 +81,7 @@ _MODULES = {
     "_backends.devices": ["Device"],
     "_builder": ["MLGraphBuilder"],
     "_errors": ["Error", "InvalidStateError", "NotSupportedError", "OperationError", "UnknownError", "ValidationError"],
+    "_export.javascript": ["export_js"],
     "_export.onnx_model": ["export_onnx"],
     "_graph.descriptor": ["MLOperandDescriptor"],
     "_graph.sizes": ["MLDynamicDimension"],
