@@ -1,5 +1,7 @@
 # Every target sets up what it needs. It takes only make and Python 3.11 or later.
 PYTHON ?= python3
+PYTHON_3_12 ?= python3.12
+TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
 ON_WEBGPU := webgpu wpt_conformance timeline dynamic host_data onnx_session eager functions nn
@@ -31,13 +33,31 @@ format: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/generate.py
 
-bench: $(READY)
-	$(BIN)/python benchmarks/run.py
+# It needs espeak-ng, and Python 3.12 for pywebnn. The peers and their models take 5 GB in .tools.
+bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
+	.tools/bench/bin/python benchmarks/run.py
+
+.tools/bench/.ready: requirements.lock
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement requirements.lock $(TORCH) matplotlib onnxruntime-genai openvino
+	$(@D)/bin/python -m pip install --quiet --no-deps --editable .
+	@touch $@
+
+.tools/models/.ready:
+	$(PYTHON) -m venv .tools/builder
+	.tools/builder/bin/python -m pip install --quiet $(TORCH) onnx onnx-ir onnxruntime-genai transformers
+	.tools/builder/bin/python benchmarks/make_models.py $(@D)
+	@touch $@
+
+.tools/pywebnn/.ready:
+	$(PYTHON_3_12) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet pywebnn
+	@touch $@
 
 lock:
-	$(PYTHON) -m venv .tools
-	.tools/bin/python -m pip install --quiet uv
-	.tools/bin/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet uv
+	.tools/uv/bin/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
 
 clean:

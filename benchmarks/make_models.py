@@ -30,9 +30,13 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     for name, make in IMAGES.items():
-        if not (path := folder / f"{name}.onnx").exists():
-            pixels = (torch.zeros(1, 3, 224, 224),)
-            torch.onnx.export(make().eval(), pixels, path, input_names=["pixels"], opset_version=17, dynamo=False)
+        if not (path := folder / f"{name}.pt2").exists():
+            model, pixels = make().eval(), (torch.zeros(1, 3, 224, 224),)
+            torch.onnx.export(
+                model, pixels, path.with_suffix(".onnx"), input_names=["pixels"], opset_version=17, dynamo=False
+            )
+            model.forward = lambda pixels, forward=model.forward: forward(pixels).logits
+            torch.export.save(torch.export.export(model, pixels), path)
     source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
     for precision in ("fp32", "int4"):
         if not (path := folder / f"smollm2-{precision}").exists():

@@ -1,76 +1,121 @@
-"""Published ONNX models through `webnn.onnx.InferenceSession`, beside onnxruntime's."""
+"""Published ONNX models through `webnn.onnx.InferenceSession`, beside the peers on the same model."""
 
 from __future__ import annotations
 
+import functools
 import math
+import statistics
+import subprocess
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import audio
 import numpy as np
-import onnx
 import onnxruntime
+import peers
+import transcribe
 from hub import download
-from timing import compare
+from timing import Comparison, compare
 
 import webnn
 
 Feeds = dict[str, np.ndarray[Any, Any]]
+MINILM, WHISPER = "Xenova/all-MiniLM-L6-v2", "Xenova/whisper-tiny"
+SPEECH = (
+    "A neural network is a graph of operators. Each one reads some tensors and makes another. The same graph can run "
+    "in Python on a server, or in a browser on a telephone, and it should give the same answers in both places."
+)
+
+
+def tokens(count: int) -> Feeds:
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, count))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
 def workloads() -> Iterator[tuple[str, Path, Feeds]]:
     numbers = np.random.default_rng(0)
-    ids = numbers.integers(1000, 30000, (1, 128))
-    tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    yield "MiniLM, 128 tokens", download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tokens
-    yield "quantized MiniLM, 128 tokens", download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), tokens
-
+    for count in (16, 128):
+        yield f"MiniLM, {count} tokens", download(MINILM, "onnx/model.onnx"), tokens(count)
+    yield "quantized MiniLM", download(MINILM, "onnx/model_quantized.onnx"), tokens(128)
     mel = {"input_features": numbers.random((1, 80, 3000), np.float32)}
-    yield "Whisper encoder", download("Xenova/whisper-tiny", "onnx/encoder_model.onnx"), mel
-    step = {"input_ids": ids[:, :1], "use_cache_branch": np.array([True])}
-    step["encoder_hidden_states"] = numbers.random((1, 1500, 384), np.float32)
-    for layer, part in np.ndindex(4, 2):
-        for side, length in (("decoder", 32), ("encoder", 1500)):
-            name = f"past_key_values.{layer}.{side}.{['key', 'value'][part]}"
-            step[name] = numbers.random((1, 6, length, 64), np.float32)
-    yield "Whisper decoder, one step", download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"), step
-
-    phonemes = {"input_ids": np.array([[0, 50, 47, 54, 57, 0]])}
-    phonemes |= {"style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
-    yield "Kokoro", download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), phonemes
-
-    for path in sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx")):
-        (image,) = onnxruntime.InferenceSession(path).get_inputs()
-        yield path.stem.removeprefix("light_"), path, {image.name: numbers.random(image.shape, np.float32)}
+    yield "Whisper encoder", download(WHISPER, "onnx/encoder_model.onnx"), mel
+    for name, file in (("MobileNetV2", "mobilenet_v2"), ("ResNet-50", "resnet50"), ("ViT-B/16", "vit")):
+        yield name, peers.MODELS / f"{file}.onnx", {"pixels": numbers.random((1, 3, 224, 224), np.float32)}
 
 
-def measure(context: webnn.MLContext, name: str, path: Path, feeds: Feeds) -> Iterator[str]:
-    def ours() -> webnn.onnx.InferenceSession:
-        return webnn.onnx.InferenceSession(path, context)
+def first_output(session: Any, feeds: Feeds) -> Callable[[], Any]:
+    names = [session.get_outputs()[0].name]
+    return lambda: session.run(names, feeds)[0]
 
-    def peer() -> Any:
-        return onnxruntime.InferenceSession(path)
 
-    is_float = "quantized" not in name  # The targets are for float models.
-    opening = compare(ours, peer, rounds=6, calls=1)
-    session, theirs = ours(), peer()
-    results = session.run(None, feeds)
+def race(ours: Callable[[], Any], peer: Callable[[], Any], rounds: int) -> Comparison:
+    expected = np.array(peer())
+    np.testing.assert_allclose(ours(), expected, rtol=0, atol=1e-3 * max(np.abs(expected).max(), 1))
     start = time.perf_counter()
-    expected = theirs.run(None, feeds)
-    calls = math.ceil(0.06 / (time.perf_counter() - start))
-    for actual, wanted in zip(results, expected, strict=True):
-        np.testing.assert_equal(actual.shape, wanted.shape)
-        if name != "Kokoro":  # Its waveform depends on rounding errors; tests/test_onnx_models.py compares it in parts.
-            np.testing.assert_allclose(actual, wanted, atol=5e-3)
-    running = compare(
-        lambda: session.run(None, feeds), lambda: theirs.run(None, feeds), rounds=24, calls=calls, pause=0.1
-    )
-    yield running.row(f"{name}: run", 1.05 if is_float else None)
-    yield opening.row(f"{name}: open", 3 if is_float else None)
+    ours()
+    return compare(ours, peer, rounds=rounds, calls=math.ceil(0.08 / (time.perf_counter() - start)), pause=0.1)
 
 
 def onnx_models(context: webnn.MLContext) -> Iterator[str]:
-    onnxruntime.set_default_logger_severity(3)  # It warns about the weights that old models list as inputs.
-    for workload in workloads():
-        yield from measure(context, *workload)
+    ratios = []
+    for name, path, feeds in workloads():
+        sessions = webnn.onnx.InferenceSession(path, context), onnxruntime.InferenceSession(path)
+        comparison = race(first_output(sessions[0], feeds), first_output(sessions[1], feeds), rounds=30)
+        ratios.append(comparison.quartiles[1])
+        yield comparison.row(name, 1.03)
+    mean = statistics.geometric_mean(ratios)
+    yield f"| the geometric mean of those {len(ratios)} | | | {mean:.2f} | 0.95 {'met' if mean <= 0.95 else 'MISSED'} |"
+    twins = [first_output(onnxruntime.InferenceSession(download(MINILM, "onnx/model.onnx")), tokens(128)) for _ in "12"]
+    yield race(twins[0], twins[1], rounds=30).row("the noise: onnxruntime against itself, on MiniLM", None)
+
+
+def other_peers(context: webnn.MLContext) -> Iterator[str]:
+    for name, path, feeds in workloads():
+        ours = first_output(webnn.onnx.InferenceSession(path, context), feeds)
+        if "quantized" not in name:
+            yield race(ours, peers.openvino(path, feeds), rounds=10).row(f"{name} (peer: OpenVINO)", None)
+        if (program := path.with_suffix(".pt2")).exists():
+            yield race(ours, peers.pytorch(program, feeds), rounds=10).row(f"{name} (peer: PyTorch)", None)
+
+
+def opening(context: webnn.MLContext) -> Iterator[str]:
+    for name, path, _ in list(workloads())[1:]:
+        ours = functools.partial(webnn.onnx.InferenceSession, path, context)
+        comparison = compare(ours, functools.partial(onnxruntime.InferenceSession, path), rounds=6, calls=1)
+        yield comparison.row(f"opening {name.partition(',')[0]}", None if "quantized" in name else 3)
+    path = download(MINILM, "onnx/model.onnx")
+    with tempfile.TemporaryDirectory() as folder, webnn.create_context(device="cpu", cache_dir=folder) as cached:
+        b, ours = webnn.MLGraphBuilder(cached), functools.partial(webnn.onnx.InferenceSession, path, cached)
+        cached.save_graph("MiniLM", b.build(webnn.onnx.load(path, b)))
+        warm = cached.compute(cached.load_graph("MiniLM"), tokens(16))[0]
+        np.testing.assert_allclose(warm, first_output(ours(), tokens(16))(), rtol=0, atol=1e-5)
+        comparison = compare(lambda: cached.load_graph("MiniLM"), ours, rounds=8, calls=1)
+        yield comparison.row("`load_graph` of MiniLM (peer: our `InferenceSession`)", 0.5)
+
+
+class WithArrays:
+    """An onnxruntime session, for code that destroys its tensors."""
+
+    class Array(np.ndarray[Any, Any]):
+        def destroy(self) -> None: ...
+
+    def __init__(self, filename: str) -> None:
+        self._session = onnxruntime.InferenceSession(download(WHISPER, f"onnx/{filename}"))
+        self.get_inputs = self._session.get_inputs
+
+    def run(self, names: list[str], feeds: Feeds) -> list[Any]:
+        return [array.view(self.Array) for array in self._session.run(names, feeds)]
+
+
+def transcription(context: webnn.MLContext) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["espeak-ng", "-s", "140", "-w", path := Path(folder, "speech.wav"), SPEECH], check=True)
+        samples = audio.read(path)
+    ours, theirs = transcribe.Whisper(context), transcribe.Whisper(context)
+    vars(theirs).update(encoder=WithArrays("encoder_model.onnx"), decoder=WithArrays("decoder_model_merged.onnx"))
+    first, second = (functools.partial(lambda x: list(x.transcribe(samples)), x) for x in (ours, theirs))
+    np.testing.assert_equal(first(), second())
+    yield compare(first, second, rounds=10, calls=1, pause=0.1).row("Whisper transcription, end to end", 0.8)

@@ -1,4 +1,4 @@
-"""Measure webnn beside ONNX Runtime used directly, and print Markdown. Keep the machine otherwise idle."""
+"""Measure webnn beside its peers, and print Markdown. Keep the machine otherwise idle."""
 
 from __future__ import annotations
 
@@ -18,11 +18,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import numpy as np
 import onnx.parser
 import onnxruntime
+from chart import draw
 from hub import download
+from language import decoding, perplexity
+from layouts import chain, layouts
+from memory import memory
 from minilm import MiniLM
-from published import onnx_models
+from peers import THREADS
+from published import onnx_models, opening, other_peers, tokens, transcription
 from stepping import stepping
-from timing import compare, duration
+from timing import Row, compare, duration
 
 import webnn
 
@@ -57,17 +62,14 @@ def minilm(context: webnn.MLContext) -> Iterator[str]:
     with webnn.use(context):
         graph = MiniLM.load().compile().graph
     path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    session, twin = (onnxruntime.InferenceSession(path) for _ in range(2))
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
-    ours = {"input_ids": ids.astype(np.int32), "attention_mask": np.ones_like(ids, np.uint8)}
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    session, feeds = onnxruntime.InferenceSession(path), tokens(128)
+    ours = {"input_ids": feeds["input_ids"].astype(np.int32), "attention_mask": np.ones((1, 128), np.uint8)}
     mean = session.run(None, feeds)[0].mean(axis=1)
     np.testing.assert_allclose(context.compute(graph, ours)[0], mean / np.linalg.norm(mean), atol=1e-4, rtol=0)
-    for name, work, target in (
-        ("all-MiniLM-L6-v2, 128 tokens", lambda: context.compute(graph, ours), 1.05),
-        ("the peer against a second session of itself", lambda: twin.run(None, feeds), None),
-    ):
-        yield compare(work, lambda: session.run(None, feeds), rounds=100, calls=4, pause=0.1).row(name, target)
+    comparison = compare(
+        lambda: context.compute(graph, ours), lambda: session.run(None, feeds), rounds=30, calls=4, pause=0.1
+    )
+    yield comparison.row("MiniLM written with `nn`, 128 tokens", 1.05)
 
 
 def building(context: webnn.MLContext) -> Iterator[str]:
@@ -97,22 +99,27 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
         yield f"| `{statement}`, after NumPy | {duration(added)} | | | 50 ms {'met' if added <= 0.05 else 'MISSED'} |"
 
 
-BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {
-    function.__name__: function for function in (overhead, stepping, minilm, building, importing, onnx_models)
-}
+CHARTED = [onnx_models, transcription, chain, decoding]
+OTHERS = [perplexity, layouts, other_peers, memory, opening, minilm, overhead, stepping, building, importing]
+BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {x.__name__: x for x in CHARTED + OTHERS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=BENCHMARKS, action="append")
-    names = parser.parse_args().only or list(BENCHMARKS)
-    print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {os.cpu_count()} CPUs\n")
+    names, charted = parser.parse_args().only or list(BENCHMARKS), []
+    onnxruntime.set_default_logger_severity(3)
+    print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {THREADS} threads\n")
     print("| work | webnn | peer | ratio: median (quartiles) | target |\n| --- | --- | --- | --- | --- |")
     for name in names:
         with webnn.create_context(device="cpu") as context:
             for row in BENCHMARKS[name](context):
                 print(row, flush=True)
+                if isinstance(row, Row) and BENCHMARKS[name] in CHARTED and "precision" not in row.work:
+                    charted.append(row)
         time.sleep(0.2)
+    if all(function.__name__ in names for function in CHARTED):
+        draw(charted)
 
 
 if __name__ == "__main__":

@@ -8,17 +8,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 
+class Row(str):
+    """A line of the table, which remembers its numbers for the chart."""
+
+    work: str
+    quartiles: list[float]
+
+
 @dataclass(frozen=True)
 class Comparison:
     ours: float
     peer: float
     quartiles: list[float]  # Of the ratio within each round.
 
-    def row(self, work: str, target: float | None) -> str:
+    def row(self, work: str, target: float | None) -> Row:
         low, ratio, high = self.quartiles
         verdict = "" if target is None else f"{target:g} {'met' if ratio <= target else 'MISSED'}"
         times = f"{duration(self.ours)} | {duration(self.peer)}"
-        return f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) | {verdict} |"
+        row = Row(f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) | {verdict} |")
+        row.work, row.quartiles = work, self.quartiles
+        return row
 
 
 def duration(seconds: float) -> str:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chat
 import classify
 import generate
 import numpy as np
@@ -17,6 +18,7 @@ from hub import download
 from minilm import MiniLM, Tokens
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw
+from smollm import SmolLM
 
 import webnn
 
@@ -97,6 +99,31 @@ def test_resnet18_labels_a_clock(model, tmp_path):
     expected = resnet18_in_numpy(resnet.state_dict(), pixels[0].astype(float))
     for run in (resnet, webnn.function(resnet)):
         np.testing.assert_allclose(run(pixels).numpy()[0], expected, rtol=0, atol=1e-4)
+
+
+# What transformers 5.27 generates greedily in float32, from the model's own chat template.
+REPLIES = {
+    "What is the capital of France?": [
+        504, 3575, 282, 4649, 314, 7042, 30,
+    ],
+    "And why is the sky blue?": [
+        504, 6376, 314, 4461, 975, 282, 253, 980, 1217, 13739, 43464, 24484, 30, 1550, 8118, 13351, 653, 5264, 28,
+        357, 13242, 5383, 5469, 1217, 9004, 284, 4983, 6756, 30, 1216, 5469, 15802, 260, 9895, 20518, 282, 1420, 28,
+        715, 347,
+    ],
+}  # fmt: skip
+
+
+def test_the_chat_gives_the_tokens_that_transformers_does(cpu, model):
+    with webnn.use(cpu):
+        conversation = chat.Chat(SmolLM.load())
+    assert {question: list(conversation.reply(question, 40)) for question in REPLIES} == REPLIES
+
+
+def test_the_chat_streams_from_4_bit_weights(model):
+    command = [sys.executable, ROOT / "examples/chat.py", "--bits", "4", "--limit", "12"]
+    done = subprocess.run(command, input="What is the capital of France?\n", capture_output=True, text=True)
+    assert "Paris" in done.stdout, done.stderr
 
 
 def test_the_builder_example_draws_a_ring():
