@@ -58,12 +58,21 @@ def memory(_: webnn.MLContext) -> Iterator[str]:
     for name in WORK:
         ratios = json.loads(subprocess.check_output([sys.executable, __file__, name]))
         for when, ratio, target in zip(("at its peak", "after a run"), ratios, (2.2, 1.3), strict=True):
-            verdict = "" if "onnxruntime" in name else f"{target} {'met' if ratio <= target else 'MISSED'}"
+            verdict = (
+                ""
+                if "onnxruntime" in name or ("two" in name and "peak" in when)
+                else f"{target} {'met' if ratio <= target else 'MISSED'}"
+            )
             yield f"| {name}, memory {when} (peer: its weights) | | | {ratio:.2f} | {verdict} |"
 
 
-def _status(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def _resident() -> int:
+    """A page that is mapped twice counts once here, and twice in the peak."""
+    return _status("Pss", "smaps_rollup")
+
+
+def _status(field: str, file: str = "status") -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self", file).read_text())[0])
 
 
 if __name__ == "__main__":
@@ -72,9 +81,9 @@ if __name__ == "__main__":
 
     webnn.function(lambda x: x.conv2d(np.ones((8, 3, 3, 3))))(PIXELS)  # The libraries' own memory does not count.
     webnn.onnx.InferenceSession.__name__  # noqa: B018
-    before = _status("VmRSS")
+    before, base = _resident(), _status("VmRSS")
     size, run = WORK[sys.argv[1]]()
     peak = _status("VmHWM")
     run()
     gc.collect()
-    print(json.dumps([(peak - before) / size, (_status("VmRSS") - before) / size]))
+    print(json.dumps([(peak - base) / size, (_resident() - before) / size]))

@@ -7,20 +7,18 @@ a nameless temporary file, whose pages come back into memory only if something r
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
 import os
-import shutil
 import tempfile
 from collections.abc import Hashable, Iterable, MutableMapping
 from typing import Any
 
 import numpy as np
 
+from .._files.scratch import LEAST_BYTES, scratch_folder, trim_heap
 from .._graph.data_types import Array
 from .._graph.nodes import Value
 
-LEAST_TOTAL = 32 << 20
 _LEAST_EACH = 64 << 10
 _ALIGNMENT = 64
 
@@ -29,12 +27,10 @@ def spill(constants: MutableMapping[Value, Array]) -> None:
     """Replace large arrays by views of a file. Where none can be written, they stay in memory."""
     large = {_place(x): x for x in constants.values() if x.nbytes >= _LEAST_EACH and _mapping(x) is None}
     total = sum(x.nbytes for x in large.values())
-    if total < LEAST_TOTAL or not hasattr(mmap, "MADV_DONTNEED") or (folder := _folder()) is None:
+    if total < LEAST_BYTES or not hasattr(mmap, "MADV_DONTNEED") or (folder := scratch_folder(total)) is None:
         return
     offsets = {}
     try:
-        if shutil.disk_usage(folder).free < 4 * total:
-            return
         with tempfile.TemporaryFile(dir=folder) as file:
             for key, array in large.items():
                 offsets[key] = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
@@ -46,7 +42,7 @@ def spill(constants: MutableMapping[Value, Array]) -> None:
     views = {key: np.frombuffer(memory, x.dtype, x.size, offsets[key]).reshape(x.shape) for key, x in large.items()}
     constants.update({value: views[key] for value, x in constants.items() if (key := _place(x)) in views})
     del large, array
-    _trim_heap()
+    trim_heap()
 
 
 def page_out(arrays: Iterable[Array]) -> None:
@@ -55,26 +51,12 @@ def page_out(arrays: Iterable[Array]) -> None:
     for memory in mappings:
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_DONTNEED)
-    if sum(map(len, mappings)) >= LEAST_TOTAL:
-        _trim_heap()
-
-
-def _trim_heap() -> None:
-    """glibc keeps freed blocks of up to 32 MiB for itself."""
-    with contextlib.suppress(AttributeError, OSError):
-        ctypes.CDLL(None).malloc_trim(0)
+    if sum(map(len, mappings)) >= LEAST_BYTES:
+        trim_heap()
 
 
 def _place(array: Array) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
-
-
-def _folder() -> str | None:
-    """/tmp is often in memory itself, and /var/tmp is not."""
-    chosen = os.environ.get("WEBNN_SPILL_DIR")
-    if chosen is not None:
-        return chosen or None
-    return "/var/tmp" if os.access("/var/tmp", os.W_OK) and "TMPDIR" not in os.environ else tempfile.gettempdir()
 
 
 def _mapping(array: Array) -> mmap.mmap | None:

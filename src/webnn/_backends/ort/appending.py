@@ -42,9 +42,6 @@ def appends(graph: Graph) -> list[tuple[int, int]]:
 
 
 class AppendingProgram(OrtProgram):
-    _binding: Any = None
-    _bound: Sequence[object] = ()
-
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         if self._packed:
             return self._compute_in_buffers(inputs, plan)
@@ -56,13 +53,9 @@ class AppendingProgram(OrtProgram):
             if shared := continued((outputs[key], outputs[value]), (inputs[k], inputs[v])):
                 (given[k], given[v]), (filled[key], filled[value]) = shared, shared
         try:
-            self._rebind(given, filled)
-            self._held.value.run_with_iobinding(self._binding, self._backend.run_options)
-        except BaseException as error:
-            self._bound = ()
-            if isinstance(error, Exception):
-                raise self._backend.failure(error, self._origins) from error
-            raise
+            (held := self._held).value.run_with_iobinding(self._rebound(held, given, filled), self._backend.run_options)
+        except Exception as error:
+            raise self._backend.failure(error, self._origins) from error
 
     def _run_once(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
         super()._run_once([*inputs, *self._lengths(plan)], outputs, plan)
@@ -71,18 +64,21 @@ class AppendingProgram(OrtProgram):
         shapes = [(plan.sizes[name], 0) for name in self._wiring.lengths]
         return [HostBuffer(_NOTHING[:0].reshape(shape), shape, "uint8", _NOTHING) for shape in shapes]
 
-    def _rebind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+    def _rebound(self, held: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
         """The arenas stay where they are, so from one step to the next little changes."""
         now: list[Any] = [buffer.identity for buffer in (*inputs, *outputs)]
-        if not self._bound:
-            self._binding, self._bound = onnxruntime.SessionIOBinding(self._held.value), [None] * len(now)
+        binding, before = held.bindings.pop("last", None) or (
+            onnxruntime.SessionIOBinding(held.value),
+            [None] * len(now),
+        )
         for at, identity in enumerate(now):
-            if identity != self._bound[at]:
-                index, binding = at - len(inputs), self._binding
+            if identity != before[at]:
+                index = at - len(inputs)
                 bind, name, buffer = (
                     (binding.bind_input, self._input_names[at], inputs[at])
                     if index < 0
                     else (binding.bind_output, self._output_names[index], outputs[index])
                 )
                 bind(name, self._backend.memory_device, ELEMENT_TYPES[buffer.data_type], identity[1], identity[0])
-        self._bound = now
+        held.bindings["last"] = binding, now
+        return binding

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnxruntime
@@ -17,8 +16,8 @@ from ..growing import GrowingBuffer
 from . import compilation
 from .engine import explained, means_device_loss, run_options
 from .memory import DeviceBuffer, gpu_of
-from .program import OrtProgram
 from .providers import CPU_PROVIDER, WEBGPU, Provider, providers
+from .sharing import Sharing
 
 
 class OrtBackend(Backend):
@@ -27,7 +26,7 @@ class OrtBackend(Backend):
         self.provider, self.device = provider, provider.device
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
-        self.programs: weakref.WeakValueDictionary[Hashable, OrtProgram] = weakref.WeakValueDictionary()
+        self.sharing = Sharing(settings)
         self.gpu = gpu_of(provider)
         self.adopts_arrays = self.gpu is None
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()

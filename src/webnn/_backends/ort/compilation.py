@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import platform
 import re
-from collections.abc import Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime
-import xxhash
 
 from ..._errors import subject
 from ..._graph.nodes import Graph
@@ -25,12 +24,12 @@ from .lowering import lower
 from .optimization import optimize
 from .program import OrtProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
+from .sharing import MODEL, WEIGHTS
 
 if TYPE_CHECKING:
     from .backend import OrtBackend
 
-_MODEL, _WEIGHTS, _WIRING = "model.onnx", "weights", "wiring.json"
-_WORTH_SHARING = 1 << 20
+_WIRING = "wiring.json"
 
 _CONFIG = {
     # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
@@ -51,13 +50,14 @@ _DISABLED_OPTIMIZERS = (
 )
 
 
-def compile_graph(graph: Graph, backend: OrtBackend, chained: bool, store: Path | None = None) -> OrtProgram:
+def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | None = None) -> OrtProgram:
     """With `store`, the engine's optimized model is written to that folder too."""
     provider, accelerated = backend.provider, backend.provider is not CPU_PROVIDER
     optimized = optimize(graph, provider.device.name, reduced=backend.settings.reduced)
     pairs, inputs = appends(optimized), list(graph.inputs.values())
     e = Emitter(optimized, provider.device.name, roomy=[inputs[at] for at, _ in pairs])
     e.finish(lower(e, optimized))
+    model, weights, settings = e.model, e.weights, backend.settings
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],
@@ -70,47 +70,38 @@ def compile_graph(graph: Graph, backend: OrtBackend, chained: bool, store: Path 
         forced = {**provider.options, "forceCpuNodeNames": "\n".join(e.cpu_only)}
         provider = dataclasses.replace(provider, options=forced)
     config = {**_CONFIG, "session.record_ep_graph_assignment_info": str(int(accelerated))}
-    if store:
-        config["session.optimized_model_external_initializers_file_name"] = _WEIGHTS
-        (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
-    key = None if store or accelerated else _identity(graph, e, wiring, chained)
-    if key and (twin := backend.programs.get(key)):
-        return twin
-    with backend.guard(wiring.origins):
-        session = open_session(
-            e.model,
-            e.weights,
-            backend.settings,
-            provider=provider,
-            chained=chained,
-            config=config,
-            optimized=store and store / _MODEL,
-            disabled_optimizers=_DISABLED_OPTIMIZERS,
+
+    def session(folder: Path | None = None, *, packed: bool = False) -> Any:
+        writing = {
+            "session.optimized_model_external_initializers_file_name": WEIGHTS,
+            "session.save_external_prepacked_constant_initializers": str(int(packed)),
+        }
+        options: Any = {"config": config | (writing if folder else {}), "optimized": folder and folder / MODEL}
+        return open_session(
+            model, weights, settings, provider=provider, disabled_optimizers=_DISABLED_OPTIMIZERS, **options
         )
-        program = (AppendingProgram if pairs else OrtProgram)(graph, backend, session, wiring, e.weights, guard)
-        if accelerated:
-            _note_placement(program, session, e)
-        del session  # Only the program may hold it: see `Held`.
-    if key:
-        backend.programs[key] = program
-    return program
 
+    def make(session: Any) -> OrtProgram:
+        return (AppendingProgram if pairs else OrtProgram)(graph, backend, session, wiring, weights, guard)
 
-def _identity(graph: Graph, e: Emitter, wiring: Wiring, chained: bool) -> Hashable | None:
-    """Graphs that differ in nothing share a program, and so the engine's copy of their weights."""
-    if sum(array.nbytes for array in e.weights.values()) < _WORTH_SHARING:
-        return None
-    digest = xxhash.xxh3_128(e.model.SerializeToString())
-    for array in e.weights.values():
-        digest.update(array.data)
-    shapes = tuple(value.shape for value in graph.inputs.values())  # The model does not have their names.
-    return digest.digest(), repr(wiring), shapes, chained
+    with backend.guard(wiring.origins):
+        if store:
+            (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
+        if store or accelerated:
+            program = make(session(store))
+            if accelerated:
+                _note_placement(program, e)
+            return program
+        shapes = tuple(value.shape for value in inputs)  # The model does not have their names.
+        identity = model.SerializeToString(), repr(wiring), shapes
+        write = None if part else functools.partial(session, packed=True)
+        return backend.sharing.program(identity, weights, make, session, write)
 
 
 def restore(outline: Graph, backend: OrtBackend, folder: Path) -> OrtProgram:
     wiring = Wiring(**json.loads((folder / _WIRING).read_bytes()))
     with backend.guard(wiring.origins):
-        session = open_session(folder / _MODEL, {}, backend.settings)
+        session = open_session(folder / MODEL, {}, backend.settings)
     return (AppendingProgram if wiring.appends else OrtProgram)(outline, backend, session, wiring)
 
 
@@ -123,8 +114,8 @@ def fingerprint(settings: Settings) -> str:
     )
 
 
-def _note_placement(program: OrtProgram, session: Any, e: Emitter) -> None:
-    parts = session._sess.get_provider_graph_assignment_info()
+def _note_placement(program: OrtProgram, e: Emitter) -> None:
+    parts = program._held.value.get_provider_graph_assignment_info()
     names = [node.name for part in parts if part.ep_name == CPU_PROVIDER.name for node in part.get_nodes()]
     # The optimizer builds the name of a new node on that of one which it replaces.
     origins = (e.origins.get(next(iter(re.findall(r"v\d+", name)), "")) for name in names)

@@ -34,6 +34,14 @@ class Wiring:
     lengths: list[str]  # The dimensions that the last inputs tell.
 
 
+class _Engine(Held):
+    """A session with its bindings. A run looks it up once, since another thread may replace it."""
+
+    __slots__ = ("bindings",)
+
+    bindings: dict[object, Any]
+
+
 class OrtProgram(Program):
     def __init__(
         self,
@@ -46,13 +54,18 @@ class OrtProgram(Program):
     ) -> None:
         """`weights` is what the session reads in place."""
         self._backend, self._weights, self._guard = backend, weights, guard
-        self._held = Held(backend.gpu, session._sess)  # The wrapper's checks take longer than a small graph does.
+        self.reopen(session)
         self._input_names, self._output_names, self._origins = wiring.inputs, wiring.outputs, wiring.origins
         self._wiring, self.growing = wiring, frozenset(output for _, output in wiring.appends)
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
-        self._bindings: dict[tuple[object, ...], Any] = {}
+
+    def reopen(self, session: Any) -> None:
+        """Later runs use this session. The wrapper's checks take longer than a small graph does, so they skip it."""
+        held = _Engine(self._backend.gpu, session._sess)
+        held.bindings = {}
+        self._held = held
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         backend = self._backend
@@ -70,16 +83,16 @@ class OrtProgram(Program):
             return self._run_once(inputs, outputs, plan)
         # A binding holds addresses, not references, so a kept one holds no memory. Its key is those addresses, so it
         # is used again only for buffers that it is right for.
-        key = tuple([buffer.identity for buffer in (*inputs, *outputs)])
+        key, held = tuple([buffer.identity for buffer in (*inputs, *outputs)]), self._held
         try:
-            binding = self._bindings.get(key)
+            binding = held.bindings.get(key)
             if binding is None:
-                binding = self._bind(inputs, outputs)
-                if len(self._bindings) >= _KEPT_BINDINGS:
-                    del self._bindings[next(iter(self._bindings))]
+                binding = self._bind(held, inputs, outputs)
+                if len(held.bindings) >= _KEPT_BINDINGS:
+                    del held.bindings[next(iter(held.bindings))]
                 if self._backend.provider is CPU_PROVIDER:  # Any other may copy an input as it is bound.
-                    self._bindings[key] = binding
-            self._held.value.run_with_iobinding(binding, self._backend.run_options)
+                    held.bindings[key] = binding
+            held.value.run_with_iobinding(binding, self._backend.run_options)
         except Exception as error:
             raise self._backend.failure(error, self._origins) from error
         return None
@@ -102,10 +115,10 @@ class OrtProgram(Program):
         if self._guard:
             self._guard.check(plan)
         with self._backend.guard(self._origins):
-            self._held.value.run_with_iobinding(self._bind(inputs, outputs), self._backend.run_options)
+            (held := self._held).value.run_with_iobinding(self._bind(held, inputs, outputs), self._backend.run_options)
 
-    def _bind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
-        binding = onnxruntime.SessionIOBinding(self._held.value)
+    def _bind(self, held: Held, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
+        binding = onnxruntime.SessionIOBinding(held.value)
         for bind, names, buffers in (
             (binding.bind_input, self._input_names, inputs),
             (binding.bind_output, self._output_names, outputs),
