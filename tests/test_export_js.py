@@ -287,3 +287,14 @@ def test_the_module_reads_as_webnn(reference, tmp_path):
         "return {y: mul_1, m: pad_1};",
     ]
     assert '"n": BigInt64Array;' in (tmp_path / "model.d.mts").read_text()
+
+
+@pytest.mark.parametrize("name", ["index.html", "model.mjs"])
+def test_an_edited_export_is_not_replaced(double, tmp_path, name):
+    webnn.export_js(double, tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(b"\n", b"\r\n"))  # As git may.
+    webnn.export_js(double, tmp_path)
+    (tmp_path / name).write_bytes(edited := (tmp_path / name).read_bytes().replace(b"const ", b"let ", 1))
+    with pytest.raises(webnn.ValidationError, match="was edited"):
+        webnn.export_js(double, tmp_path)
+    assert (tmp_path / name).read_bytes() == edited

@@ -223,3 +223,20 @@ def test_check_numerics_names_the_first_operator_that_goes_wrong():
     with refuses("add made an infinity", webnn.OperationError), webnn.check_numerics():
         ops.add(webnn.tensor(X, "float16"), -1e9)
     assert values(f(X))[2] == -np.inf
+    for call in (lambda: 1 / webnn.tensor([np.inf, 0]), lambda: ops.sqrt(f32([np.nan, -1]))):
+        with refuses("made a", webnn.OperationError), webnn.check_numerics():
+            call()
+
+
+def test_an_empty_cache_can_be_stepped_through():
+    f = webnn.function(lambda past, x: ops.concat([past * 2, x], 0))
+    concrete = f.concrete(MLOperandDescriptor([webnn.MLDynamicDimension("n", 0)]), X)
+    with webnn.run_eagerly():
+        assert values(concrete(X[:0], X)) == [1, 2, 3]
+
+
+def test_a_function_outlives_its_graph_and_refuses_slots(scale):
+    scale(X), scale.concrete(X).graph.destroy()
+    assert values(scale(X)) == [2, 4, 6]
+    with refuses("would go unnoticed"):
+        scale(X, type("Slotted", (), {"__slots__": ("k",)})())

@@ -189,3 +189,47 @@ def test_new_weights_reach_traces_and_outlive_scopes_and_pickling():
     assert [float(run(x)) for run in runs] == [-3] * 3
     module.factors = [nn.Parameter([1], value=[4])]
     assert [float(run(x)) for run in (*runs, pickle.loads(pickle.dumps(module)))] == [-4] * 4
+
+
+def test_any_assignment_to_a_module_reaches_its_traces():
+    class Net(nn.Module):
+        def __init__(self):
+            self.head, self.layers, self.shift = nn.Identity(), [nn.Identity()], 0
+            self.layers[0].parent = self
+
+        @webnn.function
+        def forward(self, x):
+            self.last_shape = x.shape
+            return self.head(self.layers[0](x)) + getattr(self, "shift", 100)
+
+    net, x = Net(), f32([2])
+    traced, seen = webnn.function(net), []
+    for change in (
+        lambda: None,
+        lambda: setattr(net, "head", Scale()),
+        lambda: setattr(net, "shift", 1),
+        lambda: delattr(net, "shift"),
+        lambda: (net.layers.insert(0, Scale()), net.load_state_dict(net.state_dict())),
+    ):
+        change()
+        seen.append({float(run(x)) for run in (net, traced, net)})
+    assert (seen, traced.trace_count) == ([{2}, {-4}, {-3}, {96}, {108}], 5)
+
+
+def test_mistakes_get_clear_errors():
+    linear, attention, lstm = nn.Linear(2, 1), nn.MultiheadAttention(4, 2), nn.LSTM(4, 2)
+    for module in (linear, attention, lstm):
+        randomized(module)
+    assert nn.Sequential(linear, nn.ReLU())[:1]([[0.0, 0.0]]).numpy().tolist() == [linear.bias.numpy().tolist()]
+    for call, message in [
+        (lambda: setattr(linear, "bias", f32([1])), "bias is a Parameter"),
+        (lambda: linear.load_state_dict({"weight": [[1], []]}, strict=False), "cannot be read as an array"),
+        (lambda: nn.Module()(IMAGE), "has no forward"),
+        (
+            lambda: attention(SEQUENCE, *[SEQUENCE[:2]] * 2, attn_mask=np.zeros((4, 2, 3))),
+            r"not \[3, 2\] or \[4, 3, 2\]",
+        ),
+        (lambda: lstm(SEQUENCE, np.zeros((1, 2, 2))), "must be a pair"),
+    ]:
+        with refuses(message):
+            call()

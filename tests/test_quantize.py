@@ -86,3 +86,10 @@ def test_the_command(module, tmp_path):
     )
     assert "uint4[70, 1]" in str(webnn.load(target))
     assert "needs --quantize" in cli("convert", source, target, "--block-size", 64).output
+
+
+def test_tables_of_positions_and_masks_stay_exact(b):
+    ids, angles = b.input("ids", [2], "int32"), np.outer(np.arange(64), np.arange(64) / 64)
+    tables = np.cos(angles), np.sin(angles), np.triu(np.full((64, 64), -np.inf), 1), normal(64, 64)
+    graph = webnn.quantize(b.build({str(i): b.gather(b.constant(x), ids) for i, x in enumerate(tables)}))
+    assert str(graph).count("dequantize_linear") == 1

@@ -27,9 +27,10 @@ if _typing.TYPE_CHECKING:
     from ._runtime.context import MLContext
     from ._runtime.creation import create_context, create_context_async, default_context, use
     from ._runtime.device_choice import devices
-    from ._runtime.eager import check_numerics, tensor
+    from ._runtime.eager import tensor
     from ._runtime.graph import MLGraph
     from ._runtime.loading import load
+    from ._runtime.numerics import check_numerics
     from ._runtime.promise import Promise
     from ._runtime.results import Results
     from ._runtime.tensor import MLTensor
@@ -96,7 +97,8 @@ _MODULES = {
     "_runtime.results": ["Results"],
     "_runtime.tensor": ["MLTensor"],
     "_runtime.timeline": ["MLContextLostInfo"],
-    "_runtime.eager": ["check_numerics", "tensor"],
+    "_runtime.eager": ["tensor"],
+    "_runtime.numerics": ["check_numerics"],
     "_tracing.function": ["ConcreteFunction", "Function", "function", "run_eagerly"],
     "_tracing.scope": ["Scope", "scope"],
 }

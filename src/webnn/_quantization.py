@@ -65,7 +65,7 @@ class _Rounder:
         if not self._done:
             raise ValidationError(
                 f"quantize: there is no matrix or embedding of floats with {_LEAST_ELEMENTS} elements or more, whose "
-                f"number of inputs block_size={self._size} divides"
+                f"number of inputs block_size={self._size} divides, and that is not quantized already"
             )
 
 
@@ -95,6 +95,8 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
             value = inner.inputs[0] if inner and turned else value
             if value not in graph.constants or len(value.shape) != 2:
                 continue
+            if node.op == "gather" and not _may_be_learned(graph.constants[value]):
+                continue
             matrix = graph.constants[value].T if flipped != bool(turned) else graph.constants[value]
             if blocks := rounder(f"the weight of {subject(node.op, node.label)}", matrix):
                 rows = b._dequantized(blocks)
@@ -105,6 +107,14 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
     nodes, used = live_nodes(b._nodes, graph.outputs.values())
     constants = {value: data for value, data in {**graph.constants, **b._constants}.items() if value in used}
     return dataclasses.replace(graph, constants=constants, nodes=nodes)
+
+
+def _may_be_learned(table: Array) -> bool:
+    """A mask is not, nor are the sines and cosines of positions, which start with a row of ones and zeros."""
+    if table.dtype.name not in FLOATS:
+        return False
+    top = max(-table.min(), table.max())
+    return bool(top < np.finfo(np.float16).max and not (0.99 < top <= 1 and np.isin(table[0], (0, 1)).all()))
 
 
 def _weights(node: Node) -> Iterator[tuple[str, bool]]:

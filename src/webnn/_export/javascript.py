@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import xxhash
+
 from .._errors import NotSupportedError, OperationError, ValidationError, brief
 from .._files.atomic import parse_path, replacing
 from .._runtime.graph import MLGraph
@@ -29,7 +31,7 @@ def export_js(
 
     Args:
         graph: Any graph, built for any device.
-        directory: Made if need be. An earlier export there is replaced, but no other file is.
+        directory: Made if need be. An earlier export there is replaced, unless it was edited.
         dims: The size of every dynamic dimension, by name.
         limits: A browser's `opSupportLimits()`, or the path of its JSON. The graph is rewritten to fit, or
             `NotSupportedError` names the nodes that cannot. By default it keeps its data types, ranks and layout.
@@ -59,7 +61,9 @@ def write_export(fitted: Fitted, directory: Path) -> list[Path]:
     weights = Weights()
     texts = {"model.mjs": module_source(fitted, weights), "model.d.mts": declarations(fitted)}
     files: dict[str, Sequence[bytes | memoryview]] = {file.name: file.content() for file in weights.files}
-    files |= {name: [text.encode()] for name, text in {**texts, "index.html": template("index.html")}.items()}
+    files |= {
+        name: [_signed(name, text.encode())] for name, text in {**texts, "index.html": template("index.html")}.items()
+    }
     try:
         for name in files:
             _refuse_foreign(directory / name)
@@ -72,9 +76,19 @@ def write_export(fitted: Fitted, directory: Path) -> list[Path]:
     return [directory / name for name in files]
 
 
+def _signed(name: str, text: bytes) -> bytes:
+    """With a last line by which a later export can tell that nobody has edited it."""
+    line = "<!-- checksum {} -->\n" if name.endswith(".html") else "// checksum {}\n"
+    return text + line.format(xxhash.xxh3_64_hexdigest(text)).encode()
+
+
 def _refuse_foreign(path: Path) -> None:
     if path.is_file():
         with path.open("rb") as file:
             head = file.read(256)
         if head and not head.startswith(MAGIC) and MARK.encode() not in head:
             raise ValidationError(f"{path} is not from an earlier export; move it, or choose another directory")
+        if head and not head.startswith(MAGIC):
+            text = path.read_bytes().replace(b"\r\n", b"\n")
+            if _signed(path.name, text[: text.rfind(b"\n", 0, -1) + 1]) != text:
+                raise ValidationError(f"{path} was edited after it was exported; move it, or choose another directory")

@@ -52,14 +52,17 @@ class Container:
         digest.update(body.data)
         if digest.hexdigest() == stated:
             return {name: _array(path, name, entry, body) for name, entry in self._entries.items()}
-        cut = False
+        self.check_length()
+        raise ValidationError(f"{path} was altered or damaged: its checksum is {digest.hexdigest()}, not {stated}")
+
+    def check_length(self) -> None:
+        cut, path, data = False, self.path, self._data
         with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
             entries = self._entries.values()
             length = sum(math.prod(map(int, x["shape"])) * _CODES[x["dtype"]].itemsize for x in entries)
-            cut = body.size < length == max(x["data_offsets"][1] for x in entries)
+            cut = len(data) - self._start < length == max(x["data_offsets"][1] for x in entries)
         if cut:
             raise ValidationError(f"{path} is truncated: it has {len(data)} of {self._start + length} bytes")
-        raise ValidationError(f"{path} was altered or damaged: its checksum is {digest.hexdigest()}, not {stated}")
 
 
 def write(stream: BinaryIO, metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> str:

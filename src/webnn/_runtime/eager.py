@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from .._backends.base import Plan
 from .._backends.devices import CPU
 from .._backends.reference import LoneOperator
-from .._errors import OperationError, ValidationError, brief, subject, users_line
-from .._graph.data_types import FLOATS, FOUR_BIT, Array, DataTypeLike
-from .._graph.descriptor import MAX_RANK, MLOperandDescriptor
+from .._errors import ValidationError, brief, subject
+from .._graph.data_types import FOUR_BIT, DataTypeLike
+from .._graph.descriptor import MAX_RANK, MLOperandDescriptor, is_static
 from .._graph.nodes import Graph, Value
-from .._graph.sizes import DynamicSize
+from .._graph.sizes import DynamicSize, MLDynamicDimension
 from .._graph.tracing import recording
 from .._operators import Operators
 from .._operators.definition import OPERATORS
@@ -29,15 +25,14 @@ from .creation import default_context
 from .executable import Executable
 from .launching import launch
 from .lifting import Call
+from .numerics import check_numbers, checking
 from .parameter import Parameter
-from .tensor import MLTensor, contents, live_storage
+from .tensor import MLTensor, Storage, live_storage
 
 # Up to this many elements, in and out together, NumPy is done long before the engine has compiled a kernel.
 SMALL = 1024
 
-_NOT_FINITE = {"a NaN": np.isnan, "an infinity": np.isinf}
-
-checking: contextvars.ContextVar[bool] = contextvars.ContextVar("webnn.check_numerics", default=False)
+_EMPTY = MLDynamicDimension("empty", 0, 1)  # WebNN has no fixed size of 0.
 
 
 def tensor(
@@ -58,14 +53,12 @@ def tensor(
     return made
 
 
-@contextlib.contextmanager
-def check_numerics() -> Iterator[None]:
-    """Run eagerly, and raise `OperationError` at the first operator that makes a NaN or an infinity."""
-    token = checking.set(True)
-    try:
-        yield
-    finally:
-        checking.reset(token)
+def lifted(value: object, context: MLContext) -> MLTensor:
+    """An argument as a tensor. Unlike `tensor`, it takes an empty array, as for a cache that has nothing yet."""
+    data = value if isinstance(value, host_data.HostData) else host_data.read("an argument", value, None, None)
+    if 0 not in data.shape:
+        return tensor(data.source, data.data_type, data.shape, context=context)
+    return MLTensor._make(context, Storage(context._backend.allocate(data.shape, data.data_type)))
 
 
 def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -105,7 +98,7 @@ def _parse_and_apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], 
             context = context_of(call.operands)
             for item in call.operands:
                 if isinstance(item, host_data.HostData):
-                    MLOperandDescriptor(item.shape, item.data_type)  # It checks the limits.
+                    MLOperandDescriptor([size or 1 for size in item.shape], item.data_type)  # It checks the limits.
             key = name, label, frozen(call.options), *call.places, *[(x.shape, x.data_type) for x in call.operands]
         else:
             builder._check_open(subject(name, label))
@@ -121,7 +114,7 @@ def _parse_and_apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], 
         known = subject(name, label), executable, None if as_given else sources, call.places, plan
         context._kernels.remember(shortcut, known)
     if checking.get():
-        _check_numbers(subject(name, label), call.operands, results)
+        check_numbers(subject(name, label), op, call.operands, results)
     return results if is_list else results[0]
 
 
@@ -143,31 +136,16 @@ def context_of(values: Iterable[object]) -> MLContext:
 
 def _compile(context: MLContext, call: Call, label: str) -> tuple[Executable, Plan, bool]:
     recorder, what = Operators(), subject(call.op.name, label)
-    inputs = [Value(x.shape, x.data_type) for x in call.operands]
+    inputs = [Value(tuple(size or _EMPTY for size in x.shape), x.data_type) for x in call.operands]
+    recorder._dimensions[_EMPTY.name] = _EMPTY
     result = recorder._call(call.op, (), call.arguments([PlainOperand(recorder, x) for x in inputs]), label)
     (node,) = recorder._nodes
     graph = Graph(
         {str(i): x for i, x in enumerate(inputs)}, {}, [node], {str(i): x for i, x in enumerate(node.outputs)}
     )
     values: list[Any] = [*inputs, *node.outputs]
-    small = sum(math.prod(x.shape) for x in values) <= SMALL and not any(x.data_type in FOUR_BIT for x in values)
+    plain = all(is_static(x.shape) and x.data_type not in FOUR_BIT for x in values)
+    small = plain and sum(math.prod(x.shape) for x in values) <= SMALL
     program = LoneOperator(node) if small and context.device == CPU else None
     executable = Executable(what, graph, context._backend, chained=True, program=program)
     return executable, executable.plan(what, tuple(x.shape for x in call.operands)), isinstance(result, list)
-
-
-def _check_numbers(what: str, operands: Sequence[Any], results: Sequence[MLTensor]) -> None:
-    """Values that were not finite before, such as the -inf of a mask, may pass through."""
-
-    def numbers(x: MLTensor | Parameter | host_data.HostData) -> Array:
-        if isinstance(x, host_data.HostData):
-            return x.source.astype(float) if isinstance(x.source, np.ndarray) else x.stored(copy=False)  # As written.
-        return contents(what, x) if isinstance(x, MLTensor) else x.numpy()
-
-    def kinds(values: Sequence[Any]) -> set[str]:
-        arrays = [numbers(x) for x in values if x.data_type in FLOATS]
-        return {name for name, test in _NOT_FINITE.items() if any(test(array).any() for array in arrays)}
-
-    if made := kinds(results):
-        for name in sorted(made - kinds(operands)):
-            raise OperationError(f"{what} made {name}, at {users_line()}")

@@ -57,6 +57,7 @@ class GraphCache:
                 f"load_graph: there is no graph {brief(key)}{suggestion(key, self.keys())} in {self._folder}"
             )
         file = container.Container(path)
+        file.check_length()
         source = functools.cache(lambda: graph_in(file))
         if (folder := self._compiled(path, file.metadata["checksum"])) and folder.exists():
             try:

@@ -33,6 +33,9 @@ class Contents:
     def stored(self) -> Array:
         return self._value.expanded() if isinstance(self._value, Blocks) else self._value
 
+    def outdate(self) -> None:
+        self.outdated, Contents.epoch = True, object()
+
     def move(self, stored: Array) -> None:
         """Keep the same values in other memory."""
         self._value = stored
@@ -93,7 +96,7 @@ class Parameter(Concrete):
     def _replace(self, stored: Array | Blocks) -> None:
         old, self._contents = self._contents, Contents(stored)
         if old is not None:
-            old.outdated, Contents.epoch = True, object()
+            old.outdate()
 
     def _outdate(self) -> None:
         """Keep the value, but have the traces that read it made again."""

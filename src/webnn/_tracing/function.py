@@ -20,8 +20,9 @@ from .._operators.operand import MLOperand
 from .._runtime import host_data
 from .._runtime.cache import Cache
 from .._runtime.creation import Recipe, context_from, recipe, use
-from .._runtime.eager import checking, context_of, tensor
+from .._runtime.eager import context_of, lifted
 from .._runtime.graph import MLGraph
+from .._runtime.numerics import checking
 from .._runtime.tensor import MLTensor
 from .nests import flattened, is_tensor, leaves, mapped
 from .pickling import Picklable
@@ -67,7 +68,7 @@ class Function(Picklable):
     def __init__(self, body: Callable[..., Any]) -> None:
         functools.update_wrapper(self, body, updated=())
         super().__init__(body)
-        self._traces = _Traces()
+        self._traces, self._eager = _Traces(), os.environ.get("WEBNN_EAGER", "") not in ("", "0")
         self._name: str = getattr(body, "__qualname__", type(body).__name__)
         self._owners: dict[int, _Traces] = {}
 
@@ -89,11 +90,11 @@ class Function(Picklable):
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         key, tensors = shortcut(args, kwargs)
-        if (known := self._traces.shortcuts.get(key)) and not known[0].outdated and not _steps_through(()):
+        if (known := self._traces.shortcuts.get(key)) and not known[0].outdated and not self._steps_through(()):
             self._traces.misses_in_a_row = 0
             return known[0].run(tensors, {}, known[1])
         bound, structure, given = self._bind(args, kwargs)
-        if _steps_through(given):
+        if self._steps_through(given):
             return self._step_through(bound, self._read(given))
         values = self._read(given)
         if any(type(value) is MLOperandDescriptor for value in values):
@@ -170,6 +171,10 @@ class Function(Picklable):
                 stacklevel=6,
             )
 
+    def _steps_through(self, values: Sequence[object]) -> bool:
+        asked = self._eager or _eagerly.get() or checking.get() or recording.get() is not None
+        return asked or (bool(values) and MLOperand in map(type, values))
+
     def _step_through(self, bound: inspect.BoundArguments, values: Sequence[Any]) -> Any:
         """Call the body itself: on operands inside a graph, and on tensors otherwise."""
         builder: Any = next((x._builder for x in values if isinstance(x, MLOperand)), recording.get())
@@ -178,14 +183,12 @@ class Function(Picklable):
         def lift(value: Any) -> Any:
             if builder:
                 return builder._capture(f"{self._name}: an argument", value)
-            if isinstance(value, host_data.HostData):
-                return tensor(value.source, value.data_type, value.shape, context=context)
-            return value if isinstance(value, MLTensor) else tensor(value, context=context)
+            return value if isinstance(value, MLTensor) else lifted(value, context)
 
         arguments = mapped(lambda _, leaf: lift(next(remaining)) if is_tensor(leaf) else leaf, dict(bound.arguments))
-        lifted = inspect.BoundArguments(bound.signature, arguments)
+        call = inspect.BoundArguments(bound.signature, arguments)
         with use(context):
-            result = self._body(*lifted.args, **lifted.kwargs)
+            result = self._body(*call.args, **call.kwargs)
         return mapped(lambda _, leaf: lift(leaf) if is_tensor(leaf) else leaf, result)
 
 
@@ -222,7 +225,7 @@ class ConcreteFunction:
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         trace, (quick, tensors) = self._trace, shortcut(args, kwargs, self._latest.context)
-        if (known := self._calls.shortcuts.get(quick)) and not _steps_through(()):
+        if (known := self._calls.shortcuts.get(quick)) and not self._function._steps_through(()):
             return trace.run(tensors, *known)
         function, name = self._function, self._function._name
         try:
@@ -237,7 +240,8 @@ class ConcreteFunction:
         bound, structure, given = function._bind(partial.args, partial.kwargs)
         if structure != self._structure:
             changes = _changes(self._summary, _summary(bound, None))
-            raise ValidationError(f"{name}: the arguments do not fit the concrete function: {changes}")
+            hint = ". Pass data as arrays, not lists" * (len(given) < len(self._wanted))
+            raise ValidationError(f"{name}: the arguments do not fit the concrete function: {changes}{hint}")
         values: list[Any] = []
         shapes: list[Any] = []
         for item, (what, wanted) in zip(given, self._wanted, strict=True):
@@ -249,7 +253,7 @@ class ConcreteFunction:
             if type(value) is not MLOperand or is_static(value.shape):  # Operators check the dynamic ones.
                 shapes.append((what, wanted.shape, value.shape))
         sizes = match_shapes(shapes)
-        if _steps_through(values):
+        if function._steps_through(values):
             return function._step_through(bound, values)
         plan = trace.plan(values)
         unconverted = quick and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
@@ -271,11 +275,6 @@ def _traced_again(function: Function, args: Sequence[object], kwargs: Any, conte
 
 def _stands_for_tensor(value: object) -> bool:
     return is_tensor(value) or isinstance(value, MLOperandDescriptor)
-
-
-def _steps_through(values: Sequence[object]) -> bool:
-    asked = _eagerly.get() or checking.get() or os.environ.get("WEBNN_EAGER", "") not in ("", "0")
-    return asked or recording.get() is not None or MLOperand in map(type, values)
 
 
 def _summary(bound: inspect.BoundArguments, descriptors: Sequence[MLOperandDescriptor] | None) -> dict[str, str]:

@@ -13,6 +13,7 @@ import numpy as np
 from .._errors import ValidationError, listed
 from .._graph.descriptor import MLOperandDescriptor
 from .._runtime.cache import frozen
+from .._runtime.resource import Resource
 from .._runtime.results import Results
 from .._runtime.tensor import MLTensor
 
@@ -77,8 +78,8 @@ def flattened(nest: Any, tensors: list[Any]) -> Hashable:
 def _may_change_unseen(value: object) -> bool:
     """Whether it holds data, but is known to a cache only by its identity."""
     kind: Any = type(value)
-    holds_data = bool(getattr(value, "__dict__", None)) and not callable(value) and kind is not types.ModuleType
-    return holds_data and kind.__hash__ is object.__hash__
+    is_opaque = value is None or kind in (object, types.ModuleType, type(...)) or callable(value)
+    return kind.__hash__ is object.__hash__ and not is_opaque and not isinstance(value, Resource)
 
 
 def leaves(nest: Any) -> list[tuple[str, Any]]:

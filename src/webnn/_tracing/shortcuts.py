@@ -32,7 +32,7 @@ def shortcut(
             context = context or x._context
             tensors.append(x)
         elif kind is np.ndarray and x.dtype in _STORED:
-            key += ((x.shape, x.dtype.str),)
+            key += ((x.shape, x.dtype),)
             tensors.append(x)
         elif kind in PLAIN:
             key += (repr(x),)

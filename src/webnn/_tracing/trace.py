@@ -78,6 +78,7 @@ class Trace:
         self._owner: Callable[[], object] = lambda: None
         token, reading = recording.set(builder), dependencies.set(self._weights)
         try:
+            getattr(getattr(function, "__self__", None), "_watch", lambda: None)()  # A module's method.
             symbolic = inspect.BoundArguments(bound.signature, mapped(declare, dict(bound.arguments)))
             with use(context):
                 self._result = mapped(collect, function(*symbolic.args, **symbolic.kwargs))
@@ -96,7 +97,9 @@ class Trace:
 
     @property
     def outdated(self) -> bool:
-        """Whether a parameter that it read has had a new value since."""
+        """Whether a parameter that it read has had a new value since, or its graph was destroyed by itself."""
+        if self.graph._executable is None:
+            return self.context._timeline.loss is None
         if (epoch := Contents.epoch) is not self._checked:
             if any(contents.outdated for contents in self._weights):
                 return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -11,8 +12,10 @@ import numpy as np
 from .._errors import ValidationError, brief, listed
 from .._graph.data_types import Array
 from .._operators.notation import Notation
-from .._runtime.eager import context_of, tensor
-from .._runtime.parameter import Parameter
+from .._runtime import host_data
+from .._runtime.eager import context_of, lifted
+from .._runtime.parameter import Contents, Parameter, dependencies
+from .._runtime.tensor import MLTensor
 from .._tracing.nests import is_tensor, leaves, mapped
 from ._files import read_weights
 
@@ -25,27 +28,53 @@ class Module:
     Its parameters are those among its attributes, in lists and dicts too, and those of the modules there.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_version")
+
     forward: Callable[..., Any]
+    _version: Contents  # Traces depend on it as they do on a weight.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = [leaf for _, leaf in leaves((args, kwargs)) if is_tensor(leaf)]
-        if not all(isinstance(x, Notation) for x in given):
-            context = context_of(given)
+        if not hasattr(self, "forward"):
+            raise ValidationError(f"{type(self).__name__} has no forward method")
+        self._watch()
+        if args and type(args[0]) is list and type(self).__module__.startswith("webnn."):  # Our layers take a tensor.
+            args = lifted(args[0], context_of(args)), *args[1:]
+        if not all(type(x) is MLTensor for x in (*args, *kwargs.values())):
+            context = context_of(leaf for _, leaf in leaves((args, kwargs)))
             args, kwargs = mapped(
-                lambda _, x: tensor(x, context=context) if is_tensor(x) and not isinstance(x, Notation) else x,
-                (args, kwargs),
+                lambda _, x: lifted(x, context) if is_tensor(x) and not isinstance(x, Notation) else x, (args, kwargs)
             )
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if isinstance(self.__dict__.get(name), Parameter) and is_tensor(value) and not isinstance(value, Parameter):
+            raise ValidationError(f"{name} is a Parameter; assign another, or give it a value with load_state_dict()")
+        self._changing(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._changing(name)
+        super().__delattr__(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__
+
+    def _watch(self) -> None:
+        if (seen := dependencies.get()) is not None:
+            if not hasattr(self, "_version") or self._version.outdated:
+                object.__setattr__(self, "_version", Contents(np.empty(0)))
+            seen.add(self._version)
+
+    def _changing(self, name: str) -> None:
+        """What `forward` itself assigns is part of the trace."""
+        if hasattr(self, "_version") and dependencies.get() is None:
+            self._version.outdate()
         for _, parameter in _parameters(name, self.__dict__.get(name)):
             parameter._outdate()
-        super().__setattr__(name, value)
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter, with its dotted name."""
-        for name, value in self._members().items():
-            yield from _parameters(name, value)
+        return ((name[1:], parameter) for name, parameter in _parameters("", self))
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of each parameter's value."""
@@ -70,10 +99,14 @@ class Module:
             for kind, names in (("missing", missing), ("unexpected", unexpected))
             if names and strict
         ]
+        shapes = {
+            name: host_data.read(f"load_state_dict: {name!r}", weights[name], None, x.data_type).shape
+            for name, x in found.items()
+        }
         problems += [
-            f"{name!r} has shape {list(np.shape(weights[name]))}, but must have {list(parameter.shape)}"
+            f"{name!r} has shape {list(shapes[name])}, but must have {list(parameter.shape)}"
             for name, parameter in found.items()
-            if tuple(np.shape(weights[name])) != parameter.shape
+            if shapes[name] != parameter.shape
         ]
         if problems:
             raise ValidationError("load_state_dict: " + "; ".join(problems))
@@ -82,8 +115,12 @@ class Module:
         ]
         for parameter, stored in zip(found.values(), values, strict=True):
             parameter._replace(stored)
+        for _, member in named_members("", self):  # A layer in a list may have been replaced unseen.
+            if isinstance(member, Module):
+                member._changing("")
         return self
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         lines = [f"{name}={value!r}," for name, value in self._members().items() if not name.startswith("_")]
         if not any(isinstance(x, Module) for _, x in leaves(self._members())):
@@ -108,8 +145,8 @@ class Sequential(Module):
             x = layer(x)
         return x
 
-    def __getitem__(self, index: int) -> Any:
-        return self._layers[index]
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self._layers[index]) if isinstance(index, slice) else self._layers[index]
 
     def __len__(self) -> int:
         return len(self._layers)
@@ -119,13 +156,15 @@ class Sequential(Module):
         return {str(index): layer for index, layer in enumerate(self._layers)} | others
 
 
-def named_members(name: str, value: object) -> Iterator[tuple[str, object]]:
-    """A value, and all that is within it, by dotted name."""
+def named_members(name: str, value: object, outer: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
+    """A value, and all that is within it, by dotted name. It does not follow a reference back to a parent."""
+    if id(value) in outer:
+        return
     yield name, value
     inner = value._members() if isinstance(value, Module) else value
     if isinstance(inner, list | tuple | dict):
         for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
-            yield from named_members(f"{name}.{key}", item)
+            yield from named_members(f"{name}.{key}", item, (*outer, id(value)))
 
 
 def _parameters(name: str, value: object) -> Iterator[tuple[str, Parameter]]:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from webnn import ops
 
-from .._errors import ValidationError
+from .._errors import ValidationError, brief
+from .._graph.descriptor import is_static
 from .._runtime.parameter import Parameter
 from ._module import Module
 from ._vectors import Linear, linear
@@ -79,6 +80,8 @@ class LSTM(_Recurrent):
     _op, _layout, _states = "lstm", "ifgo", ("initial_hidden_state", "initial_cell_state")
 
     def forward(self, x: Any, hx: tuple[Any, Any] | None = None) -> tuple[Any, tuple[Any, Any]]:
+        if hx is not None and not (isinstance(hx, list | tuple) and len(hx) == 2):
+            raise ValidationError(f"LSTM: hx must be a pair (h, c), not {brief(hx)}")
         output, (hidden, cell) = self._run(x, hx)
         return output, (hidden, cell)
 
@@ -118,7 +121,13 @@ class MultiheadAttention(Module):
         q, k, v = (self._heads(x, part, width) for part, x in enumerate((query, key, value)))
         scores = (q * width**-0.5) @ k.transpose(permutation=(0, 1, 3, 2))
         if attn_mask is not None:
-            scores = _masked(scores, attn_mask.reshape(scores.shape) if len(attn_mask.shape) == 3 else attn_mask)
+            shapes = scores.shape[2:], (scores.shape[0] * self.num_heads, *scores.shape[2:])
+            if is_static(attn_mask.shape + scores.shape) and attn_mask.shape not in shapes:
+                wanted = " or ".join(str(list(shape)) for shape in shapes)
+                raise ValidationError(f"MultiheadAttention: attn_mask has shape {list(attn_mask.shape)}, not {wanted}")
+            if len(attn_mask.shape) == 3:
+                attn_mask = attn_mask.reshape([scores.shape[0], self.num_heads, *attn_mask.shape[1:]])
+            scores = _masked(scores, attn_mask)
         if key_padding_mask is not None:
             scores = _masked(scores, key_padding_mask[:, None, None])
         weights = scores.softmax(3)
