@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import ValidationError, brief
+from .._forking import new_lock
 from .resource import Resource
 
 PLAIN = frozenset({int, float, bool, str, type(None)})  # `repr` tells any two values of these types apart.
@@ -26,7 +26,7 @@ class Cache(Resource):
         self.entries: OrderedDict[Hashable, Any] = OrderedDict()
         self.shortcuts: dict[Hashable, Any] = {}
         self._capacity = capacity
-        self._making = threading.RLock()
+        self._making = new_lock()
 
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
         entries = self.entries

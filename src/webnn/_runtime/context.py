@@ -198,7 +198,7 @@ class MLContext(Resource):
         stored = given.stored(copy=True)
         buffer = tensor._resize(storage, given.shape)
         if not (buffer.on_host and self._timeline.now(storage.write, buffer, stored)):
-            self._timeline.post(functools.partial(storage.write, buffer, stored))
+            self._timeline.post(functools.partial(storage.write, buffer, stored), stored.nbytes)
 
     @overload
     def read_tensor(self, tensor: MLTensor, out: None = None) -> Array: ...
@@ -274,7 +274,8 @@ class MLContext(Resource):
         """Start `compute` on the timeline. The inputs are captured before this returns."""
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=True)
-        return self._timeline.start("compute", lambda: executable.compute(arrays, plan))
+        captured = sum(array.nbytes for array in arrays)
+        return self._timeline.start("compute", lambda: executable.compute(arrays, plan), holding=captured)
 
     # The cache of compiled graphs.
 

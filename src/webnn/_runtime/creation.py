@@ -15,6 +15,7 @@ from .._backends.base import Settings
 from .._backends.devices import ComputePolicy, Device
 from .._errors import NotSupportedError, ValidationError, brief
 from .._files.atomic import parse_path
+from .._forking import new_lock
 from .._graph.sizes import whole_number
 from .._operators.arguments import parse_boolean, parse_choice
 from .context import MLContext
@@ -114,7 +115,7 @@ def create_context_async(
 
 _in_use: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.use", default=None)
 _shared: MLContext | None = None
-_shared_lock = threading.Lock()
+_shared_lock = new_lock()
 
 
 def default_context() -> MLContext:

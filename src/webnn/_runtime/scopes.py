@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextvars
-import threading
 import weakref
 
+from .._forking import new_lock
 from .resource import Resource
 
 innermost: contextvars.ContextVar[Members | None] = contextvars.ContextVar("webnn.scope", default=None)
@@ -17,7 +17,7 @@ class Members:
     def __init__(self, outer: Members | None) -> None:
         self.outer = outer
         self._tensors: weakref.WeakValueDictionary[int, Resource] | None = weakref.WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, tensor: Resource) -> None:
         """A task can outlive the scope that it started in. Its tensors then go to the next one that is open."""

@@ -16,12 +16,17 @@ from concurrent import futures
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._errors import InvalidStateError
-from .promise import Promise
+from .._errors import InvalidStateError, UnknownError
+from .._forking import after_fork, new_lock
+from .promise import Promise, orphans
 from .resource import Resource
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Resource)
+
+MOST_QUEUED_BYTES = 128 << 20  # Beyond this, whoever queues more work is held back.
+_ENTRY_BYTES = 1024  # What a piece of work is taken to hold besides its data.
+_FORKED = "it was made before this process was forked; make a new one"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,23 +41,30 @@ class Timeline:
 
     Usually that is a worker, which starts with the first piece that has to be queued. A caller takes the turn itself
     when nothing is ahead of it, and the work is cheap or it would only wait for the result.
+
+    Python raises KeyboardInterrupt on entering a function, on going round a loop, and after a call into C. Whatever
+    runs on a caller's thread is ordered so that an exception at any of those points leaves the timeline whole.
     """
 
     def __init__(self, interrupt: Callable[[], None]) -> None:
         self.lost: Promise[MLContextLostInfo] = Promise()
         self.loss: str | None = None
         self._interrupt = interrupt
-        self._turn = threading.Lock()
+        self._turn = new_lock()  # Never taken twice. It is reentrant only because that kind knows its holder.
+        self._has_turn: Callable[[], bool] = self._turn._is_owned  # type: ignore[attr-defined]
         self.release = self._turn.release
-        self._reading = threading.RLock()
-        self._lock = threading.RLock()  # Guards what follows. Reentrant, since the collector may call `lose` anywhere.
-        self._queue: deque[tuple[Callable[[], Any], Promise[Any] | None]] = deque()
+        self._reading = new_lock()
+        self._lock = new_lock()  # Guards what follows. Reentrant, since the collector may call `lose` anywhere.
+        self._queue: deque[tuple[Callable[[], Any], Promise[Any] | None, int]] = deque()
+        self._queued_bytes = 0
         self._pending: dict[Promise[Any], tuple[str, object]] = {}  # Whoever removes a promise settles it.
         self._doomed: dict[Promise[Any], str] = {}
         self._resources: set[weakref.ref[Resource]] = set()  # A WeakSet would double the cost of making a tensor.
         self._forget = self._resources.discard
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
+        self._serving = False  # Whether the worker is in a piece of work, or in its callbacks.
+        _TIMELINES.add(self)
 
     def check(self, what: str) -> None:
         if self.loss is not None:
@@ -66,12 +78,22 @@ class Timeline:
         return resource
 
     def claim(self) -> bool:
-        """Take the turn if nothing is ahead of this thread. Then `release` must follow."""
-        return not self._queue and self._turn.acquire(False)
+        """Take the turn if nothing is ahead of this thread.
+
+        Then `try` must follow before any other call, and its `finally` must start with `release`.
+        """
+        if self._queue or self._has_turn():
+            return False
+        try:
+            return self._turn.acquire(False)
+        except BaseException:
+            if self._has_turn():
+                self._turn.release()
+            raise
 
     def now(self, work: Callable[..., object], *args: object) -> bool:
         """Run work on this thread if nothing is ahead of it, and say whether it ran."""
-        if self._queue or not self._turn.acquire(False):
+        if not self.claim():
             return False
         try:
             work(*args)
@@ -79,31 +101,37 @@ class Timeline:
             self._turn.release()
         return True
 
-    def post(self, work: Callable[[], None]) -> None:
-        """Queue work that has no result, and keeps its own failures."""
+    def post(self, work: Callable[[], None], holding: int = 0) -> None:
+        """Queue work that has no result, and keeps its own failures. It is `holding` so many bytes until it has run."""
         with self._lock:
+            room = self._room()
             if self.loss is None:
-                self._enqueue(work, None)
+                self._enqueue(work, None, holding)
+        self._hold_back(room)
 
-    def start(self, what: str, work: Callable[[], T], owner: object = None) -> Promise[T]:
+    def start(self, what: str, work: Callable[[], T], owner: object = None, holding: int = 0) -> Promise[T]:
         """Queue work, and promise its result. A read names its tensor as `owner`, for `reject`."""
-        promise: Promise[T] = Promise()
-        with self._lock:
-            if self.loss is None:
-                self._enqueue(functools.partial(contextvars.copy_context().run, work), promise)  # For its scope.
-                self._pending[promise] = what, owner
-                return promise
-        promise.set_exception(self._lost_error(what))
-        return promise
+        return self._start(Promise(), what, work, owner, holding)
 
     def call(self, what: str, work: Callable[[], T], owner: object = None) -> T:
         """Run work in its turn, and wait for its result."""
         results: list[T] = []
         if self.now(lambda: results.append(work())):
             return results[0]
-        return self.wait(self.start(what, work, owner))
+        promise: Promise[T] = Promise()
+        try:
+            return self.wait(self._start(promise, what, work, owner, 0))
+        except BaseException:
+            if owner is not None:  # After Ctrl-C, a read must not go on to fill a buffer that the caller has back.
+                with self._lock:
+                    withdrawn = self._pending.pop(promise, None)
+                if withdrawn:
+                    self._reject({})
+            raise
 
     def wait(self, promise: Promise[T]) -> T:
+        if self._has_turn() and not promise.done():
+            raise InvalidStateError("a signal handler or finalizer cannot wait for the context that it interrupted")
         if threading.current_thread() is self._worker:  # In a promise's callback, nobody else would run the queue.
             while self._queue and not promise.done():
                 self._run_next()
@@ -126,11 +154,10 @@ class Timeline:
         """
         with self._lock:
             if self.loss is None:
-                self.loss = message
-                self._doomed = {promise: what for promise, (what, _) in self._pending.items()}
-                self._pending = {}
-                self._queue.clear()
-                self._wake.put(False)
+                doomed = {promise: what for promise, (what, _) in self._pending.items()}
+                self.loss, self._doomed, self._pending = message, doomed, {}
+            self._wake.put(False)
+            self._queue.clear()
             info, resources = MLContextLostInfo(self.loss), self._resources.copy()
         self._interrupt()
         for reference in resources:
@@ -151,23 +178,50 @@ class Timeline:
     def _lost_error(self, what: str) -> InvalidStateError:
         return InvalidStateError(f"{what}: the context is lost: {self.loss}")
 
-    def _enqueue(self, work: Callable[[], Any], promise: Promise[Any] | None) -> None:
-        if self._worker is not None and not self._worker.is_alive():
-            raise InvalidStateError("the context was made before this process was forked; make a new one")
+    def _start(self, promise: Promise[T], what: str, work: Callable[[], T], owner: object, holding: int) -> Promise[T]:
+        with self._lock:
+            room = self._room() if holding else None
+            if queued := self.loss is None:
+                self._enqueue(functools.partial(contextvars.copy_context().run, work), promise, holding)  # For scopes.
+                self._pending[promise] = what, owner
+        if not queued:
+            promise.set_exception(self._lost_error(what))
+        self._hold_back(room)
+        return promise
+
+    def _room(self) -> Promise[None] | None:
+        """If the queue is full, a promise that all which is in it now has run."""
+        return self.start("queueing", lambda: None) if self._queued_bytes >= MOST_QUEUED_BYTES else None
+
+    def _hold_back(self, room: Promise[None] | None) -> None:
+        """The caller's own work is queued already, so the device stays busy and Ctrl-C here loses nothing."""
+        if room is not None:
+            with contextlib.suppress(InvalidStateError):
+                self.wait(room)
+
+    def _enqueue(self, work: Callable[[], Any], promise: Promise[Any] | None, holding: int) -> None:
         if self._worker is None:
             worker = threading.Thread(target=self._work, name="webnn-timeline", daemon=True)
-            worker.start()
+            try:
+                worker.start()
+            except RuntimeError as error:
+                raise UnknownError(f"the context's thread could not start, for lack of memory: {error}") from error
             self._worker = worker
-            _WORKING.add(self)
-        self._queue.append((work, promise))
-        self._wake.put(True)
+        self._wake.put(True)  # First, since a call with nothing to do is harmless, and work with no call is not.
+        self._queued_bytes += holding + _ENTRY_BYTES
+        self._queue.append((work, promise, holding + _ENTRY_BYTES))
 
     def _work(self) -> None:
+        with self._lock:
+            if self._worker is not threading.current_thread():  # Its start was interrupted.
+                return
         while self._wake.get():
+            self._serving = True
             try:
                 self._run_next()
             except BaseException:  # Such as SystemExit from a promise's callback. The timeline must go on.
                 logging.getLogger("webnn").exception("a promise's callback raised an exception")
+            self._serving = False
 
     def _run_next(self) -> None:
         result = error = None
@@ -175,7 +229,8 @@ class Timeline:
             with self._lock:
                 if not self._queue:
                     return
-                work, promise = self._queue.popleft()
+                work, promise, holding = self._queue.popleft()
+                self._queued_bytes -= holding
                 if promise is not None and promise not in self._pending:
                     return
                 if promise is not None and self._pending[promise][1] is not None:
@@ -194,13 +249,26 @@ class Timeline:
             promise.set_exception(error)
 
 
-_WORKING: weakref.WeakSet[Timeline] = weakref.WeakSet()
+_TIMELINES: weakref.WeakSet[Timeline] = weakref.WeakSet()
 
 
 @atexit.register
 def _stop_workers() -> None:
     """A thread that is inside the engine when the interpreter shuts down would abort the process."""
-    for timeline in list(_WORKING):
-        if timeline._worker is not None and timeline._worker.is_alive() and not timeline.now(lambda: None):
+    for timeline in list(_TIMELINES):
+        if timeline._worker is not None and (timeline._serving or not timeline.now(lambda: None)):
             timeline.lose("the interpreter is exiting")
-            timeline._worker.join()
+            with timeline._turn:  # The work must end, however long its operator takes. A callback need not.
+                pass
+            timeline._worker.join(1)
+
+
+@after_fork
+def _lose_inherited() -> None:
+    unsettled = orphans()
+    for timeline in list(_TIMELINES):
+        timeline._worker = None
+        timeline.lose(_FORKED)
+    for promise in unsettled:
+        if not promise.done():
+            promise.set_exception(InvalidStateError("the work was started before this process was forked"))
