@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._errors import ValidationError, brief, listed, subject, suggestion
+from .._forking import new_lock
 from .._graph import sizes
 from .._graph.conditions import Condition, Undecided, at_most, either, equal
 from .._graph.data_types import Array, DataType, cast_number, numpy_type
@@ -29,7 +29,7 @@ class Recorder:
     _operand: type[MLOperand] = PlainOperand
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._nodes: list[Node] = []
         self._constants: dict[Value, Array] = {}
         self._dimensions: dict[str, MLDynamicDimension] = {}

@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from ..._forking import keep_after_fork
 from ..._graph.data_types import Array
 from ..base import EngineError, Settings
 from .providers import CPU_PROVIDER, Provider
@@ -87,6 +88,7 @@ def open_session(
         enable_fallback=False,  # Or after an error it would switch to the CPU, with only a line on stdout.
         read_config_from_model=False,
     )
+    keep_after_fork(session._sess)
     if provider.name not in session.get_providers():  # It does the same for a provider whose libraries are missing.
         raise RuntimeError(f"{provider.name} could not be loaded")
     return session

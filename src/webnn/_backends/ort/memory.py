@@ -15,6 +15,7 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from ..._errors import NotSupportedError
+from ..._forking import keep_after_fork, new_lock
 from ..._graph.data_types import Array, DataType, byte_length, view_bytes
 from ..base import Buffer, Settings
 from .engine import open_session
@@ -122,7 +123,7 @@ def _rounded(length: int) -> int:
 
 
 _gpus: dict[str, Gpu] = {}
-_gpus_lock = threading.Lock()
+_gpus_lock = new_lock()
 
 
 def gpu_of(provider: Provider) -> Gpu | None:
@@ -143,6 +144,8 @@ class Held:
 
     def __init__(self, gpu: Gpu | None, value: Any) -> None:
         self._gpu, self.value = gpu, value
+        if gpu is not None:
+            keep_after_fork(self)
 
     def __del__(self) -> None:
         if self._gpu is not None:

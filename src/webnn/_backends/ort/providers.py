@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import onnxruntime
 
+from ..._forking import new_lock
 from ..devices import CPU, Device, Kind
 
 WEBGPU = "WebGpuExecutionProvider"
@@ -29,7 +29,7 @@ _BUILT_IN: dict[str, tuple[Device, dict[str, str]]] = {
     "QNNExecutionProvider": (Device("qnn", "npu", "ONNX Runtime on Qualcomm's NPU"), {"backend_type": "htp"}),
     "OpenVINOExecutionProvider": (Device("openvino", "cpu", "ONNX Runtime on OpenVINO"), {}),
 }
-_registering = threading.Lock()
+_registering = new_lock()
 
 
 @dataclass(frozen=True)
