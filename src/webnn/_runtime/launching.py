@@ -83,7 +83,7 @@ def _dispatch(
         for target in targets:
             target.check(what)
     else:
-        context._timeline.post(work)
+        context._timeline.post(work, sum(buffer.nbytes for buffer in (*given, *filled)))
     return [MLTensor._make(context, target) for target in targets]
 
 

@@ -104,6 +104,10 @@ class Call:
         return bool(self._sources or self._destinations)
 
     @property
+    def host_bytes(self) -> int:
+        return sum(value.nbytes for value in self._values.values() if isinstance(value, np.ndarray))
+
+    @property
     def reshapes_blindly(self) -> bool:
         """Whether it gives one of the caller's bounded tensors a shape that only running it can tell."""
         foreseen = [place for place, _ in self._foreseen]

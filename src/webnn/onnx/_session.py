@@ -150,7 +150,7 @@ class InferenceSession(Resource):
         If the shape of a bounded tensor in `outputs` depends on data, this waits: later calls need that shape.
         """
         call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=True), self._context._timeline
-        promise = timeline.start("run", call)
+        promise = timeline.start("run", call, holding=call.host_bytes)
         if call.reshapes_blindly:
             with contextlib.suppress(Error):  # It is in the promise.
                 timeline.wait(promise)
