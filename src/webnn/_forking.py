@@ -6,12 +6,31 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
-_threaded: weakref.WeakSet[Any] = weakref.WeakSet()
+
+class Living(Generic[T]):
+    """A weak set. Unlike `WeakSet`, it can be listed while threads add to it, and it runs no Python as members die.
+
+    A KeyboardInterrupt that is raised in such a callback is swallowed.
+    """
+
+    def __init__(self) -> None:
+        self._references: set[weakref.ref[T]] = set()
+
+    def add(self, member: T) -> T:
+        self._references.add(weakref.ref(member, self._references.discard))
+        return member
+
+    def members(self) -> list[T]:
+        return [member for reference in self._references.copy() if (member := reference()) is not None]
+
+
+_locks: Living[threading.RLock] = Living()
+_precious: Living[Any] = Living()
+_forking = threading.local()
 
 
 def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
@@ -23,9 +42,7 @@ def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
 
 def new_lock() -> threading.RLock:
     """A reentrant lock, which the child finds free if another thread held it."""
-    lock = threading.RLock()
-    _locks.add(lock)
-    return lock
+    return _locks.add(threading.RLock())
 
 
 def free_if_orphaned(lock: Any) -> None:
@@ -35,17 +52,28 @@ def free_if_orphaned(lock: Any) -> None:
         lock._at_fork_reinit()
 
 
-def keep_after_fork(native: T) -> T:
-    """Never free this in the child, even at exit: its destructor would wait for threads that are not there."""
-    _threaded.add(native)
-    return native
+def keep_after_fork(thing: T) -> T:
+    """Never free this in the child, even at exit: its destructor may wait for threads that are not there."""
+    _precious.add(thing)
+    return thing
 
 
-@after_fork
+def _hold() -> None:
+    """The child drops the other threads' `threading.local` data before it calls any hook."""
+    _forking.held = _precious.members()
+
+
+def _let_go() -> None:
+    del _forking.held
+
+
 def _mend() -> None:
-    for lock in _locks:
-        free_if_orphaned(lock)
-    for native in _threaded:
-        import ctypes
+    import ctypes
 
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_forking.held))
+    for lock in _locks.members():
+        free_if_orphaned(lock)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold, after_in_parent=_let_go, after_in_child=_mend)

@@ -13,6 +13,7 @@ import numpy as np
 from .._backends.base import Backend, HostBuffer
 from .._backends.devices import ComputePolicy, Device
 from .._errors import Error, UnknownError, ValidationError, brief
+from .._forking import keep_after_fork
 from .._graph.data_types import FOUR_BIT, Array, DataTypeLike, numpy_type
 from .._graph.descriptor import MLOperandDescriptor, SizeLike
 from .._graph.nodes import Value
@@ -83,7 +84,7 @@ class MLContext(Resource):
         context._timeline.lost.add_done_callback(lambda _: weights.clear())
         backend.on_loss = context._timeline.lose
         weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
-        return context
+        return keep_after_fork(context)  # There it is lost in another way, once its locks are free.
 
     @property
     def device(self) -> Device:

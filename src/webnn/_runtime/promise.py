@@ -5,16 +5,15 @@ from __future__ import annotations
 import _thread
 import contextlib
 import threading
-import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from .._forking import free_if_orphaned
+from .._forking import Living, free_if_orphaned
 
 T = TypeVar("T")
 
-_promises: weakref.WeakSet[Promise[Any]] = weakref.WeakSet()
+_promises: Living[Promise[Any]] = Living()
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]  # The stubs call it final, which it is not.
@@ -86,7 +85,7 @@ def rejected(error: Exception) -> Promise[Any]:
 
 def orphans() -> list[Promise[Any]]:
     """After a fork, the promises that no thread will settle. Their callbacks are the parent's, and are dropped."""
-    promises = list(_promises)
+    promises = _promises.members()
     for promise in promises:
         free_if_orphaned(promise._condition)
         promise._done_callbacks, promise._waiters = [], []

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .._errors import InvalidStateError, UnknownError
-from .._forking import after_fork, new_lock
+from .._forking import Living, after_fork, new_lock
 from .promise import Promise, orphans
 from .resource import Resource
 
@@ -249,13 +249,13 @@ class Timeline:
             promise.set_exception(error)
 
 
-_TIMELINES: weakref.WeakSet[Timeline] = weakref.WeakSet()
+_TIMELINES: Living[Timeline] = Living()
 
 
 @atexit.register
 def _stop_workers() -> None:
     """A thread that is inside the engine when the interpreter shuts down would abort the process."""
-    for timeline in list(_TIMELINES):
+    for timeline in _TIMELINES.members():
         if timeline._worker is not None and (timeline._serving or not timeline.now(lambda: None)):
             timeline.lose("the interpreter is exiting")
             with timeline._turn:  # The work must end, however long its operator takes. A callback need not.
@@ -266,7 +266,7 @@ def _stop_workers() -> None:
 @after_fork
 def _lose_inherited() -> None:
     unsettled = orphans()
-    for timeline in list(_TIMELINES):
+    for timeline in _TIMELINES.members():
         timeline._worker = None
         timeline.lose(_FORKED)
     for promise in unsettled:
