@@ -7,13 +7,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from .._graph.data_types import Array, DataType, byte_length, view_bytes
 from .._graph.nodes import Graph, Value
 from .devices import Device
+
+T = TypeVar("T")
 
 _ALIGNMENT = 64
 
@@ -153,6 +155,7 @@ class Backend(abc.ABC):
     device: Device
     preferred_layout = "nchw"
     adopts_arrays = True  # Whether any array can be the memory of a tensor.
+    isolated = False  # Whether the engine is in another process.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -173,6 +176,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def compile(self, graph: Graph, *, chained: bool = False) -> Program:
         """`chained` says that other programs run right after this one, so it should leave no thread spinning."""
+
+    def host(self, make: Callable[..., T], *args: object) -> T:
+        """Make an object where the engine runs. Use only its methods, by position, on what can be pickled."""
+        return make(*args)
 
     def fingerprint(self) -> str | None:
         """All that a stored compiled form depends on, or None if there is no such form."""
