@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import contextlib
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
-from .._backends.base import EngineError, Settings
+from .._backends.base import Backend, EngineError, Settings, cause
 from .._backends.ort.emitter import add_initializer
-from .._backends.ort.engine import explained, open_session, run_options
+from .._backends.ort.fallback import Fallback
 from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, pack
 from .._graph.sizes import MLDynamicDimension
@@ -124,59 +123,37 @@ def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, dom
 
 
 class ForeignSession:
-    """A foreign model, compiled with the engine's own defaults."""
+    """A foreign model, compiled wherever the back end's engine runs. With no back end, that is in this process."""
 
-    def __init__(self, model: ForeignModel, settings: Settings = _ONE_SHOT, *, chained: bool = False) -> None:
+    def __init__(
+        self, model: ForeignModel, backend: Backend | None, settings: Settings = _ONE_SHOT, *, chained: bool = False
+    ) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
-        self._weights, self._origins = model.weights, model.origins
-        self._options = run_options()
+        self._as_bytes = any(x.element not in _PASSED_AS_IS for x in (*self.inputs.values(), *self.outputs.values()))
+        arguments = model.proto, model.weights, model.origins, settings, chained
         try:
-            self._session = open_session(model.proto, model.weights, settings, chained=chained)
-        except Exception as error:
+            self._fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
+        except (EngineError, MemoryError) as error:
             nodes = list(model.origins.values())
             shown = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
-            cause = str(self._cause(error)).removeprefix(f"{shown}: ")
-            raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {cause}") from error
+            reason = cause(error).removeprefix(f"{shown}: ")
+            raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {reason}") from error
 
     def run(self, values: Iterable[Any]) -> list[Any]:
-        tensors = [*self.inputs.values(), *self.outputs.values()]
         try:
-            feeds = dict(zip(self.inputs, values, strict=True))
-            if all(tensor.element in _PASSED_AS_IS for tensor in tensors):
-                return list(self._session.run(None, feeds, self._options))
-            feeds = {name: _to_engine(value) for name, value in feeds.items()}
-            return list(map(_from_engine, self._session.run_with_ort_values(None, feeds, self._options)))
+            return self._fallback.run(dict(zip(self.inputs, values, strict=True)), self._as_bytes)
         except Exception as error:
-            raise OperationError(f"run: {self._cause(error)}") from error
+            raise OperationError(f"run: {cause(error)}") from error
 
     def interrupt(self) -> None:
-        self._options.terminate = True
+        with contextlib.suppress(EngineError):  # Its process has ended, and so has the run.
+            self._fallback.interrupt()
 
     def output_types(self) -> list[onnx.TypeProto]:
-        return [_parse_type(output.type, output.shape or None) for output in self._session.get_outputs()]
-
-    def _cause(self, error: Exception) -> EngineError:
-        return explained(error, self._origins)
+        return [_parse_type(text, shape or None) for text, shape in self._fallback.outputs()]
 
 
-def _to_engine(array: Array) -> Any:
-    """The engine takes no arrays of bfloat16, float8 or the packed types, but it does take their bytes."""
-    proto = numpy_helper.from_array(array)
-    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), proto.data_type)
-    if proto.data_type == TensorProto.STRING or len(data := proto.raw_data) != value.tensor_size_in_bytes():
-        raise TypeError(f"{array.dtype} cannot be passed beside a type that NumPy lacks")
-    ctypes.memmove(value.data_ptr(), data, len(data))
-    return value
-
-
-def _from_engine(value: Any) -> Array:
-    if value.element_type() == TensorProto.STRING:
-        return np.asarray(value.numpy())
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)).copy()
-
-
-def infer_types(source: Model, foreign: Foreign) -> list[onnx.TypeProto]:
+def infer_types(source: Model, foreign: Foreign, backend: Backend | None) -> list[onnx.TypeProto]:
     """The types of a foreign node's outputs: from ONNX's inference, or for a vendor's operator from the engine's."""
     model = ForeignModel(source, [foreign], foreign.outputs.values())
     try:
@@ -186,7 +163,7 @@ def infer_types(source: Model, foreign: Foreign) -> list[onnx.TypeProto]:
         found = {}
     if model.outputs.keys() <= found.keys():
         return [found[name] for name in model.outputs]
-    return ForeignSession(model).output_types()
+    return ForeignSession(model, backend).output_types()
 
 
 def _is_whole(type: onnx.TypeProto) -> bool:

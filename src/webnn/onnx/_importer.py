@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
+from .._backends.base import Backend
 from .._errors import Error, NotSupportedError, ValidationError
 from .._graph.sizes import DynamicSize, Shape, Size, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
@@ -39,7 +40,8 @@ _NEVER_EVALUATED = frozenset(
 
 
 class Importer:
-    def __init__(self, model: Model, b: ImportBuilder, *, on_cpu: bool = False) -> None:
+    def __init__(self, model: Model, b: ImportBuilder, backend: Backend | None = None, *, on_cpu: bool = False) -> None:
+        self._backend = backend  # What the engine works out during the import, it works out there.
         self._on_cpu = on_cpu
         self.model = model
         self.b = b
@@ -225,7 +227,8 @@ class Importer:
         outputs = {name: Tensor(self.b, 0, None) for name in node.output if name}
         source = Model(helper.make_model(onnx.GraphProto(), opset_imports=[helper.make_opsetid("", opsets[""])]), "")
         try:
-            session = ForeignSession(ForeignModel(source, [Foreign(node, "", "", given, outputs)], outputs.values()))
+            model = ForeignModel(source, [Foreign(node, "", "", given, outputs)], outputs.values())
+            session = ForeignSession(model, self._backend)
             elements = [type.tensor_type.elem_type for type in session.output_types()]
             if len(outputs) < len(node.output) or not NUMERIC.issuperset(elements) or _PACKED & set(elements):
                 return []
@@ -249,7 +252,7 @@ class Importer:
             self._import_branches(foreign, names)
         else:
             foreign.outputs = {key: Tensor(self.b, 0, None) for key in node.output if key}
-            types = infer_types(self.model, foreign)
+            types = infer_types(self.model, foreign, self._backend)
             sizes = {str(size): size for x in foreign.inputs.values() if x.ranked for size in x.shape}
             for key, type in zip(list(foreign.outputs), types, strict=True):
                 shape = _shape_of(type, sizes)

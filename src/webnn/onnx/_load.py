@@ -53,7 +53,7 @@ def load(
             for name in fresh.keys() & builder._inputs.keys():
                 raise ValidationError(f"load: the builder already has an input {name!r}; pass its operand in inputs")
             declared = {name: tensor._value for name, tensor in fresh.items()}
-            importer = Importer(source, b)
+            importer = Importer(source, b, builder._context._backend)
             scope = importer.scope(source.proto.graph, tensors | fresh)
             refuse_fallback(importer, scope, "a graph cannot fall back to ONNX Runtime")
             b.begin("")

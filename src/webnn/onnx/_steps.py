@@ -157,7 +157,8 @@ class FallbackStep(_ForeignStep):
         wanted = set(stage.exports)
         telling = {tensor for dimension, (tensor, _) in self._dimensions.items() if dimension in wanted}
         results = [x for node in nodes for x in node.outputs.values() if x.key in wanted or x in telling]
-        self._session = ForeignSession(ForeignModel(importer.model, nodes, results), backend.settings, chained=chained)
+        model = ForeignModel(importer.model, nodes, results)
+        self._session = ForeignSession(model, backend, backend.settings, chained=chained)
         self.reads = [tensor.key for tensor in self._session.inputs.values()]
 
     def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None:

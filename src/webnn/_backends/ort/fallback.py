@@ -1,0 +1,68 @@
+"""An ONNX model that runs as it is, on the CPU provider: the nodes of a session that WebNN cannot express."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, numpy_helper
+
+from ..._graph.data_types import Array
+from ..base import Settings
+from .engine import explained, open_session, run_options
+
+
+class Fallback:
+    """It is compiled with the engine's own defaults. `origins` names its nodes for messages."""
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        weights: Mapping[str, Array],
+        origins: Mapping[str, str],
+        settings: Settings,
+        chained: bool,
+    ) -> None:
+        self._weights, self._origins = weights, origins
+        self._options = run_options()
+        try:
+            self._session = open_session(model, weights, settings, chained=chained)
+        except Exception as error:
+            raise explained(error, origins) from error
+
+    def run(self, feeds: Mapping[str, Any], as_bytes: bool) -> list[Any]:
+        """The engine takes no arrays of bfloat16, float8 or the packed types, but it does take them `as_bytes`."""
+        try:
+            if not as_bytes:
+                return list(self._session.run(None, feeds, self._options))
+            values = {name: _to_engine(value) for name, value in feeds.items()}
+            return list(map(_from_engine, self._session.run_with_ort_values(None, values, self._options)))
+        except Exception as error:
+            raise explained(error, self._origins) from error
+
+    def interrupt(self) -> None:
+        self._options.terminate = True
+
+    def outputs(self) -> list[tuple[str, Sequence[int | str | None]]]:
+        """The type and shape of each, as the engine shows them."""
+        return [(output.type, output.shape) for output in self._session.get_outputs()]
+
+
+def _to_engine(array: Array) -> Any:
+    proto = numpy_helper.from_array(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), proto.data_type)
+    if proto.data_type == TensorProto.STRING or len(data := proto.raw_data) != value.tensor_size_in_bytes():
+        raise TypeError(f"{array.dtype} cannot be passed beside a type that NumPy lacks")
+    ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _from_engine(value: Any) -> Array:
+    if value.element_type() == TensorProto.STRING:
+        return np.asarray(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)).copy()
