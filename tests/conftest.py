@@ -11,10 +11,28 @@ DEVICES = os.environ.get("WEBNN_TEST_DEVICES", "reference cpu").split()
 collect_ignore = [] if DEVICES == ["webgpu"] else ["test_webgpu.py"]
 
 
+@pytest.fixture(scope="session")
+def isolated_on():
+    """Gives an isolated context on a device. A process is slow to start, so tests share it until one loses it."""
+    contexts = {}
+
+    def get(device):
+        if device not in contexts or contexts[device].lost.done():
+            contexts[device] = webnn.create_context(device=device, isolated=True)
+        return contexts[device]
+
+    yield get
+    for context in contexts.values():
+        context.destroy()
+
+
 @pytest.fixture(params=DEVICES)
-def context(request):
-    with webnn.create_context(device=request.param) as context:
-        yield context
+def context(request, isolated_on):
+    if request.param.endswith("-isolated"):
+        yield isolated_on(request.param.removesuffix("-isolated"))
+    else:
+        with webnn.create_context(device=request.param) as context:
+            yield context
 
 
 @pytest.fixture

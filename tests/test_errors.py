@@ -142,7 +142,7 @@ def test_usage_flags_are_enforced(context):
         ({"threads": 0}, webnn.ValidationError, "threads is 0"),
         ({"compute_policy": "fast"}, webnn.ValidationError, "not one of 'default'"),
         ({"compute_policy": "low-power", "power_preference": "high-performance"}, webnn.ValidationError, "contradicts"),
-        ({"isolated": True}, webnn.NotSupportedError, "isolated"),
+        ({"isolated": "yes"}, webnn.ValidationError, "isolated"),
         ({"cache_dir": 3}, webnn.ValidationError, "cache_dir must be a path"),
         ({"precision": "half"}, webnn.ValidationError, "precision is 'half'"),
     ],

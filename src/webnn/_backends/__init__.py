@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
+from collections.abc import Callable
 from types import ModuleType
 
 from .._errors import NotSupportedError
@@ -17,6 +20,16 @@ def installed_devices() -> list[Device]:
 
 def open_backend(device: Device, settings: Settings) -> Backend:
     backend: Backend = _load("reference" if device == REFERENCE else "ort").open_backend(device, settings)
+    return backend
+
+
+def open_isolated(choose_device: Callable[[], Device], settings: Settings) -> Backend:
+    """A back end in a child process. `choose_device` is pickled, and called there."""
+    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+        raise NotSupportedError(f"isolated contexts need Linux with memfd_create, and this is {sys.platform}")
+    if not sys.executable or getattr(sys, "frozen", False):
+        raise NotSupportedError("isolated contexts need a Python interpreter to start, and sys.executable is not one")
+    backend: Backend = _load("isolated").IsolatedBackend(choose_device, settings)
     return backend
 
 

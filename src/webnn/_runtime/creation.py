@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
-from .._backends import open_backend
+from .._backends import open_backend, open_isolated
 from .._backends.base import Settings
 from .._backends.devices import ComputePolicy, Device
 from .._errors import NotSupportedError, ValidationError, brief
@@ -47,7 +48,7 @@ def create_context(
         device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else the policy's choice.
         threads: How many threads one graph may use. By default, one for each physical core.
         precision: With "reduced", what is multiplied by quantized weights may itself be rounded to 8 bits.
-        isolated: Reserved for running the engine in a child process. True raises `NotSupportedError`.
+        isolated: Run the engine in a child process, so that a crash there only loses the context. It needs Linux.
         cache_dir: Where `save_graph` keeps graphs. By default, the platform's cache folder.
         power_preference: The spec's name for the first three policies.
         accelerated: The spec's option. False means the CPU, and "fallback" unless another policy is asked for.
@@ -66,14 +67,16 @@ def create_context(
         parse_choice(precision, "precision", get_args(Precision))
         if threads is not None:
             threads = whole_number(threads, "threads", 1, _MAX_THREADS)
-        if parse_boolean(isolated, "isolated"):
-            raise NotSupportedError("this version has no isolated contexts")
+        isolated = parse_boolean(isolated, "isolated")
+        if not isinstance(device, Device | str | None):
+            raise ValidationError(f"device must be a webnn.Device, a name or a kind, not {brief(device)}")
         folder = None if cache_dir is None else parse_path("cache_dir", cache_dir).expanduser().absolute()
-        chosen = choose_device(device, policy if accelerated else "fallback")
+        choose = functools.partial(choose_device, device, policy if accelerated else "fallback")
         settings = Settings(
             threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"
         )
-        return MLContext._make(chosen, policy, open_backend(chosen, settings), folder)
+        backend = open_isolated(choose, settings) if isolated else open_backend(choose(), settings)
+        return MLContext._make(backend.device, policy, backend, folder)
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
 
@@ -153,7 +156,8 @@ def recipe(context: MLContext) -> Recipe:
         return None
     settings = context._backend.settings
     options = {"compute_policy": context.compute_policy, "device": context.device.name, "threads": settings.threads}
-    return tuple({**options, "precision": "reduced" if settings.reduced else "full"}.items())
+    options |= {"precision": "reduced" if settings.reduced else "full", "isolated": context._backend.isolated}
+    return tuple(options.items())
 
 
 def context_from(recipe: Recipe) -> MLContext:

@@ -32,7 +32,7 @@ def devices() -> list[Device]:
     return [device for device in installed_devices() if not _fault(device)]
 
 
-def choose_device(wanted: object, policy: ComputePolicy) -> Device:
+def choose_device(wanted: Device | str | None, policy: ComputePolicy) -> Device:
     """Find a device by itself, its name or its kind. With None, `WEBNN_DEVICE` decides, or else the policy."""
     source = "device"
     if wanted is None:
@@ -41,8 +41,6 @@ def choose_device(wanted: object, policy: ComputePolicy) -> Device:
             return CPU
         if not wanted:
             return next(device for device in preferred(installed_devices(), policy) if not _fault(device))
-    if not isinstance(wanted, str | Device):
-        raise ValidationError(f"device must be a webnn.Device, a name or a kind, not {brief(wanted)}")
     for device in (CPU, REFERENCE):  # Neither needs a search, and the reference needs no engine.
         if wanted in (device, device.name):
             return device

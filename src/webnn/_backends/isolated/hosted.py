@@ -1,0 +1,62 @@
+"""The real back end and its programs, as the child holds them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..._graph.data_types import Array
+from ..._graph.nodes import Graph
+from ..._graph.signature import evaluate_shape
+from .. import open_backend
+from ..base import Backend, HostBuffer, Plan, Program, Settings
+from ..devices import Device
+from . import child
+
+
+class HostedBackend:
+    def __init__(self, choose_device: Callable[[], Device], settings: Settings) -> None:
+        self.backend: Backend = open_backend(choose_device(), settings)
+        self.backend.on_loss = child.report_loss
+
+    def describe(self) -> tuple[Device, str, str | None]:
+        return self.backend.device, self.backend.preferred_layout, self.backend.fingerprint()
+
+    def compile(self, graph: Graph, chained: bool) -> HostedProgram:
+        return HostedProgram(self.backend, graph, self.backend.compile(graph, chained=chained))
+
+    def precompile(self, graph: Graph, folder: Path) -> None:
+        self.backend.precompile(graph, folder)
+
+    def restore(self, outline: Graph, folder: Path) -> HostedProgram:
+        return HostedProgram(self.backend, outline, self.backend.restore(outline, folder))
+
+
+class HostedProgram:
+    def __init__(self, backend: Backend, graph: Graph, program: Program) -> None:
+        self.compute, self._dispatch = program.compute, program.dispatch
+        self._values = [*graph.inputs.values(), *graph.outputs.values()]
+        self._in_place = backend.adopts_arrays
+        self._dispatching = threading.Lock()
+        on_cpu = [index for index, node in enumerate(graph.nodes) if not program.on_cpu.isdisjoint(node.outputs[:1])]
+        self._placement = program.on_device, on_cpu, len(on_cpu) < len(program.on_cpu)
+
+    def placement(self) -> tuple[bool, list[int], bool]:
+        """Whether any of it is on the device, which nodes are on the CPU, and whether others of the engine's are."""
+        return self._placement
+
+    def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], plan: Plan) -> None:
+        """Unlike a dispatch, this takes host memory on any device, and several threads at once."""
+        if self._in_place and self._dispatching.acquire(False):
+            try:
+                buffers = [
+                    HostBuffer.around(array, evaluate_shape(value.shape, plan.sizes), value.data_type)
+                    for array, value in zip((*inputs, *outputs), self._values, strict=True)
+                ]
+                self._dispatch(buffers[: len(inputs)], buffers[len(inputs) :], plan)
+            finally:
+                self._dispatching.release()
+        else:
+            for output, result in zip(outputs, self.compute(inputs, plan), strict=True):
+                output[...] = result
