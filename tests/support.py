@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,31 @@ import pytest
 import webnn
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or caps the address space")
+
+PATIENCE = 60  # Seconds to wait for what should take an instant.
+
+# Given a `context`, it makes a graph that runs for far longer than any test may, and tensors for it.
+ENDLESS = """
+b = webnn.MLGraphBuilder(context)
+first = last = b.input("x", [4096, 4096])
+for _ in range(1000):
+    last = b.matmul(last, first)
+endless = b.build({"y": last})
+source, target = (context.create_tensor([4096, 4096], readable=True) for _ in range(2))
+"""
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def unary(context, op, shape):
+    """A graph of one operator, from "x" to "y"."""
+    b = webnn.MLGraphBuilder(context)
+    return b.build({"y": getattr(b, op)(b.input("x", shape))})
 
 
 def run(context, function, **arrays):
@@ -35,8 +61,9 @@ def assert_close(actual, expected, note=""):
         assert actual.tolist() == expected.tolist(), note
 
 
-def python(script, **options):
+def python(*parts, **options):
     """Run a script in a new interpreter, which must end cleanly and say nothing on stderr. Returns its stdout."""
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, **options)
+    script = "\n".join(map(textwrap.dedent, parts))
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()

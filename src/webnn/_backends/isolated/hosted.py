@@ -14,6 +14,8 @@ from ..base import Backend, HostBuffer, Plan, Program, Settings
 from ..devices import Device
 from . import child
 
+_dispatching = threading.Lock()  # As on a timeline, one at a time: two graphs may share a program.
+
 
 class HostedBackend:
     def __init__(self, choose_device: Callable[[], Device], settings: Settings) -> None:
@@ -38,7 +40,6 @@ class HostedProgram:
         self.compute, self._dispatch = program.compute, program.dispatch
         self._values = [*graph.inputs.values(), *graph.outputs.values()]
         self._in_place = backend.adopts_arrays
-        self._dispatching = threading.Lock()
         on_cpu = [index for index, node in enumerate(graph.nodes) if not program.on_cpu.isdisjoint(node.outputs[:1])]
         self._placement = program.on_device, on_cpu, len(on_cpu) < len(program.on_cpu)
 
@@ -48,7 +49,7 @@ class HostedProgram:
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], plan: Plan) -> None:
         """Unlike a dispatch, this takes host memory on any device, and several threads at once."""
-        if self._in_place and self._dispatching.acquire(False):
+        if self._in_place and _dispatching.acquire(False):
             try:
                 buffers = [
                     HostBuffer.around(array, evaluate_shape(value.shape, plan.sizes), value.data_type)
@@ -56,7 +57,7 @@ class HostedProgram:
                 ]
                 self._dispatch(buffers[: len(inputs)], buffers[len(inputs) :], plan)
             finally:
-                self._dispatching.release()
+                _dispatching.release()
         else:
             for output, result in zip(outputs, self.compute(inputs, plan), strict=True):
                 output[...] = result
