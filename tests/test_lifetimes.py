@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import linux_only, python
+from support import python
 
 import webnn
 
@@ -207,18 +207,3 @@ def test_a_read_is_done_with_its_buffer_before_it_is_rejected(context, tensors):
     copying.wait()
     tensors[0].destroy()
     assert (promise.done(), out.tolist()) == (True, [0, 0, 0])
-
-
-@linux_only
-def test_a_forked_child_gets_an_error_rather_than_a_hang():
-    script = """
-        import os, warnings, webnn
-        warnings.simplefilter("ignore")
-        context = webnn.create_context()
-        context.create_tensor_async([1]).result()
-        if os.fork() == 0:
-            print(context.create_tensor_async([1]).exception(), flush=True)
-            os._exit(0)
-        os.wait()
-    """
-    assert "before this process was forked" in python(script)

@@ -266,9 +266,12 @@ class MLContext(Resource):
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=False)
         try:
-            return executable.compute(arrays, plan)
-        finally:
+            results = executable.compute(arrays, plan)
+        except Error:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             self._timeline.check("compute")
+            raise
+        self._timeline.check("compute")
+        return results
 
     @promising
     def compute_async(self, graph: MLGraph, inputs: Mapping[str, object]) -> Promise[Results[Array]]:

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from .._backends import open_backend, open_isolated
 from .._backends.base import Settings
 from .._backends.devices import ComputePolicy, Device
-from .._errors import NotSupportedError, ValidationError, brief
+from .._errors import NotSupportedError, UnknownError, ValidationError, brief
 from .._files.atomic import parse_path
 from .._forking import new_lock
 from .._graph.sizes import whole_number
@@ -112,7 +112,10 @@ def create_context_async(
         else:
             promise.set_result(context)
 
-    threading.Thread(target=create, name="webnn-create-context").start()
+    try:
+        threading.Thread(target=create, name="webnn-create-context").start()
+    except RuntimeError as error:
+        promise.set_exception(UnknownError(f"create_context: its thread could not start: {error}"))
     return promise
 
 
