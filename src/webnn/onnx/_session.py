@@ -132,9 +132,12 @@ class InferenceSession(Resource):
         """
         call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=False), self._context._timeline
         try:
-            return timeline.call("run", call) if call.uses_tensors else call()
-        finally:
+            results = timeline.call("run", call) if call.uses_tensors else call()
+        except Exception:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             timeline.check("run")
+            raise
+        timeline.check("run")
+        return results
 
     @promising
     def run_async(
