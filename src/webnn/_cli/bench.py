@@ -121,8 +121,9 @@ def _profile(model: Model, context: webnn.MLContext, feeds: Feeds, runs: int) ->
             runner.run(feeds)
         for part in runner.parts():
             assert isinstance(part, OrtProgram | ForeignSession)
-            session = part._held.value if isinstance(part, OrtProgram) else part._session._sess
-            for (origin, kernel), seconds in profiler.times(session, part._origins).items():
+            hosted = part if isinstance(part, OrtProgram) else part._fallback
+            session = hosted._held.value if isinstance(hosted, OrtProgram) else hosted._session._sess
+            for (origin, kernel), seconds in profiler.times(session, hosted._origins).items():
                 name = f"{origin} (fallback)" if origin and isinstance(part, ForeignSession) else origin
                 times[name or f"({kernel}, made by the engine)"][kernel] += seconds
     rows: list[dict[str, Any]] = [
