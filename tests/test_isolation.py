@@ -168,6 +168,17 @@ def test_thousands_of_tensors_need_no_descriptors_and_the_parent_no_engine():
     assert python(script) == "1499.0 1499.0 False"
 
 
+def test_idle_memory_gives_way_under_a_cap():
+    script = """
+        import psutil, resource, webnn
+        context = webnn.create_context(device="reference", isolated=True)
+        context.create_tensor([60 << 20], "uint8").destroy()
+        resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + (16 << 20)] * 2)
+        print(context.create_tensor([40 << 20], "uint8").destroyed)
+    """
+    assert python(script) == "False"
+
+
 @pytest.mark.parametrize("size", [3, 5000, MEGABYTE])
 def test_a_new_tensor_never_shows_earlier_data(context, size):
     addresses = []

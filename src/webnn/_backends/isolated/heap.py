@@ -125,11 +125,10 @@ class Heap:
         """A block, and whether its memory was used before."""
         grain = 1 << (length.bit_length() - 4)  # So that sizes within an eighth of each other share segments.
         size = -(-length // grain) * grain
-        for segment in self._idle.copy():
-            if segment.length == size:
-                with contextlib.suppress(ValueError):  # A finalizer dropped it meanwhile.
-                    self._idle.remove(segment)
-                    return _LargeBlock(self, segment, 0, length), True
+        if segment := next((idle for idle in self._idle.copy() if idle.length == size), None):
+            with contextlib.suppress(ValueError):  # A finalizer dropped it meanwhile.
+                self._idle.remove(segment)
+                return _LargeBlock(self, segment, 0, length), True
         return _LargeBlock(self, self._new_segment(size), 0, length), False
 
     def _new_segment(self, length: int) -> _Segment:
@@ -141,6 +140,10 @@ class Heap:
             os.ftruncate(file.descriptor, file.length)
         except OSError as error:
             raise EngineError(f"shared memory could not grow: {error.strerror}") from error
+        try:
+            return _Segment(file.descriptor, offset, length, self._on_free)
+        except MemoryError:
+            self._idle.clear()
         return _Segment(file.descriptor, offset, length, self._on_free)
 
     def _give_back(self, segment: _Segment) -> None:

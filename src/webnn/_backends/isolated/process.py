@@ -51,8 +51,12 @@ class Process:
         self._ending = ""
         self._ended = threading.Event()
         self._watcher = threading.Thread(target=self._watch, args=(theirs,), name="webnn-watcher", daemon=True)
-        self._watcher.start()
         _PROCESSES.add(self)
+        try:
+            self._watcher.start()
+        except BaseException:
+            self.close()
+            raise
 
     def call(self, function: Callable[..., object], *args: object) -> Any:
         return self._exchange(Request(self.heap, function, args))
@@ -177,6 +181,8 @@ class Remote:
         self._process, self._key, self._arrays = process, key, arrays
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
         return functools.partial(self._process.call, child.invoke, self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
