@@ -5,11 +5,12 @@ TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
 ON_WEBGPU := webgpu wpt_conformance timeline dynamic host_data onnx_session eager functions nn
+ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-webgpu lint format docs bench lock clean
+.PHONY: demo test test-webgpu test-isolated soak lint format docs bench lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
@@ -20,6 +21,12 @@ test: $(READY)
 # It needs a GPU, or a software driver: see docs/devices.md.
 test-webgpu: $(READY)
 	WEBNN_TEST_DEVICES=webgpu $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,$(ON_WEBGPU))
+
+test-isolated: $(READY)
+	WEBNN_TEST_DEVICES=cpu-isolated $(BIN)/python -m pytest -q -k cpu-isolated $(patsubst %,tests/test_%.py,$(ON_ISOLATED))
+
+soak: $(READY)
+	$(BIN)/python benchmarks/soak.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
