@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx.parser
@@ -251,6 +252,11 @@ def test_the_graph_cache_is_shared_with_other_contexts(tmp_path, monkeypatch):
             for loader in (context, plain):
                 monkeypatch.setattr(loader._backend, "compile", None)
                 assert loader.compute(loader.load_graph("sum"), {"x": np.ones(5000)})["y"] == 5000
+
+
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[1] / "docs/processes.md").read_text(encoding="utf-8")
+    assert python(page.split("```python")[1].split("```")[0]) == "destroy() was called on it"
 
 
 def test_a_device_whose_memory_is_its_own_is_computed_on(reference):
