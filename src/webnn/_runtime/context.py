@@ -13,6 +13,7 @@ import numpy as np
 from .._backends.base import Backend, HostBuffer
 from .._backends.devices import ComputePolicy, Device
 from .._errors import Error, UnknownError, ValidationError, brief
+from .._forking import keep_after_fork
 from .._graph.data_types import FOUR_BIT, Array, DataTypeLike, numpy_type
 from .._graph.descriptor import MLOperandDescriptor, SizeLike
 from .._graph.nodes import Value
@@ -83,7 +84,7 @@ class MLContext(Resource):
         context._timeline.lost.add_done_callback(lambda _: weights.clear())
         backend.on_loss = context._timeline.lose
         weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
-        return context
+        return keep_after_fork(context)  # There it is lost in another way, once its locks are free.
 
     @property
     def device(self) -> Device:
@@ -198,7 +199,7 @@ class MLContext(Resource):
         stored = given.stored(copy=True)
         buffer = tensor._resize(storage, given.shape)
         if not (buffer.on_host and self._timeline.now(storage.write, buffer, stored)):
-            self._timeline.post(functools.partial(storage.write, buffer, stored))
+            self._timeline.post(functools.partial(storage.write, buffer, stored), stored.nbytes)
 
     @overload
     def read_tensor(self, tensor: MLTensor, out: None = None) -> Array: ...
@@ -265,16 +266,20 @@ class MLContext(Resource):
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=False)
         try:
-            return executable.compute(arrays, plan)
-        finally:
+            results = executable.compute(arrays, plan)
+        except Error:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             self._timeline.check("compute")
+            raise
+        self._timeline.check("compute")
+        return results
 
     @promising
     def compute_async(self, graph: MLGraph, inputs: Mapping[str, object]) -> Promise[Results[Array]]:
         """Start `compute` on the timeline. The inputs are captured before this returns."""
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=True)
-        return self._timeline.start("compute", lambda: executable.compute(arrays, plan))
+        captured = sum(array.nbytes for array in arrays)
+        return self._timeline.start("compute", lambda: executable.compute(arrays, plan), holding=captured)
 
     # The cache of compiled graphs.
 

@@ -85,7 +85,7 @@ class InferenceSession(Resource):
         self._inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
         self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
         self._optional = {name for name, x in self._inputs.items() if x.type and x.type.HasField("optional_type")}
-        importer = Importer(source, b, on_cpu=self._context.device == CPU)
+        importer = Importer(source, b, self._context._backend, on_cpu=self._context.device == CPU)
         scope = importer.scope(graph, self._inputs)
         if not parse_boolean(fallback, "fallback"):
             refuse_fallback(importer, scope, "fallback=False")
@@ -132,9 +132,12 @@ class InferenceSession(Resource):
         """
         call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=False), self._context._timeline
         try:
-            return timeline.call("run", call) if call.uses_tensors else call()
-        finally:
+            results = timeline.call("run", call) if call.uses_tensors else call()
+        except Exception:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             timeline.check("run")
+            raise
+        timeline.check("run")
+        return results
 
     @promising
     def run_async(
@@ -150,7 +153,7 @@ class InferenceSession(Resource):
         If the shape of a bounded tensor in `outputs` depends on data, this waits: later calls need that shape.
         """
         call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=True), self._context._timeline
-        promise = timeline.start("run", call)
+        promise = timeline.start("run", call, holding=call.host_bytes)
         if call.reshapes_blindly:
             with contextlib.suppress(Error):  # It is in the promise.
                 timeline.wait(promise)
