@@ -76,10 +76,14 @@ class Whisper:
         self.bands = settings("preprocessor_config.json")["feature_size"]
         self.tokenizer = Tokenizer.from_file(str(download(REPOSITORY, "tokenizer.json"))).compile()
         models = f"hf://{REPOSITORY}/onnx"
-        self.encoder = InferenceSession(f"{models}/encoder_model.onnx", context, preferred_output_location="ml-tensor")
+        self.encoder = InferenceSession(
+            f"{models}/encoder_model.onnx", context, {"batch_size": 1}, preferred_output_location="ml-tensor"
+        )
         self.decoder = InferenceSession(
             f"{models}/decoder_model_merged.onnx",
             context,
+            {"batch_size": 1, "decoder_sequence_length": 1},  # Then the cache can grow in place.
+            {"past_decoder_sequence_length": (0, config["max_target_positions"] - 1)},
             preferred_output_location={
                 f"present.{layer}.{attention}.{part}": "ml-tensor"
                 for layer in range(config["decoder_layers"])

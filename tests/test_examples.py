@@ -135,7 +135,9 @@ def test_docstring_examples():
     assert doctest.testmod(webnn) == (0, 2)
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in "guide eager nn onnx saving speed".split())])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in "guide eager nn onnx saving speed".split())]
+)
 def test_the_code_in_the_docs_runs(page, model):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks

@@ -230,7 +230,7 @@ def test_results_never_share_memory(context):
 
 def test_tensors_pass_between_sessions_and_graphs_without_a_copy(context, double, monkeypatch):
     session = InferenceSession(DOUBLE, context, preferred_output_location={"y": "ml-tensor"})
-    program, seen = session._program._steps[0]._executable.program, []
+    program, seen = session._program._steps[0]._compiled.latest.program, []
     dispatch = program.dispatch
     monkeypatch.setattr(program, "dispatch", lambda i, o, plan: (seen.extend([*i, *o]), dispatch(i, o, plan)))
     source, middle = filled(context, X), context.create_tensor([3])
@@ -300,7 +300,7 @@ def test_a_session_is_freed(context, end):
             model("g (float[999] x) => (float[999] y) { a = Add(x, w)  y = Atan(a) }", w=np.ones(999, np.float32)),
             context,
         )
-        (weights,) = session._program._steps[0]._executable.graph.constants.values()
+        (weights,) = session._program._steps[0]._compiled.latest.graph.constants.values()
         freed = weakref.ref(weights.base)
         del weights
         if end == "drop":
@@ -397,3 +397,20 @@ def test_a_sequence_is_captured_too(context, hold):
     items[0][:] = 9
     release()
     assert promise.result()[0].tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("branching", [False, True])
+def test_outputs_that_are_not_asked_for_are_not_computed_until_they_are(context, monkeypatch, branching):
+    body = "s = MatMul(x, x) w = Softmax(s) y = MatMul(w, x) z = MatMul(y, y)"
+    if branching:
+        inner = "then_branch = t () => (float[2,2] y, float[2,2] w, float[2,2] z) {" + body + "}"
+        other = "else_branch = e () => (float[2,2] a, float[2,2] b, float[2,2] d) { a = Neg(x) b = Abs(x) d = Exp(x) }"
+        body = f"y1, w1, z1 = If <{inner}, {other}> (c)"
+    names = [name + "1" * branching for name in "ywz"]
+    source = model(f"m (float[2,2] x, bool c) => ({', '.join(f'float[2,2] {x}' for x in names)}) {{ {body} }}")
+    session, compiled, real = webnn.onnx.InferenceSession(source, context), [], context._backend.compile
+    monkeypatch.setattr(context._backend, "compile", lambda g, **k: compiled.append(len(g.nodes)) or real(g, **k))
+    feeds = {"x": np.float32([[1, 2], [0, -1]]), "c": np.array(True)}
+    for wanted in (names[:1], names[:1], names[1:], names[:1], None):
+        assert_same(session.run(wanted, feeds), peer(source).run(wanted, feeds))
+    assert compiled == [3, 4]

@@ -60,7 +60,7 @@ class Runner:
 
 def _parts(step: _steps.Step | None) -> Iterator[Program | ForeignSession]:
     if isinstance(step, _steps.WebNNStep):
-        yield step._executable.program
+        yield step._compiled.latest.program
     elif isinstance(step, _steps.FallbackStep):
         yield step._session
     elif isinstance(step, _steps.IfStep | _steps.Program):

@@ -147,5 +147,5 @@ def _compile(context: MLContext, call: Call, label: str) -> tuple[Executable, Pl
     plain = all(is_static(x.shape) and x.data_type not in FOUR_BIT for x in values)
     small = plain and sum(math.prod(x.shape) for x in values) <= SMALL
     program = LoneOperator(node) if small and context.device == CPU else None
-    executable = Executable(what, graph, context._backend, chained=True, program=program)
+    executable = Executable(what, graph, context._backend, part=True, program=program)
     return executable, executable.plan(what, tuple(x.shape for x in call.operands)), isinstance(result, list)

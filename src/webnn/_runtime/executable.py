@@ -32,13 +32,13 @@ class Executable:
         graph: Graph,
         backend: Backend,
         *,
-        chained: bool = False,
+        part: bool = False,
         program: Program | None = None,
         source: Callable[[], Graph] | None = None,
     ) -> None:
         """With a `program`, `graph` may be an outline, and `source` give the whole when it is asked for."""
         try:
-            self.program = program or backend.compile(graph, chained=chained)
+            self.program = program or backend.compile(graph, part=part)
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
         page_out(graph.constants.values())

@@ -18,7 +18,7 @@ from .._graph.sizes import dimensions
 from .._runtime import host_data
 from .._runtime.context import MLContext
 from .._runtime.tensor import MLTensor, Storage, live_storage
-from ._steps import Program, Run, on_host, stored
+from ._steps import Program, Run, needs_of, on_host, stored
 from ._tensor import BOOL, DATA_TYPES, NUMERIC, Tensor, element_name
 
 
@@ -126,7 +126,8 @@ class Call:
         try:
             for name, storage in self._sources.items():
                 storage.check(f"run: input {name!r}")
-            self._program.run(run, {result.key: place for result, place in self._wanted.values() if place})
+            targets = {result.key: place for result, place in self._wanted.values() if place}
+            self._program.run(run, targets, needs_of(result for result, _ in self._wanted.values()))
             results = {name: self._deliver(run, *pair) for name, pair in self._wanted.items()}
             failure = None
         except Exception as error:

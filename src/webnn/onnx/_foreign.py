@@ -125,12 +125,10 @@ def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, dom
 class ForeignSession:
     """A foreign model, compiled wherever the back end's engine runs. With no back end, that is in this process."""
 
-    def __init__(
-        self, model: ForeignModel, backend: Backend | None, settings: Settings = _ONE_SHOT, *, chained: bool = False
-    ) -> None:
+    def __init__(self, model: ForeignModel, backend: Backend | None, settings: Settings = _ONE_SHOT) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._as_bytes = any(x.element not in _PASSED_AS_IS for x in (*self.inputs.values(), *self.outputs.values()))
-        arguments = model.proto, model.weights, model.origins, settings, chained
+        arguments = model.proto, model.weights, model.origins, settings
         try:
             self._fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
         except (EngineError, MemoryError) as error:

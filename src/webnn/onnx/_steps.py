@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -16,12 +16,15 @@ from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Node
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import evaluate
-from .._runtime.executable import Executable
 from .._runtime.pool import BufferPool
 from ._foreign import Foreign, ForeignModel, ForeignSession, Scope
 from ._importer import Importer
+from ._narrowing import Narrowing
 from ._partition import Partition, Stage, graph_of, stages
 from ._tensor import BOOL, Tensor
+
+# The values and dimensions that are used after a step, which may leave out the others. None stands for all.
+Needed: TypeAlias = set[Hashable] | None
 
 
 class Target(Protocol):
@@ -73,11 +76,15 @@ def stored(value: Array, data_type: Any) -> Array:
     return pack(value.view(np.uint8) if value.dtype == np.bool_ else value, data_type)
 
 
+def needs_of(results: Iterable[Tensor]) -> Needed:
+    return {key for tensor in results for key in tensor.needs()}
+
+
 class Step(abc.ABC):
     reads: Sequence[Hashable]
 
     @abc.abstractmethod
-    def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None: ...
+    def run(self, run: Run, targets: Mapping[Hashable, Target], needed: Needed) -> None: ...
 
     @abc.abstractmethod
     def partitions(self) -> Iterator[Partition]: ...
@@ -87,23 +94,25 @@ class Step(abc.ABC):
 
 
 class WebNNStep(Step):
-    def __init__(self, stage: Stage, importer: Importer, backend: Backend, chained: bool) -> None:
+    def __init__(self, stage: Stage, importer: Importer, backend: Backend, part: bool) -> None:
         graph, self._untold = graph_of(stage, importer.b)
-        self._executable = Executable("InferenceSession", graph, backend, chained=chained)
+        self._compiled = Narrowing(graph, backend, part)
         self._backend = backend
-        self._inputs, self._outputs = list(graph.inputs.values()), list(graph.outputs.values())
+        self._inputs = list(graph.inputs.values())
         self.reads = self._inputs[: len(self._inputs) - len(self._untold)]
         self.names = list(dict.fromkeys(node.label for node in graph.nodes))
 
-    def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None:
+    def run(self, run: Run, targets: Mapping[Hashable, Target], needed: Needed) -> None:
+        executable = self._compiled.executable(needed)
+        made = list(executable.outputs.values())
         given = [run.values[value] for value in self.reads]
         given += [np.empty((run.sizes[dimension.name], 0), np.uint8) for dimension in self._untold]
-        plan = self._executable.plan("run", tuple([item.shape for item in given]))
+        plan = executable.plan("run", tuple([item.shape for item in given]))
         pairs = zip(given, self._inputs, strict=True)
-        outputs = list(zip(self._outputs, plan.output_shapes, strict=True))
+        outputs = list(zip(made, plan.output_shapes, strict=True))
         try:
-            if run.pool is None or not (any(isinstance(x, Buffer) for x in given) or targets.keys() & self._outputs):
-                arrays = self._executable.program.compute([stored(x, value.data_type) for x, value in pairs], plan)
+            if run.pool is None or not (any(isinstance(x, Buffer) for x in given) or targets.keys() & made):
+                arrays = executable.program.compute([stored(x, value.data_type) for x, value in pairs], plan)
                 results: Sequence[Any] = [unpack(x, n, v.data_type) for x, (v, n) in zip(arrays, outputs, strict=True)]
             else:
                 sources = [
@@ -113,17 +122,17 @@ class WebNNStep(Step):
                     for x, value in pairs
                 ]
                 results = [targets[v](n) if v in targets else run.pool.take(n, v.data_type) for v, n in outputs]
-                run.borrowed += [x for x, value in zip(results, self._outputs, strict=True) if value not in targets]
-                self._executable.program.dispatch(sources, results, plan)
+                run.borrowed += [x for x, value in zip(results, made, strict=True) if value not in targets]
+                executable.program.dispatch(sources, results, plan)
         except ValidationError:
             raise
         except Exception as error:
             raise OperationError(f"run: {cause(error)}") from error
-        for value, result in zip(self._outputs, results, strict=True):
+        for value, result in zip(made, results, strict=True):
             run.put(value, result)
 
     def partitions(self) -> Iterator[Partition]:
-        yield Partition("webnn", self.names, [], list(self._executable.devices))
+        yield Partition("webnn", self.names, [], list(self._compiled.latest.devices))
 
 
 class _ForeignStep(Step):
@@ -151,17 +160,17 @@ class _ForeignStep(Step):
 
 
 class FallbackStep(_ForeignStep):
-    def __init__(self, stage: Stage, importer: Importer, backend: Backend, chained: bool) -> None:
+    def __init__(self, stage: Stage, importer: Importer, backend: Backend) -> None:
         nodes = [entry for entry in stage.entries if isinstance(entry, Foreign)]
         super().__init__(nodes, importer)
         wanted = set(stage.exports)
         telling = {tensor for dimension, (tensor, _) in self._dimensions.items() if dimension in wanted}
         results = [x for node in nodes for x in node.outputs.values() if x.key in wanted or x in telling]
         model = ForeignModel(importer.model, nodes, results)
-        self._session = ForeignSession(model, backend, backend.settings, chained=chained)
+        self._session = ForeignSession(model, backend, backend.settings)
         self.reads = [tensor.key for tensor in self._session.inputs.values()]
 
-    def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None:
+    def run(self, run: Run, targets: Mapping[Hashable, Target], needed: Needed) -> None:
         results = self._session.run(on_host(tensor, run.get(tensor)) for tensor in self._session.inputs.values())
         values = dict(zip(self._session.outputs.values(), results, strict=True))
         for tensor, value in values.items():
@@ -178,10 +187,10 @@ class IfStep(_ForeignStep):
     def __init__(self, node: Foreign, importer: Importer, backend: Backend) -> None:
         super().__init__([node], importer)
         self._condition, self._outputs = node.condition, list(node.outputs.values())
-        self._branches = [Program(scope, importer, backend) for scope in node.branches or ()]
+        self._branches = [Program(scope, importer, backend, is_branch=True) for scope in node.branches or ()]
         self.reads = [self._condition.key, *(key for branch in self._branches for key in branch.reads)]
 
-    def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None:
+    def run(self, run: Run, targets: Mapping[Hashable, Target], needed: Needed) -> None:
         condition = on_host(self._condition, run.get(self._condition))
         if condition.size != 1:
             raise ValidationError(
@@ -189,7 +198,11 @@ class IfStep(_ForeignStep):
             )
         branch = self._branches[0 if condition.item() else 1]
         pairs = list(zip(self._outputs, branch.results, strict=True))
-        branch.run(run, {inner.key: targets[outer.key] for outer, inner in pairs if outer.key in targets})
+        if needed is not None:
+            telling = {tensor for dimension, (tensor, _) in self._dimensions.items() if dimension in needed}
+            pairs = [(outer, inner) for outer, inner in pairs if outer.key in needed or outer in telling]
+        inner_targets = {inner.key: targets[outer.key] for outer, inner in pairs if outer.key in targets}
+        branch.run(run, inner_targets, needs_of(inner for _, inner in pairs))
         values = {outer: run.get(inner) for outer, inner in pairs}
         run.values.update({tensor.key: value for tensor, value in values.items()})
         self._take(run, values)
@@ -207,18 +220,18 @@ class IfStep(_ForeignStep):
 class Program(Step):
     """A whole graph: its steps in order."""
 
-    def __init__(self, scope: Scope, importer: Importer, backend: Backend) -> None:
+    def __init__(self, scope: Scope, importer: Importer, backend: Backend, *, is_branch: bool = False) -> None:
         self.results = scope.results
         found = stages(scope, importer.b)
-        chained = len(found) > 1
+        part = is_branch or len(found) > 1
         self._steps: list[Step] = []
         for stage in found:
             if isinstance(first := stage.entries[0], Node):
-                self._steps.append(WebNNStep(stage, importer, backend, chained))
+                self._steps.append(WebNNStep(stage, importer, backend, part))
             elif first.branches:
                 self._steps.append(IfStep(first, importer, backend))
             else:
-                self._steps.append(FallbackStep(stage, importer, backend, chained))
+                self._steps.append(FallbackStep(stage, importer, backend))
         self._name_partitions(scope.names)
         self.reads = [*(key for step in self._steps for key in step.reads), *(tensor.key for tensor in self.results)]
         # After each step, the values made here that nothing reads any more.
@@ -239,9 +252,9 @@ class Program(Step):
             if home := homes.get(name, home):
                 home.names.append(name)
 
-    def run(self, run: Run, targets: Mapping[Hashable, Target]) -> None:
+    def run(self, run: Run, targets: Mapping[Hashable, Target], needed: Needed) -> None:
         for step, spent in zip(self._steps, self._spent, strict=True):
-            step.run(run, targets)
+            step.run(run, targets, needed if step is self._steps[-1] else None)
             for key in spent:
                 run.drop(key)
 

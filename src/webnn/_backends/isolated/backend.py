@@ -51,8 +51,8 @@ class IsolatedBackend(Backend):
         placed = stored if stored.nbytes <= INLINE_BYTES else shared_copy(self._process.heap, stored)
         return super().upload(placed, shape, data_type)
 
-    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
-        hosted = self.host(HostedBackend.compile, self._hosted, graph, chained)
+    def compile(self, graph: Graph, *, part: bool = False) -> Program:
+        hosted = self.host(HostedBackend.compile, self._hosted, graph, part)
         return IsolatedProgram(hosted, graph, self._process.heap)
 
     def fingerprint(self) -> str | None:

@@ -25,8 +25,8 @@ class HostedBackend:
     def describe(self) -> tuple[Device, str, str | None]:
         return self.backend.device, self.backend.preferred_layout, self.backend.fingerprint()
 
-    def compile(self, graph: Graph, chained: bool) -> HostedProgram:
-        return HostedProgram(self.backend, graph, self.backend.compile(graph, chained=chained))
+    def compile(self, graph: Graph, part: bool) -> HostedProgram:
+        return HostedProgram(self.backend, graph, self.backend.compile(graph, part=part))
 
     def precompile(self, graph: Graph, folder: Path) -> None:
         self.backend.precompile(graph, folder)

@@ -31,8 +31,8 @@ class OrtBackend(Backend):
         self.adopts_arrays = self.gpu is None
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
-    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
-        return compilation.compile_graph(graph, self, chained)
+    def compile(self, graph: Graph, *, part: bool = False) -> Program:
+        return compilation.compile_graph(graph, self, part)
 
     def fingerprint(self) -> str | None:
         # Other providers compile their own code as a session opens, and the engine cannot store that.

@@ -48,7 +48,6 @@ def open_session(
     settings: Settings,
     *,
     provider: Provider = CPU_PROVIDER,
-    chained: bool = False,
     config: Mapping[str, str] | None = None,
     disabled_optimizers: Sequence[str] = (),
     optimized: Path | None = None,

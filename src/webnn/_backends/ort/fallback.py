@@ -25,12 +25,11 @@ class Fallback:
         weights: Mapping[str, Array],
         origins: Mapping[str, str],
         settings: Settings,
-        chained: bool,
     ) -> None:
         self._weights, self._origins = weights, origins
         self._options = run_options()
         try:
-            self._session = open_session(model, weights, settings, chained=chained)
+            self._session = open_session(model, weights, settings)
         except Exception as error:
             raise explained(error, origins) from error
 

@@ -65,7 +65,7 @@ class ReferenceBackend(Backend):
         super().__init__(settings)
         self._interrupted = threading.Event()
 
-    def compile(self, graph: Graph, *, chained: bool = False) -> Program:
+    def compile(self, graph: Graph, *, part: bool = False) -> Program:
         return ReferenceProgram(graph, self._interrupted)
 
     def interrupt(self) -> None:
