@@ -140,8 +140,8 @@ class MLGraphBuilder(Operators):
             self._check_open("build")
             graph = self._graph(outputs)
             self._built = True
+            owners = dict(self._owners)
             self._held.destroy()
-            owners, self._owners = self._owners, {}
             self._nodes, self._tensors, self._limit_conditions = [], {}, {}
         context = self._context
         return context._timeline.start("build", lambda: MLGraph._compile(context, graph, owners=owners))
@@ -194,11 +194,12 @@ class _HeldConstants(Resource):
     """Drops a builder's constants: after the build, or when its context is lost and it can never build."""
 
     def __init__(self, builder: MLGraphBuilder) -> None:
-        self._lock, self._constants = builder._lock, builder._constants
+        self._lock, self._constants, self._owners = builder._lock, builder._constants, builder._owners
 
     def destroy(self) -> None:
         with self._lock:
             self._constants.clear()
+            self._owners.clear()
 
 
 def _check_name(what: str, name: object) -> None:
