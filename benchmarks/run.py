@@ -20,6 +20,7 @@ import onnx.parser
 import onnxruntime
 from chart import draw
 from hub import download
+from isolation import isolation
 from language import decoding, perplexity
 from layouts import chain, layouts
 from memory import memory
@@ -100,7 +101,7 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
 
 
 CHARTED = [onnx_models, transcription, chain, decoding]
-OTHERS = [perplexity, layouts, other_peers, memory, opening, minilm, overhead, stepping, building, importing]
+OTHERS = [perplexity, layouts, other_peers, memory, opening, isolation, minilm, overhead, stepping, building, importing]
 BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {x.__name__: x for x in CHARTED + OTHERS}
 
 
