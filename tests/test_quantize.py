@@ -35,8 +35,8 @@ def test_a_module_and_its_graph_get_the_same_nearby_weights(context, module, tmp
     before, small = module.state_dict(), webnn.quantize(module, bits, block_size)
     after, blocks = small.state_dict(), before["table.weight"].reshape(-1, block_size)
     np.testing.assert_equal((module.state_dict(), after["odd.weight"]), (before, before["odd.weight"]))
-    # Rounding to even steps over a block's range leaves errors with a mean square of step² / 12.
-    error, steps = after["head.weight"].reshape(blocks.shape) - blocks, np.ptp(blocks, axis=1) / (2**bits - 1)
+    # Rounding to even steps between a block's extreme and its negative leaves a mean square error of step² / 12.
+    error, steps = after["head.weight"].reshape(blocks.shape) - blocks, 2 * np.abs(blocks).max(1) / (2**bits - 1)
     assert 0.5 < np.mean(error**2) / np.mean(steps**2 / 12) < 1.05
 
     expected = after["table.weight"][IDS] @ after["head.weight"].T @ after["odd.weight"].T + after["odd.bias"]

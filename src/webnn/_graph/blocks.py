@@ -9,8 +9,8 @@ import numpy as np
 from .data_types import Array, DataType, pack, unpack
 
 _CHUNK = 1 << 16  # Elements at a time, so that the temporaries stay in the processor's cache.
-# Leaving the extremes of a block outside its range gives the rest finer steps. The best of these is kept.
-_SHRINKS = {4: (1.0, 0.96, 0.92, 0.88), 8: (1.0,)}
+# How many steps from zero the extreme of a block may be put. The best is kept.
+_REACHES = {4: (7, 7.5, 8, 8.5, 9), 8: (127,)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,7 @@ class Blocks:
         for part in (slice(start, start + step) for start in range(0, rows, step)):
             # With a block in each column, its reductions run across whole rows, which is several times quicker.
             x = np.ascontiguousarray(matrix[part].reshape(-1, size).T, np.float32)
-            tries = [_rounded(x, top, shrink, matrix.dtype) for shrink in _SHRINKS[bits]]
-            best = np.argmin([error for *_, error in tries], axis=0)
-            scale, zero = (np.choose(best, [found[index] for found in tries]) for index in (0, 1))
+            scale, zero = _fitted(x, bits, matrix.dtype)
             numbers[part] = np.clip(np.rint(x / scale) + zero, 0, top).T.reshape(-1, length)
             scales[part], zeros[part] = scale.reshape(-1, length // size), zero.reshape(-1, length // size)
         data_type: DataType = "uint4" if bits == 4 else "uint8"
@@ -47,11 +45,21 @@ class Blocks:
         return numbers.reshape(self.shape).astype(self.scales.dtype, copy=False)
 
 
-def _rounded(x: Array, top: int, shrink: float, dtype: np.dtype[np.floating]) -> tuple[Array, Array, Array]:
-    """The scale, zero point and squared error of each column. Zero is always exact, and a scale always positive."""
-    low, high = np.minimum(x.min(0), 0) / top, np.maximum(x.max(0), 0) / top
-    scale = np.maximum((high - low) * shrink, np.finfo(dtype).tiny).astype(dtype).astype(np.float32)
-    zero = np.clip(np.rint(-low / scale * (top * shrink)), 0, top)
-    steps = x / scale
-    steps -= np.clip(np.rint(steps), -zero, top - zero)
-    return scale, zero, np.einsum("ij,ij->j", steps, steps) * np.square(scale, dtype=np.float64)
+def _fitted(x: Array, bits: int, dtype: np.dtype[np.floating]) -> tuple[Array, Array]:
+    """A positive scale for each column, and a zero point that gives the odd step to the side of its extreme.
+
+    That keeps to what the engine's quickest kernels take. Errors count by the square of the weight: the large ones
+    matter most to a network, and a plain least squares fit gave a worse perplexity than no fit at all.
+    """
+    half, limits, low, high = 2 ** (bits - 1), np.finfo(dtype), x.min(0), x.max(0)
+    extreme = np.where(high > -low, high, low)
+    unit = x / np.where(extreme == 0, 1, -extreme)  # The extreme is at -1.
+    weight, best, scale = unit * unit, np.zeros_like(extreme), np.zeros_like(extreme)
+    for reach in _REACHES[bits]:
+        steps = np.clip(np.rint(unit * reach), -half, half - 1)
+        weighted = weight * steps
+        along = np.einsum("ij,ij->j", weighted, unit)
+        fit = along / np.maximum(np.einsum("ij,ij->j", weighted, steps), 1)
+        scale, best = np.where(along * fit > best, fit, scale), np.maximum(along * fit, best)
+    scale = np.clip(scale * np.abs(extreme), limits.tiny, limits.max / half).astype(dtype).astype(np.float32)
+    return scale, np.float32(half) - ((extreme > 0) & (bits == 4))

@@ -11,13 +11,13 @@ import numpy as np
 from .._backends.base import Backend, Buffer, Plan, Program, cause
 from .._backends.devices import CPU
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
+from .._files.spilling import page_out
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape
 from .._graph.sizes import Shape
 from . import host_data
 from .results import Results
-from .spilling import page_out
 from .tensor import Storage
 
 _KEPT_PLANS = 1024

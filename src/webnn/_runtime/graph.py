@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._backends.devices import Device
 from .._errors import InvalidStateError, ValidationError
+from .._files.spilling import spill
 from .._graph.data_types import Array
 from .._graph.descriptor import MLOperandDescriptor, parse_sequence
 from .._graph.listing import listing
@@ -15,7 +16,6 @@ from .._graph.nodes import Graph, Value
 from .._graph.sizes import MAX_DIMENSION, whole_number
 from .executable import Executable, check_names
 from .resource import Resource
-from .spilling import spill
 
 if TYPE_CHECKING:
     from .context import MLContext

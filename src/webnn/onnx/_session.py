@@ -11,6 +11,7 @@ import onnx
 
 from .._backends.devices import CPU
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
+from .._files.spilling import spill
 from .._graph.descriptor import parse_sequence
 from .._operators.arguments import parse_boolean, parse_choice
 from .._runtime.context import MLContext, promising
@@ -18,7 +19,6 @@ from .._runtime.creation import Recipe, context_from, default_context, recipe
 from .._runtime.executable import check_names
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource
-from .._runtime.spilling import spill
 from .._runtime.tensor import MLTensor
 from ._binding import Call, Destination
 from ._foreign import Foreign, Scope

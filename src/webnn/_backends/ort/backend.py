@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnxruntime
 
+from ..._files.spilling import page_out
 from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, Program, Settings
@@ -32,7 +33,9 @@ class OrtBackend(Backend):
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
     def compile(self, graph: Graph, *, part: bool = False) -> Program:
-        return compilation.compile_graph(graph, self, part)
+        program = compilation.compile_graph(graph, self, part)
+        page_out(program.weights.values())
+        return program
 
     def fingerprint(self) -> str | None:
         # Other providers compile their own code as a session opens, and the engine cannot store that.

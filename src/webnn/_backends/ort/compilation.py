@@ -14,6 +14,7 @@ import numpy as np
 import onnxruntime
 
 from ..._errors import subject
+from ..._files.spilling import spill
 from ..._graph.nodes import Graph
 from ..base import Settings
 from . import webgpu
@@ -58,6 +59,8 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
     e = Emitter(optimized, provider.device.name, roomy=[inputs[at] for at, _ in pairs])
     e.finish(lower(e, optimized))
     model, weights, settings = e.model, e.weights, backend.settings
+    if not store:
+        spill(weights)  # Those that rewrites made.
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],

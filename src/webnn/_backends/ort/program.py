@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -49,11 +49,11 @@ class OrtProgram(Program):
         backend: OrtBackend,
         session: Any,
         wiring: Wiring,
-        weights: object = None,
+        weights: Mapping[str, Array] | None = None,
         guard: SizeGuard | None = None,
     ) -> None:
         """`weights` is what the session reads in place."""
-        self._backend, self._weights, self._guard = backend, weights, guard
+        self._backend, self.weights, self._guard = backend, weights or {}, guard
         self.reopen(session)
         self._input_names, self._output_names, self._origins = wiring.inputs, wiring.outputs, wiring.origins
         self._wiring, self.growing = wiring, frozenset(output for _, output in wiring.appends)

@@ -15,15 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from .._files.scratch import LEAST_BYTES, scratch_folder, trim_heap
 from .._graph.data_types import Array
-from .._graph.nodes import Value
+from .scratch import LEAST_BYTES, scratch_folder, trim_heap
 
 _LEAST_EACH = 64 << 10
 _ALIGNMENT = 64
 
 
-def spill(constants: MutableMapping[Value, Array]) -> None:
+def spill(constants: MutableMapping[Any, Array]) -> None:
     """Replace large arrays by views of a file. Where none can be written, they stay in memory."""
     large = {_place(x): x for x in constants.values() if x.nbytes >= _LEAST_EACH and _mapping(x) is None}
     total = sum(x.nbytes for x in large.values())
