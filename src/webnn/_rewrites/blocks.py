@@ -94,9 +94,12 @@ def _in_blocks(b: Rewriter, value: Value, transposed: bool) -> tuple[dict[str, V
         data, scales, zeros = _packed(numbers, bits), scales[:, ::size], zeros[:, ::size]
     if signed:
         data = data ^ np.uint8(0x88 if bits == 4 else 0x80)
-    arrays = {"weight": data.reshape(rows, length // size, -1), "scale": scales.reshape(rows, -1)}
-    if (zeros != 1 << bits - 1).any():
-        arrays["zero_point"] = _packed(zeros.reshape(rows, -1), bits)
+    data, scales, zeros = data.reshape(rows, length // size, -1), scales.reshape(rows, -1), zeros.reshape(rows, -1)
+    arrays, middle = {"weight": data, "scale": scales}, 1 << bits - 1
+    if not ((mirrored := zeros == middle - 1) | (zeros == middle)).all():
+        arrays["zero_point"] = _packed(zeros, bits)
+    elif mirrored.any():  # The kernel is a tenth quicker without zero points, and (q - 7) * s is (~q - 8) * -s.
+        arrays = {"weight": data ^ (mirrored * np.uint8(255))[..., None], "scale": np.where(mirrored, -scales, scales)}
     return {name: b.array(x)._value for name, x in arrays.items()}, {"bits": bits, "block_size": size}
 
 
