@@ -63,8 +63,6 @@ def brief(value: object) -> str:
     """Quote a caller's value, however large it is."""
     if isinstance(value, np.ndarray) and value.ndim:
         return f"an array of shape {list(value.shape)}"
-    if isinstance(value, int) and value.bit_length() > 256:
-        return f"an integer of {value.bit_length()} bits"
     return _BRIEF.repr(value)
 
 
@@ -77,11 +75,17 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     """Offer the known name that is nearest to a misspelt one, if any is near."""
     import difflib
 
-    close = difflib.get_close_matches(str(name), list(known), n=1)
+    close = difflib.get_close_matches(name if isinstance(name, str) else brief(name), list(known), n=1)
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
-_BRIEF = reprlib.Repr()
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to write out a very long one."""
+        return f"an integer of {x.bit_length()} bits" if x.bit_length() > 256 else super().repr_int(x, level)
+
+
+_BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 _BRIEF.maxlist = _BRIEF.maxtuple = 10
 

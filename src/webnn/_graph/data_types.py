@@ -60,6 +60,8 @@ def byte_length(count: int, data_type: DataType) -> int:
 
 def cast_number(value: float, data_type: DataType) -> float:
     """The spec's "cast a number": round to nearest even; integers saturate, and NaN becomes 0."""
+    if isinstance(value, np.generic):  # It would compare in its own type.
+        value = value.item()
     if data_type in FLOATS:
         if abs(value) >= 2**128:
             return math.inf if value > 0 else -math.inf

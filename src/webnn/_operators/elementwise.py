@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._errors import ValidationError
+from .._errors import ValidationError, brief
 from .._graph.data_types import BITS, FLOATS, STANDARD, DataType, cast_number, parse_data_type
 from .arguments import MLNumber, TypeName
 from .definition import Result, one, operator
@@ -238,5 +238,5 @@ class Elementwise(Recorder):
         """Limit each element to a range. A bound that is absent or NaN does not apply."""
         low = cast_number(-math.inf if min_value is None or min_value != min_value else min_value, input.data_type)
         high = cast_number(math.inf if max_value is None or max_value != max_value else max_value, input.data_type)
-        self._require(low <= high, f"min_value={min_value} is greater than max_value={max_value}")
+        self._require(low <= high, f"min_value={brief(min_value)} is greater than max_value={brief(max_value)}")
         return one(input.shape, min_value=low, max_value=high)

@@ -73,7 +73,11 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         elif kind is Parameter:
             shortcut += x.shape, x.data_type
         elif kind in PLAIN or (kind in (tuple, list) and len(x) <= MAX_RANK and PLAIN.issuperset(map(type, x))):
-            shortcut += (repr(x) if kind is not int else x,)
+            try:
+                shortcut += (repr(x) if kind is not int else x,)
+            except ValueError:  # It holds an integer that is too long to write out.
+                shortcut = None
+                break
         else:
             shortcut = None
             break
