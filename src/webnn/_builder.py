@@ -174,6 +174,7 @@ class MLGraphBuilder(Operators):
         if not self._dimensions:
             return set()
         wanted = {dimension for node in nodes for size in node.dynamic_sizes() for dimension in dimensions(size)}
+        wanted.update(*(condition.dimensions() for node in nodes for condition, _ in node.conditions))
         kept = {value for value in self._inputs.values() if value in used}
         while True:
             sizes = [size for value in kept for size in value.shape]
