@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._graph.blocks import Blocks
 from .._graph.conditions import at_most, divides
 from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range, parse_data_type
@@ -61,6 +63,14 @@ class Quantization(Elementwise, Movement):
             self._stored_constant(blocks.scales, blocks.scales.shape, parse_data_type(blocks.scales.dtype)),
             self._stored_constant(blocks.zeros, blocks.scales.shape, blocks.data_type),
         )
+
+    def _copied(self, input: MLOperand) -> MLOperand:
+        """`identity`, for the 4-bit types too."""
+        if input.data_type not in FOUR_BIT:
+            return self.identity(input)
+        ones, zero = (1,) * len(input.shape), np.zeros(1, np.uint8)
+        steps = self.reshape(self._scalar(1, "float32"), ones), self._stored_constant(zero, ones, input.data_type)
+        return self.quantize_linear(self.dequantize_linear(input, *steps), *steps)
 
     def _check_blocks(self, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> None:
         complaint = (

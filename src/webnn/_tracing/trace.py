@@ -70,7 +70,7 @@ class Trace:
                 return _OWNER if leaf is not None and leaf is getattr(function, "__self__", None) else leaf
             operand = builder._capture(f"{name}: the result", leaf)
             if operand._value in builder._constants or operand._value in builder._inputs.values():
-                operand = builder.identity(operand)
+                operand = builder._copied(operand)
             outputs[_unused(path or "output", outputs)] = operand
             return _TENSOR
 

@@ -60,7 +60,7 @@ def load(
             b.entries += scope.entries
             # A graph cannot return an input or a constant as it is.
             leaves = {tensor.key for tensor in (tensors | fresh).values()} | {None}
-            results = [(b.identity(x) if x.key in leaves else x)._value for x in scope.results]
+            results = [(b._copied(x) if x.key in leaves else x)._value for x in scope.results]
         except Unsupported as reason:
             raise NotSupportedError(
                 f"load: an input or output of {source.name} cannot be an operand: {reason}"

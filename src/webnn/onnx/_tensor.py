@@ -155,7 +155,7 @@ class ImportBuilder(Operators):
 
     def checked(self, operand: MLOperand) -> MLOperand:
         """The operand, behind a node that carries what was assumed if anything was."""
-        return self.identity(operand) if self._assumed else operand
+        return self._copied(operand) if self._assumed else operand
 
     def release(self) -> None:
         """Let go of the model, which the tensors that outlive the import would otherwise keep."""
