@@ -157,7 +157,7 @@ def infer_types(source: Model, foreign: Foreign, backend: Backend | None) -> lis
     try:
         inferred = onnx.shape_inference.infer_shapes(model.proto).graph
         found = {info.name: info.type for info in (*inferred.output, *inferred.value_info) if _is_whole(info.type)}
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         found = {}
     if model.outputs.keys() <= found.keys():
         return [found[name] for name in model.outputs]

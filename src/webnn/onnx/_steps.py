@@ -15,7 +15,7 @@ from .._errors import OperationError, ValidationError
 from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Node
 from .._graph.signature import evaluate_shape
-from .._graph.sizes import evaluate
+from .._graph.sizes import dimensions, evaluate
 from .._runtime.pool import BufferPool
 from ._foreign import Foreign, ForeignModel, ForeignSession, Scope
 from ._importer import Importer
@@ -164,6 +164,8 @@ class FallbackStep(_ForeignStep):
         nodes = [entry for entry in stage.entries if isinstance(entry, Foreign)]
         super().__init__(nodes, importer)
         wanted = set(stage.exports)
+        for tensor in self._checked:  # To check a shape takes the sizes that other outputs tell.
+            wanted.update(*map(dimensions, tensor.shape if tensor.key in wanted else ()))
         telling = {tensor for dimension, (tensor, _) in self._dimensions.items() if dimension in wanted}
         results = [x for node in nodes for x in node.outputs.values() if x.key in wanted or x in telling]
         model = ForeignModel(importer.model, nodes, results)
