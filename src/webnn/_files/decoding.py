@@ -15,14 +15,11 @@ from .._graph import sizes
 from .._graph.conditions import Undecided
 from .._graph.data_types import FOUR_BIT, Array, byte_length
 from .._graph.descriptor import MLOperandDescriptor, is_static
-from .._graph.nodes import Graph, Node, Value, live_nodes
+from .._graph.nodes import MAX_NODES, Graph, Node, Value, live_nodes
 from .._graph.sizes import MLDynamicDimension, Size
 from .._operators import Operators
 from .._operators.definition import OPERATORS
 from .._operators.operand import MLOperand, PlainOperand
-
-MAX_NODES = 1_000_000
-_MAX_TERMS = _MAX_DEGREE = 256  # Multiplying sizes out takes time that is exponential in what a file spends on them.
 
 
 def decode(name: object, text: str, arrays: Mapping[str, Array]) -> Graph:
@@ -87,7 +84,7 @@ class _Decoder(Operators):
     def _read_factor(self, entry: Any) -> None:
         if "function" in entry:
             a, b = (self._size_from(x) for x in entry["arguments"])
-            self._factors.append(_modest(sizes.applied(entry["function"], a, b)))
+            self._factors.append(sizes.applied(entry["function"], a, b))
         else:
             dimension = MLDynamicDimension(entry["name"], entry["min_size"], entry["max_size"])
             self._check_bounds([dimension])
@@ -111,10 +108,11 @@ class _Decoder(Operators):
     def _read_node(self, entry: Any) -> None:
         if entry["op"] not in OPERATORS:
             raise NotSupportedError(f"there is no operator {brief(entry['op'])}; a newer webnn may have it")
-        arguments = {name: self._option(item) for name, item in entry.get("options", {}).items()}
+        op = OPERATORS[entry["op"]]
+        arguments = op.restated({name: self._option(item) for name, item in entry.get("options", {}).items()})
         for name, item in entry.get("operands", {}).items():
             arguments[name] = [_at(self._values, x) for x in item] if type(item) is list else _at(self._values, item)
-        made = self._call(OPERATORS[entry["op"]], (), arguments, entry.get("label"))
+        made = self._call(op, (), arguments, entry.get("label"))
         self._values += made if isinstance(made, list) else [made]
         if stated := [self._condition(item) for item in entry.get("conditions", ())]:
             node, known = self._nodes[-1], dict(stated)
@@ -147,9 +145,9 @@ class _Decoder(Operators):
         for coefficient, *factors in item["terms"]:
             part: Size = sizes.whole_number(coefficient, "a coefficient", -(2**63), 2**63 - 1)
             for index in factors:
-                part = _modest(part * _at(self._factors, index))
+                part = part * _at(self._factors, index)
             parts.append(part)
-        return _modest(sizes.total(parts))
+        return sizes.total(parts)
 
 
 def _at(items: list[Any], index: object) -> Any:
@@ -162,10 +160,3 @@ def _new_name(entry: Any, taken: Mapping[str, object]) -> str:
     if not isinstance(name := entry["name"], str) or not name or name in taken:
         raise ValidationError(f"a name must be a non-empty string, and used once, not {brief(name)}")
     return name
-
-
-def _modest(size: Size) -> Size:
-    terms = sizes.terms(size)
-    if len(terms) > _MAX_TERMS or max(map(len, terms), default=0) > _MAX_DEGREE:
-        raise NotSupportedError(f"a size has over {_MAX_TERMS} terms, or over {_MAX_DEGREE} factors in one")
-    return size

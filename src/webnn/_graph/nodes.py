@@ -11,6 +11,8 @@ from .data_types import Array, DataType
 from .descriptor import MLOperandDescriptor, describe
 from .sizes import DynamicSize, Shape
 
+MAX_NODES = 1_000_000  # In a file.
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:

@@ -14,11 +14,14 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from .._errors import ValidationError, brief, users_line
+from .._errors import NotSupportedError, ValidationError, brief, users_line
 from .tracing import asked_by_traced_code
 
 MAX_DIMENSION = 2**31 - 1
 _LONGEST_TEXT = 200
+# Multiplying sizes out takes time that is exponential in what a file spends on them.
+_MAX_TERMS, _MAX_DEGREE, _MAX_DIVISION_STEPS = 65536, 32, 1024
+_GREATEST_BOUND = 2**512  # Each level of nesting can square a bound, so a greater one counts as none.
 
 Size: TypeAlias = "int | DynamicSize"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -53,6 +56,10 @@ class Factor:
             import hashlib
 
             text = f"size_{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:24]}(...)"
+        bounds = (
+            -math.inf if bounds[0] < -_GREATEST_BOUND else min(bounds[0], _GREATEST_BOUND),
+            math.inf if bounds[1] > _GREATEST_BOUND else max(bounds[1], -_GREATEST_BOUND),
+        )
         within = tuple(sorted((x.name, x._bounds) for x in dimensions(a) | dimensions(b)))
         size = DynamicSize({(cls(text, bounds, name, (a, b), within),): 1})
         dimensions(size)  # Cached now, while those of its arguments are, so that finding them never recurses far.
@@ -303,6 +310,8 @@ def evaluate(size: Size, values: dict[Any, int]) -> int:
         a, b = (_polynomial_value(argument, values) for argument in factor.arguments)
         if b == 0 and factor.name == "//":
             raise ValidationError(f"the size {size} divides by {factor.arguments[1]}, which is 0")
+        if min(a, b) < -(2**63) or max(a, b) >= 2**63:  # In an engine, only sums and products wrap harmlessly.
+            raise ValidationError(f"the size {size} overflows 64 bits as it is worked out")
         values[factor] = FUNCTIONS[factor.name](a, b)
     return _polynomial_value(size, values)
 
@@ -379,6 +388,9 @@ def _normal(polynomial: Mapping[Monomial, int]) -> Size:
 def _multiply(a: Size, b: Size) -> Size:
     if b == 1:
         return a
+    degree = sum(len(next(iter(terms(size)), ())) for size in (a, b))
+    if len(terms(a)) * len(terms(b)) > _MAX_TERMS or degree > _MAX_DEGREE:
+        raise NotSupportedError(f"a product of sizes has over {_MAX_TERMS} terms, or over {_MAX_DEGREE} factors in one")
     result: dict[Monomial, int] = {}
     for left, x in terms(a).items():
         for right, y in terms(b).items():
@@ -420,10 +432,12 @@ def _divide(a: Size, b: Size) -> Size:
 
 
 def _exact_quotient(a: Size, b: Size) -> Size | None:
-    """Long division of polynomials. None if it leaves a remainder."""
+    """Long division of polynomials. None if it leaves a remainder, or takes too long."""
     leading, scale = next(iter(terms(b).items()))
     quotient: Size = 0
-    while a != 0:
+    for _ in range(_MAX_DIVISION_STEPS):
+        if a == 0:
+            return quotient
         monomial, coefficient = next(iter(terms(a).items()))
         if coefficient % scale or any(monomial.count(factor) < leading.count(factor) for factor in leading):
             return None
@@ -432,7 +446,7 @@ def _exact_quotient(a: Size, b: Size) -> Size | None:
             factors.remove(factor)
         step = _normal({tuple(factors): coefficient // scale})
         quotient, a = quotient + step, a - step * b
-    return quotient
+    return None
 
 
 def _floor(bound: float, divisor: int) -> float:

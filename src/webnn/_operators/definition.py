@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
+import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -161,6 +163,11 @@ class Operator:
         """The spec casts every `double` option to the data type of the first operand."""
         for name in self._doubles:
             arguments[name] = cast_number(arguments[name], next(iter(arguments.values())).data_type)
+
+    def restated(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A node's options as arguments. A `double` must be finite, though it may have been rounded to infinity."""
+        overflowed = [name for name in self._doubles if options.get(name) in (math.inf, -math.inf)]
+        return {**options, **{name: math.copysign(sys.float_info.max, options[name]) for name in overflowed}}
 
     def check_limits(self, name: str, operand: MLOperand, arguments: Mapping[str, Any], what: str) -> None:
         limits = self.limits[name]

@@ -142,7 +142,10 @@ class Movement(Recorder):
 
         `diagonal` is the last diagonal that is kept: 0 is the main one, and positive ones lie above it.
         """
-        return one(input.shape, diagonal=self._size("diagonal", diagonal))
+        offset = self._size("diagonal", diagonal)
+        for condition in (at_most(-(2**31), offset), at_most(offset, 2**31 - 1)):
+            self._require(condition, f"diagonal={offset} does not fit in 32 bits")
+        return one(input.shape, diagonal=offset)
 
     def _along(self, vector: MLOperand, axis: int, rank: int) -> MLOperand:
         """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""

@@ -84,7 +84,8 @@ class Rewriter(Operators):
 
     def repeat(self, node: Node, **changes: object) -> list[MLOperand]:
         """Call the node's operator again, with some arguments changed."""
-        results = getattr(self, node.op)(**{**self.operands(node), **node.options, **changes})
+        options = OPERATORS[node.op].restated(node.options)
+        results = getattr(self, node.op)(**{**self.operands(node), **options, **changes})
         return results if isinstance(results, list) else [results]
 
     def decompose(self, node: Node) -> Replacement:

@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from .._backends.base import Backend
-from .._errors import Error, NotSupportedError, ValidationError
+from .._errors import Error, NotSupportedError, UnknownError, ValidationError
 from .._graph.sizes import DynamicSize, Shape, Size, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
 from ._folding import SMALL, fold
@@ -53,7 +53,10 @@ class Importer:
         """Import a graph that sees the given values."""
         entries, self.b.entries = self.b.entries, []
         scope = Scope(self.b.entries, [], [])
-        scope.results = self._graph(graph, outer, scope)
+        try:
+            scope.results = self._graph(graph, outer, scope)
+        except MemoryError:
+            raise UnknownError(f"{self.model.name}: out of memory while working out its constants") from None
         self.b.entries = entries
         return scope
 

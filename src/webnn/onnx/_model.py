@@ -19,6 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.data_types import Array, unpack
 from ._hub import HUB_PREFIX, download
+from ._screening import screen
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -133,6 +134,7 @@ def open_model(source: ModelSource) -> Model:
         raise ValidationError(f"{name} is not a whole ONNX model: it has no {missing}. It may be truncated")
     if (opset := opsets_of(proto).get("", 0)) > onnx.defs.onnx_opset_version():
         raise NotSupportedError(f"{name} uses opset {opset}, which onnx {onnx.__version__} does not know; upgrade onnx")
+    screen(name, proto)
     if proto.functions:
         try:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
