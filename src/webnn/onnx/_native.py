@@ -18,6 +18,7 @@ from ._registry import MICROSOFT
 from ._tensor import DATA_TYPES, ImportBuilder, Tensor, Unsupported
 
 _INT8_ACTIVATIONS = 4
+_LAST, _TOTAL, _BIAS = "5", "6", "10"  # Among the inputs of GroupQueryAttention.
 
 
 def is_native(node: onnx.NodeProto, attributes: Mapping[str, Any]) -> bool:
@@ -40,6 +41,10 @@ def native(
     if node.op_type == "GroupQueryAttention":  # The kernel fails on no queries, and crashes on no batch.
         for size in inputs[0].shape:
             b.assume(at_most(1, size), f"its query, of shape {list(inputs[0].shape)}, must not be empty")
+        if _BIAS in operands:  # It reads the bias as far as a length says, so one beyond the total is made invalid.
+            last, total = (PlainOperand(b, operands[name]) for name in (_LAST, _TOTAL))
+            inside = b.lesser(last, b.to(b.shaped(total, []), last.data_type))
+            operands[_LAST] = b.where(inside, last, b.like(-1, last))._value
     proto = onnx.NodeProto(op_type=node.op_type, domain=domain_of(node), input=node.input[: len(inputs)])
     proto.attribute.extend(node.attribute)
     conditions = dict([*(pair for entry in mapped for pair in entry.conditions), *b._assumed])
