@@ -20,6 +20,7 @@ OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag 
 MICROSOFT = "com.microsoft"
 _IR_VERSION = 10
 _INLINE_BYTES = 1024  # Shape inference reads small constants, and only from the protobuf.
+_MAY_VANISH = frozenset("Add Sub Mul Div Concat Expand Identity Reshape Slice".split())
 
 ELEMENT_TYPES: dict[str, int] = {
     name: TensorProto.DataType.Value(name.upper().replace("FLOAT32", "FLOAT")) for name in (*ALL, "bool")
@@ -43,6 +44,7 @@ class Emitter:
         self.nodes: dict[Node, list[str]] = {}  # Those that were lowered, and the ONNX nodes that they became.
         self._emitted: list[str] = []
         self.has_transpose = False
+        self.recast: set[str] = set()  # What may be a Cast of a Transpose, once the engine has optimized it.
         self.constants: dict[Value, Array] = {}
         self._target = self.model.graph
         self._origin: Node | None = None
@@ -84,7 +86,8 @@ class Emitter:
         for value in outputs:
             name = self[value]
             if name not in self._computed:  # An input, a constant, or an earlier output.
-                name = self("Identity", name)
+                packed = value.data_type in FOUR_BIT  # Identity has no kernel for these.
+                name = self.cast(self.cast(name, "int8"), value.data_type) if packed else self("Identity", name)
             self._computed.remove(name)
             self._declare(self._target.output, name, value)
 
@@ -115,8 +118,18 @@ class Emitter:
         if self._origin:
             self.origins[outputs[0]] = self._origin
         self._emitted.append(outputs[0])
+        if self.has_transpose and (op_type == "Cast" or (op_type in _MAY_VANISH and self._follows_cast(inputs))):
+            self.recast.update(outputs)
         self._computed.update(outputs)
         return outputs
+
+    def _follows_cast(self, inputs: Sequence[str]) -> bool:
+        computed = self._computed.intersection(inputs)
+        return not self.recast.isdisjoint(inputs) and computed <= self.recast
+
+    def fenced(self, name: str, shape: Sequence[Size]) -> str:
+        """The same tensor. The optimizer moves no transpose through Flatten, which copies nothing."""
+        return self.reshaped(self("Flatten", name), shape)
 
     def once(self, op_type: str, *inputs: str, **attributes: int) -> str:
         """A node that all who ask for it share."""

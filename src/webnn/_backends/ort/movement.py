@@ -5,9 +5,10 @@ from __future__ import annotations
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, bounds
 from .emitter import Emitter
-from .table import WRAPPING, direct, lowers
+from .table import WRAPPING, Carriers, direct, lowers
 
 _BEFORE_FIRST = -(2**63)
+TRIANGULAR_CARRIERS: Carriers = {**WRAPPING, "int8": "int32", "uint8": "int32"}
 
 # Tile is absent on purpose: it refuses results over 4 GiB, which Expand does not.
 lowers("concat", carriers={})(direct("Concat", "axis"))
@@ -76,8 +77,8 @@ def _pad(e: Emitter, node: Node) -> str:
     return e("Pad", input, e.sizes(amounts), value, mode=options["mode"].replace("reflection", "reflect"))
 
 
-@lowers("triangular", carriers={**WRAPPING, "int8": "int32", "uint8": "int32"})
-def _triangular(e: Emitter, node: Node) -> str:
+@lowers("triangular", carriers=TRIANGULAR_CARRIERS)
+def triangular(e: Emitter, node: Node) -> str:
     return e("Trilu", e[node.inputs[0]], e.scalar_size(node.options["diagonal"]), upper=int(node.options["upper"]))
 
 

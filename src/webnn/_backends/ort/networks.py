@@ -9,9 +9,17 @@ from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Size
 from ..._operators.windows import Window, permutation, rearranged, windows
 from .emitter import Emitter
-from .table import direct, lowers
+from .table import lowers
 
-lowers("matmul")(direct("MatMul"))
+
+@lowers("matmul")
+def _matmul(e: Emitter, node: Node) -> str:
+    """With ranks that differ, the optimizer crashes on a cast of a transpose that moves the first axis."""
+    names, ranks = [e[value] for value in node.inputs], [len(value.shape) for value in node.inputs]
+    for side, value in enumerate(node.inputs):
+        if ranks[0] != ranks[1] and ranks[side] > 2 and names[side] in e.recast:
+            names[side] = e.fenced(names[side], value.shape)
+    return e("MatMul", *names)
 
 
 # With a factor of 0 the kernel skips a term, and any NaN in it.
@@ -133,9 +141,8 @@ def _resample2d(e: Emitter, node: Node) -> str:
     order = [axis for axis in range(4) if axis not in axes] + axes if linear else [0, 1, 2, 3]
     image = e.transposed(e[input], order)
     if linear and e.has_transpose:
-        # The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it. It moves
-        # none through Flatten, which copies nothing.
-        image = e.reshaped(e("Flatten", image), [input.shape[axis] for axis in order])
+        # The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it.
+        image = e.fenced(image, [input.shape[axis] for axis in order])
     sizes = e.sizes([node.output.shape[axis] for axis in order])  # Scales would be used unrounded.
     result = e("Resize", image, "", "", sizes, mode="linear" if linear else "nearest")
     return e.transposed(result, [order.index(axis) for axis in range(4)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from ..._graph.data_types import BITS
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.signature import evaluate_shape
-from ..._graph.sizes import DynamicSize, Shape, evaluate
+from ..._graph.sizes import DynamicSize, Shape, evaluate, maximum, minimum
 from ..base import EngineError, Plan
 from . import elementwise, movement, networks, reduction  # noqa: F401  (The rules here build on theirs.)
 from .emitter import Emitter
@@ -30,6 +31,7 @@ _BINDING_BYTES = 128 << 20
 _ANY_SIZE = frozenset(
     "add cast concat expand gather gemm identity matmul mul reduce_sum relu reshape slice transpose".split()
 )
+_FAR_STEP = 1 << 15
 _STORAGE_BUFFERS = 8  # As many as it promises to a shader.
 
 
@@ -51,12 +53,36 @@ def _has_risky_exponent(e: Emitter, node: Node) -> bool:
     return exponent is None or not np.all((exponent > 0) & np.isfinite(exponent))
 
 
+def _is_far(e: Emitter, node: Node) -> bool:
+    """Shaders find a window's positions in 32 bits. Where those wrap they read the wrong elements, or never end."""
+    return bool(max(*node.options["padding"], *node.options["strides"], *node.options["dilations"]) >= _FAR_STEP)
+
+
 _on_cpu_if("pow", _has_risky_exponent)  # WGSL leaves open 0 to a power that is not positive, and infinite powers.
-_on_cpu_if("conv_transpose2d", lambda e, node: node.options["groups"] > 1)  # Wrong for some numbers of channels.
-_on_cpu_if("triangular", lambda e, node: abs(node.options["diagonal"]) >= 2**29)  # Adding the row would overflow.
+# With groups, it is wrong for some numbers of channels.
+_on_cpu_if("conv_transpose2d", lambda e, node: node.options["groups"] > 1 or _is_far(e, node))
+for _op in ("conv2d", "average_pool2d", "l2_pool2d", "max_pool2d"):
+    _on_cpu_if(_op, _is_far)
 _on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
 # The kernel can give the result for another epsilon, so it is decomposed.
 lowers("instance_normalization", only="webgpu", when=lambda node: False)(lambda e, node: "")
+
+
+@lowers("expand", only="webgpu", carriers={})
+def _expand(e: Emitter, node: Node) -> str:
+    """The kernel fails on a scalar of uint8."""
+    input, shape = node.inputs[0], node.output.shape
+    if not shape:
+        return e[input]
+    return e("Expand", e[input] if input.shape else e.reshaped(e[input], [1]), e.sizes(shape))
+
+
+@lowers("triangular", only="webgpu", carriers=movement.TRIANGULAR_CARRIERS)
+def _triangular(e: Emitter, node: Node) -> str | Sequence[str]:
+    """The shader adds the row to the diagonal in 32 bits. Beyond the matrix, all diagonals do the same."""
+    rows, columns = node.output.shape[-2:]
+    diagonal = minimum(maximum(node.options["diagonal"], -rows), columns)
+    return movement.triangular(e, dataclasses.replace(node, options={**node.options, "diagonal": diagonal}))
 
 
 def _too_large(shape: Sequence[Any], value: Value) -> bool:
