@@ -53,6 +53,8 @@ def fuse_attention(b: Rewriter, node: Node) -> Replacement:
         query, scale = step[0], scale * step[1]
     while step := scaled(b, keys):
         keys, scale = step[0], scale * step[1]
+    if not 1e-30 < scale < 1e30:  # In float32 it would be infinite, or 0, which a kernel takes for its default.
+        return None
     rank = len(keys.shape)
     q = arranged(query, (batch, heads, length, sizes[0]))._value
     k = arranged(transposed(b, keys, [*range(rank - 2), rank - 1, rank - 2])._value, (batch, kv_heads, total, sizes[0]))

@@ -55,7 +55,7 @@ def fuse_integer_convolution(b: Rewriter, node: Node) -> Replacement:
     if not weight or zero.data_type != x[0].data_type or not all(0 < step < np.inf for step in steps):
         return None
     numbers, scales, zeros = weight
-    if number(b, zero) is None or (zeros != zeros.flat[0]).any() or not ((scales > 0) & (scales < np.inf)).all():
+    if number(b, zero) is None or (zeros != zeros.flat[0]).any() or not (scales > 0).all():
         return None
     parts = [*x, *map(b.array, (numbers, scales, zeros.flat[0])), *(b.shaped(b.operand(y), []) for y in (scale, zero))]
     if "bias" in conv.operands:
@@ -86,6 +86,8 @@ def _weights(b: Rewriter, value: Value, axis: int, partner: MLOperand) -> tuple[
         return None
     numbers, scales, zeros = map(b.data, node.inputs)
     if numbers is None or scales is None or zeros is None or numbers.size > _LONGEST_SUM * numbers.shape[axis]:
+        return None
+    if not np.isfinite(scales).all():  # Applied after the sum, it would give an infinity where there is a NaN.
         return None
     if scales.size != 1 and not scales.size == scales.shape[axis] == numbers.shape[axis]:
         return None

@@ -108,10 +108,10 @@ def absorb_into_cache_kernel(b: Rewriter, node: Node) -> Replacement:
         if cos and sin and cos.shape == sin.shape:
             operands |= {"query": q.inputs[0], "key": k.inputs[0], "cos": cos, "sin": sin}
     parts = tuple(operands[name] for name in ("query", "key", "value"))
-    if (split := made_by(b, parts[0], "split")) and split.outputs == parts and split.options["axis"] == 2:
-        if len(parts[0].shape) == 3:
-            operands["query"] = split.inputs[0]
-            del operands["key"], operands["value"]
+    split = made_by(b, parts[0], "split")
+    if split and split.outputs == parts and split.options["axis"] == 2 and len(parts[0].shape) == 3:
+        operands["query"] = split.inputs[0]
+        del operands["key"], operands["value"]
     return None if operands == node.operands else b.fused(node.op, operands, node.options, *node.outputs)
 
 

@@ -67,11 +67,11 @@ def _with_cache(e: Emitter, node: Node) -> list[str]:
 def _mask(e: Emitter, node: Node) -> str:
     """With a row for each query. For a row that is all -infinity, or all the lowest float, a kernel may give zeros.
 
-    Halving the very low numbers keeps their order, and `top - top` brings in the NaN that softmax would make.
+    Halving what lies below -1e38 keeps the order, and `top - top` brings in the NaN that softmax would make.
     """
-    mask, low = e[node.operands["mask"]], e.literal(-1e38, "float32")
+    mask, half, low = e[node.operands["mask"]], e.literal(0.5, "float32"), e.literal(-0.5e38, "float32")
     top = e.once("ReduceMax", mask, e.literal([3]))
-    halved = e.once("Where", e.once("Less", mask, low), e.once("Mul", mask, e.literal(0.5, "float32")), mask)
+    halved = e.once("Max", mask, e.once("Add", e.once("Mul", mask, half), low))
     return e.once("Expand", e.once("Add", halved, e.once("Sub", top, top)), e.sizes([1, 1, *node.options["lengths"]]))
 
 
