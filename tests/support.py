@@ -10,6 +10,7 @@ import pytest
 
 import webnn
 
+TOLERANCES = {"float32": 2e-5, "float16": 2e-3}  # For one operator, both relative and absolute.
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or caps the address space")
 
 PATIENCE = 60  # Seconds to wait for what should take an instant.
@@ -55,7 +56,7 @@ def assert_close(actual, expected, note=""):
     """Integers must be equal. Floats may differ by what rounding within an operator explains."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), note
     if actual.dtype.kind == "f":
-        tolerance = 2e-3 if actual.dtype == np.float16 else 2e-5
+        tolerance = TOLERANCES.get(actual.dtype.name, TOLERANCES["float32"])
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance, err_msg=note)
     else:
         assert actual.tolist() == expected.tolist(), note

@@ -4,15 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from oracle import FINITE_ONLY
 from sampling import SPEC_OPERATORS, Draw, Recording, arguments, chain, first_operand, leader
 from support import assert_close
 from wpt import snake_case
 
 import webnn
 from webnn._operators.support import camel_case
-
-# docs/spec.md lists what is left open for NaN and infinities: here, the operands that it concerns.
-FINITE_ONLY = {"conv2d": "filter", "instance_normalization": "scale", "resample2d": "input", "max_pool2d": "input"}
 
 
 @pytest.fixture(scope="module")

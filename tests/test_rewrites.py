@@ -64,7 +64,7 @@ def by_repeating(q, k, v, mask):
 
 
 def by_rows(q, k, v, mask):
-    rows = q.reshape([*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2], 8]) @ turned(k)
+    rows = q.reshape([*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2], q.shape[3]]) @ turned(k)
     weights = mask(rows.reshape([*q.shape[:3], k.shape[2]]) / 3).softmax(3)
     return (weights.reshape(rows.shape) @ v).reshape(q.shape)
 
@@ -83,13 +83,13 @@ def by_flat_batches(q, k, v, mask):
 
 
 def causal(scores, shift=0):
-    length, total = scores.shape[2:]
+    length, total = scores.shape[-2:]
     return scores + ops.expand(-math.inf, [length, total]).triangular(diagonal=total - length + 1 + shift)
 
 
 def by_positions(op, fill_first):
     def mask(scores, m):
-        b, (length, total) = scores._builder, scores.shape[2:]
+        b, (length, total) = scores._builder, scores.shape[-2:]
         condition = getattr(b.range(0, total), op)(b.range(total - length, total)[:, None])
         return ops.where(condition, *(-math.inf, scores)[:: 1 if fill_first else -1])
 
