@@ -4,13 +4,13 @@ PYTHON_3_12 ?= python3.12
 TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
-ON_WEBGPU := webgpu wpt_conformance timeline dynamic host_data onnx_session eager functions nn
+ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-webgpu test-isolated soak lint format docs bench lock clean
+.PHONY: demo test test-webgpu test-isolated fuzz soak lint format docs bench lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
@@ -24,6 +24,9 @@ test-webgpu: $(READY)
 
 test-isolated: $(READY)
 	WEBNN_TEST_DEVICES=cpu-isolated $(BIN)/python -m pytest -q -k cpu-isolated $(patsubst %,tests/test_%.py,$(ON_ISOLATED))
+
+fuzz: $(READY)
+	WEBNN_FUZZ=$${WEBNN_FUZZ:-2000} $(BIN)/python -m pytest -q --timeout 0 tests/test_fuzz_*.py
 
 soak: $(READY)
 	$(BIN)/python benchmarks/soak.py
