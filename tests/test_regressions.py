@@ -47,6 +47,10 @@ def test_a_cast_of_a_transpose_times_another_rank(agree, order, data_type, then,
     agree(product, x=np.arange(27).reshape(3, 3, 3).astype(data_type), y=normal(*shape))
 
 
+def test_a_split_into_many_parts(agree):
+    agree(lambda b, x: b.split(x, [1] * 199 + [2]), x=normal(201))
+
+
 def test_expanding_a_scalar_of_bytes(agree):
     agree(lambda b, x: [b.expand(x, [5]), b.expand(x > 0, [2, 2]), b.tile(x, [])], x=np.array(3, np.uint8))
 

@@ -12,14 +12,14 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
-from ..._graph.descriptor import is_static
+from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, nested_factors, terms
 
 OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag behind later ones.
 MICROSOFT = "com.microsoft"
 _IR_VERSION = 10
-_INLINE_BYTES = 1024  # Shape inference reads small constants, and only from the protobuf.
+_INLINE_BYTES = 1024
 _MAY_VANISH = frozenset("Add Sub Mul Div Concat Expand Identity Reshape Slice".split())
 
 ELEMENT_TYPES: dict[str, int] = {
@@ -220,7 +220,7 @@ class Emitter:
         return self(factor.name.capitalize(), a, b)
 
     def _initializer(self, stored: Array, shape: Sequence[Any], data_type: DataType) -> str:
-        inline = stored.nbytes <= _INLINE_BYTES
+        inline = _is_inline(stored)
         key = (data_type, tuple(shape), stored.tobytes() if inline else stored.ctypes.data)
         if key not in self._literals:
             name = self._literals[key] = self.fresh()
@@ -238,12 +238,18 @@ class Emitter:
                 tensor_type.shape.dim.add(dim_param=self._symbols.setdefault(size, f"d{len(self._symbols)}"))
 
 
+def _is_inline(stored: Array) -> bool:
+    """Shape inference reads small constants, and only from the protobuf. The longest is the sizes of a split."""
+    may_be_sizes = stored.dtype == np.int64 and stored.ndim == 1 and stored.size <= MAX_TENSOR_COUNT
+    return stored.nbytes <= _INLINE_BYTES or may_be_sizes
+
+
 def add_initializer(
     graph: onnx.GraphProto, weights: dict[str, Array], name: str, element: int, shape: Sequence[int], stored: Array
 ) -> None:
     """Put a small constant in the graph, and a large one in `weights` with only a reference in the graph."""
     tensor = graph.initializer.add(name=name, data_type=element, dims=shape)
-    if stored.nbytes <= _INLINE_BYTES:
+    if _is_inline(stored):
         tensor.raw_data = stored.tobytes()
     else:
         tensor.data_location = TensorProto.EXTERNAL
