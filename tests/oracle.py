@@ -16,6 +16,7 @@ from webnn._graph.listing import listing
 from webnn._graph.nodes import Value
 
 _TRIALS = 48
+_TINY = np.finfo(np.float32).tiny
 _ULPS = {"float32": 8 * 2.0**-23, "float16": 2.0**-10}
 _EXACT = set(
     "abs arg_max arg_min cast ceil clamp concat expand floor gather gather_elements gather_nd identity max max_pool2d "
@@ -102,7 +103,8 @@ def _trial(case, seed, device):
         for value, y in zip(outputs, KernelCall(node, sizes)(inputs), strict=True):
             if y.dtype.kind == "f":
                 y = y if node.op in _EXACT else off(y, value, node.op in _NEAR_ZERO)
-                y = np.where((y == 0) & (numbers.random(y.shape) < 0.5), -y, y)  # The sign of a zero is open.
+                chosen = numbers.random(y.shape) < 0.5  # The sign of a zero is open, and so is a subnormal result.
+                y = np.where(chosen & ((y == 0) | ((np.abs(y) < _TINY) & (node.op not in _EXACT))), y * -0.0, y)
             arrays[value] = y
         if "relu" in node.options.get("activations", ()) and not (np.abs(y) < 6e4).all():
             raise Open  # The state has run away, so the sums within a step may overflow.
