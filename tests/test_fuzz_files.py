@@ -135,6 +135,13 @@ def test_what_protobuf_lets_through(old, new, message):
         webnn.onnx.InferenceSession(data.replace(old, new, 1))
 
 
+def test_a_header_that_claims_too_much(double, tmp_path):
+    double.save(path := tmp_path / "graph")  # It has no weights, so all that follows the length is JSON.
+    path.write_bytes((2**31).to_bytes(8, "little") + path.read_bytes()[8:])
+    with pytest.raises(webnn.ValidationError, match="over the limit"):
+        webnn.load(path)
+
+
 def test_numbers_that_onnx_cannot_take():
     with pytest.raises(webnn.ValidationError, match="imports version -"):
         webnn.onnx.InferenceSession(model("g (float[1] x) => (float[1] y) { y = Neg(x) }", -(2**40)))

@@ -115,10 +115,12 @@ def _header(path: Path, data: mmap.mmap) -> tuple[dict[str, Any], int]:
         kind = next((kind for magic, kind in _LOOKALIKES.items() if start.startswith(magic)), None)
         hint = f"; it looks like {kind}" if kind else f"; with {len(data)} bytes, it may be truncated" * (len(data) < 9)
         raise ValidationError(f"{path} is not a saved graph{hint}")
-    if len(data) < end <= 8 + _MAX_HEADER:
+    if end > 8 + _MAX_HEADER:
+        raise ValidationError(f"{path} was altered or damaged: its header claims {end} bytes, over the limit")
+    if len(data) < end:
         raise ValidationError(f"{path} is truncated: it has {len(data)} bytes, and its header alone takes {end}")
     try:
-        entries = json.loads(data[8 : min(end, 8 + _MAX_HEADER)])
+        entries = json.loads(data[8:end])
     except (ValueError, RecursionError) as error:
         raise ValidationError(f"{path} was altered or damaged: its header is not JSON ({error})") from None
     metadata = entries.get("__metadata__")
