@@ -103,8 +103,9 @@ def _trial(case, seed, device):
         for value, y in zip(outputs, KernelCall(node, sizes)(inputs), strict=True):
             if y.dtype.kind == "f":
                 y = y if node.op in _EXACT else off(y, value, node.op in _NEAR_ZERO)
-                chosen = numbers.random(y.shape) < 0.5  # The sign of a zero is open, and so is a subnormal result.
-                y = np.where(chosen & ((y == 0) | ((np.abs(y) < _TINY) & (node.op not in _EXACT))), y * -0.0, y)
+                # The sign of a zero is open, and a result that is all rounding error may come out as 0.
+                least = 0 if node.op in _EXACT else _TINY if node.op in _ROUNDED_ONCE else _ULPS["float32"]
+                y = np.where((np.abs(y.astype(float)) <= least) & (numbers.random(y.shape) < 0.5), y * -0.0, y)
             arrays[value] = y
         if "relu" in node.options.get("activations", ()) and not (np.abs(y) < 6e4).all():
             raise Open  # The state has run away, so the sums within a step may overflow.
