@@ -12,12 +12,12 @@ from sampling import SPEC_OPERATORS, Draw, Recording, arguments, first_operand
 from support import assert_close
 
 import webnn
+from webnn._backends.ort.fallback import _from_engine, _to_engine
 from webnn._conformance import graphs
 from webnn._conformance.compare import compare
 from webnn._conformance.values import array
 from webnn._export import onnx_model
 from webnn._graph.data_types import integer_range
-from webnn.onnx._foreign import _from_engine, _to_engine
 
 
 @pytest.fixture(scope="module")
