@@ -51,6 +51,12 @@ def test_a_split_into_many_parts(agree):
     agree(lambda b, x: b.split(x, [1] * 199 + [2]), x=normal(201))
 
 
+def test_dequantizing_one_shape_after_another(agree):
+    for shape, blocks in (([1], [1]), ([4, 2], [4, 1]), ([4, 1], [1, 1])):
+        arrays = {"x": np.ones(shape, "u1"), "scale": normal(*blocks), "zero": np.full(blocks, 5, "u1")}
+        agree(lambda b, x, scale, zero: b.dequantize_linear(x, scale, zero), **arrays)
+
+
 def test_expanding_a_scalar_of_bytes(agree):
     agree(lambda b, x: [b.expand(x, [5]), b.expand(x > 0, [2, 2]), b.tile(x, [])], x=np.array(3, np.uint8))
 

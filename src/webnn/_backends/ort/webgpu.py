@@ -66,6 +66,8 @@ for _op in ("conv2d", "average_pool2d", "l2_pool2d", "max_pool2d"):
 _on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
 # The kernel can give the result for another epsilon, so it is decomposed.
 lowers("instance_normalization", only="webgpu", when=lambda node: False)(lambda e, node: "")
+# Depending on the shapes that it ran before, the kernel fills only a quarter of its result. So it is decomposed too.
+lowers("dequantize_linear", only="webgpu", when=lambda node: False)(lambda e, node: "")
 
 
 @lowers("expand", only="webgpu", carriers={})
