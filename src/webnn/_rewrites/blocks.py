@@ -84,7 +84,7 @@ def _in_blocks(b: Rewriter, value: Value, transposed: bool) -> tuple[dict[str, V
     in_order = flipped == transposed and all(move.op == "reshape" for move in moves[: len(moves) - flipped])
     size = whole[-1] // coarse[-1] if whole else 0
     if in_order and whole[:-1] == coarse[:-1] and size in _BLOCK_SIZES and length % size == 0:
-        data = stored.reshape(-1).view(np.uint8)  # The usual case, which copies nothing unless it is signed.
+        data: Array = stored.reshape(-1).view(np.uint8)  # The usual case, which copies nothing unless it is signed.
     else:
         numbers = unpack(stored, whole, data_type).view(np.uint8)
         numbers, scales, zeros = (_moved(x, whole, moves, transposed) for x in (numbers, scales, zeros))
