@@ -139,9 +139,10 @@ def test_attention_keeps_what_softmax_makes_of_rows_that_see_nothing(check, leng
     assert "_attention" in check(lambda q, k, v, m: (q @ turned(k) + m).softmax(3) @ v, *arrays)
 
 
-def test_attention_on_no_batch(check):
+@pytest.mark.parametrize("length", [3, 600])
+def test_attention_on_no_batch(check, length):
     sizes = {0: MLDynamicDimension("batch", 0)}
-    found = check(lambda q: (q @ turned(q)).softmax(2) @ q, normal(0, 3, 8), sizes=sizes)
+    found = check(lambda q: (q @ turned(q)).softmax(2) @ q, normal(0, length, 8), sizes=sizes)
     assert "_attention" in found
 
 

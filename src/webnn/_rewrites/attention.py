@@ -94,10 +94,10 @@ def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape
         shape = source[:-1]
     if len(shape) == 4 and not masks:
         shape = shape[0], shape[1] * shape[2], shape[3]
-    if len(shape) == 3 and not masks and (append := made_by(b, values, "concat")) and len(values.shape) == 4:
-        length = append.inputs[-1].shape[2]  # Grouped heads may be laid out as more rows.
-        if isinstance(group := shape[2] // length, int) and group * length == shape[2]:
-            shape = shape[0], shape[1] * group, length
+    if not masks and (append := made_by(b, unreshaped(b, values, 2), "concat")) and len(append.output.shape) == 4:
+        batch, _, length, _ = append.inputs[-1].shape  # A cache tells the layout, where heads may be rows or batches.
+        if isinstance(count := product(shape) // (batch * length), int) and count * batch * length == product(shape):
+            shape = batch, count, length
     if len(shape) == 2:
         shape = shape[0], 1, shape[1]
     return padded(shape, 3) if len(shape) <= 3 and product(shape) == product(query.shape[:-1]) else None

@@ -7,7 +7,7 @@ import math
 from .._graph.data_types import FLOATS
 from .._graph.nodes import Node, Value
 from .driver import Replacement, Rewriter, on
-from .matching import either_way, made_by, never_empty, number
+from .matching import either_way, made_by, number
 
 
 @on("div", "mul")
@@ -51,20 +51,6 @@ def fuse_scale_and_bias(b: Rewriter, node: Node) -> Replacement:
         if norm.options["axes"] == tuple(range(rank - count, rank)) and other.shape == result.shape[rank - count :]:
             return b.repeat(norm, **{role: b.operand(other)})
     return None
-
-
-@on("_rms_normalization")
-def fuse_residual(b: Rewriter, node: Node) -> Replacement:
-    """The kernel gives the sum too, for the next residual."""
-    total = made_by(b, node.inputs[0], "add")
-    if not total or "scale" not in node.operands or len(shape := node.output.shape) != 3 or not never_empty(shape):
-        return None
-    if any(value.shape != shape for value in total.inputs):
-        return None
-    operands = {"input": total.inputs[0], "skip": total.inputs[1], "scale": node.operands["scale"]}
-    result, added = b.fused("_residual_rms_normalization", operands, node.options, node.output, total.output)
-    b.prefer(total.output, added)
-    return result
 
 
 def _by_root_mean_square(b: Rewriter, node: Node) -> tuple[Value, Node, float] | None:

@@ -23,7 +23,7 @@ def _attention(e: Emitter, node: Node) -> str | list[str]:
     mask = [_mask(e, node)] if "mask" in node.operands else []
     work = product([node.output.shape[0], length, total])
     is_plain = options["heads"] == options["kv_heads"] and not options["causal"]
-    if is_plain and bounds(length * total)[0] >= _TILED_SCORES and bounds(work)[0] > 0:
+    if is_plain and bounds(length * total)[0] >= _TILED_SCORES:  # This kernel takes an empty batch.
         inputs = [_merged(e, node, name) for name in ("query", "key", "value")] + ["", "", *mask] * len(mask)
         return e(f"{MICROSOFT}.MultiHeadAttention", *inputs, num_heads=options["heads"], scale=options["scale"])
     if bounds(work)[0] > 0:

@@ -28,12 +28,6 @@ def _rms_normalization(e: Emitter, node: Node) -> str:
     return e("SimplifiedLayerNormalization", e[x], factor, axis=-1, epsilon=float(node.options["epsilon"]))
 
 
-@lowers("_residual_rms_normalization", carriers={})
-def _residual_rms_normalization(e: Emitter, node: Node) -> list[str]:
-    inputs, epsilon = (e[value] for value in node.inputs), float(node.options["epsilon"])
-    return e.several(4, f"{MICROSOFT}.SkipSimplifiedLayerNormalization", *inputs, epsilon=epsilon)[::3]
-
-
 @lowers("_rotary", carriers={})
 def _rotary(e: Emitter, node: Node) -> str:
     x, cos, sin = (e[value] for value in node.inputs)

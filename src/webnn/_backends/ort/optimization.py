@@ -40,5 +40,5 @@ def optimize(graph: Graph, device: str, *, reduced: bool = False) -> Graph:
     graph = simplify(widen_half(graph))
     if (fused := sweep(graph, fusions)) is not graph:
         graph = simplify(fused)
-    graph = merge_projections(prune_rows(graph), ("_blockwise_matmul",))
+    graph = merge_projections(prune_rows(graph))
     return sweep(graph, first_of(absorb_into_cache_kernel))
