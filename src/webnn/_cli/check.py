@@ -13,9 +13,9 @@ import webnn
 from .._export.fitting.dimensions import dynamic_dimensions, fix_dimensions
 from .._export.fitting.fit import fit
 from .._graph.nodes import Graph
-from .models import Dims, takes_model, working
+from .models import Dims, Model, takes_model, working
 from .output import UserError, print_json
-from .targets import Target, find_model, fixed_sizes, misfits, print_findings, print_spans, takes_target, whole_graph
+from .targets import Target, fixed_sizes, misfits, print_findings, print_spans, takes_target, whole_graph
 
 _STAND_INS = (8, 1, 32, 256)  # For a dimension with no size and no bound: the first that the graph accepts.
 
@@ -29,7 +29,7 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
     By default it is held to the data types and ranks that the spec requires of every browser. What `webnn export` can
     rewrite to fit counts as running. The exit status is 1 if something does not.
     """
-    opened, fitted, assumed = find_model(model, dims), None, dict[str, int]()
+    opened, fitted, assumed = Model.find(model, dims), None, dict[str, int]()
     with working(f"Checking {model}"), contextlib.ExitStack() as stack:
         target = Target.choose(limits, browser, stack)
         graph, findings = whole_graph(opened)

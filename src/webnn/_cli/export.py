@@ -21,13 +21,12 @@ from .._export.javascript import write_export
 from .._graph.data_types import FLOATS, Array
 from .._graph.nodes import Graph
 from .feeds import random_feeds
-from .models import Dims, takes_model, working
+from .models import Dims, Model, takes_model, working
 from .output import UserError, print_json, print_table
 from .ports import Port
 from .targets import (
     Finding,
     Target,
-    find_model,
     fixed_sizes,
     misfits,
     print_findings,
@@ -76,7 +75,7 @@ def command(
     any node that needs more. With --limits or --browser such a node is an error. The exit status is 1 if the model
     cannot be exported, or if the browser's result differs.
     """
-    opened, fitted, files = find_model(model, dims), None, list[Path]()
+    opened, fitted, files = Model.find(model, dims), None, list[Path]()
     with contextlib.ExitStack() as stack:
         with working(f"Exporting {model}"):
             target = Target.choose(limits, browser, stack)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +24,6 @@ from ..onnx._tensor import ImportBuilder
 from .models import Dims, F, Model
 
 _SHOWN_NODES = 5
-_AXIS = re.compile(r"\[\d+\]$")  # The importer calls an axis with no name after its input, as in `x[0]`.
 _MISFIT_FIXES: dict[Kind, str] = {
     "operator": "Compute it with other operators, or aim at a browser that has it.",
     "data type": "Use a supported type here. A narrower one is taken only where the values provably fit it.",
@@ -79,10 +77,6 @@ class Finding:
     fix: str
 
 
-def find_model(name: str, dims: Dims) -> Model:
-    return Model.find(name, {key: size for key, size in dims.items() if not _AXIS.search(key)})
-
-
 def whole_graph(model: Model) -> tuple[Graph | None, list[Finding]]:
     """The model as one WebNN graph, or else what stands in the way."""
     if findings := _fallbacks(model):
@@ -119,11 +113,9 @@ def misfits(fitted: Fitted) -> list[Finding]:
 
 
 def fixed_sizes(dims: Dims, graph: Graph) -> dict[str, int]:
-    """The numbers that the user gave and that opening the model did not apply: 0, or for an axis with no name."""
+    """The numbers that the user gave and that opening the model did not apply, which are those that are 0."""
     dynamic = dynamic_dimensions(graph)
-    return {
-        name: size for name, size in dims.items() if isinstance(size, int) and (name in dynamic or _AXIS.search(name))
-    }
+    return {name: size for name, size in dims.items() if isinstance(size, int) and name in dynamic}
 
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:

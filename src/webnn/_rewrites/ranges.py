@@ -10,7 +10,7 @@ from .._graph.sizes import MAX_DIMENSION, Bounds, bounds
 from .driver import Rewriter
 
 # Every element of these operators' results is an element of their input.
-_SELECTING = frozenset(
+SELECTING = frozenset(
     {"identity", "reshape", "expand", "transpose", "reverse", "slice", "split", "tile"}
     | {"gather", "gather_elements", "gather_nd", "reduce_max", "reduce_min"}
 )
@@ -30,7 +30,7 @@ def element_range(b: Rewriter, value: Value, depth: int = _DEPTH) -> Bounds:
 
 def _result_range(b: Rewriter, node: Node, depth: int) -> Bounds | None:
     options, is_float = node.options, node.output.data_type in FLOATS
-    if node.op in _SELECTING or (node.op == "cast" and not is_float):
+    if node.op in SELECTING or (node.op == "cast" and not is_float):
         low, high = element_range(b, node.operands["input"], depth)
         return (math.trunc(low), math.trunc(high)) if node.op == "cast" and math.isfinite(high - low) else (low, high)
     if is_float:

@@ -28,6 +28,9 @@ def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, S
     """What each named dimension of the inputs is: a number, or dynamic. Without bounds it may be 0."""
     names = free_dimensions(graph_inputs(model))
     sizes: dict[str, Size] = {name: MLDynamicDimension(name, 0) for name in names}
+    for info in graph_inputs(model):  # An axis with no name can be given a size under that of its input.
+        free = (axis for axis, dim in enumerate(info.type.tensor_type.shape.dim) if _is_nameless(dim))
+        names += [f"{info.name}[{axis}]" for axis in free]
     fixed, ranged = (
         _by_name("free_dimension_overrides", overrides, names),
         _by_name("free_dimension_bounds", bounds, names),
@@ -47,9 +50,9 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Size:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        chosen = sizes.get(dim.dim_param)
+        chosen = sizes.get(name := f"{info.name}[{axis}]" if _is_nameless(dim) else dim.dim_param)
         if chosen == 0:  # WebNN has no fixed size of 0, so it is a dimension that stays there.
-            return b.dimension(dim.dim_param)
+            return b.dimension(name)
         if isinstance(chosen, MLDynamicDimension):
             return b._dimensions.setdefault(chosen.name, chosen)
         return b.fresh_dimension(f"{info.name}[{axis}]") if chosen is None else chosen
@@ -65,6 +68,10 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
         tensor.type = onnx.TypeProto()
         tensor.type.CopyFrom(info.type)
     return tensor
+
+
+def _is_nameless(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return dim.dim_param in ("", "?") and not (dim.HasField("dim_value") and dim.dim_value >= 0)
 
 
 def _by_name(what: str, given: object, names: list[str]) -> Mapping[str, object]:

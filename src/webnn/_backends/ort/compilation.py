@@ -64,7 +64,7 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],
-        {name: subject(node.op, node.label) for name, node in e.origins.items()},
+        {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()},
         pairs,
         e.lengths,
     )

@@ -10,7 +10,7 @@ from ..._graph.data_types import FLOATS, DataType, integer_range, unpack
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
 from ..._rewrites.driver import Replacement, Rewriter
-from ..._rewrites.ranges import _SELECTING
+from ..._rewrites.ranges import SELECTING
 from .dimensions import fixed
 
 Span: TypeAlias = tuple[int, int]  # The least and the greatest value.
@@ -90,7 +90,7 @@ def _result(node: Node, spans: list[Span]) -> Span | None:
     reach = max(-low, high)
     count = math.prod(fixed(node.inputs[0])[axis] for axis in options.get("axes") or ())
     match node.op:
-        case op if op in _SELECTING or op == "cast" or options.get("mode") == "nearest-neighbor":
+        case op if op in SELECTING or op == "cast" or options.get("mode") == "nearest-neighbor":
             return low, high
         case op if op in _MIXING:
             return _hull([0, *(end for span in spans for end in span)])
