@@ -24,7 +24,7 @@ def draw(rows: Sequence[Row]) -> None:
     for index, ratio in enumerate(ratios):
         axes.text(0.02, index, f"{ratio:.2f}", color="white", va="center")
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
-    axes.set_xlabel("time over that of onnxruntime or onnxruntime-genai (median, quartiles)")
+    axes.set_xlabel("time over the peer's (median and quartiles)")
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PATH, metadata={"Date": None})

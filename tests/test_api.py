@@ -132,7 +132,8 @@ def test_imports_point_down():
 def test_engines_load_on_first_use_and_without_telemetry():
     script = """
         import os, sys, webnn
-        loaded = lambda: sorted({"onnx", "onnxruntime", "ml_dtypes", "asyncio"} & sys.modules.keys())
+        heavy = {"onnx", "onnxruntime", "ml_dtypes", "asyncio", "tempfile", "xxhash"}
+        loaded = lambda: sorted(heavy & sys.modules.keys())
         b = webnn.MLGraphBuilder(webnn.create_context(device="reference"))
         b.build({"y": b.relu(b.input("x", [1]))})
         print(loaded())

@@ -6,8 +6,7 @@ import abc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 
@@ -16,6 +15,9 @@ from .._graph.nodes import Graph, Value
 from .devices import Device
 
 T = TypeVar("T")
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _ALIGNMENT = 64
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import shutil
-import tempfile
 
 LEAST_BYTES = 32 << 20  # Fewer weights than this are not worth a file.
 
 
 def scratch_folder(needed: int) -> str | None:
     """None if the user wants none, or it is short of room. /tmp is often in memory itself, and /var/tmp is not."""
+    import shutil  # These take a fifth as long to import as all of webnn.
+    import tempfile
+
     folder = os.environ.get("WEBNN_SCRATCH")
     try:
         if folder is None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import tempfile
 from collections.abc import Hashable, Iterable, MutableMapping
 from typing import Any
 
@@ -28,6 +27,8 @@ def spill(constants: MutableMapping[Any, Array]) -> None:
     total = sum(x.nbytes for x in large.values())
     if total < LEAST_BYTES or not hasattr(mmap, "MADV_DONTNEED") or (folder := scratch_folder(total)) is None:
         return
+    import tempfile
+
     offsets = {}
     try:
         with tempfile.TemporaryFile(dir=folder) as file:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -32,6 +31,8 @@ from .tensor import MLTensor, Storage, check_destination, live_storage, readable
 from .timeline import MLContextLostInfo, Timeline
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from .graph_cache import GraphCache
 
 P = ParamSpec("P")

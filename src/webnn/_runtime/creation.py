@@ -15,7 +15,6 @@ from .._backends import open_backend, open_isolated
 from .._backends.base import Settings
 from .._backends.devices import ComputePolicy, Device
 from .._errors import NotSupportedError, UnknownError, ValidationError, brief
-from .._files.atomic import parse_path
 from .._forking import new_lock
 from .._graph.sizes import whole_number
 from .._operators.arguments import parse_boolean, parse_choice
@@ -70,7 +69,11 @@ def create_context(
         isolated = parse_boolean(isolated, "isolated")
         if not isinstance(device, Device | str | None):
             raise ValidationError(f"device must be a webnn.Device, a name or a kind, not {brief(device)}")
-        folder = None if cache_dir is None else parse_path("cache_dir", cache_dir).expanduser().absolute()
+        folder = None
+        if cache_dir is not None:
+            from .._files.atomic import parse_path
+
+            folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
         choose = functools.partial(choose_device, device, policy if accelerated else "fallback")
         settings = Settings(
             threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"

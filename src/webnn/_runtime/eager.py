@@ -8,7 +8,6 @@ from typing import Any
 
 from .._backends.base import Plan
 from .._backends.devices import CPU
-from .._backends.reference import LoneOperator
 from .._errors import ValidationError, brief, subject
 from .._graph.data_types import FOUR_BIT, DataTypeLike
 from .._graph.descriptor import MAX_RANK, MLOperandDescriptor, is_static
@@ -139,6 +138,8 @@ def context_of(values: Iterable[object]) -> MLContext:
 
 
 def _compile(context: MLContext, call: Call, label: str) -> tuple[Executable, Plan, bool]:
+    from .._backends.reference import LoneOperator  # A back end loads on first use.
+
     recorder, what = Operators(), subject(call.op.name, label)
     inputs = [Value(tuple(size or _EMPTY for size in x.shape), x.data_type) for x in call.operands]
     recorder._dimensions[_EMPTY.name] = _EMPTY
