@@ -107,6 +107,7 @@ def test_a_model_that_crashes_the_engine_loses_only_its_context(context):
     assert model.run(None, {"x": [6], **feeds})[0] == -6
     with pytest.raises(webnn.InvalidStateError, match=r"run: the context is lost: .* killed by SIGFPE"):
         model.run(None, {"x": [-(2**31)], **feeds})
+    assert context.lost.done()
 
 
 def test_a_device_that_the_child_finds_gone_loses_the_context(context, double):

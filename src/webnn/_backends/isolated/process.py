@@ -140,7 +140,8 @@ class Process:
     def _failure(self) -> EngineError:
         if not self._ended.wait(_REAPING_SECONDS):
             return EngineError("the engine's process dropped the call, for lack of memory or of threads")
-        self._report()  # Before the caller hears of it, however slow the watcher is.
+        # Even if the watcher has begun to: `lost` must be resolved before the caller hears of it.
+        self._on_loss(f"its engine's process {self._ending}")
         return EngineError(f"the engine's process {self._ending}")
 
     def _flush(self) -> None:
@@ -167,9 +168,6 @@ class Process:
         self._ended.set()
         for channel in self._channels.members():
             channel.hang_up()
-        self._report()
-
-    def _report(self) -> None:
         if self._control is not None:
             self._on_loss(f"its engine's process {self._ending}")
 
