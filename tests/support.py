@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -68,3 +69,8 @@ def python(*parts, **options):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
+
+
+def unavailable(reason):
+    """Skip a test for want of data or a tool. CI must have everything, so there it fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
