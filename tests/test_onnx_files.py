@@ -133,6 +133,7 @@ def test_external_data_in_a_hubs_cache_of_links(external, tmp_path):
 def test_bad_external_data(external, tmp_path):
     (tmp_path / "outside.bin").write_bytes(WEIGHTS.tobytes())
     (tmp_path / "model/link.bin").symlink_to(tmp_path / "outside.bin")
+    (tmp_path / "model/loop.bin").symlink_to("loop.bin")
     (tmp_path / "model/short.bin").write_bytes(bytes(100))
     (tmp_path / "model/pointer.bin").write_bytes(LFS_POINTER)
     for location, entries, message in [
@@ -140,6 +141,7 @@ def test_bad_external_data(external, tmp_path):
         ("../outside.bin", {}, "points outside the model's folder"),
         (tmp_path / "outside.bin", {}, "points outside the model's folder"),
         ("link.bin", {}, "points outside the model's folder"),
+        ("loop.bin", {}, "cannot be read"),
         ("short.bin", {"length": 4000}, "is truncated: it has 100 bytes"),
         ("short.bin", {}, "is damaged"),
         ("short.bin", {"offset": "many"}, "cannot be read"),

@@ -18,7 +18,7 @@ from .._backends.ort.fallback import Fallback
 from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, pack
 from .._graph.sizes import MLDynamicDimension
-from ._model import Model, local_names, subgraphs
+from ._model import Model, local_names, stored_tensors, subgraphs
 from ._tensor import DATA_TYPES, NUMERIC, Tensor
 
 _ONE_SHOT = Settings(threads=1, spin=False, deterministic=True)
@@ -108,14 +108,11 @@ def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, dom
     domains.add(node.domain)
     for names in (node.input, node.output):
         names[:] = [renamed.get(name, name) for name in names]
-    for attribute in node.attribute:
-        if attribute.HasField("t"):
-            source.embed(attribute.t)
+    for tensor in stored_tensors(node):  # The engine would look for the data in the working directory.
+        source.embed(tensor)
     for graph in subgraphs(node):
         local = local_names(graph)
         outer = {old: new for old, new in renamed.items() if old not in local}
-        for tensor in graph.initializer:
-            source.embed(tensor)
         for child in graph.node:
             _detach(child, outer, source, domains)
         for info in graph.output:

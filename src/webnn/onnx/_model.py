@@ -18,7 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.data_types import Array, unpack
-from ._hub import HUB_PREFIX, download
+from ._hub import HUB_PREFIX, blob_folders, download, download_beside, pinned
 from ._screening import screen
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
@@ -38,8 +38,8 @@ class Model:
     proto: onnx.ModelProto
     name: str  # For messages.
     path: Path | None = None
-    address: str | None = None  # Where on the hub it came from.
-    external_files: set[Path] = field(default_factory=set)  # Those that have been read.
+    address: str | None = None  # Where on the hub it came from, with the commit as its revision.
+    external_files: dict[str, Path] = field(default_factory=dict)  # Those that have been read, by location.
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -77,8 +77,9 @@ class Model:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         what = f"{self.name}: the external data of {tensor.name!r}, {location!r},"
-        file = self._external_file(what, location)
-        self.external_files.add(file)
+        if location not in self.external_files:
+            self.external_files[location] = self._external_file(what, location)
+        file = self.external_files[location]
         try:
             size, offset = file.stat().st_size, int(entries.get("offset") or 0)
             length = int(entries.get("length") or size - offset)
@@ -90,23 +91,27 @@ class Model:
                 )
             return np.asarray(np.memmap(file, np.uint8, "r", offset, length)) if length else np.empty(0, np.uint8)
         except FileNotFoundError:
-            raise ValidationError(f"{what} is missing; it belongs at {file}") from None
+            advice = f". Download it too, or open the model by its {HUB_PREFIX} address" if blob_folders(file) else ""
+            raise ValidationError(f"{what} is missing; it belongs at {file}{advice}") from None
         except (OSError, ValueError) as error:
             raise ValidationError(f"{what} cannot be read: {error}") from None
 
     def _external_file(self, what: str, location: str) -> Path:
         if self.path is None:
             raise ValidationError(f"{what} cannot be found, since the model is not a file; pass its path instead")
-        if not location or "\0" in location:
+        if not location or not isinstance(location, str) or "\0" in location:  # It is bytes if it is not UTF-8.
             raise ValidationError(f"{what} is not a file name")
-        folder = self.path.absolute().parent
+        folder = _resolved(self.path.parent)
         file = Path(os.path.normpath(folder / location))
-        inside = not PureWindowsPath(location).anchor and file.is_relative_to(os.path.normpath(folder))
-        if inside and self.address and not file.exists():
-            download(f"{self.address.rpartition('/')[0]}/{location}")
-        # A hub's cache holds links into one folder of blobs, so the folder that the model itself links to counts too.
-        if not inside or not any(map(file.resolve().is_relative_to, (folder.resolve(), self.path.resolve().parent))):
+        if PureWindowsPath(location).anchor or not file.is_relative_to(folder):
             raise ValidationError(f"{what} points outside the model's folder")
+        if self.address and not os.path.exists(file):
+            download_beside(self.address, file.relative_to(folder))
+        # The model may itself be a link, and then its data may be a link to the same place.
+        model, target = _resolved(self.path), _resolved(file)
+        allowed = folder, model.parent, *blob_folders(folder / self.path.name), *blob_folders(model)
+        if not any(map(target.is_relative_to, allowed)):
+            raise ValidationError(f"{what} points outside the model's folder: it is a link to {target}")
         return file
 
 
@@ -119,8 +124,11 @@ def open_model(source: ModelSource) -> Model:
         proto = _parse(name, memoryview(bytes(source)))
     elif isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        address = name if name.startswith(HUB_PREFIX) else None
-        path = download(name) if address else Path(name)
+        if name.startswith(HUB_PREFIX):
+            path = download(name)
+            address = pinned(name, path)
+        else:
+            path = Path(name)
         try:
             proto = _parse(name, _contents(path))
         except (OSError, ValueError) as error:
@@ -157,6 +165,19 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
             yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def stored_tensors(node: onnx.NodeProto) -> Iterator[TensorProto]:
+    """The tensors in a node's attributes, and the initializers of its subgraphs, but not what their nodes hold."""
+    sparse: list[onnx.SparseTensorProto] = []
+    for attribute in node.attribute:
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+    for graph in subgraphs(node):
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
 def constant_names(graph: onnx.GraphProto) -> set[str]:
     return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
 
@@ -174,6 +195,11 @@ def names_read(node: onnx.NodeProto) -> list[str]:
         local = local_names(graph)
         names += [name for name in inner if name not in local]
     return names
+
+
+def _resolved(path: Path) -> Path:
+    """Before Python 3.13, `Path.resolve` raises RuntimeError for a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _contents(path: Path) -> memoryview:

@@ -19,7 +19,7 @@ class Origin:
         self._bytes: bytes | None = None
         self._path = model.path and model.path.absolute()
         self._address = model.address
-        self._stamps = {file: _stamp(file) for file in (self._path, *model.external_files) if file}
+        self._stamps = {file: _stamp(file) for file in (self._path, *model.external_files.values()) if file}
         if isinstance(given, bytes | bytearray | memoryview):
             self._bytes = bytes(given)
         elif isinstance(given, onnx.ModelProto):
