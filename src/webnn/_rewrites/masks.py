@@ -72,9 +72,9 @@ def is_causal(b: Rewriter, mask: Mask, length: Size, total: Size) -> bool:
             return bool(np.all((data != 0) == (seen == mask.keeps)))
         return bool(np.all(np.where(seen, data == 0, data <= _ABSORBING)))
     if mask.fill is not None:
-        return _marks_the_past(b, value, total - length) is mask.keeps
+        return _marks_the_past(b, value, length, total) is mask.keeps
     if node := made_by(b, value, "where"):
-        marks = _marks_the_past(b, node.inputs[0], total - length)
+        marks = _marks_the_past(b, node.inputs[0], length, total)
         seen_value, hidden = (_filled_with(b, x) for x in (node.inputs[1:] if marks else node.inputs[:0:-1]))
         return marks is not None and seen_value == 0 and hidden <= _ABSORBING
     node = made_by(b, value, "triangular")
@@ -88,13 +88,16 @@ def _filled_with(b: Rewriter, value: Value) -> float:
     return math.nan if found is None else found
 
 
-def _marks_the_past(b: Rewriter, condition: Value, past: Size) -> bool | None:
-    """True for `key <= past + query`, False for its opposite, and None for anything else."""
+def _marks_the_past(b: Rewriter, condition: Value, length: Size, total: Size) -> bool | None:
+    """True for `key <= past + query`, False for its opposite, and None for anything else.
+
+    The sizes are those of the scores. A condition that is broadcast to them does not tell every position apart.
+    """
     node = made_by(b, condition, "lesser", "lesser_or_equal", "greater", "greater_or_equal")
-    if node is None or len(condition.shape) < 2:
+    if node is None:
         return None
     low, high = node.inputs if node.op.startswith("lesser") else node.inputs[::-1]
-    strict, (length, total) = int(not node.op.endswith("equal")), condition.shape[-2:]
+    strict, past = int(not node.op.endswith("equal")), total - length
     for keys, queries, marks in ((low, high, True), (high, low, False)):
         starts = _counts_from(b, keys, (1, total)), _counts_from(b, queries, (length, 1))
         if starts[0] is not None and starts[1] is not None:
