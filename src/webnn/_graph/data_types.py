@@ -59,7 +59,10 @@ def byte_length(count: int, data_type: DataType) -> int:
 
 
 def cast_number(value: float, data_type: DataType) -> float:
-    """The spec's "cast a number": round to nearest even; integers saturate, and NaN becomes 0."""
+    """Cast an MLNumber. A float type rounds to nearest even; an integer type truncates, saturates and has 0 for NaN.
+
+    The spec's text rounds for integer types too, but WPT's mlNumber tests truncate.
+    """
     if isinstance(value, np.generic):  # It would compare in its own type.
         value = value.item()
     if data_type in FLOATS:
@@ -70,7 +73,7 @@ def cast_number(value: float, data_type: DataType) -> float:
         with np.errstate(over="ignore"):
             return float(numpy_type(data_type).type(float(value)))
     low, high = integer_range(data_type)
-    return 0 if value != value else round(min(max(value, low), high))
+    return 0 if value != value else math.trunc(min(max(value, low), high))
 
 
 def pack(values: Array, data_type: DataType) -> Array:
