@@ -55,9 +55,8 @@ def chain(context: webnn.MLContext) -> Iterator[str]:
     for _ in range(3):
         b = webnn.MLGraphBuilder(context)
         x = b.input("x", [128, 384])
-        graphs.append(
-            b.build({"y": x + (x @ numbers.normal(0, 0.05, (384, 1536))).gelu() @ numbers.normal(0, 0.02, (1536, 384))})
-        )
+        hidden = webnn.nn.GELU()(x @ numbers.normal(0, 0.05, (384, 1536)))
+        graphs.append(b.build({"y": x + hidden @ numbers.normal(0, 0.02, (1536, 384))}))
         with tempfile.TemporaryDirectory() as folder:
             webnn.export_onnx(graphs[-1], path := Path(folder, "block.onnx"))
             sessions.append(onnxruntime.InferenceSession(path.read_bytes()))

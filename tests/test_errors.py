@@ -150,3 +150,44 @@ def test_usage_flags_are_enforced(context):
 def test_context_options(options, error, message):
     with refuses(message, error):
         webnn.create_context(**options)
+
+
+def three_groups(x):
+    """A `conv_transpose2d` that can run only if 3 divides the channels of `x`."""
+    return x.conv_transpose2d(x.transpose(permutation=[1, 0, 2, 3]), groups=3, padding=[2] * 4, label="up")
+
+
+UNDIVIDED = "conv_transpose2d [up]: groups=3 does not divide the"
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_conv_transpose2d_groups_are_refused_at_build_if_the_node_is_used(context, b, constant):
+    ones = np.ones((1, 4, 5, 5), np.float32)
+    x = b.constant(ones) if constant else b.input("x", ones.shape)
+    y = three_groups(x)
+    assert y.shape == (1, 3, 5, 5)
+    with refuses(f"build: {UNDIVIDED} 4 input channels"):
+        b.build({"y": y.relu()})
+    graph = b.build({"y": -x})
+    assert (context.compute(graph, dict.fromkeys(graph.inputs, ones))["y"] == -1).all()
+
+
+@pytest.mark.parametrize("call", [three_groups, webnn.function(three_groups)], ids=["eager", "traced"])
+def test_conv_transpose2d_groups_are_refused_without_a_builder(context, call):
+    with refuses(f"{UNDIVIDED} 4 input channels"):
+        call(webnn.tensor(np.ones((1, 4, 5, 5), np.float32), context=context))
+
+
+def test_conv_transpose2d_groups_are_checked_against_dynamic_channels(context, b, tmp_path):
+    x = b.input("x", [1, "channels", 5, 5])
+    never = three_groups(b.pad(b.tile(x, [1, 3, 1, 1]), [0, 1, 0, 0], [0] * 4))
+    with refuses(f"build: {UNDIVIDED}"):
+        b.build({"y": never})
+    graph = b.build({"y": three_groups(x)})
+    graph.save(tmp_path / "graph")
+    for each in graph, webnn.load(tmp_path / "graph", context):
+        assert context.compute(each, {"x": np.ones((1, 6, 5, 5), np.float32)})["y"].max() == 2 * 25
+        with refuses(f"{UNDIVIDED} channels input channels, where channels = 4"):
+            context.compute(each, {"x": np.ones((1, 4, 5, 5), np.float32)})
+    with refuses(UNDIVIDED):
+        webnn.export_js(graph, tmp_path / "site", dims={"channels": 4})

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import InvalidStateError, ValidationError, brief, listed
+from ._errors import InvalidStateError, ValidationError, brief, listed, subject
+from ._graph.conditions import Condition, Undecided
 from ._graph.data_types import Array, DataTypeLike, cast_number, parse_data_type
 from ._graph.descriptor import MLOperandDescriptor, SizeLike, parse_sequence
 from ._graph.nodes import Graph, Node, Value, live_nodes
@@ -24,6 +25,8 @@ from ._runtime.parameter import Parameter
 from ._runtime.promise import Promise
 from ._runtime.resource import Resource
 from ._runtime.tensor import MLTensor, contents, live_storage
+
+_NEVER = Undecided()  # A condition with no alternatives, so it cannot hold.
 
 
 class MLGraphBuilder(Operators):
@@ -70,8 +73,8 @@ class MLGraphBuilder(Operators):
     ) -> MLOperand:
         """Declare a constant, from an array, a nested list, a number, raw bytes or a constant tensor.
 
-        The data is copied now, except that of a tensor, which is shared. A lone number is cast to `data_type` as the
-        spec says: it rounds to the nearest value, and an integer type saturates.
+        The data is copied now, except that of a tensor, which is shared. A lone number is cast to `data_type`: a float
+        type rounds it to the nearest value, and an integer type truncates it toward zero and saturates.
         """
         with self._lock:
             self._check_open("constant")
@@ -100,6 +103,9 @@ class MLGraphBuilder(Operators):
         self._context._timeline.check(what)
         if self._built:
             raise InvalidStateError(f"{what}: this builder has already built its graph; make a new one")
+
+    def _require_at_build(self, condition: Condition, complaint: str) -> None:
+        self._require(_NEVER if condition is False else condition, complaint)
 
     def _invoke(self, op: str, args: Sequence[object], options: Mapping[str, object]) -> Any:
         return apply(op, args, options)
@@ -162,6 +168,10 @@ class MLGraphBuilder(Operators):
                 raise ValidationError(f"{what} is {kind}; pass it through identity() to return it")
         results = {name: operand._value for name, operand in outputs.items()}
         nodes, used = live_nodes(self._nodes, results.values())
+        for node in nodes:
+            for condition, complaint in node.conditions:
+                if condition is _NEVER:
+                    raise ValidationError(f"build: {subject(node.op, node.label)}: {complaint}")
         for value, tensor in self._tensors.items():
             if value in used and tensor.destroyed:
                 raise ValidationError(f"build: the constant tensor {value.descriptor} was destroyed before the build")

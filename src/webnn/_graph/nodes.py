@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from .conditions import Undecided
 from .data_types import Array, DataType
@@ -12,6 +12,12 @@ from .descriptor import MLOperandDescriptor, describe
 from .sizes import DynamicSize, Shape
 
 MAX_NODES = 1_000_000  # In a file.
+
+# How close a node's result must be to the exact one.
+# - "strict": within WPT's tolerance for the operator, over its whole range.
+# - "half": the same for a float16 result, even where a rewrite has it computed in float32.
+# - "relaxed": as close as the engine's fastest kernel gets. That is enough for imported models and some `nn` layers.
+Accuracy: TypeAlias = Literal["strict", "half", "relaxed"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,6 +46,7 @@ class Node:
     label: str = ""
     conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
     origin: Node | None = None  # For a node that a rewrite made, the one that the user made.
+    accuracy: Accuracy = "strict"  # A node with an origin has the accuracy of that.
     inputs: list[Value] = field(init=False)  # The operands, flattened.
 
     def __post_init__(self) -> None:
@@ -47,10 +54,16 @@ class Node:
         for item in self.operands.values():
             inputs.extend(item) if isinstance(item, tuple) else inputs.append(item)
         object.__setattr__(self, "inputs", inputs)
+        if self.origin:
+            object.__setattr__(self, "accuracy", self.origin.accuracy)
+        elif self.accuracy == "strict" and self.outputs and self.output.data_type == "float16":
+            object.__setattr__(self, "accuracy", "half")
 
     def reading(self, operands: Mapping[str, Any]) -> Node:
         """The same call on other operands."""
-        return Node(self.op, operands, self.options, self.outputs, self.label, self.conditions, self.origin)
+        return Node(
+            self.op, operands, self.options, self.outputs, self.label, self.conditions, self.origin, self.accuracy
+        )
 
     @property
     def output(self) -> Value:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from .._graph.conditions import at_most, divides, equal
+from .._graph.conditions import Condition, at_most, divides, equal
 from .._graph.data_types import FLOATS
+from .._graph.sizes import Size
 from .arguments import Extent, Layout
 from .definition import Result, of, one, operator
 from .operand import MLOperand
@@ -22,6 +23,10 @@ def window_options(
         "strides": check_list("strides", strides, 2, least=1),
         "dilations": check_list("dilations", dilations, 2, least=1),
     }
+
+
+def _groups_divide(groups: int, channels: Size, side: str) -> tuple[Condition, str]:
+    return divides(groups, channels), f"groups={groups} does not divide the {channels} {side} channels"
 
 
 class Convolution(Recorder):
@@ -49,13 +54,14 @@ class Convolution(Recorder):
         options = window_options(padding, strides, dilations)
         batch, channels, *image = rearranged(input.shape, input_layout, "nchw")
         outputs, per_group, *kernel = rearranged(filter.shape, filter_layout, "oihw")
-        self._check_channels(input, filter, input_layout, groups)
+        self._check_convolution(input, filter, groups)
+        self._require(*_groups_divide(groups, channels, "input"))
         self._require(
             equal(per_group * groups, channels),
             f"the input has {channels} channels, but the {filter_layout} filter {list(filter.shape)} "
             f"with groups={groups} takes {per_group * groups}",
         )
-        self._require(divides(groups, outputs), f"groups={groups} does not divide the {outputs} output channels")
+        self._require(*_groups_divide(groups, outputs, "output"))
         self._require_shape("bias", bias, [outputs])
         sizes = []
         for name, window, length in zip(("height", "width"), windows(kernel, **options), image, strict=True):
@@ -93,7 +99,8 @@ class Convolution(Recorder):
         wanted = None if output_sizes is None else self._sizes("output_sizes", output_sizes, 2)
         batch, channels, *image = rearranged(input.shape, input_layout, "nchw")
         inputs, per_group, *kernel = rearranged(filter.shape, filter_layout, "iohw")
-        self._check_channels(input, filter, input_layout, groups)
+        self._check_convolution(input, filter, groups)
+        self._require_at_build(*_groups_divide(groups, channels, "input"))
         complaint = (
             f"the input has {channels} channels, but the {filter_layout} filter {list(filter.shape)} takes {inputs}"
         )
@@ -118,10 +125,8 @@ class Convolution(Recorder):
         shape = rearranged([batch, per_group * groups, *sizes], "nchw", input_layout)
         return one(shape, output_padding=extra, output_sizes=wanted, **options)
 
-    def _check_channels(self, input: MLOperand, filter: MLOperand, layout: Layout, groups: int) -> None:
-        channels = input.shape[layout.index("c")]
+    def _check_convolution(self, input: MLOperand, filter: MLOperand, groups: int) -> None:
         self._require(groups > 0, "groups must be at least 1")
-        self._require(divides(groups, channels), f"groups={groups} does not divide the {channels} input channels")
         self._require_filled(input, [1, 2, 3])
         for size in filter.shape:
             self._require(at_most(1, size), f"the filter, of shape {list(filter.shape)}, must not be empty")

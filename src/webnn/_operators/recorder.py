@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._graph import sizes
 from .._graph.conditions import Condition, Undecided, at_most, either, equal
 from .._graph.data_types import Array, DataType, cast_number, numpy_type
 from .._graph.descriptor import SizeLike, least_size, limit_conditions
-from .._graph.nodes import Node, Value
+from .._graph.nodes import Accuracy, Node, Value
 from .._graph.sizes import MLDynamicDimension, Shape, Size
 from .definition import Operator, Result
 from .operand import MLOperand, PlainOperand
@@ -51,18 +52,25 @@ class Recorder:
         """Call an operator for an operand's `Notation`."""
         return getattr(self, op)(*args, **options)
 
-    def _call(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object], label: object) -> Any:
+    def _call(
+        self,
+        op: Operator,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        label: object,
+        accuracy: Accuracy = "strict",
+    ) -> Any:
         if label is not None and not isinstance(label, str):
             raise ValidationError(f"{op.name}: label must be a string, not {brief(label)}")
         label = label or ""
         with self._lock:
             self._check_open(subject(op.name, label))
             try:
-                return self._apply(op, op.bind(args, kwargs), label)
+                return self._apply(op, op.bind(args, kwargs), label, accuracy)
             except ValidationError as error:
                 raise ValidationError(f"{subject(op.name, label)}: {error}") from None
 
-    def _apply(self, op: Operator, arguments: dict[str, Any], label: str) -> Any:
+    def _apply(self, op: Operator, arguments: dict[str, Any], label: str, accuracy: Accuracy) -> Any:
         operands: dict[str, Any] = {}
         for name, item in arguments.items():
             if isinstance(item, MLOperand):
@@ -82,7 +90,8 @@ class Recorder:
                     self._require(condition, message)
         options = {name: item for name, item in arguments.items() if not op.parameters[name].is_operand}
         outputs = tuple([Value(shape, data_type) for shape in result.shapes])
-        self._record(self._node(op.name, operands, {**options, **result.resolved}, outputs, label))
+        node = self._node(op.name, operands, {**options, **result.resolved}, outputs, label)
+        self._record(dataclasses.replace(node, accuracy=accuracy) if accuracy == "relaxed" else node)
         handles = [self._operand(self, value) for value in outputs]
         return handles if result.is_list else handles[0]
 
@@ -112,6 +121,13 @@ class Recorder:
             self._undecided.append((condition, complaint))
         elif not condition:
             raise ValidationError(complaint)
+
+    def _require_at_build(self, condition: Condition, complaint: str) -> None:
+        """Like `_require`, for a call that WPT expects to succeed although its node cannot run.
+
+        `MLGraphBuilder` refuses it at `build`, if an output depends on it. Other recorders have no later step.
+        """
+        self._require(condition, complaint)
 
     def _size(self, what: str, size: SizeLike) -> Size:
         """Look up a dimension that is given by name, and check that a dynamic size uses only declared ones."""

@@ -11,7 +11,7 @@ from .._backends.devices import CPU
 from .._errors import ValidationError, brief, subject
 from .._graph.data_types import FOUR_BIT, DataTypeLike
 from .._graph.descriptor import MAX_RANK, MLOperandDescriptor, is_static
-from .._graph.nodes import Graph, Value
+from .._graph.nodes import Accuracy, Graph, Value
 from .._graph.sizes import DynamicSize, MLDynamicDimension
 from .._graph.tracing import recording
 from .._operators import Operators
@@ -61,7 +61,10 @@ def lifted(value: object, context: MLContext) -> MLTensor:
 
 
 def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Add a node if any argument is an operand. Otherwise run the operator, and return tensors."""
+    """Add a node if any argument is an operand. Otherwise run the operator, and return tensors.
+
+    Besides `label`, every operator takes the private keyword `_relaxed`, which gives its node relaxed accuracy.
+    """
     # A call that was seen before finds its kernel without being parsed again.
     shortcut: Any = (name, *kwargs) if kwargs else (name,)
     given, context = (*args, *kwargs.values()) if kwargs else args, None
@@ -90,6 +93,7 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def _parse_and_apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], shortcut: Hashable) -> Any:
     op, options = OPERATORS[name], dict(kwargs)
     label: Any = options.pop("label", None) or ""
+    accuracy: Accuracy = "relaxed" if options.pop("_relaxed", False) else "strict"
     try:
         if not isinstance(label, str):
             raise ValidationError(f"label must be a string, not {brief(label)}")
@@ -102,15 +106,16 @@ def _parse_and_apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], 
             for item in call.operands:
                 if isinstance(item, host_data.HostData):
                     MLOperandDescriptor([size or 1 for size in item.shape], item.data_type)  # It checks the limits.
-            key = name, label, frozen(call.options), *call.places, *[(x.shape, x.data_type) for x in call.operands]
+            descriptors = [(x.shape, x.data_type) for x in call.operands]
+            key = name, label, accuracy, frozen(call.options), *call.places, *descriptors
         else:
             builder._check_open(subject(name, label))
             operands = [builder._capture(*pair) for pair in zip(call.places, call.operands, strict=True)]
     except ValidationError as error:
         raise ValidationError(f"{subject(name, label if isinstance(label, str) else '')}: {error}") from None
     if builder is not None:
-        return builder._call(op, (), call.arguments(operands), label)
-    executable, plan, is_list = context._kernels.get(key, lambda: _compile(context, call, label))
+        return builder._call(op, (), call.arguments(operands), label, accuracy)
+    executable, plan, is_list = context._kernels.get(key, lambda: _compile(context, call, label, accuracy))
     results = launch(subject(name, label), context, executable, call.operands, call.places, plan)
     if shortcut and not is_list and (sources := _sources(call, [*list(op.parameters)[: len(args)], *kwargs])):
         as_given = all(type(x) is int for x in sources) and sources == [*range(len(args) + len(kwargs))]
@@ -137,13 +142,13 @@ def context_of(values: Iterable[object]) -> MLContext:
     return next((x._context for x in values if isinstance(x, MLTensor)), None) or default_context()
 
 
-def _compile(context: MLContext, call: Call, label: str) -> tuple[Executable, Plan, bool]:
+def _compile(context: MLContext, call: Call, label: str, accuracy: Accuracy) -> tuple[Executable, Plan, bool]:
     from .._backends.reference import LoneOperator  # A back end loads on first use.
 
     recorder, what = Operators(), subject(call.op.name, label)
     inputs = [Value(tuple(size or _EMPTY for size in x.shape), x.data_type) for x in call.operands]
     recorder._dimensions[_EMPTY.name] = _EMPTY
-    result = recorder._call(call.op, (), call.arguments([PlainOperand(recorder, x) for x in inputs]), label)
+    result = recorder._call(call.op, (), call.arguments([PlainOperand(recorder, x) for x in inputs]), label, accuracy)
     (node,) = recorder._nodes
     graph = Graph(
         {str(i): x for i, x in enumerate(inputs)}, {}, [node], {str(i): x for i, x in enumerate(node.outputs)}

@@ -1,4 +1,7 @@
-"""Modules without parameters."""
+"""Modules without parameters.
+
+A layer need not meet WPT's tolerance. Where the engine's own kernel is faster, it asks for that with `_relaxed`.
+"""
 
 from __future__ import annotations
 
@@ -58,15 +61,15 @@ class GELU(Module):
 
     def forward(self, x: Any) -> Any:
         if self.approximate == "none":
-            return x.gelu()
-        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
+            return x.gelu(_relaxed=True)
+        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh(_relaxed=True))
 
 
 class SiLU(Module):
     """`x * sigmoid(x)`."""
 
     def forward(self, x: Any) -> Any:
-        return x * x.sigmoid()
+        return x.mul(x.sigmoid(), _relaxed=True)  # The kernel that fuses the two has the accuracy of the product.
 
 
 class Hardswish(Module):
@@ -87,7 +90,7 @@ class Tanh(Module):
     """The hyperbolic tangent."""
 
     def forward(self, x: Any) -> Any:
-        return x.tanh()
+        return x.tanh(_relaxed=True)
 
 
 class Softmax(Module):

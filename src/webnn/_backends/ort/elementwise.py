@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node
+from . import accuracy  # noqa: F401  (It has stricter rules for some of these operators.)
 from .emitter import Emitter
 from .table import HALF, direct, is_float, lowers
 
@@ -27,10 +28,10 @@ for _op, _op_type in {
     lowers(_op, boolean=True)(direct(_op_type))
 
 # Sigmoid loses all relative precision below about -5, HardSwish is many ULPs off near -3, PRelu broadcasts one way
-# only, and Sign returns NaN for NaN. So as a rule their decompositions run.
-lowers("sigmoid", only="imported")(direct("Sigmoid"))
-lowers("hard_swish", only="imported")(direct("HardSwish"))
-lowers("prelu", only="imported", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
+# only, and Sign returns NaN for NaN. So their decompositions run, unless a node's accuracy is relaxed.
+lowers("sigmoid", only="relaxed")(direct("Sigmoid"))
+lowers("hard_swish", only="relaxed")(direct("HardSwish"))
+lowers("prelu", only="relaxed", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
     direct("PRelu")
 )
 

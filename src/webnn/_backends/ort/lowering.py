@@ -6,15 +6,18 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._rewrites.driver import Replacement, Rewriter, sweep, sweep_until_stable
 from ..._rewrites.guards import guard
 from .emitter import Emitter
-from .table import HALF, lowering_for
+from .table import HALF, Lowering, lowering_for
 
 
 def lower(e: Emitter, graph: Graph) -> list[Value]:
     """Emit a graph whose inputs the emitter knows. Returns the values that hold its outputs."""
 
+    def rule_for(node: Node) -> Lowering | None:
+        return lowering_for(node.op, (f"{e.variants[-1]} {node.accuracy}", *e.variants, node.accuracy))
+
     def legalize(b: Rewriter, node: Node) -> Replacement:
         """Bring a node one step nearer to something that has a lowering rule."""
-        lowering = lowering_for(node.op, e.variants)
+        lowering = rule_for(node)
         carriers = lowering.carriers if lowering else HALF
         if any(value.data_type in carriers for value in node.inputs):
             return b.retyped(node, carriers)
@@ -25,7 +28,7 @@ def lower(e: Emitter, graph: Graph) -> list[Value]:
         graph = sweep_until_stable(guarded, legalize)
     e.constants.update(graph.constants)
     for node in graph.nodes:
-        lowering = lowering_for(node.op, e.variants)
+        lowering = rule_for(node)
         assert lowering, f"{node.op} was not legalized"
         e.begin(node)
         names = lowering.emit(e, node)

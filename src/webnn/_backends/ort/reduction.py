@@ -111,7 +111,7 @@ def _position(e: Emitter, node: Node) -> str:
 
 
 # The kernel computes `x * k + (bias - mean * k)`, which cancels near the mean.
-@lowers("batch_normalization", only="imported", when=lambda node: node.options["axis"] == 1 and len(node.inputs) == 5)
+@lowers("batch_normalization", only="relaxed", when=lambda node: node.options["axis"] == 1 and len(node.inputs) == 5)
 def _batch_normalization(e: Emitter, node: Node) -> str:
     operands = (e[node.operands[name]] for name in ("input", "scale", "bias", "mean", "variance"))
     return e("BatchNormalization", *operands, epsilon=node.options["epsilon"])

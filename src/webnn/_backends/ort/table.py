@@ -44,7 +44,7 @@ def lowers(
     boolean: bool = False,
     only: str = "",
 ) -> Callable[[Emit], Emit]:
-    """Add a rule. It may be `only` for a device, or for "imported" graphs, whose kernels can be less exact."""
+    """Add a rule. It may be `only` for a device ("cpu"), for nodes of an accuracy ("relaxed"), or for both."""
 
     def register(emit: Emit) -> Emit:
         _LOWERINGS.update({(op, only): Lowering(emit, carriers, when, boolean) for op in ops})

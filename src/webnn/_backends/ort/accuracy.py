@@ -1,0 +1,110 @@
+"""Lowering rules for the operators whose CPU kernels miss WPT's tolerance somewhere in their range.
+
+A relaxed node keeps the kernel (see `Accuracy`). Every ONNX node is one more pass over the tensor, so each formula is
+chosen to need few of them, and to avoid Where, which is much slower than arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..._graph.nodes import Node
+from ..._rewrites.driver import single_call
+from .emitter import Emitter
+from .lowering import lower
+from .table import lowers
+
+_STRICT = "cpu strict"
+
+# Tanh loses bits below about 1e-36, where a product inside it is subnormal. Up to this magnitude, tanh(x) and
+# expm1(x) both round to x.
+_TINY = 2.0**-60
+
+# Beyond this magnitude, gelu(x) rounds to x or to 0.
+_GELU_LIMIT = 14.5
+# The normal distribution's upper tail is Q(a) = exp(-a² / 2) * M(a), where M is a multiple of the Mills ratio. These
+# are the pairs (c, d) of the continued fraction c0 / (a + d0 + c1 / (a + d1 + ...)), a minimax fit of M from 0 to
+# _GELU_LIMIT with a relative error of 4e-7.
+_MILLS_RATIO = (
+    (0.3988985226165444, -0.00529080250740499),
+    (1.1110607454132948, 1.242094582564488),
+    (-7.0557311277432015, 6.171143816790648),
+    (23.650100754504898, -0.4217698337294823),
+)
+
+
+@lowers("gelu", only=_STRICT)
+def _gelu(e: Emitter, node: Node) -> str:
+    """`max(x, 0) - |x| * Q(|x|)`. The kernel computes `1 + erf`, which cancels for negative x."""
+    x = e[node.inputs[0]]
+    a = _clip(e, e("Abs", x), 0, _GELU_LIMIT)
+    ratio = ""
+    for c, d in reversed(_MILLS_RATIO):
+        denominator = e("Add", a, _float(e, d))
+        ratio = e("Div", _float(e, c), e("Add", denominator, ratio) if ratio else denominator)
+    # Exp would magnify the rounding error of a² a hundredfold. So a is split into a head that has few enough bits for
+    # its square to be exact, and the small rest. The factor that may be subnormal comes last.
+    head = e("Sub", e("Add", a, shift := _float(e, 2.0**15)), shift)
+    large, small = (
+        e("Exp", e("Mul", square, _float(e, -0.5)))
+        for square in (e("Mul", head, head), e("Mul", e("Sub", a, head), e("Add", a, head)))
+    )
+    tail = e("Mul", e("Mul", e("Mul", a, ratio), small), large)
+    return e("Sub", e("LeakyRelu", x, alpha=0.0), tail)  # Unlike Relu it gives NaN for -∞, as the spec's formula does.
+
+
+@lowers("elu", only=_STRICT)
+def _elu(e: Emitter, node: Node) -> str:
+    """The kernel's `exp(x) - 1` cancels near 0. With t = tanh(x / 2), that is 2t / (1 - t), which does not."""
+    x, alpha = e[node.inputs[0]], node.options["alpha"]
+    t = e("Tanh", e("Mul", _clip(e, x, -math.inf, -_TINY), _float(e, 0.5)))
+    expm1 = e("Div", e("Add", t, t), e("Sub", _float(e, 1), t))
+    result = e("Max", x, expm1)  # Since expm1(x) >= x, this is x just where the clip applied.
+    return result if alpha == 1 else e("LeakyRelu", result, alpha=float(alpha))
+
+
+@lowers("tanh", only=_STRICT)
+def _tanh(e: Emitter, node: Node) -> str:
+    """The tiny part of x bypasses the kernel. The order of the subtractions keeps the sign of a zero."""
+    tiny = _clip(e, x := e[node.inputs[0]], -_TINY, _TINY)
+    return e("Sub", tiny, e("Tanh", e("Sub", tiny, x)))
+
+
+@lowers("softsign", only=_STRICT)
+def _softsign(e: Emitter, node: Node) -> str:
+    """The kernel multiplies by a reciprocal, which is subnormal for the largest inputs."""
+    return e("Div", x := e[node.inputs[0]], e("Add", e("Abs", x), _float(e, 1)))
+
+
+@lowers("tan", only=_STRICT)
+def _tan(e: Emitter, node: Node) -> str:
+    """WPT's tolerance is absolute, so near a pole it is less than the kernel's error of one ULP."""
+    x = e.cast(e[node.inputs[0]], "double")
+    return e.cast(e("Div", e("Sin", x), e("Cos", x)), "float32")
+
+
+def _linear(e: Emitter, node: Node) -> str:
+    """Near the root, adding `beta` leaves little but the product's rounding error. In double the product is exact."""
+    alpha, beta = (e.cast(_float(e, node.options[name]), "double") for name in ("alpha", "beta"))
+    return e.cast(e("Add", e("Mul", e.cast(e[node.inputs[0]], "double"), alpha), beta), "float32")
+
+
+# In the other cases the decomposition rounds only once.
+lowers("linear", only=_STRICT, when=lambda node: node.options["beta"] != 0 and abs(node.options["alpha"]) != 1)(_linear)
+lowers("hard_sigmoid", only=_STRICT)(lambda e, node: _clip(e, _linear(e, node), 0, 1))
+
+
+@lowers("_silu", only=_STRICT, carriers={})
+@lowers("_silu", only="cpu half", carriers={})
+def _silu(e: Emitter, node: Node) -> str:
+    """The fused kernel has the fault of the engine's Sigmoid, so the two operators run apart."""
+    (gate,) = lower(e, single_call("sigmoid", node.operands, {}, node))
+    return e("Mul", e[node.inputs[0]], e[gate])
+
+
+def _float(e: Emitter, number: float) -> str:
+    return e.literal(number, "float32")
+
+
+def _clip(e: Emitter, x: str, low: float, high: float) -> str:
+    return e("Clip", x, _float(e, low), _float(e, high))
