@@ -126,6 +126,7 @@ class Executable:
         finally:
             for target in targets:
                 target.failure = failure
+                target.writes += 1
 
 
 def check_names(what: str, kind: str, given: object, declared: Mapping[str, object]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -82,7 +83,7 @@ def read(what: str, value: object, shape: Shape | None, data_type: DataType | No
             raise ValidationError(f"{what} is raw bytes, which cannot tell the sizes in {list(shape or ())}")
         check_byte_length(what, view, fitted, data_type)
         return HostData(what, view, fitted, data_type)
-    array = _as_array(what, value, data_type)
+    array = as_array(what, value, data_type)
     actual = array.shape
     if shape is not None and array.ndim <= 1 and len(shape) != array.ndim:
         fitted = _unflattened(shape, array.size)
@@ -135,12 +136,11 @@ def _unflattened(shape: Shape, count: int) -> tuple[int, ...] | None:
     return tuple(size if isinstance(size, int) else count // math.prod(fixed) for size in shape)
 
 
-def _as_array(what: str, value: Any, data_type: DataType | None) -> Array:
+def as_array(what: str, value: Any, data_type: DataType | None) -> Array:
     if type(value) is not np.ndarray and hasattr(value, "filled") and np.ma.is_masked(value):
         raise ValidationError(f"{what} has masked elements; give them a value with .filled()")
     try:
-        dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array: Array = np.from_dlpack(value) if dlpack_only else np.asarray(value)
+        array = value if type(value) is np.ndarray else _to_numpy(value)
     except Error:
         raise
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
@@ -158,6 +158,27 @@ def _as_array(what: str, value: Any, data_type: DataType | None) -> Array:
     if not array.dtype.name.startswith(("bool", "int", "uint", "float", "bfloat")):
         found = f"an array of {array.dtype}" if hasattr(value, "dtype") else brief(value)
         raise ValidationError(f"{what} must be real numbers, as an array, a nested list or raw bytes, not {found}")
+    return array
+
+
+def _to_numpy(value: Any) -> Array:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return _from_torch(value, torch)
+    dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    array: Array = np.from_dlpack(value) if dlpack_only else np.asarray(value)
+    return array
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    """PyTorch's `__array__` refuses a tensor that requires gradients, is on a GPU, or holds bfloat16 or a float8."""
+    import ml_dtypes
+
+    array: Array
+    if tensor.is_floating_point() and (dtype := getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)):
+        bits = tensor.resolve_neg().view(torch.int8 if tensor.element_size() == 1 else torch.int16)
+        array = bits.numpy(force=True).view(dtype)
+    else:
+        array = tensor.numpy(force=True)
     return array
 
 

@@ -24,7 +24,7 @@ class Contents:
 
     __slots__ = ("__weakref__", "_value", "blocks", "outdated")
 
-    epoch: ClassVar[object] = object()  # Another after each change, so that a trace need not ask all of its weights.
+    epoch: ClassVar[object] = object()  # A version: a trace checks it instead of checking every weight.
 
     def __init__(self, value: Array | Blocks) -> None:
         self._value, self.blocks, self.outdated = value, value if isinstance(value, Blocks) else None, False
@@ -97,11 +97,6 @@ class Parameter(Concrete):
         old, self._contents = self._contents, Contents(stored)
         if old is not None:
             old.outdate()
-
-    def _outdate(self) -> None:
-        """Keep the value, but have the traces that read it made again."""
-        if self._contents is not None:
-            self._replace(self._contents._value)
 
 
 def _restored(shape: Sequence[int], data_type: DataType, value: Array | Blocks | None) -> Parameter:

@@ -31,13 +31,15 @@ class Storage:
 
     `buffer` runs ahead of the timeline: it has the shape that the last *call* gave it. Work keeps the buffer that it
     was called with. `failure` runs with the timeline: it is the cause, while the contents are those of a failed run.
+    So does `writes`, by which a trace tells that a tensor has changed.
     """
 
-    __slots__ = ("buffer", "failure")
+    __slots__ = ("buffer", "failure", "writes")
 
     def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
         self.failure: str | None = None
+        self.writes = 0
 
     @classmethod
     def allocate(cls, descriptor: MLOperandDescriptor, backend: Backend) -> Storage:
@@ -59,6 +61,7 @@ class Storage:
         self.buffer = HostBuffer(stored, self.buffer.shape, self.buffer.data_type)
 
     def write(self, buffer: Buffer, stored: Array) -> None:
+        self.writes += 1
         try:
             buffer.write(stored)
             self.failure = None
@@ -242,6 +245,13 @@ def contents(what: str, tensor: MLTensor) -> Array:
     storage = live_storage(what, tensor, tensor._context)
     values: Array = tensor._context._timeline.call(what, functools.partial(storage.read, storage.buffer), tensor)
     return values
+
+
+def write_count(tensor: MLTensor) -> int | None:
+    """How often it has been written, once earlier work is done. None if it was destroyed."""
+    if (storage := tensor._storage) is None:
+        return None
+    return tensor._context._timeline.call("a module's tensor", lambda: storage.writes)
 
 
 def readable_storage(what: str, tensor: MLTensor, context: MLContext) -> Storage:

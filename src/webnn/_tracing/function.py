@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import logging
 import os
 import warnings
 import weakref
@@ -57,9 +58,9 @@ class _Traces(Cache):
 
     def __init__(self) -> None:
         super().__init__(_KEPT_TRACES)
-        self.count = self.misses_in_a_row = 0
+        self.count = self.misses_in_a_row = self.changes_in_a_row = 0
         self.last: dict[str, str] = {}
-        self.signature: inspect.Signature | None = None
+        self.signature: tuple[object, inspect.Signature] | None = None  # With the function that it is of.
 
 
 class Function(Picklable):
@@ -74,9 +75,12 @@ class Function(Picklable):
 
     @property
     def _signature(self) -> inspect.Signature:
-        if self._traces.signature is None:
-            self._traces.signature = inspect.signature(getattr(self._body, "forward", self._body))  # A module's.
-        return self._traces.signature
+        """For a module it is that of `forward`, which may be replaced."""
+        target = getattr(self._body, "forward", self._body)
+        unbound, known = getattr(target, "__func__", target), self._traces.signature
+        if known is None or known[0] is not unbound:
+            known = self._traces.signature = unbound, inspect.signature(target)
+        return known[1]
 
     @property
     def trace_count(self) -> int:
@@ -150,6 +154,7 @@ class Function(Picklable):
         key = context, structure, *[(x.shape, x.data_type) for x in values]
         trace: Trace = traces.get(key, make)
         if trace.outdated:
+            self._note_change(trace.reads.describe_change())
             for stale in [other for other, kept in list(traces.entries.items()) if kept.outdated]:
                 traces.entries.pop(stale, None)
             traces.misses_in_a_row = 0
@@ -169,6 +174,15 @@ class Function(Picklable):
                 "dimension for a size that does",
                 RuntimeWarning,
                 stacklevel=6,
+            )
+
+    def _note_change(self, attribute: str | None) -> None:
+        traces = self._traces
+        traces.changes_in_a_row = 1 + (traces.changes_in_a_row if attribute and traces.misses_in_a_row else 0)
+        if traces.changes_in_a_row == _RETRACES_IN_A_ROW:
+            logging.getLogger("webnn").warning(
+                f"{self._name} was traced {_RETRACES_IN_A_ROW} times in a row, which is slow; this time {attribute} "
+                "changed, or something in it did. Pass what varies as an argument"
             )
 
     def _steps_through(self, values: Sequence[object]) -> bool:
@@ -193,7 +207,7 @@ class Function(Picklable):
 
 
 class ConcreteFunction:
-    """A function at one signature. It refuses arguments that do not fit, and traces again only for new weights."""
+    """A function at one signature. It refuses arguments that do not fit, and traces again if a module changes."""
 
     def __init__(self, function: Function, bound: inspect.BoundArguments, structure: Hashable, trace: Trace) -> None:
         self._function, self._structure, self._latest = function, structure, trace
@@ -216,6 +230,8 @@ class ConcreteFunction:
             with use(trace.context):
                 trace = self._latest = self._function._trace(self._bound, self._structure, [*trace.inputs.values()])
             self._calls.destroy()
+        else:
+            self._function._traces.misses_in_a_row = 0
         return trace
 
     @property

@@ -20,6 +20,7 @@ from .._runtime.creation import use
 from .._runtime.launching import launch
 from .._runtime.parameter import Contents, dependencies
 from .nests import is_tensor, leaves, mapped
+from .watching import Reads
 
 
 class TraceBuilder(MLGraphBuilder):
@@ -75,12 +76,13 @@ class Trace:
             return _TENSOR
 
         self._weights: set[Contents] = set()
+        self.reads = Reads()
         self._owner: Callable[[], object] = lambda: None
         token, reading = recording.set(builder), dependencies.set(self._weights)
         try:
-            getattr(getattr(function, "__self__", None), "_watch", lambda: None)()  # A module's method.
             symbolic = inspect.BoundArguments(bound.signature, mapped(declare, dict(bound.arguments)))
-            with use(context):
+            given = [getattr(function, "__self__", None), *(leaf for _, leaf in leaves(dict(bound.arguments)))]
+            with use(context), self.reads.recording(given):
                 self._result = mapped(collect, function(*symbolic.args, **symbolic.kwargs))
             if any(leaf is _OWNER for _, leaf in leaves(self._result)):
                 self._owner = weakref.ref(getattr(function, "__self__", None))
@@ -97,14 +99,14 @@ class Trace:
 
     @property
     def outdated(self) -> bool:
-        """Whether a parameter that it read has had a new value since, or its graph was destroyed by itself."""
+        """Whether a parameter or a module's attribute that it read has changed, or its graph alone was destroyed."""
         if self.graph._executable is None:
             return self.context._timeline.loss is None
         if (epoch := Contents.epoch) is not self._checked:
             if any(contents.outdated for contents in self._weights):
                 return True
             self._checked = epoch
-        return False
+        return self.reads.changed()
 
     def plan(self, values: Sequence[Any]) -> Plan:
         return self.graph._live(self._name).plan(self._name, tuple([values[at].shape for at in self._used]))

@@ -14,29 +14,26 @@ from .._graph.data_types import Array
 from .._operators.notation import Notation
 from .._runtime import host_data
 from .._runtime.eager import context_of, lifted
-from .._runtime.parameter import Contents, Parameter, dependencies
+from .._runtime.parameter import Parameter
 from .._runtime.tensor import MLTensor
 from .._tracing.nests import is_tensor, leaves, mapped
+from .._tracing.watching import Watched, attributes
 from ._files import read_weights
 
 _TRAINING_ONLY = "num_batches_tracked"
 
 
-class Module:
+class Module(Watched):
     """Configure it in `__init__`, and compute in `forward`.
 
     Its parameters are those among its attributes, in lists and dicts too, and those of the modules there.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_version")
-
     forward: Callable[..., Any]
-    _version: Contents  # Traces depend on it as they do on a weight.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(self, "forward"):
             raise ValidationError(f"{type(self).__name__} has no forward method")
-        self._watch()
         if args and type(args[0]) is list and type(self).__module__.startswith("webnn."):  # Our layers take a tensor.
             args = lifted(args[0], context_of(args)), *args[1:]
         if not all(type(x) is MLTensor for x in (*args, *kwargs.values())):
@@ -47,34 +44,13 @@ class Module:
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if isinstance(self.__dict__.get(name), Parameter) and is_tensor(value) and not isinstance(value, Parameter):
+        if isinstance(attributes(self).get(name), Parameter) and is_tensor(value) and not isinstance(value, Parameter):
             raise ValidationError(f"{name} is a Parameter; assign another, or give it a value with load_state_dict()")
-        self._changing(name)
         super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        self._changing(name)
-        super().__delattr__(name)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__
-
-    def _watch(self) -> None:
-        if (seen := dependencies.get()) is not None:
-            if not hasattr(self, "_version") or self._version.outdated:
-                object.__setattr__(self, "_version", Contents(np.empty(0)))
-            seen.add(self._version)
-
-    def _changing(self, name: str) -> None:
-        """What `forward` itself assigns is part of the trace."""
-        if hasattr(self, "_version") and dependencies.get() is None:
-            self._version.outdate()
-        for _, parameter in _parameters(name, self.__dict__.get(name)):
-            parameter._outdate()
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter, with its dotted name."""
-        return ((name[1:], parameter) for name, parameter in _parameters("", self))
+        return ((name[1:], member) for name, member in named_members("", self) if isinstance(member, Parameter))
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of each parameter's value."""
@@ -115,9 +91,6 @@ class Module:
         ]
         for parameter, stored in zip(found.values(), values, strict=True):
             parameter._replace(stored)
-        for _, member in named_members("", self):  # A layer in a list may have been replaced unseen.
-            if isinstance(member, Module):
-                member._changing("")
         return self
 
     @reprlib.recursive_repr()
@@ -165,10 +138,6 @@ def named_members(name: str, value: object, outer: tuple[int, ...] = ()) -> Iter
     if isinstance(inner, list | tuple | dict):
         for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
             yield from named_members(f"{name}.{key}", item, (*outer, id(value)))
-
-
-def _parameters(name: str, value: object) -> Iterator[tuple[str, Parameter]]:
-    return ((path, member) for path, member in named_members(name, value) if isinstance(member, Parameter))
 
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:
