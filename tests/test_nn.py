@@ -225,6 +225,8 @@ def test_mistakes_get_clear_errors():
         (lambda: setattr(linear, "bias", f32([1])), "bias is a Parameter"),
         (lambda: linear.load_state_dict({"weight": [[1], []]}, strict=False), "cannot be read as an array"),
         (lambda: nn.Module()(IMAGE), "has no forward"),
+        (lambda: linear(np.array(1.0)), "the input is a scalar"),
+        (lambda: nn.GRU(4, 2, 0), "GRU: num_layers is 0"),
         (
             lambda: attention(SEQUENCE, *[SEQUENCE[:2]] * 2, attn_mask=np.zeros((4, 2, 3))),
             r"not \[3, 2\] or \[4, 3, 2\]",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from webnn import ops
 
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
-from .._graph.sizes import MAX_DIMENSION, whole_number
+from .._graph.sizes import MAX_DIMENSION, bounds, whole_number
 from .._runtime.parameter import Parameter
 from ._module import Module, filled
 
@@ -121,7 +122,13 @@ class MaxPool2d(_Pool):
         super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
 
     def forward(self, x: Any) -> Any:
-        return x.max_pool2d(**self._pooling(self.padding))
+        options = self._pooling(self.padding)
+        axes = zip(x.shape[2:], self.dilation, self.padding, strict=False)
+        if any(padding and dilation > max(bounds(size)[0], 1) for size, dilation, padding in axes):
+            # A dilated window may then step over the whole image. WebNN gives 0 for it, and PyTorch gives -inf.
+            top, bottom, left, right = options.pop("padding")
+            x = x.pad((0, 0, top, left), (0, 0, bottom, right), value=-math.inf)
+        return x.max_pool2d(**options)
 
 
 class AvgPool2d(_Pool):

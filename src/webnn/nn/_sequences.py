@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
 from webnn import ops
 
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
+from .._graph.sizes import MAX_DIMENSION, whole_number
 from .._runtime.parameter import Parameter
 from ._module import Module
 from ._vectors import Linear, linear
@@ -35,6 +37,7 @@ class _Recurrent(Module):
         *,
         bidirectional: bool = False,
     ) -> None:
+        num_layers = whole_number(num_layers, f"{type(self).__name__}: num_layers", 1, MAX_DIMENSION)
         self.hidden_size, self.num_layers, self.batch_first = hidden_size, num_layers, batch_first
         self._suffixes = ["", "_reverse"][: 1 + bidirectional]
         self._roles = {"weight": "weight_ih", "recurrent_weight": "weight_hh"}
@@ -116,22 +119,33 @@ class MultiheadAttention(Module):
         need_weights: bool = True,
         attn_mask: Any = None,
     ) -> tuple[Any, Any]:
-        """A mask is added to the scores if it holds floats, and otherwise hides where it is true."""
+        """A mask is added to the scores if it holds floats, and otherwise hides where it is true.
+
+        As in PyTorch, a query whose keys are all hidden gives NaN, but attends to nothing if `need_weights` is false.
+        """
         width = self.embed_dim // self.num_heads
         q, k, v = (self._heads(x, part, width) for part, x in enumerate((query, key, value)))
         scores = (q * width**-0.5) @ k.transpose(permutation=(0, 1, 3, 2))
+        bias = None
         if attn_mask is not None:
             shapes = scores.shape[2:], (scores.shape[0] * self.num_heads, *scores.shape[2:])
             if is_static(attn_mask.shape + scores.shape) and attn_mask.shape not in shapes:
                 wanted = " or ".join(str(list(shape)) for shape in shapes)
                 raise ValidationError(f"MultiheadAttention: attn_mask has shape {list(attn_mask.shape)}, not {wanted}")
-            if len(attn_mask.shape) == 3:
-                attn_mask = attn_mask.reshape([scores.shape[0], self.num_heads, *attn_mask.shape[1:]])
-            scores = _masked(scores, attn_mask)
+            bias = _additive(attn_mask)
+            if len(bias.shape) == 3:
+                bias = bias.reshape([scores.shape[0], self.num_heads, *bias.shape[1:]])
         if key_padding_mask is not None:
-            scores = _masked(scores, key_padding_mask[:, None, None])
-        weights = scores.softmax(3)
-        mixed = (weights @ v).transpose(permutation=(0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
+            padding = _additive(key_padding_mask)[:, None, None]
+            bias = padding if bias is None else bias + padding
+        weights = (scores if bias is None else scores + bias).softmax(3)
+        layout = (0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)
+        mixed = (weights @ v).transpose(permutation=layout)
+        if bias is not None and not need_weights:
+            # Clearing the result rather than the weights leaves the attention in a form that can be fused.
+            all_hidden = bias.reduce_max(axes=[len(bias.shape) - 1], keep_dimensions=True) == -math.inf
+            all_hidden = all_hidden.reshape([*[1] * (4 - len(bias.shape)), *all_hidden.shape])
+            mixed = ops.where(all_hidden.transpose(permutation=layout), 0.0, mixed)
         return self.out_proj(mixed.flatten(2)), weights.reduce_mean(axes=[1]) if need_weights else None
 
     def _heads(self, x: Any, part: int, width: int) -> Any:
@@ -143,5 +157,5 @@ class MultiheadAttention(Module):
         return y.transpose(permutation=(0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
 
 
-def _masked(scores: Any, mask: Any) -> Any:
-    return ops.where(mask, float("-inf"), scores) if mask.data_type == "uint8" else scores + mask
+def _additive(mask: Any) -> Any:
+    return ops.where(mask, -math.inf, 0.0) if mask.data_type == "uint8" else mask

@@ -26,6 +26,8 @@ class Linear(Module):
         self.bias = Parameter([out_features]) if bias else None
 
     def forward(self, x: Any) -> Any:
+        if not x.shape:
+            raise ValidationError("Linear: the input is a scalar, but needs at least one axis")
         return linear(x, self.weight, self.bias)
 
 
@@ -81,5 +83,7 @@ class RMSNorm(_Norm):
         super().__init__(normalized_shape, float(np.finfo(np.float32).eps) if eps is None else eps, elementwise_affine)
 
     def forward(self, x: Any) -> Any:
-        y = x / ((x * x).reduce_mean(axes=self._axes(x), keep_dimensions=True) + self.eps).sqrt()
+        y = x.cast("float32") if x.data_type == "float16" else x  # In float16, the square of 256 overflows.
+        y = y / ((y * y).reduce_mean(axes=self._axes(x), keep_dimensions=True) + self.eps).sqrt()
+        y = y if y.data_type == x.data_type else y.cast(x.data_type)
         return y if self.weight is None else y * self.weight
