@@ -12,13 +12,14 @@ from onnx import AttributeProto, TensorProto, helper
 
 from .._backends.base import Backend
 from .._errors import Error, NotSupportedError, UnknownError, ValidationError
-from .._graph.sizes import DynamicSize, Shape, Size, dimensions
+from .._graph.sizes import Shape, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
 from ._folding import SMALL, fold
 from ._foreign import Foreign, ForeignModel, ForeignSession, Scope, infer_types
+from ._foreign_shapes import PartialShape, output_shapes
 from ._fractions import note_fraction, round_fraction
 from ._functions import bound_nodes, checked_version, function_body, mistyped_attribute, schema_of
-from ._model import Model, domain_of, names_read, opsets_of, subgraphs
+from ._model import Model, domain_of, names_read, opsets_of
 from ._native import is_native, native
 from ._registry import CONVERTERS
 from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
@@ -27,10 +28,6 @@ Names: TypeAlias = MutableMapping[str, Tensor]
 
 _SHOWN_REASONS = 10
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-# For these, ONNX's inference can disagree with the engine about a size that differs from the input's.
-_ROUGHLY_INFERRED = frozenset("AveragePool ConvTranspose Loop LpPool MaxPool MaxUnpool Resize Scan Upsample".split())
-# PyTorch exports STFT with a 2-D signal, which the engine takes and ONNX's inference does not.
-_FIXED_RANKS = {("", "STFT"): 4}
 _PACKED = {TensorProto.INT4, TensorProto.UINT4}
 # Constant inputs do not make these worth evaluating once: they are random, or their result may be huge.
 _NEVER_EVALUATED = frozenset(
@@ -256,17 +253,7 @@ class Importer:
         else:
             foreign.outputs = {key: Tensor(self.b, 0, None) for key in node.output if key}
             types = infer_types(self.model, foreign, self._backend)
-            sizes = {str(size): size for x in foreign.inputs.values() if x.ranked for size in x.shape}
-            for key, type in zip(list(foreign.outputs), types, strict=True):
-                shape = _shape_of(type, sizes)
-                if shape and node.op_type in _ROUGHLY_INFERRED:
-                    first = foreign.inputs.get(node.input[0])
-                    kept = first.shape if first and first.ranked and not any(subgraphs(node)) else ()
-                    shape = [size if kept[axis : axis + 1] == (size,) else None for axis, size in enumerate(shape)]
-                if shape is None and key in declared and (hint := _shape_of(declared[key], {})) is not None:
-                    shape = [None] * len(hint)  # Exporters often get sizes wrong, and seldom ranks.
-                if shape is None and (domain_of(node), node.op_type) in _FIXED_RANKS:
-                    shape = [None] * _FIXED_RANKS["", node.op_type]
+            for key, type, shape in zip(foreign.outputs, types, output_shapes(foreign, types, declared), strict=True):
                 self._add_output(foreign, key, type, shape)
         self.b.entries.append(foreign)
         return [foreign.outputs.get(key) for key in node.output]
@@ -285,9 +272,7 @@ class Importer:
             self.relied_on.update((a, b) if shape else ())
             self._add_output(foreign, node.output[index] or f"\0{index}", a.type_proto(), shape)
 
-    def _add_output(
-        self, foreign: Foreign, key: str, type: onnx.TypeProto, shape: Sequence[Size | None] | None
-    ) -> None:
+    def _add_output(self, foreign: Foreign, key: str, type: onnx.TypeProto, shape: PartialShape | None) -> None:
         """Declare an output of a foreign node. Each unknown size becomes a dimension of its own."""
         fresh = {
             axis: self.b.fresh_dimension(f"{key}[{axis}]") for axis, size in enumerate(shape or ()) if size is None
@@ -317,12 +302,3 @@ def _is_if(node: onnx.NodeProto) -> bool:
 def _branches(node: onnx.NodeProto) -> tuple[onnx.GraphProto, onnx.GraphProto]:
     graphs = {attribute.name: attribute.g for attribute in node.attribute}
     return graphs["then_branch"], graphs["else_branch"]
-
-
-def _shape_of(type: onnx.TypeProto, sizes: Mapping[str, int | DynamicSize]) -> list[Size | None] | None:
-    if not type.tensor_type.HasField("shape"):
-        return None
-    dims = type.tensor_type.shape.dim
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else sizes.get(dim.dim_param) for dim in dims
-    ]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 import onnx
 
-from .._graph.sizes import MLDynamicDimension, Size
+from .._graph.sizes import MLDynamicDimension, Size, dimensions
 from ._tensor import Tensor, element_name
 
 
@@ -45,21 +45,25 @@ def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
     )
 
 
-def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size]) -> NodeArg:
-    """The declared shape, with what the import found. `named` has the sizes of the inputs' named dimensions."""
+def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size], fed: Set[Size]) -> NodeArg:
+    """The declared shape, with what the import found.
 
-    def shown(size: Size | None, otherwise: str | None) -> int | str | None:
+    `named` has the sizes of the inputs' named dimensions, and `fed` every size of the inputs. A declared number is
+    shown only for a size that the import cannot tell, since exporters often declare the sizes of their example.
+    """
+
+    def shown(size: Size | None, dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
         if isinstance(size, int):
             return size
-        return otherwise or (size.name if isinstance(size, MLDynamicDimension) and size.name in named else None)
+        if dim.dim_value > 0 and (size is None or not dimensions(size) <= fed):
+            return dim.dim_value
+        return dim.dim_param or (size.name if isinstance(size, MLDynamicDimension) and size.name in named else None)
 
-    dims = info.type.tensor_type.shape.dim
-    if tensor.ranked:
-        names = [dim.dim_param for dim in dims] if len(dims) == tensor.rank else [""] * tensor.rank
-        shape = list(map(shown, tensor.shape, names))
-    else:
-        shape = [shown(dim.dim_value if dim.dim_value > 0 else named.get(dim.dim_param), dim.dim_param) for dim in dims]
-    return NodeArg(info.name, _type_text(tensor.type_proto()), shape)
+    dims = list(info.type.tensor_type.shape.dim)
+    sizes = tensor.shape if tensor.ranked else [named.get(dim.dim_param) for dim in dims]
+    if len(dims) != len(sizes):
+        dims = [onnx.TensorShapeProto.Dimension()] * len(sizes)
+    return NodeArg(info.name, _type_text(tensor.type_proto()), list(map(shown, sizes, dims)))
 
 
 def _type_text(type: onnx.TypeProto) -> str:

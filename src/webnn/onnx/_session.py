@@ -90,8 +90,9 @@ class InferenceSession(Resource):
         if not parse_boolean(fallback, "fallback"):
             refuse_fallback(importer, scope, "fallback=False")
         self._outputs = {info.name: tensor for info, tensor in zip(graph.output, scope.results, strict=True)}
-        self._input_args = [node_arg(info, self._inputs[info.name], sizes) for info in graph_inputs(source)]
-        self._output_args = [node_arg(info, self._outputs[info.name], sizes) for info in graph.output]
+        fed = {size for tensor in self._inputs.values() if tensor.ranked for size in tensor.shape}
+        self._input_args = [node_arg(info, self._inputs[info.name], sizes, fed) for info in graph_inputs(source)]
+        self._output_args = [node_arg(info, self._outputs[info.name], sizes, fed) for info in graph.output]
         self._metadata, self._origin = metadata_of(source.proto), Origin(model, source)
         return importer, scope
 
