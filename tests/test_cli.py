@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from support import python
+from support import linux_only, python, unavailable
 
 import webnn
 from webnn._cli import main
@@ -324,7 +324,7 @@ def checkout(tmp_path):
 @pytest.fixture
 def node():
     if not shutil.which("node"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Node.js is not installed")
+        unavailable("Node.js is not installed")
 
 
 @pytest.mark.usefixtures("node")
@@ -351,6 +351,34 @@ def test_an_unread_file_is_not_a_pass(checkout):
     done = cli("conformance", checkout / "webnn", "--device", "reference", "--filter", "near")
     assert (done.exit_code, "FAILED" in done.stdout) == (1, False)
     assert "not read: broken.any.js: ReferenceError" in done.stderr
+
+
+@pytest.mark.usefixtures("node")
+def test_scripts_have_the_globals_of_a_window(checkout):
+    (script := checkout / "webnn/conformance_tests/web.any.js").write_text(
+        """// META: script=../resources/helpers.js
+        const original = sample('original', tensor([1]), tensor([-1]), step('neg', 'x', 'y'));
+        const copy = structuredClone(original);
+        copy.name = `${atob(btoa('copy'))} ${copy.graph.operators instanceof Array}`;
+        copy.graph.inputs.x.data[0] = new TextEncoder().encode('é').length;
+        copy.graph.expectedOutputs.y.data[0] = -new Blob(['é']).size;
+        console.log(performance.now(), crypto.randomUUID(), new URL(location.href).searchParams.get('device'));
+        setInterval(() => missing(), 1);
+        queueMicrotask(() => fetch('../resources/absent.json'));
+        webnn_conformance_test([original, copy], run, () => ({metricType: 'ULP', value: 0}));
+        """,
+        encoding="utf-8-sig",
+    )
+    report = json.loads(cli("conformance", script, "--device", "reference", "--json").stdout)
+    assert statuses(report) == {"original": "passed", "copy true": "passed"}
+
+
+@linux_only
+@pytest.mark.usefixtures("node")
+def test_a_checkout_in_a_folder_whose_name_is_not_unicode(checkout):
+    (folder := checkout / os.fsdecode(b"caf\xe9")).mkdir()
+    (checkout / "webnn").rename(folder / "webnn")
+    assert len(reading.read(folder).cases) == 5
 
 
 def test_a_checkout_needs_node(checkout, monkeypatch):

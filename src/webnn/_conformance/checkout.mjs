@@ -1,10 +1,41 @@
 // Evaluates WPT's conformance scripts with the harness stubbed out, and prints the cases that they declare.
-// In: {path: [the operand descriptors of each case, or null]}. Out: {path: {cases, scripted, error?}}.
+// In: {file: [the operand descriptors of each case, or null]}. Out: {file: {cases, scripted, error?}}.
 import fs from "node:fs";
 import path from "node:path";
 import vm from "node:vm";
+import { moveMessagePortToContext, receiveMessageOnPort } from "node:worker_threads";
 
 const TIMEOUT_MS = 20_000;
+
+// A new context has only the globals of JavaScript itself. These are the web's, as far as Node has them.
+const WEB_GLOBALS = `AbortController AbortSignal Blob ByteLengthQueuingStrategy CompressionStream CountQueuingStrategy
+  CustomEvent DOMException DecompressionStream Event EventTarget File FormData Headers MessageChannel MessageEvent
+  MessagePort ReadableStream Request Response TextDecoder TextDecoderStream TextEncoder TextEncoderStream
+  TransformStream URL URLSearchParams WritableStream atob btoa clearInterval clearTimeout crypto performance
+  queueMicrotask setInterval setTimeout`.split(/\s+/);
+
+const readText = (file) => new TextDecoder().decode(fs.readFileSync(file));
+
+function newWindow(harness) {
+  const present = WEB_GLOBALS.filter((name) => name in globalThis);
+  const context = vm.createContext({
+    ...Object.fromEntries(present.map((name) => [name, globalThis[name]])),
+    navigator: { ml: {}, userAgent: "webnn" },
+    location: new URL("https://web-platform.test/?cpu"),
+    isSecureContext: true,
+    fetch: () => new Promise(() => {}), // There is no server to answer.
+    ...harness,
+  });
+  vm.runInContext("globalThis.self = globalThis.window = globalThis;", context);
+  // Node's own structuredClone would return objects of this realm, for which the script's `instanceof Array` is false.
+  const { port1, port2 } = new MessageChannel();
+  const receiver = moveMessagePortToContext(port2, context);
+  context.structuredClone = (value, options) => {
+    port1.postMessage(value, options?.transfer);
+    return receiveMessageOnPort(receiver).message;
+  };
+  return context;
+}
 
 // JSON.stringify would lose negative zero, NaN, the infinities and the low digits of large integers.
 function encode(value) {
@@ -40,10 +71,7 @@ function evaluate(file, operands) {
   const found = { cases: [], scripted: 0 };
   const count = () => void found.scripted++;
   const ignore = () => {};
-  const context = vm.createContext({
-    navigator: { ml: {} },
-    location: { search: "?cpu" },
-    URLSearchParams,
+  const context = newWindow({
     test: count,
     promise_test: count,
     async_test: count,
@@ -59,11 +87,10 @@ function evaluate(file, operands) {
   });
   const run = (source, filename) => vm.runInContext(source, context, { filename, timeout: TIMEOUT_MS });
   try {
-    run("globalThis.self = globalThis.window = globalThis;", file);
-    const source = fs.readFileSync(file, "utf8");
+    const source = readText(file);
     for (const [, script] of source.matchAll(/^\/\/\s*META:\s*script=(\S+)/gm)) {
       const helper = path.join(path.dirname(file), script.startsWith("/") ? "../.." : ".", script);
-      run(fs.readFileSync(helper, "utf8"), helper);
+      run(readText(helper), helper);
     }
     // The helpers declare this function as a constant, so it can be shadowed but not replaced.
     run(`((webnn_conformance_test) => {${source}\n})(declareCases);`, file);
@@ -76,4 +103,5 @@ function evaluate(file, operands) {
 // A script's own asynchronous set-up has no browser to work with, and declares no graphs.
 process.on("unhandledRejection", () => {});
 const request = Object.entries(JSON.parse(fs.readFileSync(0, "utf8")));
-process.stdout.write(encode(Object.fromEntries(request.map(([file, operands]) => [file, evaluate(file, operands)]))));
+const files = Object.fromEntries(request.map(([file, operands]) => [file, evaluate(file, operands)]));
+process.stdout.write(encode(files), () => process.exit()); // A script's timers must not keep the process alive.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -27,18 +28,19 @@ def find(path: Path) -> list[Path]:
 
 
 def read(scripts: list[Path]) -> Suite:
-    files = _evaluate({str(script): [] for script in scripts})
+    """The scripts are those of one folder."""
+    folder = scripts[0].parent
+    files = _evaluate(folder, {script.name: [] for script in scripts})
     # Some tolerances depend on the shapes of intermediate operands, which only a builder can tell.
     operands = {
-        path: [descriptors(body["graph"]) if _needs_operands(body) else None for body in file["cases"]]
-        for path, file in files.items()
+        name: [descriptors(body["graph"]) if _needs_operands(body) else None for body in file["cases"]]
+        for name, file in files.items()
         if any(map(_needs_operands, file["cases"]))
     }
     if operands:
-        files |= _evaluate(operands)
+        files |= _evaluate(folder, operands)
     suite = Suite()
-    for path, file in files.items():
-        label = Path(path).name
+    for label, file in files.items():
         if "error" in file:
             suite.unread.append(Note(label, file["error"]))
         elif file["scripted"]:
@@ -57,11 +59,12 @@ def _needs_operands(body: Json) -> bool:
     return bool(body.get("needsOperands")) and not fault(body)
 
 
-def _evaluate(operands: dict[str, list[Json | None]]) -> dict[str, Json]:
+def _evaluate(folder: Path, operands: dict[str, list[Json | None]]) -> dict[str, Json]:
+    """Node runs in the folder, since its strings cannot hold a path that is not Unicode."""
     if not (node := shutil.which("node")):
         raise UnreadableError("reading a web-platform-tests checkout needs Node.js, and `node` is not on the PATH")
-    command = [node, str(Path(__file__).with_name("checkout.mjs"))]
-    done = subprocess.run(command, input=json.dumps(operands), capture_output=True, encoding="utf-8")
+    command = [os.path.abspath(node), str(Path(__file__).with_name("checkout.mjs"))]
+    done = subprocess.run(command, cwd=folder, input=json.dumps(operands), capture_output=True, encoding="utf-8")
     if done.returncode:
         raise UnreadableError(f"Node.js ended with status {done.returncode}: {done.stderr.strip()[-1000:]}")
     files: dict[str, Json] = json.loads(done.stdout, object_hook=_rename_options)
