@@ -161,10 +161,10 @@ def test_random_inputs_suit_a_decoder():
     assert (arrays["pixels"].shape, arrays["pixels"].max()) == ((1, 3, 224, 2), 255)
 
 
-def test_a_guessed_size_that_does_not_suit_is_explained():
-    save("thirds.safetensors", lambda b: {"y": b.split(b.input("x", ["n"]), 3)[0]})
-    assert "The inputs were random, with n=16. Choose others with --dim" in cli("run", "thirds.safetensors", status=2)
-    assert report("run", "thirds.safetensors", "--dim", "n=6")["outputs"]["y"]["shape"] == [2]
+def test_a_guessed_size_that_a_fallback_node_refuses_is_explained():
+    write_onnx("thirds.onnx", "(double[n] x) => (double[?, 3] y) <int64[2] to = {-1, 3}> { y = Reshape(x, to) }")
+    assert "The inputs were random, with n=16. Choose others with --dim" in cli("run", "thirds.onnx", status=2)
+    assert report("run", "thirds.onnx", "--dim", "n=6")["outputs"]["y"]["shape"] == [2, 3]
 
 
 def saved(writer, *args, **keywords):
@@ -374,6 +374,24 @@ def profiled(model):
 
 def test_the_profile_covers_the_fallback():
     assert profiled("mixed.onnx").keys() == {"add [plus]", "NonZero 'find' (fallback)", "neg [flip]"}
+
+
+@pytest.mark.parametrize("model", ["large.onnx", "large.safetensors"])
+def test_the_profile_of_a_model_whose_weights_are_large_enough_to_be_shared(model):
+    save("large.safetensors", lambda b: {"y": b.matmul(b.input("x", [1, 4096]), b.constant(np.eye(4096, 2049)))})
+    if model == "large.onnx":
+        cli("convert", "large.safetensors", model)
+    assert list(profiled(model).values()) == [["MatMul"]]
+
+
+def test_the_profile_covers_the_branch_that_runs():
+    write_onnx(
+        "if.onnx",
+        """(bool c, float[2] x) => (float[2] y) { y = If(c) <
+            then_branch = one () => (float[2] a) { ["unused"] a = Exp(x) },
+            else_branch = two () => (float[2] b) { ["flip"] t = Neg(x)  ["angle"] b = Atan(t) }> }""",
+    )
+    assert profiled("if.onnx").keys() == {"neg [flip]", "Atan 'angle' (fallback)"}
 
 
 def test_a_fused_kernel_is_charged_to_the_convolution_and_a_loop_once():

@@ -19,7 +19,7 @@ from .._backends.ort.program import OrtProgram
 from ..onnx._foreign import ForeignSession
 from .feeds import Feeds, gather_feeds, input_option
 from .models import Dims, Model, device_option, takes_model, working
-from .output import UserError, duration, print_facts, print_json, print_table, scaled
+from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled
 from .running import Runner
 
 _SECONDS, _LEAST_RUNS = 3, 10
@@ -54,7 +54,7 @@ def command(
         start = time.perf_counter()
         runner = Runner(found, context)
         build = time.perf_counter() - start
-        feeds = gather_feeds(runner.inputs, sources, dims)
+        feeds = gather_feeds(runner.inputs, runner.partitions, sources, dims)
     with working("Warming up"):
         first = _timed(runner, feeds)
     times = _latencies(runner, feeds, runs)
@@ -62,7 +62,7 @@ def command(
     memory, operators = _peak_memory(), []
     if profile:
         with working("Profiling"):
-            operators = _profile(found, context, feeds, min(len(times), _PROFILED_RUNS))
+            operators = _profile(found, context.device, feeds, min(len(times), _PROFILED_RUNS))
     if as_json:
         figures = {"build_seconds": build, "first_run_seconds": first, "runs": len(times), "latency_seconds": latency}
         extra = {"profile": operators} if profile else {}
@@ -112,10 +112,13 @@ def _peak_memory() -> int | None:
     return None
 
 
-def _profile(model: Model, context: webnn.MLContext, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
-    """From a second build, so that the timers do not slow the runs whose latency is reported."""
+def _profile(model: Model, device: webnn.Device, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
+    """From a second build, so that the timers do not slow the runs whose latency is reported.
+
+    It needs a context of its own. In the first, it could be given the first build's sessions, which have no timers.
+    """
     times: dict[str, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
-    with profiling.recording() as profiler:
+    with profiling.recording() as profiler, webnn.create_context(device=device.name) as context:
         runner = Runner(model, context)
         for _ in range(1 + runs):
             runner.run(feeds)
@@ -138,7 +141,7 @@ def _print_profile(operators: list[dict[str, Any]]) -> None:
     rows = [(row["seconds"], row["operator"], " ".join(row["kernels"])) for row in operators[:_SHOWN_OPERATORS]]
     if rest := operators[_SHOWN_OPERATORS:]:
         rows.append((sum(row["seconds"] for row in rest), f"{len(rest)} more, which --json lists", ""))
-    click.echo()
+    echo()
     print_table(
         ["time", "share", "operator", "kernels"],
         ([duration(seconds), f"{seconds / total if total else 0:.1%}", *words] for seconds, *words in rows),

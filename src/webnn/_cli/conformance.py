@@ -17,7 +17,7 @@ from .._conformance import page, reading, runner
 from .._conformance.cases import Case, Suite, UnreadableError
 from .._conformance.report import Report
 from .._conformance.results import FAILURES, STATUSES, Result
-from .output import UserError, print_json, print_table
+from .output import UserError, echo, print_json, print_table
 
 _MAX_TIMEOUT = 86_400
 
@@ -74,7 +74,7 @@ def command(
         raise UserError(str(error)) from error
     for kind, notes in (("skipped", suite.skipped), ("not read", suite.unread)):
         for note in notes:
-            click.echo(f"{kind}: {note.file}: {note.reason}", err=True)
+            echo(f"{kind}: {note.file}: {note.reason}", err=True)
     report = Report(devices, _run(_select(suite, path, filters), devices, timeout), suite.unread, suite.skipped)
     if as_json:
         print_json(report.as_json())
@@ -128,12 +128,12 @@ def _run(cases: list[Case], devices: list[webnn.Device], timeout: float) -> list
 def _print_summary(report: Report) -> None:
     for result in report.failures:
         status = click.style(result.outcome.status.upper(), fg="red")
-        click.echo(f"{status} on {result.device}: {result.file}: {result.name}")
-        click.echo(textwrap.indent(result.outcome.message, "    "))
+        echo(f"{status} on {result.device}: {result.file}: {result.name}")
+        echo(textwrap.indent(result.outcome.message, "    "))
     if report.failures:
-        click.echo()
+        echo()
     summaries = {device.name: report.summary(device) for device in report.devices}
     rows = ([name, *summary.counts.values(), summary.share] for name, summary in summaries.items())
     print_table(["device", *STATUSES, "wholly on the device"], rows)
     if report.unread:
-        click.echo(f"\nFiles or cases that could not be read: {len(report.unread)}")
+        echo(f"\nFiles or cases that could not be read: {len(report.unread)}")

@@ -15,25 +15,16 @@ import webnn
 
 from .._errors import listed
 from .._export.browser import Chrome, open_chrome
-from .._export.fitting.dimensions import dynamic_dimensions
 from .._export.fitting.fit import Fitted, fit
 from .._export.javascript import write_export
 from .._graph.data_types import FLOATS, Array
 from .._graph.nodes import Graph
 from .feeds import random_feeds
 from .models import Dims, Model, takes_model, working
-from .output import UserError, print_json, print_table
-from .ports import Port
-from .targets import (
-    Finding,
-    Target,
-    fixed_sizes,
-    misfits,
-    print_findings,
-    print_spans,
-    takes_target,
-    whole_graph,
-)
+from .output import UserError, assignments, echo, print_json, print_table
+from .ports import ports
+from .sizing import Partitions, choose_sizes, dim_options
+from .targets import Finding, Target, misfits, print_findings, print_spans, takes_target, whole_graph
 
 _TOLERANCES = {"float32": 1e-3, "float16": 1e-2}
 
@@ -104,10 +95,13 @@ def command(
 
 
 def _sizes(graph: Graph, dims: Dims) -> dict[str, int]:
-    sizes = fixed_sizes(dims, graph)
-    if missing := [name for name in dynamic_dimensions(graph) if name not in sizes]:
-        options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
-        raise UserError(f"a browser needs a fixed size for {listed(missing)}; give {options}")
+    """Opening the model applied the sizes that the user gave, except those of 0. We never choose the others."""
+    sizes = choose_sizes(ports(graph.inputs), Partitions([graph]), dims)
+    if missing := {name: size for name, size in sizes.items() if not isinstance(dims.get(name), int)}:
+        raise UserError(
+            f"a browser needs a fixed size for {listed(missing)}; give {dim_options(dict.fromkeys(missing, 'N'))}\n"
+            f"For example, the model accepts {assignments(missing)}."
+        )
     return sizes
 
 
@@ -116,7 +110,7 @@ def _verify(
 ) -> tuple[list[Agreement], str | None]:
     """Python runs the graph as it was before any rewrite. Also returns the browser's error, if it has one."""
     chrome.limits()  # A browser without WebNN is no fault of the export.
-    feeds = random_feeds({name: Port.of(value) for name, value in fitted.inputs.items()}, {}).arrays
+    feeds = random_feeds(ports(fitted.inputs), {}).arrays
     with webnn.create_context(device="cpu") as context:
         expected = context.compute(webnn.MLGraph._compile(context, graph), feeds)
     try:
@@ -145,25 +139,25 @@ def _print_export(
 ) -> None:
     if fitted is None or not files:
         cause = "WebNN cannot express these" if fitted is None else f"these go beyond {target.description}"
-        click.echo(f"{model} cannot be exported, because {cause}:", err=True)
+        echo(f"{model} cannot be exported, because {cause}:", err=True)
         print_findings(findings, err=True)
         return
     print_table(["file", "bytes"], ([path, f"{path.stat().st_size:,}"] for path in files))
     print_spans(fitted)
     if findings:
-        click.echo(f"Warning: these go beyond {target.description}, so some browsers will refuse them:", err=True)
+        echo(f"Warning: these go beyond {target.description}, so some browsers will refuse them:", err=True)
         print_findings(findings, err=True)
     server = f"python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(files[0].parent))}"
-    click.echo(f"To see it, run `{server}` and open http://localhost:8000.")
+    echo(f"To see it, run `{server}` and open http://localhost:8000.")
 
 
 def _print_verdict(agreements: list[Agreement], failure: str | None) -> None:
     if failure:
-        click.echo(f"The export failed {failure}", err=True)
+        echo(f"The export failed {failure}", err=True)
         return
     rows = (
         [repr(x.output), "NaN or infinite" if x.difference is None else f"{x.difference:.3g}", f"{x.allowed:.3g}"]
         for x in agreements
     )
     print_table(["output", "difference", "allowed"], rows)
-    click.echo(f"The browser's result {'matches' if all(x.holds for x in agreements) else 'DIFFERS from'} Python's.")
+    echo(f"The browser's result {'matches' if all(x.holds for x in agreements) else 'DIFFERS from'} Python's.")

@@ -17,14 +17,14 @@ import numpy as np
 from .._errors import listed, suggestion
 from .._graph.data_types import Array, integer_range, parse_data_type
 from .._graph.signature import evaluate_shape
-from .._graph.sizes import MAX_DIMENSION, Shape, bounds, dimensions
+from .._graph.sizes import MAX_DIMENSION
 from .models import Dims
 from .output import UserError, assignments
 from .ports import Port
+from .sizing import Partitions, choose_sizes
 
 _SEED = 0
 _VOCABULARY = 100  # Less than any real one.
-_LENGTH, _IMAGE_SIDE = 16, 224
 
 input_option = click.option(
     "--input",
@@ -51,8 +51,8 @@ class Feeds:
         return "random" + (f", with {assignments(self.sizes)}" if self.sizes else "")
 
 
-def gather_feeds(inputs: Mapping[str, Port], sources: Sequence[str], dims: Dims) -> Feeds:
-    return read_feeds(inputs, sources) if sources else random_feeds(inputs, dims)
+def gather_feeds(inputs: Mapping[str, Port], partitions: Partitions, sources: Sequence[str], dims: Dims) -> Feeds:
+    return read_feeds(inputs, sources) if sources else random_feeds(inputs, dims, partitions)
 
 
 def read_feeds(inputs: Mapping[str, Port], sources: Sequence[str]) -> Feeds:
@@ -118,9 +118,10 @@ def _parse(path: Path, stream: BinaryIO) -> Array | dict[str, Array]:
     return found
 
 
-def random_feeds(inputs: Mapping[str, Port], dims: Dims) -> Feeds:
+def random_feeds(inputs: Mapping[str, Port], dims: Dims, partitions: Partitions | None = None) -> Feeds:
     """The same values on every run."""
-    sizes, generator, arrays = usual_sizes(inputs, dims), np.random.default_rng(_SEED), {}
+    sizes = choose_sizes(inputs, partitions or Partitions(), dims)
+    generator, arrays = np.random.default_rng(_SEED), {}
     for name, port in inputs.items():
         if port.dtype is None or port.shape is None or port.data_type == "string":
             kind = port.data_type if port.dtype is None or port.data_type == "string" else "tensor of unknown rank"
@@ -130,30 +131,6 @@ def random_feeds(inputs: Mapping[str, Port], dims: Dims) -> Feeds:
             raise UserError(f"the input {name!r} cannot have the shape {list(shape)}; choose other sizes with --dim")
         arrays[name] = np.array(_values(generator, name.lower(), port.data_type, shape), port.dtype, order="C")
     return Feeds(arrays, [], sizes)
-
-
-def usual_sizes(inputs: Mapping[str, Port], dims: Dims) -> dict[str, int]:
-    """A size within its bounds for each dimension of the inputs, guessed from its name and place."""
-    sizes: dict[str, int] = {}
-    for shape in (port.shape or () for port in inputs.values()):
-        for axis, size in enumerate(shape):
-            for dimension in sorted(dimensions(size), key=str):
-                low, high = bounds(dimension)
-                usual = int(min(max(_usual_size(dimension.name.lower(), axis, shape), low), high))
-                given = dims.get(dimension.name)
-                sizes.setdefault(dimension.name, given if isinstance(given, int) else usual)
-    return sizes
-
-
-def _usual_size(name: str, axis: int, shape: Shape) -> int:
-    if re.fullmatch(r"past\w*", name):  # With an empty cache, a mask over past and new tokens is as long as the new.
-        return 0
-    if "batch" in name or (axis == 0 and len(shape) > 1 and "seq" not in name):
-        return 1
-    if "channel" in name:
-        return 3
-    is_image = len(shape) == 4 and 3 in (shape[1], shape[3])
-    return _IMAGE_SIDE if is_image or "height" in name or "width" in name else _LENGTH
 
 
 def _values(generator: np.random.Generator, name: str, data_type: str, shape: tuple[int, ...]) -> Array:

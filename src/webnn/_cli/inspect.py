@@ -11,7 +11,7 @@ from .._files.atomic import replacing
 from . import drawing
 from .models import Dims, Model, takes_model, working
 from .outline import Outline
-from .output import assignments, check_output, print_facts, print_json, print_table, scaled
+from .output import assignments, check_output, echo, print_facts, print_json, print_table, scaled
 
 
 @click.command("inspect")
@@ -32,6 +32,8 @@ def command(model: str, dims: Dims, as_json: bool, html: Path | None) -> None:
         check_output(html, found.path)
     with working("Reading"):
         outline = Outline(found)
+    if outline.no_sizes:
+        echo(f"Warning: {outline.no_sizes}", err=True)
     if html:
         with working("Drawing"), replacing("inspect", html) as stream:
             stream.write(drawing.render(found.path.name, outline, _facts(outline)).encode())
@@ -40,10 +42,10 @@ def command(model: str, dims: Dims, as_json: bool, html: Path | None) -> None:
         return
     for heading, edges in (("input", outline.inputs), ("output", outline.outputs)):
         print_table([heading, "type"], ([name, edge.port] for name, edge in edges.items()))
-        click.echo()
+        echo()
     fallback = ((f"{op} (fallback)", count) for op, count in _counts(outline, "fallback").items())
     print_table(["operator", "count"], [*_counts(outline, "webnn").items(), *fallback])
-    click.echo()
+    echo()
     print_facts(_facts(outline))
 
 
@@ -55,7 +57,7 @@ def _counts(outline: Outline, kind: str) -> dict[str, int]:
 def _facts(outline: Outline) -> dict[str, str]:
     flops = scaled(outline.flops) + (f" with {assignments(outline.sizes)}" if outline.sizes else "")
     if outline.uncounted:
-        flops += f", without {outline.uncounted} of the nodes, which fall back or have sizes that depend on data"
+        flops += f", without {outline.uncounted} of the nodes, which fall back or have unknown sizes"
     return {
         "nodes": f"{len(outline.calls):,}",
         "partitions": f"{outline.partitions.count('webnn')} WebNN, {outline.partitions.count('fallback')} fallback",

@@ -25,7 +25,7 @@ from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
 from ..onnx._model import open_model
 from ..onnx._tensor import ImportBuilder
-from .output import UserError
+from .output import UserError, echo
 
 F = TypeVar("F", bound=Callable[..., Any])
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
@@ -94,7 +94,7 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
     except MemoryError as error:
         raise UserError(f"{description}: out of memory") from error
     except KeyboardInterrupt:  # Click would exit with 1, which is a command's verdict on a model.
-        click.echo("Interrupted", err=True)
+        echo("Interrupted", err=True)
         raise SystemExit(128 + signal.SIGINT) from None
 
 

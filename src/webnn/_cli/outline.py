@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import onnx
 from onnx import helper
@@ -21,9 +22,13 @@ from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
 from ..onnx._model import open_model, subgraphs
 from ..onnx._partition import graph_of, stages
 from ..onnx._tensor import DATA_TYPES, ImportBuilder, Tensor
-from .feeds import usual_sizes
 from .models import Model
+from .output import UserError
 from .ports import Port
+from .sizing import Partitions, choose_sizes
+
+# A partition, or the branches of an If, each with its own work.
+_Work: TypeAlias = "Graph | list[list[_Work]]"
 
 
 @dataclass(frozen=True)
@@ -55,10 +60,11 @@ class Outline:
         self.calls: list[Call] = []  # Each after those that it reads.
         self.uncounted = 0  # The calls whose FLOPs are not known.
         self._seen: set[Node] = set()
+        self._graphs = Partitions()
         if model.is_saved_graph:
             graph = model.source()
-            self._declare(model, graph.inputs, graph.outputs)
-            self.flops = self._add_graph(graph)
+            self._declare(graph.inputs, graph.outputs)
+            work: list[_Work] = [self._add_graph(graph, in_branch=False)]
             weights = [(evaluate_shape(x.shape, {}), ELEMENT_TYPES[x.data_type]) for x in graph.constants]
         else:
             source, b = open_model(model.name), ImportBuilder()
@@ -66,35 +72,40 @@ class Outline:
             inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
             scope = Importer(source, b).scope(source.proto.graph, inputs)
             names = (info.name for info in source.proto.graph.output)
-            self._declare(model, inputs, dict(zip(names, scope.results, strict=True)))
-            self.flops = self._add_scope(scope, b)
+            self._declare(inputs, dict(zip(names, scope.results, strict=True)))
+            work = self._add_scope(scope, b, in_branch=False)
             # Those of the file, since the import makes a copy of a tied weight where it folds a transpose.
             weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(source.proto.graph)]
+        self.sizes: dict[str, int] = {}
+        self.no_sizes = ""  # Why there are none, if the model accepts none.
+        try:
+            self.sizes = choose_sizes({name: edge.port for name, edge in self.inputs.items()}, self._graphs, model.dims)
+        except UserError as error:
+            self.no_sizes = error.message
+        self.flops = self._flops(work)
         counts = [(math.prod(shape), element) for shape, element in weights]
         self.parameters = sum(count for count, _ in counts)
         self.parameter_bytes = sum(_stored_length(count, element) for count, element in counts)
 
-    def _declare(self, model: Model, *sides: Mapping[str, Value | Tensor]) -> None:
+    def _declare(self, *sides: Mapping[str, Value | Tensor]) -> None:
         self.inputs, self.outputs = ({name: Edge.of(item) for name, item in side.items()} for side in sides)
-        self.sizes = usual_sizes({name: edge.port for name, edge in self.inputs.items()}, model.dims)
 
-    def _add_scope(self, scope: Scope, b: ImportBuilder) -> int:
-        """Returns the FLOPs, as `_add_graph` does. Only one branch of an If runs, so the larger counts."""
-        flops = 0
+    def _add_scope(self, scope: Scope, b: ImportBuilder, in_branch: bool) -> list[_Work]:
+        work: list[_Work] = []
         for stage in stages(scope, b):
             if isinstance(stage.entries[0], Node):
-                flops += self._add_graph(graph_of(stage, b)[0])
+                work.append(self._add_graph(graph_of(stage, b)[0], in_branch))
                 continue
             partition = len(self.partitions)
             self.partitions.append("fallback")
             for node in (entry for entry in stage.entries if isinstance(entry, Foreign)):
-                flops += max((self._add_scope(branch, b) for branch in node.branches or ()), default=0)
+                work.append([self._add_scope(branch, b, in_branch=True) for branch in node.branches or ()])
                 self._add_foreign(node, partition)
-        return flops
+        return work
 
-    def _add_graph(self, graph: Graph) -> int:
+    def _add_graph(self, graph: Graph, in_branch: bool) -> Graph:
         self.partitions.append("webnn")
-        flops = 0
+        self._graphs.add(graph, in_branch)
         for node in graph.nodes:
             if node not in self._seen:  # One that reads only constants is in every partition that needs it.
                 self._seen.add(node)
@@ -102,11 +113,20 @@ class Outline:
                 inputs = list(zip(names, map(Edge.of, node.inputs), strict=True))
                 outputs = list(map(Edge.of, node.outputs))
                 self.calls.append(Call(node.op, node.label, len(self.partitions) - 1, inputs, outputs, node.options))
-            work = 2 * _multiplications(node)
-            if all(dimension.name in self.sizes for dimension in dimensions(work)):
-                flops += evaluate(work, dict(self.sizes))
-            else:
-                self.uncounted += 1
+        return graph
+
+    def _flops(self, work: Sequence[_Work]) -> int:
+        """Only one branch of an If runs, so the larger counts."""
+        flops = 0
+        for item in work:
+            if not isinstance(item, Graph):
+                flops += max(map(self._flops, item), default=0)
+                continue
+            for count in map(_multiplications, item.nodes):
+                if all(dimension.name in self.sizes for dimension in dimensions(count)):
+                    flops += 2 * evaluate(count, dict(self.sizes))
+                else:
+                    self.uncounted += 1
         return flops
 
     def _add_foreign(self, node: Foreign, partition: int) -> None:

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import IO, Any
 
 import click
 from rich.console import Console
@@ -22,10 +23,15 @@ class UserError(click.ClickException):
 
     exit_code = 2
 
+    def show(self, file: IO[Any] | None = None) -> None:
+        echo(f"Error: {self.message}", err=True)
 
-def _print(text: str) -> None:
+
+def echo(text: str = "", *, err: bool = False) -> None:
+    """Print a line. What the stream's encoding lacks is escaped, as are the bytes of an undecodable file name."""
+    stream = sys.stderr if err else sys.stdout
     try:
-        click.echo(text)
+        click.echo(_encodable(text, stream), stream)
     except BrokenPipeError:  # Click ends quietly on that.
         raise
     except OSError as error:
@@ -33,22 +39,27 @@ def _print(text: str) -> None:
         raise UserError(f"the output cannot be written: {error.strerror}") from error
 
 
+def _encodable(text: str, stream: IO[Any] | None) -> str:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def print_json(content: object) -> None:
-    _print(json.dumps(content, indent=2, allow_nan=False))
+    echo(json.dumps(content, indent=2, allow_nan=False))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, show_header: bool = True) -> None:
     columns = (Column(heading, overflow="fold") for heading in headings)
     table = Table(*columns, box=None, pad_edge=False, show_header=show_header)
     for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))  # A name in a model must not steer the terminal.
+        # A name in a model must not steer the terminal, and its escapes count towards the column's width.
+        table.add_row(*(_encodable(printable(str(cell)), sys.stdout) for cell in row))
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:  # A program that reads the table wants each row on one line.
         console.width = 10_000
-    encoding, console.file = console.encoding, (rendered := io.StringIO())
+    console.file = rendered = io.StringIO()
     console.print(table)
-    text = "\n".join(line.rstrip() for line in rendered.getvalue().splitlines())
-    _print(text.encode(encoding, "backslashreplace").decode(encoding))
+    echo("\n".join(line.rstrip() for line in rendered.getvalue().splitlines()))
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

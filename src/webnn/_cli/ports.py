@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,3 +40,7 @@ class Port:
     def _sizes(self) -> Iterable[int | str]:
         """A dimension is given as `--dim` takes it, without the quotes that it has in a formula."""
         return (size if isinstance(size, int) else getattr(size, "name", str(size)) for size in self.shape or ())
+
+
+def ports(items: Mapping[str, Value | Tensor]) -> dict[str, Port]:
+    return {name: Port.of(item) for name, item in items.items()}

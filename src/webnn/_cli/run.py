@@ -18,7 +18,7 @@ from .._files.atomic import replacing
 from .._graph.data_types import Array
 from .feeds import gather_feeds, input_option
 from .models import Dims, Model, device_option, takes_model, working
-from .output import UserError, check_output, print_facts, print_json, print_table
+from .output import UserError, check_output, echo, print_facts, print_json, print_table
 from .running import Runner
 
 _SHOWN_VALUES = 4
@@ -46,7 +46,7 @@ def command(
     found = Model.find(model, dims)
     with working("Building"):
         runner = Runner(found, webnn.create_context(device=device))
-        feeds = gather_feeds(runner.inputs, sources, dims)
+        feeds = gather_feeds(runner.inputs, runner.partitions, sources, dims)
     if output:
         check_output(output, found.path, *feeds.files)
         if output.suffix.lower() == ".npy" and len(runner.outputs) > 1:
@@ -60,7 +60,7 @@ def command(
         print_json({**runner.as_json(), **feeds.as_json(), "outputs": summaries, "saved": output and str(output)})
         return
     print_facts({"device": runner, "inputs": feeds, "saved": output})
-    click.echo()
+    echo()
     print_table(["output", "type", "min", "max", "mean", "values"], (_row(*pair) for pair in summaries.items()))
 
 

@@ -13,7 +13,8 @@ from ..onnx._foreign import ForeignSession
 from .feeds import Feeds
 from .models import Model
 from .output import UserError
-from .ports import Port
+from .ports import ports
+from .sizing import Partitions
 
 
 class Runner:
@@ -21,11 +22,17 @@ class Runner:
         self._context = context
         self._compiled = compiled = model.graph(context) if model.is_saved_graph else model.session(context)
         if isinstance(compiled, webnn.MLGraph):
-            self.inputs = {name: Port.of(value) for name, value in compiled._live("run").graph.inputs.items()}
+            graph = compiled._live("run").graph
+            self.inputs = ports(graph.inputs)
+            self.partitions = Partitions([graph])
             self.outputs = list(compiled.outputs)
             devices, fallback = compiled.devices, []
         else:
-            self.inputs = {name: Port.of(tensor) for name, tensor in compiled._inputs.items()}
+            self.inputs = ports(compiled._inputs)
+            self.partitions = Partitions()
+            for step, in_branch in _leaves(compiled._program):
+                if isinstance(step, _steps.WebNNStep):
+                    self.partitions.add(step.graph, in_branch)
             self.outputs = [output.name for output in compiled.get_outputs()]
             partitions = compiled.partitions
             devices = [device for part in partitions if part.kind == "webnn" for device in part.devices]
@@ -47,7 +54,9 @@ class Runner:
         """All that was compiled for it."""
         if isinstance(self._compiled, webnn.MLGraph):
             return [self._compiled._live("run").program]
-        return list(_parts(self._compiled._program))
+        steps = (step for step, _ in _leaves(self._compiled._program))
+        parts = (x._compiled.latest.program if isinstance(x, _steps.WebNNStep) else x._session for x in steps)
+        return list(dict.fromkeys(parts))  # Equal partitions may share a program.
 
     def as_json(self) -> dict[str, object]:
         return {"devices": self.devices, "fallback_nodes": self.fallback_nodes}
@@ -58,11 +67,15 @@ class Runner:
         return " and ".join(self.devices + fallback) or "none is needed"
 
 
-def _parts(step: _steps.Step | None) -> Iterator[Program | ForeignSession]:
-    if isinstance(step, _steps.WebNNStep):
-        yield step._compiled.latest.program
-    elif isinstance(step, _steps.FallbackStep):
-        yield step._session
-    elif isinstance(step, _steps.IfStep | _steps.Program):
-        for inner in step._branches if isinstance(step, _steps.IfStep) else step._steps:
-            yield from _parts(inner)
+def _leaves(
+    step: _steps.Step | None, in_branch: bool = False
+) -> Iterator[tuple[_steps.WebNNStep | _steps.FallbackStep, bool]]:
+    """The steps that compute, each with whether it is in a branch of an If."""
+    if isinstance(step, _steps.WebNNStep | _steps.FallbackStep):
+        yield step, in_branch
+    elif isinstance(step, _steps.IfStep):
+        for branch in step._branches:
+            yield from _leaves(branch, True)
+    elif isinstance(step, _steps.Program):
+        for inner in step._steps:
+            yield from _leaves(inner, in_branch)

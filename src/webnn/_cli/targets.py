@@ -11,7 +11,6 @@ import click
 
 from .._errors import NotSupportedError, printable
 from .._export.browser import Chrome, open_chrome
-from .._export.fitting.dimensions import dynamic_dimensions
 from .._export.fitting.fit import Fitted
 from .._export.fitting.limits import Kind, Support, read_support
 from .._export.fitting.required import required_support
@@ -21,7 +20,8 @@ from ..onnx._importer import Importer
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
 from ..onnx._model import open_model
 from ..onnx._tensor import ImportBuilder
-from .models import Dims, F, Model
+from .models import F, Model
+from .output import echo
 
 _SHOWN_NODES = 5
 _MISFIT_FIXES: dict[Kind, str] = {
@@ -112,12 +112,6 @@ def misfits(fitted: Fitted) -> list[Finding]:
     return [Finding(x.subject, x.kind, x.reason, _MISFIT_FIXES[x.kind]) for x in fitted.problems]
 
 
-def fixed_sizes(dims: Dims, graph: Graph) -> dict[str, int]:
-    """The numbers that the user gave and that opening the model did not apply, which are those that are 0."""
-    dynamic = dynamic_dimensions(graph)
-    return {name: size for name, size in dims.items() if isinstance(size, int) and name in dynamic}
-
-
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
     """Nodes with the same reason are listed together."""
     groups: dict[tuple[str, str], list[str]] = {}
@@ -125,10 +119,10 @@ def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
         groups.setdefault((finding.reason, finding.fix), []).append(printable(finding.node))
     for (reason, fix), nodes in groups.items():
         more = [f"and {len(nodes) - _SHOWN_NODES} more"] * (len(nodes) > _SHOWN_NODES)
-        click.echo(f"\n{', '.join(nodes[:_SHOWN_NODES] + more)}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
+        echo(f"\n{', '.join(nodes[:_SHOWN_NODES] + more)}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
 
 
 def print_spans(fitted: Fitted) -> None:
     for name, (low, high) in fitted.spans.items():
         narrow = fitted.graph.inputs[name].data_type
-        click.echo(f"The input {name!r} is computed as {narrow}, so run() takes values from {low} to {high}.")
+        echo(f"The input {name!r} is computed as {narrow}, so run() takes values from {low} to {high}.")

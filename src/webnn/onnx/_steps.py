@@ -96,6 +96,7 @@ class Step(abc.ABC):
 class WebNNStep(Step):
     def __init__(self, stage: Stage, importer: Importer, backend: Backend, part: bool) -> None:
         graph, self._untold = graph_of(stage, importer.b)
+        self.graph = graph
         self._compiled = Narrowing(graph, backend, part)
         self._backend = backend
         self._inputs = list(graph.inputs.values())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import json
 import re
 import tempfile
@@ -14,9 +15,11 @@ from typing import Any
 
 import onnx
 
+from ..._errors import OperationError
 from .engine import opener
 
 _FUSED_REACH = 4  # How many nodes a fused kernel may have swallowed after its own.
+_MOST_EVENTS = 1_000_000  # The engine drops any more, so the record may end in the middle of a run.
 
 
 class Profiler:
@@ -25,22 +28,27 @@ class Profiler:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._sessions: dict[Any, bytes] = {}
+        self._serial = itertools.count()
 
-    def _open(self, open_session: Any, model: bytes, options: Any, **keywords: Any) -> Any:
+    def _open(self, open_session: Any, model: bytes | Path, options: Any, **keywords: Any) -> Any:
         options.enable_profiling = True
-        options.profile_file_prefix = str(self._folder / str(len(self._sessions)))
+        options.profile_file_prefix = str(self._folder / str(next(self._serial)))
         session = open_session(model, options, **keywords)
-        self._sessions[session._sess] = model
+        self._sessions[session._sess] = model.read_bytes() if isinstance(model, Path) else model  # The file may go.
         return session
 
     def times(self, session: Any, origins: Mapping[str, str]) -> dict[tuple[str, str], float]:
         """Mean seconds in a run, by operator and kernel, leaving out the first run. Ends the session's recording."""
+        if session not in self._sessions:
+            raise OperationError("a part of the model was compiled without the engine's timers, so it has no profile")
         nodes = onnx.ModelProto.FromString(self._sessions.pop(session)).graph.node
         producers = {name: node for node in nodes for name in (node.name, *node.output)}
         events = json.loads(Path(session.end_profiling()).read_text(encoding="utf-8", errors="replace"), strict=False)
-        runs = sorted(event["ts"] for event in events if event["name"] == "model_run")[1:]
+        runs = sorted((event["ts"], event["ts"] + event["dur"]) for event in events if event["name"] == "model_run")[1:]
+        if not runs and len(events) >= _MOST_EVENTS:
+            raise OperationError(f"the model runs too many kernels to profile: the engine records {_MOST_EVENTS:,}")
         totals: dict[tuple[str, str], float] = collections.defaultdict(float)
-        for event in _outermost_kernels(events, runs[0]) if runs else ():
+        for event in _outermost_kernels(events, runs[0][0], runs[-1][1]) if runs else ():
             kernel = event["args"]["op_name"]
             origin = origins.get(_source(event["name"], kernel, producers), "")
             totals[origin, kernel] += event["dur"] * 1e-6 / len(runs)
@@ -61,11 +69,11 @@ def recording() -> Iterator[Profiler]:
                 session.end_profiling()
 
 
-def _outermost_kernels(events: list[Any], start: int) -> Iterator[Any]:
+def _outermost_kernels(events: list[Any], start: int, end: int) -> Iterator[Any]:
     """The time of a loop or a branch includes that of the kernels in it."""
     kernels = (event for event in events if event["cat"] == "Node" and event["name"].endswith("_kernel_time"))
     for event in sorted(kernels, key=lambda event: (event["ts"], -event["dur"])):
-        if event["ts"] >= start:
+        if start <= event["ts"] <= end:
             start = event["ts"] + event["dur"]
             yield event
 

@@ -1,0 +1,132 @@
+"""Choosing a size for each dimension that the user left open."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from .._errors import NotSupportedError, listed, subject
+from .._graph.conditions import Condition, Undecided, at_most
+from .._graph.nodes import Graph, Value
+from .._graph.sizes import MAX_DIMENSION, Shape, Size, bounds, dimensions
+from .._graph.solving import Choice, Unsolved, solve
+from .models import Dims
+from .output import UserError
+from .ports import Port
+
+_LENGTH, _IMAGE_SIDE = 16, 224
+_SHOWN_CONDITIONS = 3
+_CHECKED_SIZE = 8  # Not 1, since an export can drop an axis of that size to fit a browser's ranks.
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """A model's WebNN graphs. What its fallback nodes ask of sizes is not known."""
+
+    always: list[Graph] = field(default_factory=list)
+    in_branches: list[Graph] = field(default_factory=list)
+
+    def add(self, graph: Graph, in_branch: bool) -> None:
+        (self.in_branches if in_branch else self.always).append(graph)
+
+
+def choose_sizes(
+    inputs: Mapping[str, Port], partitions: Partitions, dims: Dims, *, worst_case: bool = False
+) -> dict[str, int]:
+    """A size that the model accepts for each dimension of its inputs.
+
+    It is near the usual size for the dimension's name and place. For the `worst_case` it is near the upper bound.
+    """
+    choices = _choices(inputs, dims, worst_case)
+    needed = _conditions(partitions.always)
+    # If possible, also every branch of an If can run, no index is clamped, and nothing is empty unless a cache is.
+    wanted: list[Condition] = [*_conditions(partitions.in_branches)]
+    shapes = [port.shape or () for port in inputs.values()]
+    for graph in (*partitions.always, *partitions.in_branches):
+        wanted += _indices_in_range(graph)
+        shapes += [value.shape for value in graph.outputs.values()]
+    empty = {name for name, choice in choices.items() if choice.preferred == 0}
+    wanted += [at_most(1, x) for shape in shapes for x in shape if empty.isdisjoint(d.name for d in dimensions(x))]
+    with contextlib.suppress(Unsolved):
+        return solve([*needed, *(x for x in wanted if isinstance(x, Undecided))], choices)
+    try:
+        return solve(needed, choices)
+    except Unsolved as error:
+        obstacles = error.conditions[:_SHOWN_CONDITIONS]
+        names = sorted({dimension.name for condition in obstacles for dimension in condition.dimensions()})
+        given = f", with {dim_options(dims)}" if dims else ""
+        lines = [
+            f"no sizes were found for {listed(names)} that the model accepts{given}. Those that were tried fail here:",
+            *(f"  {needed[condition]}" for condition in obstacles),
+            f"{'Give others' if dims else 'If you know of any, give them'} with --dim NAME=N.",
+        ]
+        raise UserError("\n".join(lines)) from None
+
+
+def dim_options(dims: Mapping[str, int | tuple[int, int] | str]) -> str:
+    """Sizes as they are typed on a command line."""
+    texts = (f"{name}={x[0]}:{x[1]}" if isinstance(x, tuple) else f"{name}={x}" for name, x in dims.items())
+    return " ".join(f"--dim {shlex.quote(text)}" for text in texts)
+
+
+def _conditions(graphs: Iterable[Graph]) -> dict[Undecided, str]:
+    found: dict[Undecided, str] = {}
+    for node in (node for graph in graphs for node in graph.nodes):
+        for condition, complaint in node.conditions:
+            found.setdefault(condition, f"{subject(node.op, node.label)}: {complaint}")
+    return found
+
+
+def _indices_in_range(graph: Graph) -> Iterator[Condition]:
+    """For each gather whose indices are computed from sizes, as positions are, that they lie within its table."""
+    greatest: dict[Value, Size] = {  # Of the values that have no negative element.
+        value: data.item()
+        for value, data in graph.constants.items()
+        if data.size == 1 and value.data_type in ("int32", "int64") and data.item() >= 0
+    }
+    for node in graph.nodes:
+        options, known = node.options, [greatest[value] for value in node.inputs if value in greatest]
+        match node.op, known:
+            case "range", _ if options["delta"] == 1 and bounds(options["start"])[0] >= 0:
+                greatest[node.output] = options["limit"] - 1
+            case "_size_vector", _ if len(options["sizes"]) == 1 and bounds(options["sizes"][0])[0] >= 0:
+                greatest[node.output] = options["sizes"][0]
+            case "cast" | "expand" | "identity" | "reshape" | "tile" | "transpose", [same]:
+                greatest[node.output] = same
+            case "add", [a, b]:
+                greatest[node.output] = a + b
+            case "mul", [a, b]:
+                with contextlib.suppress(NotSupportedError):  # The product has too many terms.
+                    greatest[node.output] = a * b
+            case "gather", _ if (indices := node.operands["indices"]) in greatest:
+                yield at_most(greatest[indices] + 1, node.operands["input"].shape[options["axis"]])
+
+
+def _choices(inputs: Mapping[str, Port], dims: Dims, worst_case: bool) -> dict[str, Choice]:
+    choices: dict[str, Choice] = {}
+    for input_name, port in inputs.items():
+        for axis, size in enumerate(shape := port.shape or ()):
+            for dimension in sorted(dimensions(size), key=str):
+                name, most = dimension.name, dimension.max_size or MAX_DIMENSION
+                # Only a cache may be empty. An empty batch would satisfy most conditions, and compute nothing.
+                is_cache = re.match("past", name, re.I) or (axis and re.search("past|cache", name + input_name, re.I))
+                least = dimension.min_size or (0 if is_cache else 1)
+                usual = (dimension.max_size or _CHECKED_SIZE) if worst_case else _usual_size(name.lower(), axis, shape)
+                if isinstance(given := dims.get(name), int):
+                    least = most = given
+                choices.setdefault(name, Choice(min(max(usual, least), most), least, most))
+    return choices
+
+
+def _usual_size(name: str, axis: int, shape: Shape) -> int:
+    if re.fullmatch(r"past\w*", name):  # With an empty cache, a mask over past and new tokens is as long as the new.
+        return 0
+    if "batch" in name or (axis == 0 and len(shape) > 1 and "seq" not in name):
+        return 1
+    if "channel" in name:
+        return 3
+    is_image = len(shape) == 4 and 3 in (shape[1], shape[3])
+    return _IMAGE_SIDE if is_image or "height" in name or "width" in name else _LENGTH
