@@ -1,9 +1,8 @@
 """Finding a browser, and running a fitted graph as the exported module would."""
 
 import contextlib
-import os
 
-import pytest
+from support import unavailable
 
 import webnn
 from webnn._export.browser import open_chrome
@@ -18,9 +17,7 @@ def chrome_with_webnn():
             chrome = stack.enter_context(open_chrome())
             chrome.limits()
         except webnn.Error as error:
-            if os.environ.get("CI"):
-                raise
-            pytest.skip(str(error))
+            unavailable(str(error))
         yield chrome
 
 

@@ -9,7 +9,7 @@ import pytest
 import wpt
 from export_support import build, chrome_with_webnn
 from sampling import SPEC_OPERATORS
-from support import assert_close
+from support import assert_close, unavailable
 
 import webnn
 from webnn._conformance import graphs
@@ -67,9 +67,7 @@ def published(load):
     try:
         return load()
     except (webnn.OperationError, ConnectionError) as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 def test_minilm(cpu, in_browser, limits):

@@ -1,12 +1,12 @@
 """Published models, beside onnxruntime."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx_support import assert_matches_peer, assert_same, kinds, peer
+from support import unavailable
 
 import webnn
 from webnn.onnx._hub import download
@@ -18,9 +18,7 @@ def fetched(address):
     try:
         return download(address)
     except webnn.OperationError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 @pytest.fixture

@@ -12,16 +12,13 @@ import numpy as np
 import pytest
 import soundfile
 import transcribe
+from support import unavailable
 
 import webnn
 from webnn._backends.base import Buffer
 from webnn.onnx import _binding, _steps
 
 SENTENCE = "Good morning, we are going to the park today."  # The tiny model mishears much else in this voice.
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="module")
