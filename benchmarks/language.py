@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from hub import download
+from hub import load_tokenizer
 from peers import MODELS
 from smollm import REPOSITORY, SmolLM
 from timing import compare
-from tokenizers import Tokenizer
 
 import webnn
 
@@ -23,7 +22,7 @@ STEPS = 8  # In a round. All the rounds add 108 tokens to the prompt.
 @functools.cache
 def text() -> Any:
     """The language reference that comes with Python, as tokens."""
-    tokenizer = Tokenizer.from_file(str(download(REPOSITORY, "tokenizer.json"))).compile()
+    tokenizer = load_tokenizer(REPOSITORY)
     pages = (pydoc_data.topics.topics[name] for name in ("execmodel", "objects", "exceptions", "import", "calls"))
     return np.array(tokenizer.encode(" ".join(" ".join(pages).split())).ids, np.int32)
 

@@ -8,9 +8,8 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-from hub import download
+from hub import load_tokenizer
 from smollm import REPOSITORY, SmolLM
-from tokenizers import Tokenizer
 
 import webnn
 
@@ -21,7 +20,7 @@ class Chat:
     def __init__(self, model: SmolLM) -> None:
         self.step, self.cache, self.end = model.compile(), model.empty_cache(), model.config["eos_token_id"]
         self.room = model.config["max_position_embeddings"]
-        self.tokenizer = Tokenizer.from_file(str(download(REPOSITORY, "tokenizer.json"))).compile()
+        self.tokenizer = load_tokenizer(REPOSITORY)
         self.unseen = self.encode(f"<|im_start|>system\n{SYSTEM}")
 
     def encode(self, text: str) -> list[int]:
@@ -69,6 +68,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=256, help="the most tokens in a reply (default: %(default)s)")
     parser.add_argument("--device", help="one that `webnn devices` lists")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Its encoding may lack a character.
     try:
         context = webnn.create_context(device=options.device, precision="reduced" if options.bits else "full")
         with context, webnn.use(context):

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from hub import download
+from hub import download, load_tokenizer
 from safetensors.numpy import load_file
-from tokenizers import Padding, Tokenizer, Truncation
 
 import webnn
 from webnn import nn, ops
@@ -82,11 +81,19 @@ class MiniLM(nn.Module):
 
 class Tokens:
     def __init__(self) -> None:
-        self._tokenizer = Tokenizer.from_file(str(download(REPOSITORY, "tokenizer.json"))).compile()
+        truncation = {"max_length": MAX_TOKENS, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+        padding = {
+            "strategy": "BatchLongest",
+            "direction": "Right",
+            "pad_id": 0,
+            "pad_type_id": 0,
+            "pad_token": "[PAD]",
+        }
+        self._tokenizer = load_tokenizer(REPOSITORY, truncation=truncation, padding=padding)
 
     def __call__(self, sentences: Sequence[str]) -> dict[str, np.ndarray[Any, Any]]:
         """The model's arguments, padded to the longest sentence."""
-        encodings = self._tokenizer.encode_batch(sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS))
+        encodings = self._tokenizer.encode_batch(sentences)
         return {
             "input_ids": np.array([encoding.ids for encoding in encodings], np.int32),
             "attention_mask": np.array([encoding.attention_mask for encoding in encodings], np.uint8),

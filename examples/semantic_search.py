@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--top", type=int, default=10, help="how many to show (default: %(default)s)")
     parser.add_argument("--device", help="one that `webnn devices` lists")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Its encoding may lack a character.
     if options.top < 1:
         parser.error("--top must be at least 1")
     try:

@@ -14,8 +14,7 @@ from typing import Any
 import audio
 import numpy as np
 from audio import Floats
-from hub import download
-from tokenizers import Tokenizer
+from hub import download, load_tokenizer
 
 import webnn
 from webnn import MLTensor
@@ -74,7 +73,7 @@ class Whisper:
         heads = config["decoder_attention_heads"]
         self.empty = np.zeros((1, heads, 0, config["d_model"] // heads), np.float32)
         self.bands = settings("preprocessor_config.json")["feature_size"]
-        self.tokenizer = Tokenizer.from_file(str(download(REPOSITORY, "tokenizer.json"))).compile()
+        self.tokenizer = load_tokenizer(REPOSITORY)
         models = f"hf://{REPOSITORY}/onnx"
         self.encoder = InferenceSession(
             f"{models}/encoder_model.onnx", context, {"batch_size": 1}, preferred_output_location="ml-tensor"
@@ -140,6 +139,7 @@ def main() -> None:
     parser.add_argument("--language", help="what is spoken, as a code such as en or de (default: detect it)")
     parser.add_argument("--device", help="cpu (the default) or reference")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Its encoding may lack a character.
     try:
         transcribe(options.file, options.language, options.device)
     except (OSError, ValueError, webnn.Error) as error:

@@ -19,6 +19,7 @@ from minilm import MiniLM, Tokens
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw
 from smollm import SmolLM
+from support import unavailable
 
 import webnn
 
@@ -30,9 +31,7 @@ def model():
     try:
         return MiniLM.load(), download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     except ConnectionError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 def search(*arguments, **environment):
@@ -57,6 +56,10 @@ def test_the_search_ranks_the_answer_first(model, tmp_path):
     (tmp_path / "lines.txt").write_text("Stock prices fell.\r\n\r\nA kitten naps on the sofa.\r\n", encoding="utf-16")
     done = search("a sleeping cat", "--file", tmp_path / "lines.txt")
     assert [line[9:] for line in done.stdout.splitlines()[2:]] == ["A kitten naps on the sofa.", "Stock prices fell."]
+
+
+def test_the_search_prints_what_its_streams_encoding_lacks(model):
+    assert search("猫", "--top", "1", PYTHONIOENCODING="cp1252").stdout.startswith("\\u732b\n")
 
 
 def test_offline_the_search_says_what_it_needs(tmp_path):
