@@ -45,8 +45,8 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
         verdict = "does not run wholly" if findings else "runs wholly"
         echo(f"{model} {verdict} on WebNN, within {target.description}.")
         if assumed:
-            sizes = ", ".join(f"{name!r} = {size}" for name, size in assumed.items())
-            echo(f"A browser needs fixed sizes, which --dim NAME=N gives. This check took {sizes}.")
+            taken = ", ".join(f"{name!r} = {size}" for name, size in assumed.items())
+            echo(f"A browser needs fixed sizes, which --dim NAME=N gives. This check took {taken}.")
         print_findings(findings) if findings else print_spans(fitted)
         if findings and not (limits or browser):
             echo("\nA real browser may take more than the spec requires: try --browser or --limits FILE.")

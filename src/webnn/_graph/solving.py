@@ -100,7 +100,7 @@ class _Search:
         """
         self.obstacles[broken] = None
         free = [name for name in sizes if name in self._names[broken] and name not in settled]
-        groups = dict.fromkeys((name,) for name in free)
+        groups: dict[tuple[str, ...], None] = {(name,): None for name in free}
         for name in free:
             equal = tuple(other for other in free if sizes[other] == sizes[name])
             groups |= dict.fromkeys([*itertools.combinations(equal, 2), equal])
