@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .sizes import MLDynamicDimension, Size, dimensions, evaluate, never_negative, terms
+from .sizes import QUICK, MLDynamicDimension, Size, dimensions, evaluate, never_negative, terms
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def equal(a: Size, b: Size) -> Condition:
     if a == b:
         return True
     difference = a - b
-    if isinstance(difference, int) or never_negative(difference - 1) or never_negative(-difference - 1):
+    if isinstance(difference, int) or any(never_negative(x - 1, QUICK) for x in (difference, -difference)):
         return False
     step = math.gcd(*(coefficient for monomial, coefficient in terms(difference).items() if monomial))
     return terms(difference).get((), 0) % step == 0 and Undecided(zero=(difference,))
@@ -48,9 +48,9 @@ def at_most(a: Size, b: Size) -> Condition:
     margin = b - a
     if isinstance(margin, int):
         return margin >= 0
-    if never_negative(margin):
+    if never_negative(margin, QUICK):
         return True
-    return not never_negative(-margin - 1) and Undecided(not_negative=(margin,))
+    return not never_negative(-margin - 1, QUICK) and Undecided(not_negative=(margin,))
 
 
 def divides(divisor: Size, size: Size) -> Condition:

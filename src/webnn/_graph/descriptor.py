@@ -20,6 +20,7 @@ from .sizes import (
     Size,
     bounds,
     dimensions,
+    greatest_sample,
     product,
     whole_number,
 )
@@ -103,12 +104,14 @@ def limit_conditions(
         if bounds(size)[0] < 1 and (condition := at_most(least := least_size(size, lenient=lenient), size)) is not True:
             yield condition, f"{what} would have shape {list(shape)}, in which {size} is less than {least}"
     count = product(shape)
+    room = min(MAX_DIMENSION, MAX_BYTE_LENGTH * 8 // BITS[data_type])
     most = bounds(count)[1]
     if most == math.inf:
         most = max(bounds(count)[0], 0)
+    elif most > room:  # A bound can be far too high, so only a count that does occur is refused before the run.
+        most = greatest_sample(count)
     if most > MAX_DIMENSION:
         yield False, f"{what} of shape {list(shape)} would have {most} elements, but the limit is {MAX_DIMENSION}"
-    room = min(MAX_DIMENSION, MAX_BYTE_LENGTH * 8 // BITS[data_type])
     if most > room:
         yield False, f"{what}, {data_type}{list(shape)}, would exceed maxTensorByteLength ({MAX_BYTE_LENGTH} bytes)"
     if (condition := at_most(count, room)) is not True:

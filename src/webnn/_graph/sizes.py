@@ -2,6 +2,8 @@
 
 A polynomial is kept in a normal form, so `==` on two sizes means "equal whatever the dimensions are", and one that
 reduces to a constant is a plain `int`. What is not polynomial (a quotient, a minimum) becomes an opaque factor.
+So does a long sum of such factors, which bounds the work on a size however many operators went into it. Sizes that
+differ in form may still be equal: what is not proved about them is checked when the graph runs.
 """
 
 from __future__ import annotations
@@ -15,18 +17,21 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from .._errors import NotSupportedError, ValidationError, brief, users_line
+from .proofs import Bounds as Bounds
+from .proofs import Monomial, Polynomial, dimension_samples, interval, proves_not_negative, samples
 from .tracing import asked_by_traced_code
 
 MAX_DIMENSION = 2**31 - 1
 _LONGEST_TEXT = 200
 # Multiplying sizes out takes time that is exponential in what a file spends on them.
 _MAX_TERMS, _MAX_DEGREE, _MAX_DIVISION_STEPS = 65536, 32, 1024
+_MAX_OPAQUE_TERMS = 32  # More than the sizes of real models have.
+# Budgets for a proof: where the run can settle the question instead, and where the graph is refused without an answer.
+QUICK, _THOROUGH = 128, 8192
 _GREATEST_BOUND = 2**512  # Each level of nesting can square a bound, so a greater one counts as none.
 
 Size: TypeAlias = "int | DynamicSize"
 Shape: TypeAlias = "tuple[Size, ...]"
-Monomial: TypeAlias = "tuple[Factor, ...]"
-Bounds: TypeAlias = tuple[float, float]  # Exact integers, or infinite.
 
 FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "//": operator.floordiv,
@@ -43,12 +48,17 @@ class Factor:
     text: str
     bounds: Bounds
     name: str = field(compare=False)
+    samples: tuple[int, ...] = field(compare=False)  # Its value at each of the prover's sample points.
     arguments: tuple[Size, ...] = field(compare=False, default=())
     # The bounds of the dimensions within, which the text leaves out. Caches would otherwise mix up two graphs' sizes.
     within: tuple[tuple[str, Bounds], ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.text)
+
+    @property
+    def polynomials(self) -> list[Polynomial]:
+        return [terms(argument) for argument in self.arguments]
 
     @classmethod
     def applied(cls, text: str, bounds: Bounds, name: str, a: Size, b: Size) -> DynamicSize:
@@ -61,7 +71,11 @@ class Factor:
             math.inf if bounds[1] > _GREATEST_BOUND else max(bounds[1], -_GREATEST_BOUND),
         )
         within = tuple(sorted((x.name, x._bounds) for x in dimensions(a) | dimensions(b)))
-        size = DynamicSize({(cls(text, bounds, name, (a, b), within),): 1})
+        pairs = zip(samples(terms(a)), samples(terms(b)), strict=True)
+        values = (FUNCTIONS[name](x, y) if y or name != "//" else 0 for x, y in pairs)
+        least, most = max(bounds[0], -_GREATEST_BOUND), min(bounds[1], _GREATEST_BOUND)
+        clamped = tuple(int(min(max(value, least), most)) for value in values)
+        size = DynamicSize({(cls(text, bounds, name, clamped, (a, b), within),): 1})
         dimensions(size)  # Cached now, while those of its arguments are, so that finding them never recurses far.
         return size
 
@@ -71,19 +85,11 @@ class DynamicSize:
 
     __slots__ = ("_bounds", "_dimensions", "_hash", "_terms")
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+    def __init__(self, terms: Polynomial) -> None:
         self._terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self._hash = hash(tuple(self._terms.items()))
         self._dimensions: frozenset[MLDynamicDimension] | None = None
-        low: float = 0
-        high: float = 0
-        for monomial, coefficient in terms.items():
-            term: Bounds = (coefficient, coefficient)
-            for factor in monomial:
-                corners = [a * b if a and b else 0 for a in term for b in factor.bounds]
-                term = min(corners), max(corners)
-            low, high = low + term[0], high + term[1]
-        self._bounds = low, high
+        self._bounds = interval(terms)
 
     @property
     def min_size(self) -> int | None:
@@ -175,7 +181,8 @@ class MLDynamicDimension(DynamicSize):
         if max_size is not None:
             high = whole_number(max_size, f"max_size of {name!r}", max(low, 1), MAX_DIMENSION)
         self._name = name
-        super().__init__({(Factor(name if name.isidentifier() else repr(name), (low, high), name),): 1})
+        text = name if name.isidentifier() else repr(name)
+        super().__init__({(Factor(text, (low, high), name, dimension_samples(name, low, high)),): 1})
 
     @property
     def name(self) -> str:
@@ -194,7 +201,7 @@ def whole_number(value: object, what: str, low: int, high: int) -> int:
     return value
 
 
-def terms(size: Size) -> Mapping[Monomial, int]:
+def terms(size: Size) -> Polynomial:
     """The coefficient of each product of factors, highest degree first."""
     if isinstance(size, DynamicSize):
         return size._terms
@@ -203,6 +210,11 @@ def terms(size: Size) -> Mapping[Monomial, int]:
 
 def bounds(size: Size) -> Bounds:
     return size._bounds if isinstance(size, DynamicSize) else (size, size)
+
+
+def greatest_sample(size: Size) -> int:
+    """A value that the size really takes. It is the greatest one if the size grows with its dimensions."""
+    return max(samples(terms(size)))
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -225,17 +237,17 @@ def ceil_div(a: Size, b: int) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    if never_negative(b - a):
+    if never_negative(b - a, QUICK):
         return a
-    if never_negative(a - b):
+    if never_negative(a - b, QUICK):
         return b
     return _symmetric("min", a, b, (min(bounds(a)[0], bounds(b)[0]), min(bounds(a)[1], bounds(b)[1])))
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if never_negative(b - a):
+    if never_negative(b - a, QUICK):
         return b
-    if never_negative(a - b):
+    if never_negative(a - b, QUICK):
         return a
     return _symmetric("max", a, b, (max(bounds(a)[0], bounds(b)[0]), max(bounds(a)[1], bounds(b)[1])))
 
@@ -252,25 +264,11 @@ def broadcast(a: Size, b: Size) -> Size:
     return _symmetric("broadcast", a, b, (min(bounds(a)[0], bounds(b)[0]), max(bounds(a)[1], bounds(b)[1])))
 
 
-def never_negative(size: Size, effort: int = 3) -> bool:
-    """Try to prove `size >= 0`: by its bounds, then by opening up to `effort` nested factors."""
+@functools.lru_cache(maxsize=4096)
+def never_negative(size: Size, budget: int = _THOROUGH) -> bool:
+    """Whether `size >= 0` could be proved. False does not mean that it can be negative."""
     low, high = bounds(size)
-    if low >= 0 or high < 0 or not effort:
-        return low >= 0
-    for monomial, coefficient in terms(size).items():
-        if len(monomial) != 1 or not monomial[0].arguments:
-            continue
-        name, (a, b) = monomial[0].name, monomial[0].arguments
-        rest = size - _normal({monomial: coefficient})
-        if name in ("min", "max"):
-            quantifier = any if (name == "max") == (coefficient > 0) else all
-            if quantifier(never_negative(rest + coefficient * x, effort - 1) for x in (a, b)):
-                return True
-        elif name == "//" and isinstance(b, int):
-            worst = a - (b - 1) if coefficient > 0 else a  # b * (a // b) lies from a - (b - 1) to a.
-            if never_negative(b * rest + coefficient * worst + (b - 1), effort - 1):
-                return True
-    return False
+    return low >= 0 or (high >= 0 and proves_not_negative(terms(size), budget))
 
 
 def dimensions(size: Size) -> frozenset[MLDynamicDimension]:
@@ -332,6 +330,8 @@ def applied(name: str, a: Size, b: Size) -> Size:
     """One of FUNCTIONS, on sizes."""
     if name == "//" and b == 0:
         raise ValidationError(f"the size {a} cannot be divided by 0")
+    if name == "max" and a == b:
+        return _as_one_factor(a)
     return a // b if name == "//" else {"min": minimum, "max": maximum, "broadcast": broadcast}[name](a, b)
 
 
@@ -373,7 +373,7 @@ def _dimension(factor: Factor) -> MLDynamicDimension:
     return MLDynamicDimension(factor.name, int(low), None if high == math.inf else int(high))
 
 
-def _normal(polynomial: Mapping[Monomial, int]) -> Size:
+def _normal(polynomial: Polynomial) -> Size:
     kept = {monomial: coefficient for monomial, coefficient in polynomial.items() if coefficient}
     if len(kept) <= 1:
         monomial, coefficient = next(iter(kept.items()), ((), 0))
@@ -381,13 +381,29 @@ def _normal(polynomial: Mapping[Monomial, int]) -> Size:
             return coefficient
         if coefficient == 1 and len(monomial) == 1 and not monomial[0].arguments:
             return _dimension(monomial[0])
+    if len(kept) > _MAX_OPAQUE_TERMS and len(opaque := _opaque_terms(kept)) > _MAX_OPAQUE_TERMS:
+        plain = {monomial: coefficient for monomial, coefficient in kept.items() if monomial not in opaque}
+        return DynamicSize({**plain, **terms(_as_one_factor(DynamicSize(opaque)))})
     return DynamicSize(kept)
+
+
+def _opaque_terms(polynomial: Polynomial) -> Polynomial:
+    return {monomial: k for monomial, k in polynomial.items() if any(factor.arguments for factor in monomial)}
+
+
+def _as_one_factor(size: Size) -> Size:
+    """A sum of opaque terms as `max(sum, sum)`, which arithmetic does not look into and every back end can compute."""
+    is_opaque_sum = len(terms(size)) > 1 and _opaque_terms(terms(size))
+    return _symmetric("max", size, size, bounds(size)) if is_opaque_sum else size
 
 
 @functools.lru_cache(maxsize=4096)
 def _multiply(a: Size, b: Size) -> Size:
     if b == 1:
         return a
+    counts = len(terms(a)), len(terms(b))
+    if min(counts) > 1 and math.prod(counts) > _MAX_OPAQUE_TERMS:
+        a, b = _as_one_factor(a), _as_one_factor(b)
     degree = sum(len(next(iter(terms(size)), ())) for size in (a, b))
     if len(terms(a)) * len(terms(b)) > _MAX_TERMS or degree > _MAX_DEGREE:
         raise NotSupportedError(f"a product of sizes has over {_MAX_TERMS} terms, or over {_MAX_DEGREE} factors in one")
