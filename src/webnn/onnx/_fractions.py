@@ -1,12 +1,15 @@
-"""Sizes that pass through floats: `int(floor(float(n) * 1.5))`, as PyTorch exports an interpolation.
+"""Floats that stand for fractions: the scales of a Resize, and sizes that pass through floats.
 
-The float is an ordinary operand. Beside it we note its exact value, so that rounding it gives a size again. The two
-agree while the factor is a multiple of 1/64 and the result fits float32's 24 bits.
+PyTorch exports the size of an interpolation as `int(floor(float(n) * 1.5))`. The float is an ordinary operand. Beside
+it we note its exact value, so that rounding it gives a size again. The two agree while the factor is a multiple of 1/64
+and the result fits float32's 24 bits.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,22 @@ from .._graph.sizes import never_negative
 from ._tensor import ImportBuilder, Tensor
 
 _UNIT = 64
+
+
+def simplest_fraction(number: float) -> Fraction:
+    """The fraction of least denominator that is the same in float32: 7/10 for 0.699999988, and 1/3 for 0.333333343."""
+    single = np.float32(number)
+    if (exact := Fraction(float(single))).denominator == 1:
+        return exact
+    low, high = ((exact + Fraction(float(np.nextafter(single, np.float32(end))))) / 2 for end in (-np.inf, np.inf))
+    return _simplest_between(low, high)
+
+
+def _simplest_between(low: Fraction, high: Fraction) -> Fraction:
+    """Follow the continued fractions of the two ends until they part."""
+    if (whole := math.ceil(low)) <= high:
+        return Fraction(whole)
+    return whole - 1 + 1 / _simplest_between(1 / (high - whole + 1), 1 / (low - whole + 1))
 
 
 def note_fraction(op_type: str, inputs: Sequence[Tensor | None], result: Tensor) -> None:

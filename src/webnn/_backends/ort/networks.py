@@ -1,4 +1,4 @@
-"""Lowering rules for matrix products, convolution, pooling and resampling."""
+"""Lowering rules for matrix products, convolution and pooling."""
 
 from __future__ import annotations
 
@@ -124,25 +124,3 @@ def _pool(e: Emitter, node: Node) -> str:
     else:
         result = e(op_type, image, kernel_shape=[window.size for window in sliding], **_geometry(sliding))
     return e.transposed(result, permutation("nchw", layout))
-
-
-def _has_resize_kernel(node: Node) -> bool:
-    if node.options["mode"] == "linear":
-        return node.output.data_type == "float32"  # The integer kernels truncate.
-    # Resize finds neighbours in float32, which can break a tie the wrong way. A whole factor makes no ties.
-    pairs = zip(node.inputs[0].shape, node.output.shape, strict=True)
-    return all(isinstance(factor := new // old, int) and factor * old == new for old, new in pairs)
-
-
-@lowers("resample2d", when=_has_resize_kernel)
-def _resample2d(e: Emitter, node: Node) -> str:
-    input, axes = node.inputs[0], sorted(node.options["axes"])
-    linear = node.options["mode"] == "linear"
-    order = [axis for axis in range(4) if axis not in axes] + axes if linear else [0, 1, 2, 3]
-    image = e.transposed(e[input], order)
-    if linear and e.has_transpose:
-        # The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it.
-        image = e.fenced(image, [input.shape[axis] for axis in order])
-    sizes = e.sizes([node.output.shape[axis] for axis in order])  # Scales would be used unrounded.
-    result = e("Resize", image, "", "", sizes, mode="linear" if linear else "nearest")
-    return e.transposed(result, [order.index(axis) for axis in range(4)])

@@ -1,28 +1,48 @@
-"""Converters for Resize and Upsample: `resample2d` where it samples the same points, and gathers elsewhere."""
+"""Converters for Resize and Upsample: `resample2d` where it samples the same points, and gathers elsewhere.
+
+Sizes and positions are worked out in exact arithmetic, with each float of the model read as a fraction.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._graph.conditions import at_most
 from ..._graph.data_types import FLOATS
-from ..._graph.sizes import Size, bounds, maximum, minimum
+from ..._graph.sizes import MAX_DIMENSION, Size, bounds, maximum, minimum
 from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded
+from ..._rewrites.interpolation import Sampling, lies_outside, linear, nearest
+from .._fractions import simplest_fraction
 from .._registry import converts
 from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
+
+_CROP = "tf_crop_and_resize"
+_WRITTEN_DENOMINATOR = 1000  # A scale with a larger one was most likely computed, from two sizes.
 
 
 class Axis(NamedTuple):
     number: int
     old: Size
     new: Size
-    scale: float | None  # None where it is just `new / old`.
+    scale: tuple[Size, Size]  # A numerator and a denominator. `new` may have been rounded, so it is not `new / old`.
+    region: tuple[Fraction, Fraction] = Fraction(0), Fraction(1)
+
+    @property
+    def is_stretched(self) -> bool:
+        """Whether the output covers just the input."""
+        up, down = self.scale
+        return self.new * down == self.old * up and self.region == (0, 1)
 
 
-@converts("Resize", note="nearest and linear; no antialiasing or cropping; sizes from shapes and constants")
+@converts(
+    "Resize", note="nearest and linear; no antialiasing; constant scales and roi; sizes from shapes and constants"
+)
 def _resize(
     b: ImportBuilder,
     x: Tensor,
@@ -43,15 +63,22 @@ def _resize(
 ) -> MLOperand:
     if version < 11:
         return _upsample(b, x, roi, mode=mode)
-    if antialias or keep_aspect_ratio_policy != "stretch":
-        raise Unsupported("WebNN has no antialiasing" if antialias else "it keeps the aspect ratio")
+    if antialias:
+        raise Unsupported("WebNN has no antialiasing")
     chosen = [axis_of(axis, x.rank) for axis in axes] or list(range(x.rank))
     if sizes is not None and 0 not in sizes.shape:
-        found = [Axis(axis, x.shape[axis], new, None) for axis, new in zip(chosen, sizes.sizes("sizes"), strict=True)]
+        targets = zip(chosen, sizes.sizes("sizes"), strict=True)
+        found = [Axis(axis, x.shape[axis], new, (new, x.shape[axis])) for axis, new in targets]
+        if keep_aspect_ratio_policy != "stretch":
+            found = _in_proportion(found, keep_aspect_ratio_policy)
     else:
         factors = scales.numbers("scales") if scales else []
         found = [_scaled(axis, x.shape[axis], scale) for axis, scale in zip(chosen, factors, strict=True)]
-    return _resized(b, x, found, mode, coordinate_transformation_mode, nearest_mode)
+    if coordinate_transformation_mode == _CROP:
+        ends = list(map(simplest_fraction, roi.numbers("roi") if roi else []))
+        regions = zip(found, ends[: len(found)], ends[len(found) :], strict=True)
+        found = [axis._replace(region=(start, end)) for axis, start, end in regions]
+    return _resized(b, x, found, mode, coordinate_transformation_mode, nearest_mode, extrapolation_value)
 
 
 @converts("Upsample", note="constant scales")
@@ -66,41 +93,44 @@ def _upsample(
 
 
 def _scaled(number: int, old: Size, scale: float) -> Axis:
-    up, down = scale.as_integer_ratio()
-    if isinstance(old, int):
-        new: Size = int(np.float32(old) * np.float32(scale))
-    elif down <= 64:
-        new = old * up // down
-    else:
-        raise Unsupported(f"the size that a scale of {scale:g} gives a dynamic axis depends on float rounding")
-    return Axis(number, old, new, None if new * down == old * up else scale)
+    if not 1 / MAX_DIMENSION <= scale <= MAX_DIMENSION:
+        raise Unsupported(f"no axis can be resized by a scale of {scale:g}")
+    ratio = simplest_fraction(scale)
+    if isinstance(old, int) and ratio.denominator > _WRITTEN_DENOMINATOR:
+        of_sizes = Fraction(round(old * ratio), old)
+        ratio = of_sizes if np.float32(float(of_sizes)) == scale else ratio
+    up, down = ratio.as_integer_ratio()
+    return Axis(number, old, old * up // down, (up, down))
 
 
-def _resized(b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str, mapping: str, rounding: str) -> MLOperand:
+def _in_proportion(axes: list[Axis], policy: str) -> list[Axis]:
+    """Give every axis the least of their scales, or the greatest, and round its size to the nearest."""
+    sign = {"not_larger": 1, "not_smaller": -1}[policy]
+    up, down = axes[0].scale
+    for axis in axes[1:]:
+        # This is 1 if the other scale wins and 0 if not, so that the choice can wait for dynamic sizes.
+        wins = minimum(maximum(sign * (up * axis.old - axis.new * down), 0), 1)
+        up, down = up + wins * (axis.new - up), down + wins * (axis.old - down)
+    up, down = maximum(up, 0), maximum(down, 1)
+    return [axis._replace(new=(2 * axis.old * up + down) // (2 * down), scale=(up, down)) for axis in axes]
+
+
+def _resized(
+    b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str, mapping: str, rounding: str, fill: float = 0
+) -> MLOperand:
     if mode not in ("nearest", "linear") or (mode == "linear" and x.data_type not in FLOATS):
         raise Unsupported(f"WebNN has no {mode} resampling of {x.data_type}")
-    axes = [axis for axis in axes if axis.new != axis.old or axis.scale is not None]
+    axes = [axis for axis in axes if axis.new != axis.old or not axis.is_stretched]
     fits = x.rank <= 4 and len(axes) <= 2 and x.data_type in (*FLOATS, "int8", "uint8")
     if axes and fits and all(_samples_as_webnn(axis, mode, mapping, rounding) for axis in axes):
-        lead, image = 4 - x.rank, b.shaped(x, padded(x.shape, 4))
-        targets = {axis.number + lead: axis.new for axis in axes}
-        if len(targets) == 1:
-            other = 2 if 3 in targets else 3
-            targets[other] = image.shape[other]
-        kind: Any = "linear" if mode == "linear" else "nearest-neighbor"
-        resampled = b.resample2d(image, mode=kind, sizes=list(targets.values()), axes=list(targets))
-        return b.shaped(resampled, resampled.shape[lead:])
-    result: MLOperand = x
-    for axis in axes:
-        places = _places(b, axis, mapping)
-        if mode == "nearest":
-            result = b.gather(result, b.cast(b.relu(_rounded(b, places, rounding)), "int32"), axis=axis.number)
-        else:
-            places = b.min(b.relu(places), b.size(axis.old - 1, "float32"))
-            below = b.floor(places)
-            weight = b.to(b._along(b.sub(places, below), axis.number, x.rank), x.data_type)
-            first, second = (b.gather(result, b.cast(at, "int32"), axis=axis.number) for at in (below, b.ceil(places)))
-            result = b.add(b.mul(first, b.sub(b.like(1, x), weight)), b.mul(second, weight))
+        return _resampled(b, x, axes, mode)
+    samplings = [_sampling(b, axis, mapping) for axis in axes]
+    if mode == "nearest":
+        result = nearest(b, x, samplings, rounding)
+    else:
+        result = b.to(linear(b, b.to(x, "float32"), samplings), x.data_type)
+    for sampling in samplings if mapping == _CROP else ():
+        result = b.where(lies_outside(b, x, sampling), b.like(fill, x), result)
     return result
 
 
@@ -108,7 +138,7 @@ def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> boo
     centred = mapping in ("half_pixel", "half_pixel_symmetric") or (
         mapping == "pytorch_half_pixel" and bounds(axis.new)[0] > 1
     )
-    if axis.scale is not None:
+    if not axis.is_stretched:
         return False
     if mode == "linear":
         return centred
@@ -117,30 +147,41 @@ def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> boo
     return whole and (rounding.startswith("round") if centred else (mapping, rounding) == ("asymmetric", "floor"))
 
 
-def _places(b: ImportBuilder, axis: Axis, mapping: str) -> MLOperand:
-    """Where in the input each output element lies, in float32 as ONNX Runtime works it out."""
-    steps = b.range(0, axis.new, data_type="float32")
-    old, new, half = b.size(axis.old, "float32"), b.size(axis.new, "float32"), b.like(0.5, steps)
-    scale = b.div(new, old) if axis.scale is None else b.like(axis.scale, steps)
-    centres = b.div(b.add(steps, half), scale)
+def _resampled(b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str) -> MLOperand:
+    lead, image = 4 - x.rank, b.shaped(x, padded(x.shape, 4))
+    targets = {axis.number + lead: axis.new for axis in axes}
+    if len(targets) == 1:
+        other = 2 if 3 in targets else 3
+        targets[other] = image.shape[other]
+    kind: Any = "linear" if mode == "linear" else "nearest-neighbor"
+    resampled = b.resample2d(image, mode=kind, sizes=list(targets.values()), axes=list(targets))
+    return b.shaped(resampled, resampled.shape[lead:])
+
+
+def _sampling(b: ImportBuilder, axis: Axis, mapping: str) -> Sampling:
+    """The formulas of ONNX's `coordinate_transformation_mode`, each over a common denominator."""
+    number, old, new, (up, down), _ = axis
+    centres = Sampling.half_pixel(number, new, up, down)
+    several, gaps = minimum(new - 1, 1), maximum(new - 1, 1)  # The first is 0 for an output of one element.
     match mapping:
         case "asymmetric":
-            return b.div(steps, scale)
+            return Sampling(number, new, 0, down, up)
         case "align_corners":
-            return b.div(b.mul(steps, b.size(axis.old - 1, "float32")), b.size(maximum(axis.new - 1, 1), "float32"))
+            return Sampling(number, new, 0, old - 1, gaps)
         case "half_pixel":
-            return b.sub(centres, half)
-        case "pytorch_half_pixel":
-            return b.mul(b.sub(centres, half), b.size(minimum(axis.new - 1, 1), "float32"))
-        case "half_pixel_symmetric":
-            return b.sub(b.add(b.mul(b.sub(old, b.div(new, scale)), half), centres), half)
-        case "tf_half_pixel_for_nn":
             return centres
+        case "pytorch_half_pixel":
+            return centres._replace(start=centres.start * several)
+        case "half_pixel_symmetric":
+            return centres._replace(start=(old - 1) * up - (new - 1) * down)
+        case "tf_half_pixel_for_nn":
+            # An axis that keeps its size is left alone, or the batch and the channels would move by half an element.
+            return centres._replace(start=down * minimum(maximum(up - down, down - up), 1))
+        case "tf_crop_and_resize":
+            common = 2 * math.lcm(*(end.denominator for end in axis.region))
+            first, last = (int(end * common) for end in axis.region)
+            reach = max(abs(first), abs(last), common) * old * gaps
+            b.assume(at_most(reach, 2**61), "its roi needs more than 64 bits to give exact positions")
+            start = first * gaps + (1 - several) * ((last - first) // 2)
+            return Sampling(number, new, start * (old - 1), (last - first) * (old - 1), common * gaps)
     raise Unsupported(f"WebNN has no {mapping} resampling")
-
-
-def _rounded(b: ImportBuilder, places: MLOperand, rounding: str) -> MLOperand:
-    if rounding in ("floor", "ceil"):
-        return b.floor(places) if rounding == "floor" else b.ceil(places)
-    half = b.like(0.5, places)
-    return b.ceil(b.sub(places, half)) if rounding == "round_prefer_floor" else b.floor(b.add(places, half))
