@@ -17,6 +17,7 @@ from .._conformance import page, reading, runner
 from .._conformance.cases import Case, Suite, UnreadableError
 from .._conformance.report import Report
 from .._conformance.results import FAILURES, STATUSES, Result
+from .._errors import printable
 from .output import UserError, echo, print_json, print_table
 
 _MAX_TIMEOUT = 86_400
@@ -128,7 +129,7 @@ def _run(cases: list[Case], devices: list[webnn.Device], timeout: float) -> list
 def _print_summary(report: Report) -> None:
     for result in report.failures:
         status = click.style(result.outcome.status.upper(), fg="red")
-        echo(f"{status} on {result.device}: {result.file}: {result.name}")
+        echo(f"{status} on {result.device}: {printable(result.file)}: {printable(result.name)}")
         echo(textwrap.indent(result.outcome.message, "    "))
     if report.failures:
         echo()
