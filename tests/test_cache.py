@@ -1,11 +1,13 @@
 """The cache of compiled graphs."""
 
+import shutil
 import subprocess
 import sys
 import time
 
 import numpy as np
 import pytest
+import xxhash
 from test_saving import awkward, check_awkward
 
 import webnn
@@ -72,6 +74,21 @@ def test_another_engine_or_device_compiles_again(cached, context, compiles, tmp_
         assert (factor_of(cached, cached.load_graph("k")), bool(compiles)) == (2, expected)
     with webnn.create_context(device=context.device, cache_dir=tmp_path) as other:
         assert factor_of(other, other.load_graph("k")) == 2
+
+
+def test_a_form_that_earlier_code_of_the_same_version_compiled_is_not_used(cached, tmp_path):
+    """The first release named it by the version and the engine alone. Here its lowering gives 9 in place of 2."""
+    cached.save_graph("k", scaling(cached, 9))
+    wrong = next(tmp_path.glob("graphs/*.*.*")).rename(tmp_path / "wrong")
+    cached.save_graph("k", scaling(cached, 2))
+    (right,) = tmp_path.glob("graphs/*.*.*")
+    shutil.rmtree(right)
+    target = xxhash.xxh3_64_hexdigest(f"{webnn.__version__} {cached._backend.fingerprint()}".encode())
+    earlier = wrong.rename(right.with_suffix(f".{target}"))
+    assert factor_of(cached, cached.load_graph("k")) == 2
+    shutil.rmtree(right)
+    earlier.rename(right)  # Under today's name it would have been used.
+    assert factor_of(cached, cached.load_graph("k")) == 9
 
 
 def test_damage_to_the_compiled_form_is_repaired_and_logged(cached, compiles, tmp_path, caplog):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from .._errors import OperationError, ValidationError, brief
+from .in_use import retrying
 
 PARTIAL = ".partial"
 
@@ -41,8 +44,20 @@ def replacing(what: str, path: Path) -> Iterator[BinaryIO]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            temporary.replace(target)
+            _replace(temporary, target)
         finally:
-            temporary.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                temporary.chmod(stat.S_IWRITE)  # It has the target's mode, and Windows cannot delete a read-only file.
+            retrying(lambda: temporary.unlink(missing_ok=True))
     except OSError as error:
         raise OperationError(f"{what}: {path} cannot be written: {error.strerror or error}") from error
+
+
+def _replace(source: Path, target: Path) -> None:
+    try:
+        retrying(lambda: source.replace(target))
+    except PermissionError as error:
+        # A model that is exported again may have the same file of weights, which its own graph still maps.
+        if not (target.is_file() and filecmp.cmp(source, target, shallow=False)):
+            reason = f"{error.strerror or error}; it may be read-only, or open in a program"
+            raise PermissionError(error.errno, reason) from error

@@ -17,8 +17,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from .._errors import NotSupportedError, ValidationError, brief
+from .._errors import NotSupportedError, UnknownError, ValidationError, brief
 from .._graph.data_types import STANDARD, Array
+from .in_use import is_pinned, retrying
 
 FORMAT, VERSION = "webnn-graph", 1
 
@@ -37,11 +38,19 @@ _LOOKALIKES = {
 
 
 class Container:
-    """An open file. Its header has been read, but not yet checked against the checksum."""
+    """An open file. Its header has been read, but not yet checked against the checksum.
+
+    It is mapped, unless that would keep it from being replaced or deleted, as on Windows. Then it is copied to memory.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self._data = path, _mapped(path)
-        self._entries, self._start = _header(path, self._data)
+        with contextlib.ExitStack() as stack:
+            self.path, self._data = path, stack.enter_context(_mapped(path))
+            self._entries, self._start = _header(path, self._data)
+            if is_pinned(path):
+                self._data = _copied(path, self._data)
+            else:
+                stack.pop_all()
         self.metadata: Mapping[str, str] = self._entries.pop("__metadata__")
 
     def arrays(self) -> dict[str, Array]:
@@ -49,6 +58,7 @@ class Container:
         path, data, stated = self.path, self._data, self.metadata["checksum"]
         digest = xxhash.xxh3_128(data[: self._start].replace(stated.encode(), _NO_CHECKSUM.encode(), 1))
         body = np.frombuffer(data, np.uint8, offset=self._start)
+        body.flags.writeable = False
         digest.update(body.data)
         if digest.hexdigest() == stated:
             return {name: _array(path, name, entry, body) for name, entry in self._entries.items()}
@@ -63,6 +73,18 @@ class Container:
             cut = len(data) - self._start < length == max(x["data_offsets"][1] for x in entries)
         if cut:
             raise ValidationError(f"{path} is truncated: it has {len(data)} of {self._start + length} bytes")
+
+
+def read_metadata(path: Path) -> Mapping[str, str]:
+    with _mapped(path) as data:
+        metadata: Mapping[str, str] = _header(path, data)[0]["__metadata__"]
+        return metadata
+
+
+def states_checksum(path: Path, checksum: str) -> bool:
+    """Without parsing the header, which may be long. `write` puts the checksum near its start."""
+    with path.open("rb") as stream:
+        return checksum.encode() in stream.read(256)
 
 
 def write(stream: BinaryIO, metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> str:
@@ -100,12 +122,22 @@ def _mapped(path: Path) -> mmap.mmap:
     try:
         if path.exists() and not path.is_file():
             raise ValidationError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
-        with path.open("rb") as stream:
+        with retrying(lambda: path.open("rb")) as stream:
             return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     except ValueError:
         raise ValidationError(f"{path} is empty") from None
     except OSError as error:
         raise ValidationError(f"{path} cannot be read: {error.strerror or error}") from error
+
+
+def _copied(path: Path, data: mmap.mmap) -> mmap.mmap:
+    """An anonymous mapping starts on a page, so the arrays stay aligned."""
+    try:
+        copy = mmap.mmap(-1, len(data))
+    except OSError as error:
+        raise UnknownError(f"{path} does not fit in memory: it has {len(data)} bytes") from error
+    copy[:] = data
+    return copy
 
 
 def _header(path: Path, data: mmap.mmap) -> tuple[dict[str, Any], int]:

@@ -1,6 +1,8 @@
 """The cache of compiled graphs. docs/saving.md describes its layout.
 
 Nothing is changed in place: a file or folder is made under a temporary name, and then renamed. So it needs no lock.
+The engine maps a compiled form, which Windows then cannot delete. So the portable file alone says what a key holds,
+and a compiled form that no longer belongs to one is removed by the first save or delete that is able to.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ import functools
 import hashlib
 import json
 import logging
+import os
 import shutil
 import time
 from pathlib import Path
@@ -26,12 +29,14 @@ from .._files.atomic import PARTIAL, temporary_name
 from .._files.decoding import decode_outline
 from .._files.encoding import encode_outline
 from .._files.graphs import graph_in, write_graph
+from .._files.in_use import retrying
 from .._files.seals import seal, unsealed
 from .._graph.nodes import Graph
 from .._graph.signature import outline
 from .executable import Executable
 
-_SUFFIX = ".safetensors"
+_STEM, _SUFFIX = "[0-9a-f]" * 64, ".safetensors"
+_DISCARDED = ".discarded"
 _ABANDONED_SECONDS = 24 * 3600
 _log = logging.getLogger("webnn")
 
@@ -46,7 +51,7 @@ class GraphCache:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             checksum = write_graph("save_graph", path, graph, key=json.dumps(key))
-            self._tidy(path, keep=checksum)
+            self._tidy()
             self._precompile(self._compiled(path, checksum), graph)
         except OSError as error:
             raise OperationError(f"save_graph: {self._folder} cannot be written: {error.strerror or error}") from error
@@ -77,9 +82,9 @@ class GraphCache:
 
     def keys(self) -> list[str]:
         found = []
-        for path in self._folder.glob("[0-9a-f]" * 64 + _SUFFIX):
+        for path in self._folder.glob(_STEM + _SUFFIX):
             try:
-                found.append(str(json.loads(container.Container(path).metadata["key"])))
+                found.append(str(json.loads(container.read_metadata(path)["key"])))
             except (Error, KeyError, ValueError) as error:
                 if path.exists():
                     _log.warning("list_graphs: %s is left out: %s", path, error)
@@ -88,10 +93,10 @@ class GraphCache:
     def delete(self, key: object) -> None:
         path = self._path("delete_graph", key)
         try:
-            path.unlink(missing_ok=True)
+            retrying(lambda: path.unlink(missing_ok=True))
         except OSError as error:
             raise OperationError(f"delete_graph: {path} cannot be deleted: {error.strerror or error}") from error
-        self._tidy(path, keep=None)
+        self._tidy()
 
     def _path(self, what: str, key: object) -> Path:
         if not isinstance(key, str):
@@ -101,7 +106,7 @@ class GraphCache:
     def _compiled(self, path: Path, checksum: str) -> Path | None:
         if (fingerprint := self._backend.fingerprint()) is None:
             return None
-        target = xxhash.xxh3_64_hexdigest(f"{webnn.__version__} {fingerprint}".encode())
+        target = xxhash.xxh3_64_hexdigest(f"{webnn.__version__} {_source_digest()} {fingerprint}".encode())
         return path.with_name(f"{path.stem}.{checksum}.{target}")
 
     def _precompile(self, folder: Path | None, graph: Graph) -> None:
@@ -116,24 +121,47 @@ class GraphCache:
                 raise OperationError(f"save_graph: its compiled form could not be written: {cause(error)}") from error
             seal(temporary, encode_outline(outline(graph)))
             try:
-                temporary.rename(folder)
+                retrying(lambda: folder.exists() or temporary.rename(folder))
             except OSError:
                 if not folder.exists():  # Else another process was first, with the same contents.
                     raise
         finally:
             shutil.rmtree(temporary, ignore_errors=True)
 
-    def _tidy(self, path: Path, keep: str | None) -> None:
-        """Remove the compiled forms of the key's earlier graphs, and what killed writers left long ago."""
-        for folder in self._folder.glob(f"{path.stem}.*.*"):
-            if folder.name.split(".")[1] != keep:
+    def _tidy(self) -> None:
+        """Remove the compiled forms of graphs that were replaced or deleted, and what killed writers left long ago."""
+        for folder in self._folder.glob(f"{_STEM}.*.*"):
+            if _is_orphan(folder):
                 _remove(folder)
+        for folder in self._folder.glob(f".*{_DISCARDED}"):
+            shutil.rmtree(folder, ignore_errors=True)
         for leftover in self._folder.glob(f".*{PARTIAL}"):
             with contextlib.suppress(OSError):
                 if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
+@functools.cache
+def _source_digest() -> str:
+    """A compiled form depends on all our rewrites and lowerings, which may be corrected within one version."""
+    digest = xxhash.xxh3_64()
+    for parent, folders, names in os.walk(os.path.dirname(webnn.__file__)):  # `pathlib` takes twice as long.
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                digest.update(file.read())
+    return digest.hexdigest()
+
+
+def _is_orphan(folder: Path) -> bool:
+    stem, checksum, *_ = folder.name.split(".")
+    try:
+        return not container.states_checksum(folder.with_name(stem + _SUFFIX), checksum)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
 def _remove(folder: Path) -> None:
+    """It is renamed first, so that a folder which cannot be removed whole is not left in part under its name."""
     with contextlib.suppress(OSError):
-        shutil.rmtree(folder.rename(temporary_name(folder)))
+        shutil.rmtree(folder.rename(temporary_name(folder).with_suffix(_DISCARDED)))

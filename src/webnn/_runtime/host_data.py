@@ -162,7 +162,7 @@ def as_array(what: str, value: Any, data_type: DataType | None) -> Array:
 
 
 def _to_numpy(value: Any) -> Array:
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    if isinstance(value, getattr(torch := sys.modules.get("torch"), "Tensor", ())):
         return _from_torch(value, torch)
     dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
     array: Array = np.from_dlpack(value) if dlpack_only else np.asarray(value)
@@ -173,13 +173,10 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     """PyTorch's `__array__` refuses a tensor that requires gradients, is on a GPU, or holds bfloat16 or a float8."""
     import ml_dtypes
 
-    array: Array
     if tensor.is_floating_point() and (dtype := getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)):
         bits = tensor.resolve_neg().view(torch.int8 if tensor.element_size() == 1 else torch.int16)
-        array = bits.numpy(force=True).view(dtype)
-    else:
-        array = tensor.numpy(force=True)
-    return array
+        return np.asarray(bits.numpy(force=True).view(dtype))
+    return np.asarray(tensor.numpy(force=True))
 
 
 def _default_type(what: str, value: object, array: Array) -> DataType:

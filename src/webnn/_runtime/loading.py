@@ -15,7 +15,8 @@ from .graph import MLGraph
 def load(path: str | os.PathLike[str], context: MLContext | None = None) -> MLGraph:
     """Compile a graph that `MLGraph.save` wrote, on the default context unless one is given.
 
-    The weights are mapped, not copied: while the graph lives, replace or delete the file, but do not write into it.
+    The weights are mapped, except on Windows. While the graph lives, replace or delete the file, but do not write
+    into it.
     """
     if not isinstance(context, MLContext | None):
         raise ValidationError(f"load: context must be an MLContext, not {brief(context)}")

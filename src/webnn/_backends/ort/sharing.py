@@ -7,10 +7,7 @@ weights are pointed at one place, and both are opened from there. That takes a f
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import os
-import shutil
 import tempfile
 import threading
 import weakref
@@ -23,7 +20,7 @@ import numpy as np
 import onnx
 import xxhash
 
-from ..._files.scratch import LEAST_BYTES, scratch_folder, trim_heap
+from ..._files.scratch import LEAST_BYTES, ScratchFolder, trim_heap
 from ..._graph.data_types import Array
 from ..base import Settings, cause
 from .engine import open_session
@@ -31,19 +28,15 @@ from .program import OrtProgram
 
 MODEL, WEIGHTS = "model.onnx", "weights"
 _PAGE = 1 << 16  # The engine maps each weight separately, and Windows maps in units of this.
-_PREFIX = "webnn-weights-"
 
 
 class Store:
-    """A folder with each weight once, as the engine wants it. It goes with the last program that reads it."""
+    """A folder with each weight once, as the engine wants it. It goes with the last session that maps it."""
 
     def __init__(self, needed: int) -> None:
-        if (parent := scratch_folder(needed)) is None:
-            raise OSError("there is no folder with room for them")
-        _remove_orphans(parent)
-        self._folder = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=parent))
+        self._scratch = ScratchFolder(needed)
+        self._folder = self._scratch.path
         self._places: dict[Hashable, dict[str, str]] = {}
-        weakref.finalize(self, _remove, self._folder, os.getpid())
 
     def session(self, write: Callable[[Path], object], settings: Settings) -> Any:
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as name:
@@ -58,7 +51,9 @@ class Store:
             self._places = places
             del data
         (self._folder / MODEL).write_bytes(model.SerializeToString())
-        return open_session(self._folder / MODEL, {}, settings)
+        session = open_session(self._folder / MODEL, {}, settings)
+        self._scratch.outlive(session._sess)
+        return session
 
 
 def _place(
@@ -138,18 +133,3 @@ class Sharing:
                 finally:
                     trim_heap()
         return None
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_orphans(parent: str) -> None:
-    """Those of processes that were killed."""
-    for folder in Path(parent).glob(f"{_PREFIX}*") if os.name == "posix" else ():
-        with contextlib.suppress(OSError, ValueError):
-            try:
-                os.kill(int(folder.name.removeprefix(_PREFIX).partition("-")[0]), 0)
-            except ProcessLookupError:
-                shutil.rmtree(folder)
