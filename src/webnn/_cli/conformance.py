@@ -18,7 +18,7 @@ from .._conformance.cases import Case, Suite, UnreadableError
 from .._conformance.report import Report
 from .._conformance.results import FAILURES, STATUSES, Result
 from .._errors import printable
-from .output import UserError, echo, print_json, print_table
+from .output import UserError, echo, on_terminal, print_json, print_table
 
 _MAX_TIMEOUT = 86_400
 
@@ -115,7 +115,7 @@ def _run(cases: list[Case], devices: list[webnn.Device], timeout: float) -> list
     name, failures = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[failures]} failing")
     columns = (name, BarColumn(), MofNCompleteColumn(), failures, TimeElapsedColumn())
     results = []
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+    with on_terminal(Progress(*columns, console=console, transient=True)) as progress:
         for device in devices:
             task, failing = progress.add_task(device.name, total=len(cases), failures=0), 0
             with contextlib.closing(runner.run(cases, device.name, timeout)) as stream:

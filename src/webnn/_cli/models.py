@@ -25,7 +25,7 @@ from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
 from ..onnx._model import open_model
 from ..onnx._tensor import ImportBuilder
-from .output import UserError, echo
+from .output import UserError, echo, on_terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
@@ -75,9 +75,7 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
     """
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    bar = Progress(
-        *columns, console=console, auto_refresh=not measured, transient=True, disable=not console.is_terminal
-    )
+    bar = Progress(*columns, console=console, auto_refresh=not measured, transient=True)
     task, shown = bar.add_task(description, total=100 if measured else None), 0
 
     def show(done: float) -> None:
@@ -87,7 +85,7 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
             bar.update(task, completed=percent, refresh=True)
 
     try:
-        with bar:
+        with on_terminal(bar):
             yield show
     except webnn.Error as error:
         raise UserError(re.sub(r"^free_dimension_\w+", "--dim", str(error))) from error  # As the user knows them.

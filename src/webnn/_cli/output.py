@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import click
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Column, Table
 
 from .._errors import printable
@@ -42,6 +43,11 @@ def echo(text: str = "", *, err: bool = False) -> None:
 def _encodable(text: str, stream: IO[Any] | None) -> str:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def on_terminal(bar: Progress) -> contextlib.AbstractContextManager[Progress]:
+    """Show a bar only on a terminal. With its own `disable`, older versions of rich still print an empty line."""
+    return bar if bar.console.is_terminal else contextlib.nullcontext(bar)
 
 
 def print_json(content: object) -> None:
