@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from onnx_support import model
+from onnx import helper
 
 from webnn._cli import main
 
@@ -19,7 +19,9 @@ SHOWN = {"cp1252": "é\\u6a21", "ascii": "\\xe9\\u6a21", "utf-8": "é模"}
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for suffix, op in ((".onnx", "Relu"), ("-atan.onnx", "Atan")):
-        proto = model(f'g (float["é模"] "é模") => (float["é模"] "é模y") {{ ["é模"] "é模y" = {op}("é模") }}')
+        x, y = (helper.make_tensor_value_info(name, 1, ["é模"]) for name in ("é模", "é模y"))
+        nodes = [helper.make_node(op, [x.name], [y.name], "é模")]
+        proto = helper.make_model(helper.make_graph(nodes, "g", [x], [y]), opset_imports=[helper.make_opsetid("", 21)])
         (tmp_path / (NAME + suffix)).write_bytes(proto.SerializeToString())
     tensor = {"data": [1], "descriptor": {"shape": [1], "dataType": "float32"}}
     call = {"name": "neg", "arguments": [{"input": "x"}], "outputs": "y"}

@@ -89,10 +89,10 @@ def resnet18_in_numpy(w, x):
 def test_resnet18_labels_a_clock(model, tmp_path):
     picture = Image.new("RGB", (480, 400), "tan")
     draw = ImageDraw.Draw(picture)
-    draw.circle((240, 200), 170, "white", "black", 12)
+    draw.ellipse((70, 30, 410, 370), "white", "black", 12)
     for hour in range(1, 13):
-        place = 240 + 130 * np.sin(hour * np.pi / 6), 200 - 130 * np.cos(hour * np.pi / 6)
-        draw.text(place, str(hour), "black", anchor="mm", font_size=36)
+        x, y = np.sin(hour * np.pi / 6), -np.cos(hour * np.pi / 6)
+        draw.line([(240 + radius * x, 200 + radius * y) for radius in (120, 150)], "black", 8)
     draw.line([(180, 160), (240, 200), (330, 145)], "black", 8)
     picture.save(path := tmp_path / "clock.png")
     done = subprocess.run([sys.executable, ROOT / "examples/classify.py", path], capture_output=True, text=True)
