@@ -12,18 +12,18 @@ from .._operators.operand import MLOperand
 
 
 class Sampling(NamedTuple):
-    """Element `i` of the `count` along an axis lies at `(start + i * step) / unit` in the input."""
+    """Element `i` of the `length` along an axis lies at `(start + i * step) / unit` in the input."""
 
     axis: int
-    count: Size
+    length: Size
     start: Size
     step: Size
     unit: Size
 
     @classmethod
-    def half_pixel(cls, axis: int, count: Size, up: Size, down: Size) -> Sampling:
+    def half_pixel(cls, axis: int, length: Size, up: Size, down: Size) -> Sampling:
         """At the centres of the elements, for a scale of `up / down`."""
-        return cls(axis, count, down - up, 2 * down, 2 * up)
+        return cls(axis, length, down - up, 2 * down, 2 * up)
 
 
 def nearest(b: Operators, x: MLOperand, samplings: Iterable[Sampling], rounding: str) -> MLOperand:
@@ -55,7 +55,7 @@ def lies_outside(b: Operators, x: MLOperand, sampling: Sampling) -> MLOperand:
 
 def _numerators(b: Operators, x: MLOperand, sampling: Sampling) -> tuple[MLOperand, MLOperand]:
     """Those of the positions, as they are and clamped to the input."""
-    exact = b._line(sampling.count, sampling.step, sampling.start)
+    exact = b._line(sampling.length, sampling.step, sampling.start)
     last = _number(b, (x.shape[sampling.axis] - 1) * sampling.unit)
     return exact, b.min(b.max(exact, b._scalar(0, "int64")), last)
 
@@ -76,7 +76,7 @@ def _cheapest_order(x: MLOperand, samplings: Iterable[Sampling]) -> list[Samplin
     """A gather costs most on the last axis, so that axis takes its turn when the tensor is smallest."""
 
     def turn(sampling: Sampling) -> tuple[bool, int]:
-        grows = bounds(sampling.count - x.shape[sampling.axis])[1] > 0
+        grows = bounds(sampling.length - x.shape[sampling.axis])[1] > 0
         return grows, -sampling.axis if grows else sampling.axis
 
     return sorted(samplings, key=turn)

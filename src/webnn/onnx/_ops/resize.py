@@ -23,6 +23,7 @@ from .._registry import converts
 from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
 
 _CROP = "tf_crop_and_resize"
+_WHOLE = Fraction(0), Fraction(1)
 _WRITTEN_DENOMINATOR = 1000  # A scale with a larger one was most likely computed, from two sizes.
 
 
@@ -31,13 +32,13 @@ class Axis(NamedTuple):
     old: Size
     new: Size
     scale: tuple[Size, Size]  # A numerator and a denominator. `new` may have been rounded, so it is not `new / old`.
-    region: tuple[Fraction, Fraction] = Fraction(0), Fraction(1)
+    region: tuple[Fraction, Fraction] = _WHOLE
 
     @property
     def is_stretched(self) -> bool:
         """Whether the output covers just the input."""
         up, down = self.scale
-        return self.new * down == self.old * up and self.region == (0, 1)
+        return self.new * down == self.old * up and self.region == _WHOLE
 
 
 @converts(
