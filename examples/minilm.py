@@ -27,7 +27,7 @@ class Residual(nn.Module):
 
 class Layer(nn.Module):
     def __init__(self, width: int, inner: int, heads: int, eps: float) -> None:
-        self.heads = heads
+        self.heads, self.activation = heads, nn.GELU()
         projections = {name: nn.Linear(width, width) for name in ("query", "key", "value")}
         self.attention: dict[str, Any] = {"self": projections, "output": Residual(width, width, eps)}
         self.intermediate, self.output = {"dense": nn.Linear(width, inner)}, Residual(inner, width, eps)
@@ -40,7 +40,7 @@ class Layer(nn.Module):
         scores = q @ k.transpose(permutation=[0, 1, 3, 2]) / q.shape[3] ** 0.5
         attended = ((scores + penalty).softmax(3) @ v).transpose(permutation=[0, 2, 1, 3]).flatten(2)
         x = self.attention["output"](attended, x)
-        return self.output(self.intermediate["dense"](x).gelu(), x)
+        return self.output(self.activation(self.intermediate["dense"](x)), x)
 
 
 class MiniLM(nn.Module):

@@ -14,6 +14,7 @@ import webnn
 from webnn import nn, ops
 from webnn._conformance.compare import ulp_distance
 from webnn._operators.definition import OPERATORS
+from webnn._rewrites.resizing import resized
 
 # WPT's tolerances, for float32 and float16. An integer counts ULPs, and a float is absolute. Where its versions
 # differ, as for tanh, this is the newer and stricter one.
@@ -221,6 +222,32 @@ def test_eager_layers_and_operators_do_not_share_kernels(cpu, reference):
 def test_a_session_keeps_the_engines_kernel(cpu, op_type):
     (actual,) = webnn.onnx.InferenceSession(one_node(op_type), cpu).run(None, {"x": TAILS})
     np.testing.assert_array_equal(actual, from_kernel(op_type))
+
+
+@pytest.mark.parametrize("route", ["built", "file", "cache", "resized", "isolated"])
+def test_each_node_of_a_graph_keeps_its_own_accuracy(reference, isolated_on, tmp_path, route):
+    context = isolated_on("cpu") if route == "isolated" else webnn.create_context(device="cpu", cache_dir=tmp_path)
+    b = webnn.MLGraphBuilder(context)
+    x = b.input("x", ["length"])
+    imported = webnn.onnx.load(one_node("Gelu"), b, {"x": x})["y"]
+    graph = b.build({"imported": imported, "operator": x.gelu(), "layer": nn.GELU()(x)})
+    if route == "file":
+        graph.save(tmp_path / "graph")
+        graph = webnn.load(tmp_path / "graph", context)
+    elif route == "cache":
+        context.save_graph("key", graph)
+        graph = context.load_graph("key")
+    elif route == "resized":  # As the command line does for `--dim`.
+        graph = webnn.MLGraph._compile(context, resized(graph._executable.graph, {"length": len(TAILS)}))
+    results = context.compute(graph, {"x": TAILS})
+    assert_within_tolerance(reference, "gelu", TAILS, [results["operator"]])
+    np.testing.assert_array_equal([results["imported"], results["layer"]], [from_kernel("Gelu")] * 2)
+
+
+def test_a_float32_node_is_not_merged_with_a_float16_one(cpu, reference):
+    x = TAILS.astype(np.float16)
+    _, wide = run(cpu, lambda b, x: [x.gelu(), x.cast("float32").gelu()], x=x)
+    assert_within_tolerance(reference, "gelu", x.astype(np.float32), [wide])
 
 
 def test_exports_hold_the_plain_operator(cpu, tmp_path):

@@ -112,7 +112,7 @@ class _Decoder(Operators):
         arguments = op.restated({name: self._option(item) for name, item in entry.get("options", {}).items()})
         for name, item in entry.get("operands", {}).items():
             arguments[name] = [_at(self._values, x) for x in item] if type(item) is list else _at(self._values, item)
-        made = self._call(op, (), arguments, entry.get("label"))
+        made = self._call(op, (), arguments, entry.get("label"), "relaxed" if entry.get("relaxed") else "strict")
         self._values += made if isinstance(made, list) else [made]
         if stated := [self._condition(item) for item in entry.get("conditions", ())]:
             node, known = self._nodes[-1], dict(stated)

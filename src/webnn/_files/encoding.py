@@ -54,6 +54,7 @@ class _Encoder:
             "operands": {name: self._item(item) for name, item in node.operands.items()},
             "options": {name: self._item(item) for name, item in node.options.items() if item is not None},
             "label": node.label,
+            "relaxed": node.accuracy == "relaxed",
             "conditions": [
                 {"zero": self._item(x.zero), "not_negative": self._item(x.not_negative), "complaint": complaint}
                 for x, complaint in node.conditions

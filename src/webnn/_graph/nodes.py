@@ -85,8 +85,6 @@ class Graph:
     constants: Mapping[Value, Array]  # Read-only arrays in stored form (see `data_types.pack`).
     nodes: Sequence[Node]
     outputs: Mapping[str, Value]
-    # Whether it came from an ONNX model. Then it need only be as exact as ONNX Runtime is, which is quicker.
-    imported: bool = False
 
 
 def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[list[Node], set[Value]]:

@@ -53,7 +53,7 @@ class _Resizer(Operators):
             )
         for node in graph.nodes:
             arguments = {name: self._new(item) for name, item in (*node.operands.items(), *node.options.items())}
-            self._call(op := OPERATORS[node.op], (), op.restated(arguments), node.label)
+            self._call(op := OPERATORS[node.op], (), op.restated(arguments), node.label, node.accuracy)
             conditions = dict(self._nodes[-1].conditions)
             for old, complaint in node.conditions:
                 parts = [equal(x, 0) for x in self._new(old.zero)] + [

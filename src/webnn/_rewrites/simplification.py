@@ -24,7 +24,13 @@ def simplify(graph: Graph) -> Graph:
     rules = first_of(fold_constants, unwrap_product, merge_reshapes, merge_transposes, drop_round_trip)
 
     def simplified(b: Rewriter, node: Node) -> Replacement:
-        key = node.op, *node.operands, *[_identity(b, value) for value in node.inputs], repr(node.options)
+        key = (
+            node.op,
+            node.accuracy,
+            *node.operands,
+            *[_identity(b, value) for value in node.inputs],
+            repr(node.options),
+        )
         if key in seen:
             return seen[key]  # type: ignore[no-any-return]
         replacement = rules(b, node)

@@ -93,7 +93,7 @@ def graph_of(stage: Stage, b: ImportBuilder) -> tuple[Graph, list[MLDynamicDimen
     inputs += [Value((dimension, 0), "uint8") for dimension in untold]
     outputs = [key for key in stage.exports if isinstance(key, Value)]
     constants = {value: b._constants[value] for value in read if value in b._constants}
-    return Graph(_numbered(inputs), constants, nodes, _numbered(outputs), imported=True), untold
+    return Graph(_numbered(inputs), constants, nodes, _numbered(outputs)), untold
 
 
 def _free_nodes(b: ImportBuilder, keys: Iterable[Hashable]) -> list[Node]:

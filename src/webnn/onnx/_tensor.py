@@ -164,7 +164,7 @@ class ImportBuilder(Operators):
     def _node(
         self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], outputs: tuple[Value, ...], label: str
     ) -> Node:
-        return Node(op, operands, options, outputs, self.label, (*self._assumed, *self._undecided))
+        return Node(op, operands, options, outputs, self.label, (*self._assumed, *self._undecided), accuracy="relaxed")
 
     def _record(self, node: Node) -> None:
         if all(value in self._constants or value in self.free for value in node.inputs):
