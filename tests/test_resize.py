@@ -203,3 +203,11 @@ def test_resample2d(cpu, reference, dynamic, old, new):
 def test_repeating_more_elements_than_float32_can_count(cpu, dynamic):
     x = np.resize(np.arange(251, dtype=np.uint8), 2**24 // 3 + 1000)
     assert np.array_equal(resampled(cpu, x, lambda n: 3 * n, "nearest-neighbor", dynamic), x.repeat(3))
+
+
+def test_a_constant_is_resized_as_exactly_as_an_input(cpu):
+    x, cases = signal(26), list(itertools.product(range(1, 64), ROUNDINGS))
+    nodes = [f"{resize(mode)}(c, , , s{new})" for new, mode in cases] + ["Relu(x)"]
+    session = session_of("float[26] x", nodes, cpu, c=x, **{f"s{new}": [new] for new, _ in cases})
+    for (new, mode), y in zip(cases, session.run(None, {"x": x}), strict=False):
+        assert_exact(y, resized(x, new, mode), mode, (mode, new))

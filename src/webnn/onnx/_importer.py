@@ -29,6 +29,8 @@ Names: TypeAlias = MutableMapping[str, Tensor]
 _SHOWN_REASONS = 10
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _PACKED = {TensorProto.INT4, TensorProto.UINT4}
+# The engine's kernels for these round their positions, so it evaluates only what their converters decline.
+_MAPPED_FIRST = frozenset({"Resize", "Upsample"})
 # Constant inputs do not make these worth evaluating once: they are random, or their result may be huge.
 _NEVER_EVALUATED = frozenset(
     "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
@@ -161,11 +163,13 @@ class Importer:
         for shortcut in () if domain else (fold, round_fraction):
             if folded := shortcut(self.b, op_type, inputs, attributes):
                 return [folded]
-        if not domain and (evaluated := self._evaluated(node, given, opsets)):
+        if not domain and op_type not in _MAPPED_FIRST and (evaluated := self._evaluated(node, given, opsets)):
             return evaluated
         try:
             return self._mapped(node, inputs, attributes, version)
         except Unsupported as reason:
+            if not domain and op_type in _MAPPED_FIRST and (evaluated := self._evaluated(node, given, opsets)):
+                return evaluated
             schema = schema_of(op_type, domain, opsets[domain])
             body = schema and function_body(node, schema, opsets[domain], inputs)
             if not schema or not body or op_type.startswith("Reduce"):  # Their bodies overflow on integers.

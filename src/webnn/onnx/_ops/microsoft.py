@@ -72,6 +72,11 @@ def _fused_matmul(
     return b.to(result if alpha == 1 else b.mul(result, b.like(alpha, result)), x.data_type)
 
 
+def _with_skip(b: ImportBuilder, x: Tensor, skip: Tensor, bias: Tensor | None) -> MLOperand:
+    """The skip may broadcast to the input, but not the input to the skip."""
+    return b.shaped(wide_sum(b, x, skip, bias), x.shape)
+
+
 @converts("SkipLayerNormalization", domain=MICROSOFT, note="not the mean and inverse deviation outputs")
 def _skip_layer_normalization(
     b: ImportBuilder,
@@ -83,7 +88,7 @@ def _skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[MLOperand | None]:
-    total = wide_sum(b, x, skip, bias)
+    total = _with_skip(b, x, skip, bias)
     result = layer_normalization(b, total, gamma, beta, epsilon=epsilon)
     return [b.to(result, x.data_type), None, None, b.to(total, x.data_type)]
 
@@ -92,7 +97,7 @@ def _skip_layer_normalization(
 def _skip_rms_normalization(
     b: ImportBuilder, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[MLOperand | None]:
-    total = wide_sum(b, x, skip, bias)
+    total = _with_skip(b, x, skip, bias)
     result = rms_normalization(b, total, gamma, epsilon=epsilon)
     return [b.to(result, x.data_type), None, None, b.to(total, x.data_type)]
 
