@@ -169,6 +169,15 @@ def test_inspect_counts_nothing_at_sizes_that_do_not_fit(cli):
     assert (found["dims"], found["flops"], found["uncounted_nodes"]) == ({}, 0, 1)
 
 
+def test_a_model_with_hundreds_of_dimensions(cli, reference):
+    b = webnn.MLGraphBuilder(reference)
+    x = b.input("x", [1, 4, "n", 24])
+    caches = [b.input(f"k{i}", [f"{axis}{i}" for axis in "abcd"]) for i in range(64)]
+    b.build({f"y{i}": b.concat([cache, x], 2) for i, cache in enumerate(caches)}).save("m.safetensors")
+    sizes = cli("inspect", "m.safetensors")["dims"]
+    assert [sizes[f"{axis}63"] for axis in "abcd"] == [1, 4, 16, 24]
+
+
 def test_a_hopeless_search_ends(cli, reference):
     b = webnn.MLGraphBuilder(reference)
     whole = b.concat([b.input(name, [name]) for name in "abcdef"], 0)

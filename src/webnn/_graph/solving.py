@@ -68,21 +68,20 @@ class _Search:
         """Sizes at which every condition holds. The `settled` dimensions keep theirs."""
         while (broken := self._first_broken(sizes)) is not None and len(self._names[broken]) == 1:
             # Every later move respects the conditions on one dimension alone, so there is no need to come back here.
-            if not (moves := self._moves(broken, sizes, settled, _GREATEST)):
+            if not (moves := self._moves(broken, sizes, settled)):
                 return None
             sizes = sizes | moves[0]
             self.obstacles.clear()
         if broken is None:
             return sizes
-        near = _CHUNK + 2 * max(sizes[name] for name in self._names[broken])  # Most moves need no long scan.
-        for move in self._moves(broken, sizes, settled, near) or self._moves(broken, sizes, settled, _GREATEST):
+        for move in self._moves(broken, sizes, settled):
             if (found := self.repaired(sizes | move, settled.union(move))) is not None:
                 return found
         return None
 
     def _first_broken(self, sizes: Mapping[str, int]) -> Undecided | None:
         values = dict(sizes)
-        self._operations += len(self._names)
+        self._operations += len(self._names) // 16  # One size is quicker to test than a chunk.
         for condition in self._names:
             try:
                 if not condition.holds(values):
@@ -91,21 +90,30 @@ class _Search:
                 return condition
         return None
 
-    def _moves(
+    def _moves(self, broken: Undecided, sizes: Mapping[str, int], settled: frozenset[str]) -> list[dict[str, int]]:
+        """Ways to repair a condition, best first. Most are near the present sizes, and need no long scan."""
+        near = _CHUNK + 2 * max(sizes[name] for name in self._names[broken])
+        moves = self._moves_up_to(broken, sizes, settled, near)
+        # A size of 1 satisfies any broadcast, but is seldom the size that the model is meant for.
+        if not moves or (len(broken.zero) > 1 and 1 in moves[0].values()):
+            return self._moves_up_to(broken, sizes, settled, _GREATEST) or moves
+        return moves
+
+    def _moves_up_to(
         self, broken: Undecided, sizes: Mapping[str, int], settled: frozenset[str], limit: int
     ) -> list[dict[str, int]]:
-        """Ways to repair a condition: the best size for each group of its dimensions, then the next best, and so on.
+        """The best size for each group of the condition's dimensions, then the next best, and so on.
 
         Among those, growing comes before shrinking, and a small change before a large one.
         """
         self.obstacles[broken] = None
         free = [name for name in sizes if name in self._names[broken] and name not in settled]
         groups: dict[tuple[str, ...], None] = {(name,): None for name in free}
-        for name in free:
-            equal = tuple(other for other in free if sizes[other] == sizes[name])
+        for size in dict.fromkeys(sizes[name] for name in free):
+            equal = tuple(name for name in free if sizes[name] == size)
             groups |= dict.fromkeys([*itertools.combinations(equal, 2), equal])
         ranked = []
-        for group in groups:
+        for group in itertools.takewhile(lambda _: self._operations <= _MAX_OPERATIONS, groups):
             decided = settled.union(group)
             others = [x for x, names in self._names.items() if names <= decided and not names.isdisjoint(group)]
             for rank, size in enumerate(self._solutions([broken, *others], group, sizes, limit)):
@@ -151,7 +159,7 @@ class _Search:
 
 
 def _candidates(size: int, least: int, most: int) -> Iterator[Array]:
-    """Greater sizes come first, since a size of 1 satisfies any broadcast without being what the model is for."""
+    """The greater sizes and then the lesser, nearest first, in chunks."""
     for sizes in (range(size + 1, most + 1), range(min(size - 1, most), least - 1, -1)):
         for start in range(0, len(sizes), _CHUNK):
             chunk = sizes[start : start + _CHUNK]
