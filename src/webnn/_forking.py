@@ -24,6 +24,9 @@ class Living(Generic[T]):
         self._references.add(weakref.ref(member, self._references.discard))
         return member
 
+    def discard(self, member: T) -> None:
+        self._references.discard(weakref.ref(member))
+
     def members(self) -> list[T]:
         return [member for reference in self._references.copy() if (member := reference()) is not None]
 

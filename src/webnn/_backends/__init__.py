@@ -9,8 +9,9 @@ from collections.abc import Callable
 from types import ModuleType
 
 from .._errors import NotSupportedError
-from .base import Backend, Settings
+from .base import Backend
 from .devices import CPU, REFERENCE, Device
+from .settings import Settings
 
 
 def installed_devices() -> list[Device]:

@@ -13,6 +13,8 @@ import numpy as np
 from .._graph.data_types import Array, DataType, byte_length, view_bytes
 from .._graph.nodes import Graph, Value
 from .devices import Device
+from .settings import Settings
+from .thread_pools import ThreadPools
 
 T = TypeVar("T")
 
@@ -20,14 +22,6 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 _ALIGNMENT = 64
-
-
-@dataclass(frozen=True, slots=True)
-class Settings:
-    threads: int | None
-    spin: bool
-    deterministic: bool
-    reduced: bool = False  # Whether the user allows less precision.
 
 
 @dataclass(slots=True)
@@ -160,7 +154,7 @@ class Backend(abc.ABC):
     isolated = False  # Whether the engine is in another process.
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.thread_pools = settings, ThreadPools(settings)
         self.on_loss: Callable[[str], None] = lambda message: None  # Called when the device turns out to be gone.
 
     def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:

@@ -15,7 +15,6 @@ import numpy as np
 import webnn
 
 from .._backends.ort import profiling
-from .._backends.ort.program import OrtProgram
 from ..onnx._foreign import ForeignSession
 from .feeds import Feeds, gather_feeds, input_option
 from .models import Dims, Model, device_option, takes_model, working
@@ -123,10 +122,8 @@ def _profile(model: Model, device: webnn.Device, feeds: Feeds, runs: int) -> lis
         for _ in range(1 + runs):
             runner.run(feeds)
         for part in runner.parts():
-            assert isinstance(part, OrtProgram | ForeignSession)
-            hosted = part if isinstance(part, OrtProgram) else part._fallback
-            session = hosted._held.value if isinstance(hosted, OrtProgram) else hosted._session._sess
-            for (origin, kernel), seconds in profiler.times(session, hosted._origins).items():
+            session, origins = profiling.session_of(part._fallback if isinstance(part, ForeignSession) else part)
+            for (origin, kernel), seconds in profiler.times(session, origins).items():
                 name = f"{origin} (fallback)" if origin and isinstance(part, ForeignSession) else origin
                 times[name or f"({kernel}, made by the engine)"][kernel] += seconds
     rows: list[dict[str, Any]] = [

@@ -42,7 +42,7 @@ Out = TypeVar("Out", bound="Array | bytearray | memoryview")
 # About the cost of waking another thread and hearing back from it. A dispatch that has been seen to take less runs on
 # the caller's thread.
 _HAND_OVER_SECONDS = 30e-6
-_KEPT_KERNELS = 128  # For eager operators. Each may hold a session of the engine, with its threads.
+_KEPT_KERNELS = 128  # For eager operators. Each may hold a session of the engine.
 
 
 def promising(method: Callable[P, Promise[T]]) -> Callable[P, Promise[T]]:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
 from .._backends import open_backend, open_isolated
-from .._backends.base import Settings
 from .._backends.devices import ComputePolicy, Device
+from .._backends.settings import Settings
 from .._errors import NotSupportedError, UnknownError, ValidationError, brief
 from .._forking import new_lock
 from .._graph.sizes import whole_number

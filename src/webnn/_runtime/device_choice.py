@@ -8,8 +8,9 @@ import os
 import numpy as np
 
 from .._backends import installed_devices, open_backend
-from .._backends.base import Plan, Settings, cause
+from .._backends.base import Plan, cause
 from .._backends.devices import CPU, REFERENCE, ComputePolicy, Device, preferred
+from .._backends.settings import Settings
 from .._errors import NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.nodes import Graph, Node, Value
 

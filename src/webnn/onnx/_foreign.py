@@ -12,16 +12,18 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from .._backends.base import Backend, EngineError, Settings, cause
+from .._backends.base import Backend, EngineError, cause
 from .._backends.ort.emitter import add_initializer
 from .._backends.ort.fallback import Fallback
+from .._backends.settings import Settings
+from .._backends.thread_pools import ThreadPools
 from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, pack
 from .._graph.sizes import MLDynamicDimension
 from ._model import Model, local_names, stored_tensors, subgraphs
 from ._tensor import DATA_TYPES, NUMERIC, Tensor
 
-_ONE_SHOT = Settings(threads=1, spin=False, deterministic=True)
+_SERIAL = ThreadPools(Settings(threads=1, spin=False, deterministic=True))
 _PASSED_AS_IS = {0, TensorProto.STRING, *NUMERIC} - {TensorProto.INT4, TensorProto.UINT4}
 _LAST_IR_VERSION = 11  # Later ones only add types, and the engine refuses a version that it does not know.
 
@@ -122,10 +124,10 @@ def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, dom
 class ForeignSession:
     """A foreign model, compiled wherever the back end's engine runs. With no back end, that is in this process."""
 
-    def __init__(self, model: ForeignModel, backend: Backend | None, settings: Settings = _ONE_SHOT) -> None:
+    def __init__(self, model: ForeignModel, backend: Backend | None, pools: ThreadPools = _SERIAL) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._as_bytes = any(x.element not in _PASSED_AS_IS for x in (*self.inputs.values(), *self.outputs.values()))
-        arguments = model.proto, model.weights, model.origins, settings
+        arguments = model.proto, model.weights, model.origins, pools
         try:
             self._fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
         except (EngineError, MemoryError) as error:

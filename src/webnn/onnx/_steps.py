@@ -170,7 +170,7 @@ class FallbackStep(_ForeignStep):
         telling = {tensor for dimension, (tensor, _) in self._dimensions.items() if dimension in wanted}
         results = [x for node in nodes for x in node.outputs.values() if x.key in wanted or x in telling]
         model = ForeignModel(importer.model, nodes, results)
-        self._session = ForeignSession(model, backend, backend.settings)
+        self._session = ForeignSession(model, backend, backend.thread_pools)
         self.reads = [tensor.key for tensor in self._session.inputs.values()]
 
     def run(self, run: Run, targets: Mapping[Hashable, Target], needed: Needed) -> None:
@@ -227,6 +227,7 @@ class Program(Step):
         self.results = scope.results
         found = stages(scope, importer.b)
         part = is_branch or len(found) > 1
+        backend.thread_pools.reserve(len(found))
         self._steps: list[Step] = []
         for stage in found:
             if isinstance(first := stage.entries[0], Node):

@@ -10,8 +10,9 @@ from typing import TypeVar, cast
 from ..._errors import NotSupportedError
 from ..._graph.data_types import Array, DataType, byte_length, view_bytes
 from ..._graph.nodes import Graph
-from ..base import Backend, Buffer, EngineError, HostBuffer, Plan, Program, Settings
+from ..base import Backend, Buffer, EngineError, HostBuffer, Plan, Program
 from ..devices import Device
+from ..settings import Settings
 from .heap import Heap
 from .hosted import HostedBackend, HostedProgram
 from .process import Process
@@ -35,6 +36,7 @@ class IsolatedBackend(Backend):
         try:
             self._hosted = self.host(HostedBackend, choose_device, settings)
             self.device, self.preferred_layout, self._fingerprint = self._hosted.describe()
+            self.thread_pools = self.host(HostedBackend.thread_pools, self._hosted)
         except BaseException as error:
             self._process.close()
             if isinstance(error, EngineError):

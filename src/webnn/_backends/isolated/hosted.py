@@ -10,8 +10,10 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from .. import open_backend
-from ..base import Backend, HostBuffer, Plan, Program, Settings
+from ..base import Backend, HostBuffer, Plan, Program
 from ..devices import Device
+from ..settings import Settings
+from ..thread_pools import ThreadPools
 from . import child
 
 _dispatching = threading.Lock()  # As on a timeline, one at a time: two graphs may share a program.
@@ -24,6 +26,9 @@ class HostedBackend:
 
     def describe(self) -> tuple[Device, str, str | None]:
         return self.backend.device, self.backend.preferred_layout, self.backend.fingerprint()
+
+    def thread_pools(self) -> ThreadPools:
+        return self.backend.thread_pools
 
     def compile(self, graph: Graph, part: bool) -> HostedProgram:
         return HostedProgram(self.backend, graph, self.backend.compile(graph, part=part))

@@ -53,7 +53,7 @@ class AppendingProgram(OrtProgram):
             if shared := continued((outputs[key], outputs[value]), (inputs[k], inputs[v])):
                 (given[k], given[v]), (filled[key], filled[value]) = shared, shared
         try:
-            (held := self._held).value.run_with_iobinding(self._rebound(held, given, filled), self._backend.run_options)
+            self._held.value.run_with_iobinding(self._rebound(given, filled), self._backend.run_options)
         except Exception as error:
             raise self._backend.failure(error, self._origins) from error
 
@@ -64,11 +64,11 @@ class AppendingProgram(OrtProgram):
         shapes = [(plan.sizes[name], 0) for name in self._wiring.lengths]
         return [HostBuffer(_NOTHING[:0].reshape(shape), shape, "uint8", _NOTHING) for shape in shapes]
 
-    def _rebound(self, held: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
+    def _rebound(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
         """The arenas stay where they are, so from one step to the next little changes."""
         now: list[Any] = [buffer.identity for buffer in (*inputs, *outputs)]
-        binding, before = held.bindings.pop("last", None) or (
-            onnxruntime.SessionIOBinding(held.value),
+        binding, before = self._bindings.pop("last", None) or (
+            onnxruntime.SessionIOBinding(self._held.value),
             [None] * len(now),
         )
         for at, identity in enumerate(now):
@@ -80,5 +80,5 @@ class AppendingProgram(OrtProgram):
                     else (binding.bind_output, self._output_names[index], outputs[index])
                 )
                 bind(name, self._backend.memory_device, ELEMENT_TYPES[buffer.data_type], identity[1], identity[0])
-        held.bindings["last"] = binding, now
+        self._bindings["last"] = binding, now
         return binding

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import onnxruntime
 
-from ..._files.spilling import page_out
 from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
-from ..base import Backend, Buffer, EngineError, Program, Settings
+from ..base import Backend, Buffer, EngineError, Program
 from ..devices import CPU, Device
 from ..growing import GrowingBuffer
+from ..settings import Settings
 from . import compilation
 from .engine import explained, means_device_loss, run_options
 from .memory import DeviceBuffer, gpu_of
@@ -27,15 +27,13 @@ class OrtBackend(Backend):
         self.provider, self.device = provider, provider.device
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
-        self.sharing = Sharing(settings)
+        self.sharing = Sharing(self.thread_pools)
         self.gpu = gpu_of(provider)
         self.adopts_arrays = self.gpu is None
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
     def compile(self, graph: Graph, *, part: bool = False) -> Program:
-        program = compilation.compile_graph(graph, self, part)
-        page_out(program.weights.values())
-        return program
+        return compilation.compile_graph(graph, self, part)
 
     def fingerprint(self) -> str | None:
         # Other providers compile their own code as a session opens, and the engine cannot store that.

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import math
 import platform
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +16,19 @@ import numpy as np
 import onnxruntime
 
 from ..._errors import subject
-from ..._files.spilling import spill
-from ..._graph.nodes import Graph
-from ..base import Settings
+from ..._files.scratch import LEAST_BYTES
+from ..._files.spilling import page_out, spill
+from ..._graph.nodes import Graph, Node
+from ..._graph.sizes import bounds
+from ..base import Program
+from ..settings import Settings
 from . import webgpu
 from .appending import AppendingProgram, appends
 from .emitter import Emitter
 from .engine import open_session
 from .lowering import lower
 from .optimization import optimize
-from .program import OrtProgram, Wiring
+from .program import OrtProgram, PooledProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
 from .sharing import MODEL, WEIGHTS
 
@@ -31,6 +36,8 @@ if TYPE_CHECKING:
     from .backend import OrtBackend
 
 _WIRING = "wiring.json"
+# A graph whose tensors have no more elements than this, in all, is done in less time than it takes to wake a thread.
+_SMALL_ELEMENTS = 1 << 14
 
 _CONFIG = {
     # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
@@ -51,14 +58,14 @@ _DISABLED_OPTIMIZERS = (
 )
 
 
-def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | None = None) -> OrtProgram:
+def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | None = None) -> Program:
     """With `store`, the engine's optimized model is written to that folder too."""
     provider, accelerated = backend.provider, backend.provider is not CPU_PROVIDER
     optimized = optimize(graph, provider.device.name, reduced=backend.settings.reduced)
     pairs, inputs = appends(optimized), list(graph.inputs.values())
     e = Emitter(optimized, provider.device.name, roomy=[inputs[at] for at, _ in pairs])
     e.finish(lower(e, optimized))
-    model, weights, settings = e.model, e.weights, backend.settings
+    model, weights, origins = e.model, e.weights, e.origins
     if not store:
         spill(weights)  # Those that rewrites made.
     wiring = Wiring(
@@ -67,6 +74,7 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
         {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()},
         pairs,
         e.lengths,
+        _is_small(graph),
     )
     guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
     if e.cpu_only:
@@ -74,7 +82,7 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
         provider = dataclasses.replace(provider, options=forced)
     config = {**_CONFIG, "session.record_ep_graph_assignment_info": str(int(accelerated))}
 
-    def session(folder: Path | None = None, *, packed: bool = False) -> Any:
+    def session(settings: Settings, folder: Path | None = None, *, packed: bool = False) -> Any:
         writing = {
             "session.optimized_model_external_initializers_file_name": WEIGHTS,
             "session.save_external_prepacked_constant_initializers": str(int(packed)),
@@ -84,28 +92,53 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
             model, weights, settings, provider=provider, disabled_optimizers=_DISABLED_OPTIMIZERS, **options
         )
 
-    def make(session: Any) -> OrtProgram:
-        return (AppendingProgram if pairs else OrtProgram)(graph, backend, session, wiring, weights, guard)
-
-    with backend.guard(wiring.origins):
-        if store:
-            (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
-        if store or accelerated:
-            program = make(session(store))
+    def open_program(open_with: Callable[[Settings], Any], settings: Settings) -> OrtProgram:
+        with backend.guard(wiring.origins):
+            program = _program_type(wiring)(graph, backend, open_with(settings), wiring, weights, guard)
             if accelerated:
-                _note_placement(program, e)
-            return program
-        shapes = tuple(value.shape for value in inputs)  # The model does not have their names.
-        identity = model.SerializeToString(), repr(wiring), shapes
-        write = None if part else functools.partial(session, packed=True)
-        return backend.sharing.program(identity, weights, make, session, write)
+                _note_placement(program, origins)
+        page_out(weights.values())
+        return program
+
+    if store:
+        (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
+        return open_program(functools.partial(session, folder=store), backend.settings)
+    if accelerated or sum(array.nbytes for array in weights.values()) < LEAST_BYTES:
+        return _with_threads(backend, wiring, functools.partial(open_program, session))
+    shapes = tuple(value.shape for value in inputs)  # The model does not have their names.
+    identity = model.SerializeToString(), repr(wiring), shapes
+    write = None if part else functools.partial(session, backend.settings, packed=True)
+    return backend.sharing.program(identity, weights, open_program, session, write)
 
 
-def restore(outline: Graph, backend: OrtBackend, folder: Path) -> OrtProgram:
-    wiring = Wiring(**json.loads((folder / _WIRING).read_bytes()))
-    with backend.guard(wiring.origins):
-        session = open_session(folder / MODEL, {}, backend.settings)
-    return (AppendingProgram if wiring.appends else OrtProgram)(outline, backend, session, wiring)
+def restore(outline: Graph, backend: OrtBackend, folder: Path) -> Program:
+    """The program keeps all that it needs to open its session again, since the folder may be deleted meanwhile."""
+    wiring, model = Wiring(**json.loads((folder / _WIRING).read_bytes())), (folder / MODEL).read_bytes()
+    path = folder / WEIGHTS
+    weights = {WEIGHTS: np.memmap(path, np.uint8, "r")} if path.exists() and path.stat().st_size else {}
+
+    def open_program(settings: Settings) -> OrtProgram:
+        with backend.guard(wiring.origins):
+            program = _program_type(wiring)(outline, backend, open_session(model, weights, settings), wiring, weights)
+        page_out(weights.values())
+        return program
+
+    return _with_threads(backend, wiring, open_program)
+
+
+def _program_type(wiring: Wiring) -> type[OrtProgram]:
+    return AppendingProgram if wiring.appends else OrtProgram
+
+
+def _is_small(graph: Graph) -> bool:
+    values = [*graph.inputs.values(), *graph.constants, *(value for node in graph.nodes for value in node.outputs)]
+    return sum(math.prod(bounds(size)[1] for size in value.shape) for value in values) <= _SMALL_ELEMENTS
+
+
+def _with_threads(backend: OrtBackend, wiring: Wiring, open_program: Callable[[Settings], OrtProgram]) -> Program:
+    if wiring.small or backend.settings.threads == 1:
+        return open_program(backend.settings.serial())
+    return PooledProgram(backend.thread_pools, open_program)
 
 
 def fingerprint(settings: Settings) -> str:
@@ -117,10 +150,10 @@ def fingerprint(settings: Settings) -> str:
     )
 
 
-def _note_placement(program: OrtProgram, e: Emitter) -> None:
+def _note_placement(program: OrtProgram, nodes: Mapping[str, Node]) -> None:
     parts = program._held.value.get_provider_graph_assignment_info()
     names = [node.name for part in parts if part.ep_name == CPU_PROVIDER.name for node in part.get_nodes()]
     # The optimizer builds the name of a new node on that of one which it replaces.
-    origins = (e.origins.get(next(iter(re.findall(r"v\d+", name)), "")) for name in names)
+    origins = (nodes.get(next(iter(re.findall(r"v\d+", name)), "")) for name in names)
     program.on_cpu = frozenset(origin.output if origin else None for origin in origins)
     program.on_device = not names or any(part.ep_name != CPU_PROVIDER.name for part in parts)

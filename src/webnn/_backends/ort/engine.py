@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import contextvars
+import math
 import re
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 import onnxruntime
 
 from ..._forking import keep_after_fork
 from ..._graph.data_types import Array
-from ..base import EngineError, Settings
+from ..base import EngineError
+from ..settings import Settings
+from ..thread_pools import PooledSession, ThreadPools
 from .providers import CPU_PROVIDER, Provider
+
+S = TypeVar("S")
 
 _FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
 
-# Each session has threads of its own. By default they wait for more work by spinning for milliseconds, on the cores
-# that the next graph needs. This still bridges the gaps between one graph's nodes, and between its runs.
+# By default a session's threads wait for more work by spinning for milliseconds, on the cores that the next graph
+# needs. This shorter time still bridges the gaps between one graph's nodes, and between its runs.
 _SPIN_MICROSECONDS = 100
 
 # What makes a session. The profiler puts itself here.
 opener: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.opener", default=onnxruntime.InferenceSession)
+
+_has_global_pool = threading.Event()
 
 _DEVICE_GONE = re.compile(
     r"device\]? (?:is |was |has been )?(?:lost|removed)|DEVICE_(?:LOST|REMOVED|HUNG|RESET)|887A000[567]"
@@ -43,7 +51,7 @@ def run_options() -> Any:
 
 
 def open_session(
-    model: onnx.ModelProto | Path,
+    model: onnx.ModelProto | Path | bytes,
     weights: Mapping[str, Array],
     settings: Settings,
     *,
@@ -54,11 +62,12 @@ def open_session(
 ) -> Any:
     """A session. It reads `weights`, which are bytes by external location, in place: keep them alive.
 
-    It writes its optimized model to `optimized`. A `model` that is a path is such a one, and is used as it is.
+    It writes its optimized model to `optimized`. A `model` given as a path or as bytes is one that it wrote earlier,
+    and is not optimized again.
     """
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(optimized or "")
-    if isinstance(model, Path):
+    if not isinstance(model, onnx.ModelProto):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = settings.threads or 0
@@ -79,8 +88,8 @@ def open_session(
         named = None
     if provider.name == "DmlExecutionProvider":
         options.enable_mem_pattern = False  # DirectML refuses it.
-    session = opener.get()(
-        model if isinstance(model, Path) else model.SerializeToString(),
+    session = _new_session(
+        model.SerializeToString() if isinstance(model, onnx.ModelProto) else model,
         options,
         providers=named,
         disabled_optimizers=disabled_optimizers,
@@ -90,6 +99,27 @@ def open_session(
     keep_after_fork(session._sess)
     if provider.name not in session.get_providers():  # It does the same for a provider whose libraries are missing.
         raise RuntimeError(f"{provider.name} could not be loaded")
+    return session
+
+
+def _new_session(model: Path | bytes, options: Any, **keywords: Any) -> Any:
+    """Once the program has made the engine's global thread pool, every session must use it. Only an error says so."""
+    if not _has_global_pool.is_set():
+        try:
+            return opener.get()(model, options, **keywords)
+        except RuntimeError as error:
+            if "use_per_session_threads must be false" not in str(error):
+                raise
+            _has_global_pool.set()
+    options.use_per_session_threads, options.intra_op_num_threads = False, 0
+    return opener.get()(model, options, **keywords)
+
+
+def pooled(pools: ThreadPools, open_with: Callable[[Settings], S]) -> PooledSession[S]:
+    """A session that competes for the context's thread pools, unless all sessions use the global one."""
+    session = PooledSession(pools, open_with)
+    if _has_global_pool.is_set():
+        pools.reserve(math.inf)
     return session
 
 

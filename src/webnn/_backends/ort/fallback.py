@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ import onnxruntime
 from onnx import TensorProto, numpy_helper
 
 from ..._graph.data_types import Array
-from ..base import Settings
-from .engine import explained, open_session, run_options
+from ..thread_pools import ThreadPools
+from .engine import explained, open_session, pooled, run_options
 
 
 class Fallback:
@@ -24,12 +25,11 @@ class Fallback:
         model: onnx.ModelProto,
         weights: Mapping[str, Array],
         origins: Mapping[str, str],
-        settings: Settings,
+        pools: ThreadPools,
     ) -> None:
-        self._weights, self._origins = weights, origins
-        self._options = run_options()
+        self._origins, self._options = origins, run_options()
         try:
-            self._session = open_session(model, weights, settings)
+            self.session = pooled(pools, functools.partial(open_session, model, weights))
         except Exception as error:
             raise explained(error, origins) from error
 
@@ -37,9 +37,10 @@ class Fallback:
         """The engine takes no arrays of bfloat16, float8 or the packed types, but it does take them `as_bytes`."""
         try:
             if not as_bytes:
-                return list(self._session.run(None, feeds, self._options))
+                return list(self.session.call(onnxruntime.InferenceSession.run, None, feeds, self._options))
             values = {name: _to_engine(value) for name, value in feeds.items()}
-            return list(map(_from_engine, self._session.run_with_ort_values(None, values, self._options)))
+            results = self.session.call(onnxruntime.InferenceSession.run_with_ort_values, None, values, self._options)
+            return list(map(_from_engine, results))
         except Exception as error:
             raise explained(error, self._origins) from error
 
@@ -48,7 +49,7 @@ class Fallback:
 
     def outputs(self) -> list[tuple[str, Sequence[int | str | None]]]:
         """The type and shape of each, as the engine shows them."""
-        return [(output.type, output.shape) for output in self._session.get_outputs()]
+        return [(output.type, output.shape) for output in self.session.current().get_outputs()]
 
 
 def _to_engine(array: Array) -> Any:

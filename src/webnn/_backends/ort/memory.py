@@ -17,7 +17,8 @@ from onnx import TensorProto, helper
 from ..._errors import NotSupportedError
 from ..._forking import keep_after_fork, new_lock
 from ..._graph.data_types import Array, DataType, byte_length, view_bytes
-from ..base import Buffer, Settings
+from ..base import Buffer
+from ..settings import Settings
 from .engine import open_session
 from .providers import WEBGPU, Provider
 

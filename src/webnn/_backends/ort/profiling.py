@@ -16,7 +16,10 @@ from typing import Any
 import onnx
 
 from ..._errors import OperationError
+from ..base import Program
 from .engine import opener
+from .fallback import Fallback
+from .program import OrtProgram, PooledProgram
 
 _FUSED_REACH = 4  # How many nodes a fused kernel may have swallowed after its own.
 _MOST_EVENTS = 1_000_000  # The engine drops any more, so the record may end in the middle of a run.
@@ -53,6 +56,15 @@ class Profiler:
             origin = origins.get(_source(event["name"], kernel, producers), "")
             totals[origin, kernel] += event["dur"] * 1e-6 / len(runs)
         return totals
+
+
+def session_of(compiled: Program | Fallback) -> tuple[Any, Mapping[str, str]]:
+    """The engine's session that runs it now, and the user's operator for each of that session's nodes."""
+    if isinstance(compiled, Fallback):
+        return compiled.session.current()._sess, compiled._origins
+    program = compiled.session.current() if isinstance(compiled, PooledProgram) else compiled
+    assert isinstance(program, OrtProgram)
+    return program._held.value, program._origins
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,10 @@ from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..base import Buffer, Plan, Program
+from ..settings import Settings
+from ..thread_pools import ThreadPools
 from .emitter import ELEMENT_TYPES
+from .engine import pooled
 from .memory import Held
 from .providers import CPU_PROVIDER
 
@@ -32,14 +35,7 @@ class Wiring:
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
     appends: list[tuple[int, int]]  # See `appending`.
     lengths: list[str]  # The dimensions that the last inputs tell.
-
-
-class _Engine(Held):
-    """A session with its bindings. A run looks it up once, since another thread may replace it."""
-
-    __slots__ = ("bindings",)
-
-    bindings: dict[object, Any]
+    small: bool = False  # Whether it has too little work to share between threads.
 
 
 class OrtProgram(Program):
@@ -54,18 +50,14 @@ class OrtProgram(Program):
     ) -> None:
         """`weights` is what the session reads in place."""
         self._backend, self.weights, self._guard = backend, weights or {}, guard
-        self.reopen(session)
+        # The Python wrapper's checks take longer than a small graph does, so runs go to the session beneath it.
+        self._held = Held(backend.gpu, session._sess)
+        self._bindings: dict[object, Any] = {}
         self._input_names, self._output_names, self._origins = wiring.inputs, wiring.outputs, wiring.origins
         self._wiring, self.growing = wiring, frozenset(output for _, output in wiring.appends)
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
-
-    def reopen(self, session: Any) -> None:
-        """Later runs use this session. The wrapper's checks take longer than a small graph does, so they skip it."""
-        held = _Engine(self._backend.gpu, session._sess)
-        held.bindings = {}
-        self._held = held
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         backend = self._backend
@@ -83,16 +75,16 @@ class OrtProgram(Program):
             return self._run_once(inputs, outputs, plan)
         # A binding holds addresses, not references, so a kept one holds no memory. Its key is those addresses, so it
         # is used again only for buffers that it is right for.
-        key, held = tuple([buffer.identity for buffer in (*inputs, *outputs)]), self._held
+        key = tuple([buffer.identity for buffer in (*inputs, *outputs)])
         try:
-            binding = held.bindings.get(key)
+            binding = self._bindings.get(key)
             if binding is None:
-                binding = self._bind(held, inputs, outputs)
-                if len(held.bindings) >= _KEPT_BINDINGS:
-                    del held.bindings[next(iter(held.bindings))]
+                binding = self._bind(inputs, outputs)
+                if len(self._bindings) >= _KEPT_BINDINGS:
+                    del self._bindings[next(iter(self._bindings))]
                 if self._backend.provider is CPU_PROVIDER:  # Any other may copy an input as it is bound.
-                    held.bindings[key] = binding
-            held.value.run_with_iobinding(binding, self._backend.run_options)
+                    self._bindings[key] = binding
+            self._held.value.run_with_iobinding(binding, self._backend.run_options)
         except Exception as error:
             raise self._backend.failure(error, self._origins) from error
         return None
@@ -115,10 +107,10 @@ class OrtProgram(Program):
         if self._guard:
             self._guard.check(plan)
         with self._backend.guard(self._origins):
-            (held := self._held).value.run_with_iobinding(self._bind(held, inputs, outputs), self._backend.run_options)
+            self._held.value.run_with_iobinding(self._bind(inputs, outputs), self._backend.run_options)
 
-    def _bind(self, held: Held, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
-        binding = onnxruntime.SessionIOBinding(held.value)
+    def _bind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
+        binding = onnxruntime.SessionIOBinding(self._held.value)
         for bind, names, buffers in (
             (binding.bind_input, self._input_names, inputs),
             (binding.bind_output, self._output_names, outputs),
@@ -127,3 +119,19 @@ class OrtProgram(Program):
                 address, shape = buffer.identity
                 bind(name, self._backend.memory_device, ELEMENT_TYPES[buffer.data_type], shape, address)
         return binding
+
+
+class PooledProgram(Program):
+    """A program whose session shares the context's limited thread pools, and so may be closed and opened again."""
+
+    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], OrtProgram]) -> None:
+        self.session = pooled(pools, opener)
+        first = self.session.current()
+        self.on_device, self.on_cpu, self.growing = first.on_device, first.on_cpu, first.growing
+        self._compute, self._dispatch = type(first).compute, type(first).dispatch
+
+    def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
+        return self.session.call(self._compute, inputs, plan)
+
+    def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
+        self.session.call(self._dispatch, inputs, outputs, plan)

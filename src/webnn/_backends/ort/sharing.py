@@ -7,6 +7,7 @@ weights are pointed at one place, and both are opened from there. That takes a f
 
 from __future__ import annotations
 
+import functools
 import logging
 import tempfile
 import threading
@@ -14,20 +15,25 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import onnx
 import xxhash
 
-from ..._files.scratch import LEAST_BYTES, ScratchFolder, trim_heap
+from ..._files.scratch import ScratchFolder, trim_heap
 from ..._graph.data_types import Array
-from ..base import Settings, cause
+from ..base import cause
+from ..settings import Settings
+from ..thread_pools import ThreadPools
 from .engine import open_session
-from .program import OrtProgram
+from .program import OrtProgram, PooledProgram
 
 MODEL, WEIGHTS = "model.onnx", "weights"
 _PAGE = 1 << 16  # The engine maps each weight separately, and Windows maps in units of this.
+
+OpenSession: TypeAlias = Callable[[Settings], Any]
+OpenProgram: TypeAlias = Callable[[OpenSession, Settings], OrtProgram]
 
 
 class Store:
@@ -38,7 +44,8 @@ class Store:
         self._folder = self._scratch.path
         self._places: dict[Hashable, dict[str, str]] = {}
 
-    def session(self, write: Callable[[Path], object], settings: Settings) -> Any:
+    def add(self, write: Callable[[Path], object]) -> OpenSession:
+        """Take in the compiled form that `write` makes. Returns how to open it from here."""
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as name:
             write(written := Path(name))
             model, places = onnx.load(written / MODEL, load_external_data=False), dict(self._places)
@@ -50,8 +57,11 @@ class Store:
                     tensor.external_data.extend(onnx.StringStringEntryProto(key=k, value=v) for k, v in entries.items())
             self._places = places
             del data
-        (self._folder / MODEL).write_bytes(model.SerializeToString())
-        session = open_session(self._folder / MODEL, {}, settings)
+        (path := self._folder / f"{written.name}.onnx").write_bytes(model.SerializeToString())
+        return functools.partial(self._open, path)
+
+    def _open(self, model: Path, settings: Settings) -> Any:
+        session = open_session(model, {}, settings)
         self._scratch.outlive(session._sess)
         return session
 
@@ -81,6 +91,7 @@ def _place(
 @dataclass
 class _Member:
     sizes: Mapping[bytes, int]  # Of its weights, by their digests.
+    open_program: OpenProgram
     write: Callable[[Path], object]
     store: Store | None = None
 
@@ -88,44 +99,45 @@ class _Member:
 class Sharing:
     """The large programs of one context."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._lock = settings, threading.Lock()
-        self._equal: weakref.WeakValueDictionary[Hashable, OrtProgram] = weakref.WeakValueDictionary()
-        self._members: weakref.WeakKeyDictionary[OrtProgram, _Member] = weakref.WeakKeyDictionary()
+    def __init__(self, pools: ThreadPools) -> None:
+        self._pools, self._lock = pools, threading.Lock()
+        self._equal: weakref.WeakValueDictionary[Hashable, PooledProgram] = weakref.WeakValueDictionary()
+        self._members: weakref.WeakKeyDictionary[PooledProgram, _Member] = weakref.WeakKeyDictionary()
 
     def program(
         self,
         identity: Hashable,
         weights: Mapping[str, Array],
-        make: Callable[[Any], OrtProgram],
-        session: Callable[[], Any],
+        open_program: OpenProgram,
+        session: OpenSession,
         write: Callable[[Path], object] | None,
-    ) -> OrtProgram:
+    ) -> PooledProgram:
         """`session` opens one of its own, and `write`, if it may share, writes its compiled form into a folder."""
-        if sum(array.nbytes for array in weights.values()) < LEAST_BYTES:
-            return make(session())
         digests = [xxhash.xxh3_128_digest(array.data) for array in weights.values()]
         with self._lock:
             if (program := self._equal.get(key := (identity, *digests))) is None:
                 sizes = dict(zip(digests, (array.nbytes for array in weights.values()), strict=True))
-                member = write and _Member(sizes, write)
-                program = self._equal[key] = make((member and self._joined(member)) or session())
+                member = write and _Member(sizes, open_program, write)
+                program = self._joined(member) if member else None
+                program = program or PooledProgram(self._pools, functools.partial(open_program, session))
+                self._equal[key] = program
                 if member:
                     self._members[program] = member
             return program
 
-    def _joined(self, member: _Member) -> Any:
-        """A session that shares with an earlier program, if one has most of its weights."""
+    def _joined(self, member: _Member) -> PooledProgram | None:
+        """A program that shares with an earlier one, if one has most of its weights."""
         total = sum(member.sizes.values())
         for program, other in sorted(self._members.items(), key=lambda pair: pair[1].store is None):
             if 2 * sum(size for digest, size in member.sizes.items() if digest in other.sizes) > total:
                 try:
                     if other.store is None:
                         store = Store(4 * total)
-                        program.reopen(store.session(other.write, self._settings))
+                        program.session.replace(functools.partial(other.open_program, store.add(other.write)))
                         other.store = store
-                    session, member.store = other.store.session(member.write, self._settings), other.store
-                    return session
+                    shared = functools.partial(member.open_program, other.store.add(member.write))
+                    joined, member.store = PooledProgram(self._pools, shared), other.store
+                    return joined
                 except Exception as error:
                     reason = error if isinstance(error, OSError) else cause(error)
                     logging.getLogger("webnn").warning("a graph gets its own copy of weights in use: %s", reason)

@@ -12,8 +12,9 @@ from ..._errors import subject
 from ..._graph.data_types import Array, pack, unpack
 from ..._graph.nodes import Graph, Node
 from ..._graph.signature import evaluate_shape
-from ..base import Backend, Buffer, EngineError, Plan, Program, Settings
+from ..base import Backend, Buffer, EngineError, Plan, Program
 from ..devices import REFERENCE, Device
+from ..settings import Settings
 from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill the table of kernels.)
 from .kernels import KernelCall
 

@@ -1,0 +1,136 @@
+"""A bound on the threads of a context, however many graphs it has.
+
+ONNX Runtime gives each session a thread pool of its own, and cannot take it back. Its one shared pool is for the whole
+process: once that exists, the user's own sessions fail to open with their default options. So a context has a fixed
+number of pools. When they are all taken, the session that gains least from its pool is closed. It opens again when it
+next runs, on the calling thread alone, and gets a pool back once it is clearly busier than a session that has one.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, Generic, TypeVar
+
+from .._forking import Living, new_lock
+from .settings import Settings
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+MAX_POOLS = 16
+_SHORTEST_PARALLEL_RUN = 50e-6  # In seconds. Waking a pool takes about this long, so a shorter run gains nothing.
+_LOAD_HALF_LIFE = 1.0  # In seconds.
+
+
+class ThreadPools:
+    """The thread pools of one context, and the sessions that hold them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._threads = settings.threads or os.cpu_count() or 1
+        self._limit = MAX_POOLS if self._threads > 1 else math.inf  # A pool of one is the calling thread.
+        self._holders: Living[PooledSession[Any]] = Living()
+        self._lock = new_lock()
+
+    def reserve(self, count: float) -> None:
+        """Allow at least `count` pools, so that the partitions of one model never compete with each other."""
+        self._limit = max(self._limit, count)
+
+    def take(self, session: PooledSession[Any], budget: float = math.inf, load: float = math.inf) -> bool:
+        """Give `session` a pool, closing another session if none is free.
+
+        The other session must reopen within `budget` seconds, and even on one thread have under half of `load`.
+        """
+        with self._lock:
+            if len(holders := self._holders.members()) >= self._limit:
+                now = perf_counter()
+                loads = {holder: holder.load_at(now) * self._threads for holder in holders}
+                weaker = [x for x in holders if x.opening_seconds <= budget and 2 * loads[x] < load]
+                if not weaker:
+                    return False
+                evicted = min(weaker, key=lambda holder: loads[holder] + holder.opening_seconds)
+                self.release(evicted)
+                evicted.close()
+            self._holders.add(session)
+            session.has_pool = True
+            return True
+
+    def release(self, session: PooledSession[Any]) -> None:
+        with self._lock:
+            self._holders.discard(session)
+            session.has_pool = False
+
+
+class PooledSession(Generic[S]):
+    """A session of an engine that may lose its thread pool and get one again. `opener` opens it with given settings."""
+
+    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], S]) -> None:
+        self._pools, self._opener, self._lock = pools, opener, new_lock()
+        self._session: S | None = None
+        self.has_pool = False
+        self.opening_seconds = 0.0
+        self._last_seconds = math.inf  # Until it has run, it is taken to need a pool.
+        self._serial_seconds = 0.0  # How long it has run without a pool.
+        self._next_claim = 0.0  # The value of `_serial_seconds` at which it next asks for one.
+        self._load, self._load_time = 0.0, 0.0
+        self.current()
+
+    def call(self, method: Callable[..., T], *args: object) -> T:
+        """Time `method(session, *args)`. Several threads may call this at once."""
+        if (session := self._session) is None or self._serial_seconds > self._next_claim:
+            session = self.current()
+        start = perf_counter()
+        result = method(session, *args)
+        self._last_seconds = seconds = (end := perf_counter()) - start
+        if seconds >= _SHORTEST_PARALLEL_RUN:
+            self._load, self._load_time = self.load_at(end) + seconds, end
+            if not self.has_pool:
+                self._serial_seconds += seconds
+        return result
+
+    def current(self) -> S:
+        """The open session. It is opened again if it was closed, or if it has earned a pool."""
+        with self._lock:
+            session = self._session
+            earned = not self.has_pool and self._claim_pool(closed=session is None)
+            if session is not None and not earned:
+                return session
+            try:
+                return self._open(self._opener, pooled=earned)
+            except BaseException:
+                self._pools.release(self)
+                raise
+
+    def replace(self, opener: Callable[[Settings], S]) -> None:
+        """Open it another way, now and from now on."""
+        with self._lock:
+            self._open(opener, pooled=self.has_pool or self._pools.take(self))
+
+    def close(self) -> None:
+        """Drop the session. Its threads end when the runs that are using it have returned."""
+        self._session = None
+
+    def load_at(self, now: float) -> float:
+        """The seconds that it has run, of which the older count for exponentially less."""
+        return self._load * math.exp2((self._load_time - now) / _LOAD_HALF_LIFE)
+
+    def _claim_pool(self, closed: bool) -> bool:
+        """Reopening takes time, so a session spends no more on getting a pool than it has spent running without one."""
+        # A sum can depend on the number of threads, so a deterministic context always runs with the same number.
+        if self._pools.settings.deterministic:
+            return self._pools.take(self)
+        self._next_claim = self._serial_seconds + self.opening_seconds
+        budget = self._serial_seconds + self._last_seconds - (0 if closed else self.opening_seconds)
+        return self._pools.take(self, budget, self.load_at(perf_counter()) + self._last_seconds)
+
+    def _open(self, opener: Callable[[Settings], S], pooled: bool) -> S:
+        start = perf_counter()
+        session = self._session = opener(self._pools.settings if pooled else self._pools.settings.serial())
+        self._opener, self.opening_seconds = opener, perf_counter() - start
+        self._serial_seconds, self._next_claim = 0.0, self.opening_seconds
+        if pooled and not self.has_pool:  # Another thread took the pool while this one was opening.
+            self.close()
+        return session
