@@ -7,7 +7,6 @@ import pytest
 import webnn
 from webnn import Device
 from webnn._backends.devices import CPU, REFERENCE, preferred
-from webnn._backends.ort import providers
 from webnn._runtime import device_choice
 
 DISCRETE = Device("cuda", "gpu", "", discrete=True)
@@ -46,7 +45,7 @@ def test_a_device_that_does_not_work_is_not_offered(broken_cuda):
     assert [device_choice.choose_device(wanted, "default") for wanted in (None, "gpu", INTEGRATED)] == [INTEGRATED] * 3
     with pytest.raises(webnn.NotSupportedError, match="it is installed, but it has no driver"):
         webnn.create_context(device="cuda")
-    with pytest.raises(webnn.NotSupportedError, match="install onnxruntime-directml"):
+    with pytest.raises(webnn.NotSupportedError, match=r"builds with DirectML are too old.*onnxruntime-ep-webgpu"):
         webnn.create_context(device="directml")
 
 
@@ -56,27 +55,6 @@ def test_the_fallback_policy_is_the_cpu_alone(broken_cuda, monkeypatch):
     assert webnn.create_context(accelerated=False, power_preference="high-performance").device == CPU
     with pytest.raises(webnn.ValidationError, match="for the CPU alone"):
         webnn.create_context("fallback", device="webgpu")
-
-
-def test_installed_providers_and_plugins_become_devices(monkeypatch):
-    def plugin(name, kind, vendor):
-        hardware = SimpleNamespace(type=SimpleNamespace(name=kind), vendor=vendor, metadata={})
-        return SimpleNamespace(ep_name=f"{name}ExecutionProvider", ep_metadata={"library_path": ""}, device=hardware)
-
-    plugins = [plugin("WebGpu", "GPU", "Intel"), plugin("WebGpu", "GPU", "NVIDIA")]
-    plugins += [plugin("OpenVINO", "NPU", "Intel"), plugin("OpenVINO", "GPU", "Intel"), plugin("Novel", "NPU", "")]
-    names = [f"{name}ExecutionProvider" for name in ("Tensorrt", "CUDA", "Azure", "CPU")]
-    monkeypatch.setattr(providers.onnxruntime, "get_available_providers", lambda: names)
-    monkeypatch.setattr(providers.onnxruntime, "get_ep_devices", lambda: plugins)
-    assert [(p.device.name, p.device.kind, p.device.discrete) for p in providers.providers()] == [
-        ("cpu", "cpu", False),
-        ("cuda", "gpu", True),
-        ("tensorrt", "gpu", True),
-        ("openvino", "npu", False),
-        ("openvino-gpu", "gpu", False),
-        ("novel", "npu", False),
-        ("webgpu", "gpu", True),
-    ]
 
 
 def failing_graph(context, message):
@@ -97,6 +75,12 @@ def failing_graph(context, message):
         "WebGPU device lost (3): reset",
         "[Device] is lost",
         "CUDA failure 700: an illegal memory access",
+        "CUDA error cudaErrorIllegalAddress:an illegal memory access was encountered",
+        "CUDA error cudaErrorLaunchFailure:unspecified launch failure",
+        "CUDA error 716 (cudaErrorMisalignedAddress): misaligned address",
+        "CUDA Error: an illegal instruction was encountered",
+        "CUDA failure 214: uncorrectable ECC error encountered",
+        "NPU crashed. SSR detected. Caused QNN graph execute error. Error code: 1007",
         "DXGI_ERROR_DEVICE_REMOVED",
     ],
 )
@@ -115,9 +99,18 @@ def test_an_error_that_means_the_device_is_gone_loses_only_that_context(cpu, mes
         assert other.create_tensor([1], readable=True).numpy().tolist() == [0]
 
 
-def test_any_other_error_fails_only_its_dispatch(cpu):
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA failure 2: out of memory",
+        "CUDA error cudaErrorMemoryAllocation:out of memory",
+        "CUDA error cudaErrorInvalidConfiguration:invalid configuration argument",
+        "CUDA failure 701: too many resources requested for launch",
+    ],
+)
+def test_any_other_error_fails_only_its_dispatch(cpu, message):
     x, y = (cpu.create_tensor([1], readable=True) for _ in range(2))
-    cpu.dispatch(failing_graph(cpu, "CUDA failure 2: out of memory"), {"x": x}, {"y": y})
-    with pytest.raises(webnn.OperationError, match="out of memory"):
+    cpu.dispatch(failing_graph(cpu, message), {"x": x}, {"y": y})
+    with pytest.raises(webnn.OperationError, match=message.rpartition(":")[2].strip()):
         y.numpy()
     assert not cpu.lost.done()

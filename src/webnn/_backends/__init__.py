@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 
 from .._errors import NotSupportedError
@@ -17,6 +17,17 @@ from .settings import Settings
 def installed_devices() -> list[Device]:
     """Every device that a back end offers. Some may not work here."""
     return [CPU, REFERENCE, *_load("ort").accelerators()]
+
+
+def remedies() -> Mapping[str, str]:
+    """What to install for a device, by its name or kind."""
+    found: Mapping[str, str] = _load("ort").REMEDIES
+    return found
+
+
+def diagnosis(wanted: str) -> str:
+    """What is wrong with the installed packages for a device of this name or kind, or "" if nothing can be seen."""
+    return str(_load("ort").diagnosis(wanted))
 
 
 def open_backend(device: Device, settings: Settings) -> Backend:

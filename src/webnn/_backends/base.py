@@ -151,6 +151,7 @@ class Backend(abc.ABC):
     device: Device
     preferred_layout = "nchw"
     adopts_arrays = True  # Whether any array can be the memory of a tensor.
+    rounding = ""  # How the device is known to lower the precision of float32, if it does.
     isolated = False  # Whether the engine is in another process.
 
     def __init__(self, settings: Settings) -> None:

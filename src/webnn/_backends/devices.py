@@ -27,6 +27,18 @@ class Device:
 CPU = Device("cpu", "cpu", "ONNX Runtime on the processor")
 REFERENCE = Device("reference", "cpu", "NumPy in double precision: exact and slow", software=True)
 
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """What a small graph showed of a device. Each field is a reason in words, or ""."""
+
+    fault: str = ""  # Why it cannot be used.
+    rounding: str = ""  # Why it cannot be used at full precision.
+
+
+# The devices that have been tried. A back end that loses one replaces or drops its entry.
+trials: dict[Device, Trial] = {}
+
 # What each policy takes, best first. It never takes anything else.
 _PREFERENCES: dict[ComputePolicy, tuple[str, ...]] = {
     "default": ("discrete gpu", "gpu", "cpu"),

@@ -46,7 +46,8 @@ def create_context(
             integrated GPU, or the CPU with no spinning threads. "fallback" is the CPU, with the same bits on every run.
         device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else the policy's choice.
         threads: How many threads one graph may use. By default, one for each physical core.
-        precision: With "reduced", what is multiplied by quantized weights may itself be rounded to 8 bits.
+        precision: With "reduced", what is multiplied by quantized weights may itself be rounded to 8 bits,
+            and a device that cannot keep float32, such as an NPU, may be used.
         isolated: Run the engine in a child process, so that a crash there only loses the context. It needs Linux.
         cache_dir: Where `save_graph` keeps graphs. By default, the platform's cache folder.
         power_preference: The spec's name for the first three policies.
@@ -74,7 +75,7 @@ def create_context(
             from .._files.atomic import parse_path
 
             folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
-        choose = functools.partial(choose_device, device, policy if accelerated else "fallback")
+        choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision == "reduced")
         settings = Settings(
             threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"
         )

@@ -7,25 +7,14 @@ import os
 
 import numpy as np
 
-from .._backends import installed_devices, open_backend
+from .._backends import diagnosis, installed_devices, open_backend, remedies
 from .._backends.base import Plan, cause
-from .._backends.devices import CPU, REFERENCE, ComputePolicy, Device, preferred
+from .._backends.devices import CPU, REFERENCE, ComputePolicy, Device, Trial, preferred, trials
 from .._backends.settings import Settings
-from .._errors import NotSupportedError, ValidationError, brief, listed, suggestion
+from .._errors import Error, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.nodes import Graph, Node, Value
 
-_WEBGPU = "install the extra `webgpu` (onnxruntime-ep-webgpu), a GPU driver and, on Linux, the Vulkan loader"
-_REMEDIES = {
-    "gpu": _WEBGPU,
-    "webgpu": _WEBGPU,
-    "npu": "install the build of onnxruntime for your NPU, such as onnxruntime-qnn",
-    "cuda": "install onnxruntime-gpu in place of onnxruntime, with CUDA and cuDNN",
-    "tensorrt": "install onnxruntime-gpu in place of onnxruntime, with CUDA and TensorRT",
-    "directml": "install onnxruntime-directml in place of onnxruntime, on Windows",
-    "openvino": "install onnxruntime-openvino in place of onnxruntime",
-    "qnn": "install onnxruntime-qnn",
-    "coreml": "it comes with onnxruntime on macOS",
-}
+_SIDE = 64  # Of the trial's matrices. Libraries keep much smaller products off their low-precision units.
 
 
 def devices() -> list[Device]:
@@ -33,47 +22,99 @@ def devices() -> list[Device]:
     return [device for device in installed_devices() if not _fault(device)]
 
 
-def choose_device(wanted: Device | str | None, policy: ComputePolicy) -> Device:
-    """Find a device by itself, its name or its kind. With None, `WEBNN_DEVICE` decides, or else the policy."""
+def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: bool = False) -> Device:
+    """Find a device by itself, its name or its kind. With None, `WEBNN_DEVICE` decides, or else the policy.
+
+    One that lowers the precision of float32 is taken only if the user allows `reduced` precision.
+    """
     source = "device"
     if wanted is None:
         source, wanted = "WEBNN_DEVICE", os.environ.get("WEBNN_DEVICE", "").strip()
         if policy == "fallback" and wanted != REFERENCE.name:
             return CPU
         if not wanted:
-            return next(device for device in preferred(installed_devices(), policy) if not _fault(device))
+            return _best_for(policy, reduced)
     for device in (CPU, REFERENCE):  # Neither needs a search, and the reference needs no engine.
         if wanted in (device, device.name):
             return device
     installed = installed_devices()
     matches = [d for d in installed if wanted in (d, d.name) or (wanted == d.kind and not d.software)]
-    for device in sorted(matches, key=lambda device: not device.discrete):
-        if not _fault(device):
-            if policy == "fallback" and device.kind != "cpu":
-                raise ValidationError(
-                    f"the fallback policy and accelerated=False are for the CPU alone, but {source} is {device.name!r}"
-                )
-            return device
-    names = [device.name for device in devices()]
-    asked = f"{source} is {brief(wanted)}{suggestion(wanted, {*names, *_REMEDIES} - {wanted})}, which is not available"
-    remedy = _REMEDIES.get(wanted if isinstance(wanted, str) else wanted.name)
-    if software := [device.name for device in installed if wanted == device.kind and device.software]:
-        remedy = f"{software[0]!r} has only a software driver here, so it is taken only by name"
-    why = f"it is installed, but {_fault(matches[0])}" if matches else remedy
+    matches.sort(key=lambda device: (bool(_fault(device)), not device.discrete))
+    if policy == "fallback" and matches and not _fault(matches[0]) and matches[0].kind != "cpu":
+        raise ValidationError(
+            f"the fallback policy and accelerated=False are for the CPU alone, but {source} is {matches[0].name!r}"
+        )
+    if usable := next((device for device in matches if not _obstacle(device, reduced)), None):
+        return usable
+    name = wanted if isinstance(wanted, str) else wanted.name
+    names, advice = [device.name for device in devices()], remedies()
+    known = {*names, *advice, *(device.name for device in installed)}
+    asked = f"{source} is {brief(wanted)}{'' if name in known else suggestion(name, known)}, which is not available"
+    if matches:
+        why = f"it is installed, but {_obstacle(matches[0], reduced)}"
+    elif software := [device.name for device in installed if wanted == device.kind and device.software]:
+        why = f"{software[0]!r} has only a software driver here, so it is taken only by name"
+    else:
+        why = diagnosis(name) or advice.get(name, "")
     raise NotSupportedError(f"{asked}{f': {why}' if why else ''}. The devices are {listed(names)}")
 
 
+def _best_for(policy: ComputePolicy, reduced: bool) -> Device:
+    """The first device that the policy can use. The log says why each accelerator before it was passed over."""
+    candidates = preferred(installed_devices(), policy)
+    chosen = next(device for device in candidates if not _obstacle(device, reduced))
+    for device in candidates[: candidates.index(chosen)]:
+        _warn_once(f"{chosen.name} is used rather than {device.name}, because {_obstacle(device, reduced)}")
+    if len(candidates) == 1 and (fault := diagnosis("gpu")):
+        _warn_once(f"{chosen.name} is used rather than a GPU, because {fault}")
+    return chosen
+
+
 @functools.cache
+def _warn_once(message: str) -> None:
+    import logging
+
+    logging.getLogger("webnn").warning("%s", message)
+
+
+def _obstacle(device: Device, reduced: bool) -> str:
+    """Why a context cannot have this device, or ""."""
+    if (fault := _fault(device)) or reduced or not (rounding := _trial(device).rounding):
+        return fault
+    return f'{rounding}; precision="reduced" allows that'
+
+
 def _fault(device: Device) -> str:
-    """Why an installed device cannot be used, or "" if a small graph runs on it and gives the right answer."""
+    """Why an installed device cannot be used at all, or ""."""
+    return _trial(device).fault
+
+
+def _trial(device: Device) -> Trial:
     if device in (CPU, REFERENCE):
-        return ""
-    x, y = Value((4,), "float32"), Value((4,), "float32")
-    graph, numbers = Graph({"x": x}, {}, [Node("add", {"a": x, "b": x}, {}, (y,))], {"y": y}), np.arange(4, dtype="f")
-    try:
-        backend = open_backend(device, Settings(threads=1, spin=False, deterministic=False))
-        program, target = backend.compile(graph), backend.allocate((4,), "float32")
-        program.dispatch([backend.upload(numbers, (4,), "float32")], [target], Plan({}, [(4,)]))
-        return "" if np.array_equal(target.read(), 2 * numbers) else "it gives wrong results"
-    except Exception as error:
-        return f"it does not work: {cause(error)}"
+        return Trial()
+    if (trial := trials.get(device)) is None:
+        try:
+            trial = _try(device)
+        except Exception as error:
+            reason = error if isinstance(error, Error) else cause(error)
+            trial = Trial(diagnosis(device.name) or f"it does not work: {reason}")
+        trial = trials.setdefault(device, trial)
+    return trial
+
+
+def _try(device: Device) -> Trial:
+    """Multiply numbers of 20 significant bits by the identity. In float16, bfloat16 or TF32 they are rounded."""
+    shape = (_SIDE, _SIDE)
+    a, b, y = (Value(shape, "float32") for _ in range(3))
+    graph = Graph({"a": a, "b": b}, {}, [Node("matmul", {"a": a, "b": b}, {}, (y,))], {"y": y})
+    numbers = 1 + np.arange(_SIDE * _SIDE, dtype=np.float32).reshape(shape) * np.float32(127 / 2**19)
+    backend = open_backend(device, Settings(threads=1, spin=False, deterministic=False))
+    program, target = backend.compile(graph), backend.allocate(shape, "float32")
+    if not program.on_device:
+        return Trial("it leaves even a matrix product to the CPU")
+    sources = [backend.upload(array, shape, "float32") for array in (numbers, np.eye(_SIDE, dtype=np.float32))]
+    program.dispatch(sources, [target], Plan({}, [shape]))
+    error = np.abs(target.read() - numbers).max()
+    if not error < 0.02:
+        return Trial("it gives wrong results")
+    return Trial(rounding=backend.rounding or ("it computes float32 with fewer bits" if error > 1e-6 else ""))

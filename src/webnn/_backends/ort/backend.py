@@ -8,27 +8,34 @@ from pathlib import Path
 
 import onnxruntime
 
+from ..._errors import NotSupportedError
 from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, Program
-from ..devices import CPU, Device
+from ..devices import CPU, Device, Trial, trials
 from ..growing import GrowingBuffer
 from ..settings import Settings
-from . import compilation
+from . import compilation, cuda
 from .engine import explained, means_device_loss, run_options
+from .installation import check_engine
 from .memory import DeviceBuffer, gpu_of
-from .providers import CPU_PROVIDER, WEBGPU, Provider, providers
+from .providers import CPU_PROVIDER, ON_CUDA, WEBGPU, Provider, providers
 from .sharing import Sharing
 
 
 class OrtBackend(Backend):
     def __init__(self, provider: Provider, settings: Settings) -> None:
         super().__init__(settings)
-        self.provider, self.device = provider, provider.device
+        self.provider, self.device, self.rounding = provider, provider.device, provider.rounding
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
         self.sharing = Sharing(self.thread_pools)
-        self.gpu = gpu_of(provider)
+        try:
+            self.gpu = gpu_of(provider)
+        except NotSupportedError:
+            raise
+        except Exception as error:
+            raise explained(error, {}) from error
         self.adopts_arrays = self.gpu is None
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
@@ -78,14 +85,24 @@ class OrtBackend(Backend):
         """Word an error of the engine's. If it means that the device is gone, lose the context first."""
         worded = explained(error, origins)
         if means_device_loss(error):
+            self._withdraw(worded, for_good=cuda.is_fatal(str(error)))
             self.on_loss(f"its device, {self.provider.device.name}, is gone: {worded}")
         return worded
 
+    def _withdraw(self, error: EngineError, for_good: bool) -> None:
+        """Have the device tried again before it is next offered. CUDA, with all that runs on it, does not recover."""
+        trials.pop(self.device, None)
+        if for_good and self.provider.name in ON_CUDA:
+            fault = f"CUDA had a fatal error ({error}), and works again only in a new process or an isolated context"
+            trials.update({other.device: Trial(fault) for other in providers() if other.name in ON_CUDA})
+
 
 def accelerators() -> list[Device]:
+    check_engine()
     return [provider.device for provider in providers() if provider is not CPU_PROVIDER]
 
 
 def open_backend(device: Device, settings: Settings) -> Backend:
+    check_engine()
     found = CPU_PROVIDER if device == CPU else next(provider for provider in providers() if provider.device == device)
     return OrtBackend(found, settings)

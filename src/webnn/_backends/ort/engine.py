@@ -13,11 +13,14 @@ from typing import Any, TypeVar
 import onnx
 import onnxruntime
 
+from ..._errors import Error
 from ..._forking import keep_after_fork
 from ..._graph.data_types import Array
 from ..base import EngineError
 from ..settings import Settings
 from ..thread_pools import PooledSession, ThreadPools
+from . import cuda
+from .installation import check_engine
 from .providers import CPU_PROVIDER, Provider
 
 S = TypeVar("S")
@@ -35,13 +38,14 @@ _has_global_pool = threading.Event()
 
 _DEVICE_GONE = re.compile(
     r"device\]? (?:is |was |has been )?(?:lost|removed)|DEVICE_(?:LOST|REMOVED|HUNG|RESET)|887A000[567]"
-    r"|CUDA failure (?:46|70[02]|71[04-9]|999)\b",  # The errors after which CUDA refuses all further work.
+    r"|SSR detected|NPU crashed"  # Qualcomm's subsystem restart.
+    r"|CUDA (?:failure|error):? (?:46\b|cudaErrorDevicesUnavailable)",
     re.IGNORECASE,
 )
 
 
 def means_device_loss(error: Exception) -> bool:
-    return _DEVICE_GONE.search(str(error)) is not None
+    return _DEVICE_GONE.search(str(error)) is not None or cuda.is_fatal(str(error))
 
 
 def run_options() -> Any:
@@ -65,6 +69,7 @@ def open_session(
     It writes its optimized model to `optimized`. A `model` given as a path or as bytes is one that it wrote earlier,
     and is not optimized again.
     """
+    check_engine()
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(optimized or "")
     if not isinstance(model, onnx.ModelProto):
@@ -97,8 +102,9 @@ def open_session(
         read_config_from_model=False,
     )
     keep_after_fork(session._sess)
-    if provider.name not in session.get_providers():  # It does the same for a provider whose libraries are missing.
-        raise RuntimeError(f"{provider.name} could not be loaded")
+    # It also switches to the CPU if a provider's libraries are missing.
+    if (provider.plugin.ep_name if provider.plugin else provider.name) not in session.get_providers():
+        raise EngineError(f"{provider.name} could not be loaded")
     return session
 
 
@@ -125,6 +131,8 @@ def pooled(pools: ThreadPools, open_with: Callable[[Settings], S]) -> PooledSess
 
 def explained(error: Exception, origins: Mapping[str, str]) -> EngineError:
     """Name the user's operator in place of the engine's node, and drop the engine's codes and source paths."""
+    if isinstance(error, EngineError | Error):  # It is one of ours, and so worded already.
+        return EngineError(str(error))
     text = " ".join(str(error).split())
     node = re.search(r"(?:Name:'|[Nn]ode \(|Node:)(v\d+)", text)
     origin = origins.get(node[1]) if node else None
