@@ -4,19 +4,24 @@ PYTHON_3_12 ?= python3.12
 TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
+TYPESCRIPT := typescript@7.1.2 @types/node@20.19.43
 ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-webgpu test-isolated fuzz soak lint format docs bench lock clean
+.PHONY: demo test test-webgpu test-isolated fuzz soak lint lint-js torch format docs bench lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -q
+
+# Some tests compare with PyTorch. It is large, so they are skipped until this installs it.
+torch: $(READY)
+	$(BIN)/python -m pip install --quiet $(TORCH)
 
 # It needs a GPU, or a software driver: see docs/devices.md.
 test-webgpu: $(READY)
@@ -35,6 +40,14 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# It needs Node.js and npm.
+lint-js: $(READY) .tools/typescript/.ready
+	$(BIN)/python tests/javascript/check.py .tools/typescript/node_modules
+
+.tools/typescript/.ready: Makefile
+	npm install --silent --prefix $(@D) $(TYPESCRIPT)
+	@touch $@
 
 format: $(READY)
 	$(BIN)/ruff format .

@@ -2,6 +2,7 @@
 // In: {file: [the operand descriptors of each case, or null]}. Out: {file: {cases, scripted, error?}}.
 import fs from "node:fs";
 import path from "node:path";
+import { types } from "node:util";
 import vm from "node:vm";
 import { moveMessagePortToContext, receiveMessageOnPort } from "node:worker_threads";
 
@@ -45,7 +46,7 @@ function encode(value) {
     if (Object.is(value, -0)) return "-0.0";
     return String(Number.isInteger(value) && Math.abs(value) <= 2 ** 64 ? BigInt(value) : value);
   }
-  if (Array.isArray(value) || ArrayBuffer.isView(value)) return `[${Array.from(value, encode)}]`;
+  if (Array.isArray(value) || types.isTypedArray(value)) return `[${Array.from(value, encode)}]`;
   if (value === null || typeof value !== "object") return JSON.stringify(value) ?? "null";
   const members = Object.entries(value).filter(([, item]) => item !== undefined);
   return `{${members.map(([key, item]) => `${JSON.stringify(key)}:${encode(item)}`)}}`;
