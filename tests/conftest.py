@@ -2,6 +2,7 @@ import os
 import threading
 
 import pytest
+import wpt
 
 import webnn
 
@@ -9,6 +10,15 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Some tests import the eng
 os.environ.pop("WEBNN_DEVICE", None)
 DEVICES = os.environ.get("WEBNN_TEST_DEVICES", "reference cpu").split()
 collect_ignore = [] if DEVICES == ["webgpu"] else ["test_webgpu.py"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "test_data(folder): it needs this folder of the test data")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("test_data"):
+        wpt.require(*mark.args)
 
 
 @pytest.fixture(scope="session")

@@ -65,8 +65,8 @@ def test_every_public_member_has_a_docstring():
 
 @pytest.fixture(scope="module")
 def idl():
-    if not (path := wpt.DATA / "wpt/operators.json").exists():
-        pytest.skip(wpt.absent("wpt"))
+    wpt.require("wpt")
+    path = wpt.DATA / "wpt/operators.json"
     data = json.loads(path.read_text())
     assert sorted(map(wpt.snake_case, data["operators"])) == SPEC_OPERATORS
     return data

@@ -91,8 +91,8 @@ def test_resnet18(cpu, in_browser, limits):
 
 @pytest.fixture(scope="module")
 def cases_by_operator():
-    if not (wpt.DATA / "wpt/conformance").exists():
-        pytest.skip(wpt.absent("wpt"))
+    wpt.require("wpt/conformance")
+    wpt.require("edge")
     found = {}
     for (case,) in (item.values for item in wpt.cases("wpt/conformance") + wpt.cases("edge")):
         if len(calls := case["graph"]["operators"]) == 1:

@@ -58,8 +58,8 @@ def without(limits, *names, data_type=None):
 
 
 def test_the_required_limits_are_the_specs():
-    if not (path := wpt.DATA / "wpt/operators.json").exists():
-        pytest.skip(wpt.absent("wpt"))
+    wpt.require("wpt")
+    path = wpt.DATA / "wpt/operators.json"
     expected = {
         (wpt.snake_case(name), wpt.snake_case(role)): ({*x["requiredDataTypes"]}, *x["requiredRanks"].values())
         for name, op in json.loads(path.read_text())["operators"].items()
