@@ -8,12 +8,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from click.testing import CliRunner
 from onnx import helper
 from support import unary
 
 import webnn
 from webnn._backends import devices
 from webnn._backends.ort import backend, cuda, engine, plugins
+from webnn._cli import main
+from webnn._conformance import runner
 from webnn._runtime import device_choice
 
 
@@ -280,3 +283,15 @@ def test_an_old_engine_is_refused_wherever_it_would_run(monkeypatch, reference, 
 def test_a_later_engine_is_accepted(monkeypatch, version):
     monkeypatch.setattr(onnxruntime, "__version__", version)
     assert webnn.create_context(device="cpu").device.name == "cpu"
+
+
+def test_the_command_line_can_allow_reduced_precision(ort, tmp_path):
+    ort.add("QNNExecutionProvider", "NPU")
+    unary(webnn.create_context(device="cpu"), "neg", [1]).save(path := tmp_path / "graph.safetensors")
+    refused, allowed = (
+        CliRunner().invoke(main, ["run", str(path), "--device", "qnn", "--json", *more])
+        for more in ([], ["--precision", "reduced"])
+    )
+    assert (refused.exit_code, "in float16" in refused.stderr) == (2, True)
+    assert json.loads(allowed.stdout)["devices"] == ["qnn"]
+    assert runner.open_context("qnn").device.name == "qnn"

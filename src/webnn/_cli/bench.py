@@ -15,9 +15,10 @@ import numpy as np
 import webnn
 
 from .._backends.ort import profiling
+from .._runtime.creation import Precision
 from ..onnx._foreign import ForeignSession
 from .feeds import Feeds, gather_feeds, input_option
-from .models import Dims, Model, device_option, takes_model, working
+from .models import Dims, Model, device_option, precision_option, takes_model, working
 from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled
 from .running import Runner
 
@@ -30,6 +31,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 @click.command("bench")
 @takes_model
 @device_option
+@precision_option
 @input_option
 @click.option(
     "--runs",
@@ -39,7 +41,14 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 )
 @click.option("--profile", is_flag=True, help="Also give the time of each operator, by label.")
 def command(
-    model: str, dims: Dims, as_json: bool, device: str | None, sources: tuple[str, ...], runs: int | None, profile: bool
+    model: str,
+    dims: Dims,
+    as_json: bool,
+    device: str | None,
+    precision: Precision,
+    sources: tuple[str, ...],
+    runs: int | None,
+    profile: bool,
 ) -> None:
     """Measure a model's build time, latency and peak memory.
 
@@ -47,7 +56,7 @@ def command(
     """
     found = Model.find(model, dims)
     with working("Building"):
-        context = webnn.create_context(device=device)
+        context = webnn.create_context(device=device, precision=precision)
         if profile and context.device.name == "reference":
             raise UserError("--profile reads ONNX Runtime's timers, which the reference device does not use")
         start = time.perf_counter()
@@ -61,7 +70,7 @@ def command(
     memory, operators = _peak_memory(), []
     if profile:
         with working("Profiling"):
-            operators = _profile(found, context.device, feeds, min(len(times), _PROFILED_RUNS))
+            operators = _profile(found, context.device, precision, feeds, min(len(times), _PROFILED_RUNS))
     if as_json:
         figures = {"build_seconds": build, "first_run_seconds": first, "runs": len(times), "latency_seconds": latency}
         extra = {"profile": operators} if profile else {}
@@ -111,13 +120,13 @@ def _peak_memory() -> int | None:
     return None
 
 
-def _profile(model: Model, device: webnn.Device, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
+def _profile(model: Model, device: webnn.Device, precision: Precision, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
     """From a second build, so that the timers do not slow the runs whose latency is reported.
 
     It needs a context of its own. In the first, it could be given the first build's sessions, which have no timers.
     """
     times: dict[str, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
-    with profiling.recording() as profiler, webnn.create_context(device=device.name) as context:
+    with profiling.recording() as profiler, webnn.create_context(device=device.name, precision=precision) as context:
         runner = Runner(model, context)
         for _ in range(1 + runs):
             runner.run(feeds)

@@ -95,7 +95,7 @@ def _devices(names: tuple[str, ...]) -> list[webnn.Device]:
         if name == "all":
             chosen += webnn.devices()
         else:
-            with webnn.create_context(device=name) as context:
+            with runner.open_context(name) as context:
                 chosen.append(context.device)
     return list(dict.fromkeys(chosen))
 

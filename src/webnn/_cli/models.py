@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 import click
 from rich.console import Console
@@ -21,6 +21,7 @@ from .._files.graphs import read_graph
 from .._graph.nodes import Graph, Value
 from .._graph.sizes import MLDynamicDimension, Size
 from .._rewrites.resizing import resized
+from .._runtime.creation import Precision
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
 from ..onnx._model import open_model
@@ -65,6 +66,12 @@ def takes_model(command: F) -> F:
 
 
 device_option = click.option("--device", metavar="NAME", help="One that `webnn devices` lists.")
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(get_args(Precision)),
+    default="full",
+    help="As for create_context. A device that cannot keep float32, such as an NPU, needs 'reduced'.",
+)
 
 
 @contextlib.contextmanager

@@ -16,8 +16,9 @@ import webnn
 from .._errors import listed
 from .._files.atomic import replacing
 from .._graph.data_types import Array
+from .._runtime.creation import Precision
 from .feeds import gather_feeds, input_option
-from .models import Dims, Model, device_option, takes_model, working
+from .models import Dims, Model, device_option, precision_option, takes_model, working
 from .output import UserError, check_output, echo, print_facts, print_json, print_table
 from .running import Runner
 
@@ -27,6 +28,7 @@ _SHOWN_VALUES = 4
 @click.command("run")
 @takes_model
 @device_option
+@precision_option
 @input_option
 @click.option(
     "--output",
@@ -35,7 +37,13 @@ _SHOWN_VALUES = 4
     help="Save the outputs by name in a .npz file, or the only one in a .npy file.",
 )
 def command(
-    model: str, dims: Dims, as_json: bool, device: str | None, sources: tuple[str, ...], output: Path | None
+    model: str,
+    dims: Dims,
+    as_json: bool,
+    device: str | None,
+    precision: Precision,
+    sources: tuple[str, ...],
+    output: Path | None,
 ) -> None:
     """Run a model once, and summarise or save its outputs.
 
@@ -45,7 +53,7 @@ def command(
         raise UserError(f"--output must end in .npz or .npy, but is {output}")
     found = Model.find(model, dims)
     with working("Building"):
-        runner = Runner(found, webnn.create_context(device=device))
+        runner = Runner(found, webnn.create_context(device=device, precision=precision))
         feeds = gather_feeds(runner.inputs, runner.partitions, sources, dims)
     if output:
         check_output(output, found.path, *feeds.files)

@@ -30,6 +30,14 @@ def run(cases: Iterable[Case], device: str, timeout: float) -> Generator[Result]
             yield Result(device, case.file, case.name, case.operator, worker.judge(case, timeout))
 
 
+def open_context(device: str) -> webnn.MLContext:
+    """A device that cannot keep float32 is tested too: the cases' tolerances then show what it loses."""
+    try:
+        return webnn.create_context(device=device)
+    except webnn.NotSupportedError:
+        return webnn.create_context(device=device, precision="reduced")
+
+
 class _NoAnswer(Exception):
     def __init__(self, status: Status, message: str) -> None:
         super().__init__(message)
@@ -102,7 +110,7 @@ def _serve(pipe: Connection, device: str, log: Path) -> None:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     pipe.recv()  # Opening the device is a request of its own, so that it does not count against a case's time.
-    context = webnn.create_context(device=device)
+    context = open_context(device)
     limits = context.op_support_limits()
     pipe.send(None)
     while True:
