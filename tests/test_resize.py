@@ -5,6 +5,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx_support import kinds, model
 from support import f32, unavailable
@@ -104,7 +105,7 @@ def test_fixed_sizes(context, mapping):
 @pytest.mark.parametrize("mapping", MAPPINGS)
 @pytest.mark.parametrize(("size", "lengths"), [(90, [90]), ("n", [3, 10, 17, 90])])
 def test_a_scale_is_the_fraction_that_it_stands_for(cpu, mapping, size, lengths):
-    scales = list(map(Fraction, "2 3/2 1/3 7/10 13/10 101/100".split()))
+    scales = list(map(Fraction, "2 3/2 1/3 7/10 11/10 103/100".split()))
     cases = list(itertools.product(range(len(scales)), ["floor", "round_prefer_floor", "linear"]))
     nodes = [f"{resize(mode, mapping)}(x, , s{at})" for at, mode in cases]
     session = session_of(f"float[{size}] x", nodes, cpu, **{f"s{at}": f32([float(s)]) for at, s in enumerate(scales)})
@@ -114,11 +115,15 @@ def test_a_scale_is_the_fraction_that_it_stands_for(cpu, mapping, size, lengths)
             assert_exact(y, expected, mode, (mode, len(x), scales[at]))
 
 
-def test_a_scale_that_was_computed_from_two_sizes_gives_the_second(cpu):
-    x, targets = signal(10007), range(15001, 15009)
-    nodes = [f"{resize('floor', 'asymmetric')}(x, , s{new})" for new in targets]
-    session = session_of("float[10007] x", nodes, cpu, **{f"s{new}": f32([new / 10007]) for new in targets})
-    assert [len(y) for y in session.run(None, {"x": x})] == list(targets)
+@pytest.mark.parametrize("scale", [0.35, 0.7, 0.9, 1.01, 1.1, 1.3, 2 / 3, 2.6, math.sqrt(2), 15001 / 10007])
+def test_a_scale_gives_the_size_that_onnxruntime_does(cpu, scale):
+    def sizes(declared, lengths):
+        proto = model(f"g(float[{declared}] x) => (float[m] y) {{y = Resize(x, , s)}}", 19, s=f32([scale]))
+        sessions = InferenceSession(proto, cpu), onnxruntime.InferenceSession(proto.SerializeToString())
+        return [[len(session.run(None, {"x": signal(n)})[0]) for n in lengths] for session in sessions]
+
+    for ours, theirs in (sizes("n", [*range(3, 400), 10007]), sizes(90, [90]), sizes(10007, [10007])):
+        assert ours == theirs
 
 
 @pytest.mark.parametrize("opset", [9, 10])
@@ -129,7 +134,7 @@ def test_upsample(context, opset):
         assert_exact(y, resized(x, 55, mode, "asymmetric"), mode)
 
 
-@pytest.mark.parametrize("scale", [2, 1.5, 1 / 3, 0.7, 1.3])
+@pytest.mark.parametrize("scale", [2, 1.5, 1 / 3, 0.7, 1.6])
 def test_scales_agree_with_pytorch(cpu, scale):
     try:
         import torch

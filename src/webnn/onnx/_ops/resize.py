@@ -1,6 +1,6 @@
 """Converters for Resize and Upsample: `resample2d` where it samples the same points, and gathers elsewhere.
 
-Sizes and positions are worked out in exact arithmetic, with each float of the model read as a fraction.
+Positions are worked out in exact arithmetic, with each float of the model read as a fraction.
 """
 
 from __future__ import annotations
@@ -97,11 +97,15 @@ def _scaled(number: int, old: Size, scale: float) -> Axis:
     if not 1 / MAX_DIMENSION <= scale <= MAX_DIMENSION:
         raise Unsupported(f"no axis can be resized by a scale of {scale:g}")
     ratio = simplest_fraction(scale)
-    if isinstance(old, int) and ratio.denominator > _WRITTEN_DENOMINATOR:
-        of_sizes = Fraction(round(old * ratio), old)
-        ratio = of_sizes if np.float32(float(of_sizes)) == scale else ratio
-    up, down = ratio.as_integer_ratio()
-    return Axis(number, old, old * up // down, (up, down))
+    if isinstance(old, int):
+        new = int(np.float32(old) * np.float32(scale))  # A model's later shapes count on onnxruntime's rounding.
+        if ratio.denominator > _WRITTEN_DENOMINATOR and np.float32(new / old) == scale:
+            ratio = Fraction(new, old)
+        return Axis(number, old, new, ratio.as_integer_ratio())
+    # A float32 product hides an error below 2**-25. With a larger shortfall, 90 * 1.3 is 116 although 10 * 1.3 is 13.
+    if ratio.denominator > _WRITTEN_DENOMINATOR or 1 - scale / ratio >= 2**-25:
+        raise Unsupported(f"the size that a scale of {scale:g} gives a dynamic axis depends on float rounding")
+    return Axis(number, old, old * ratio.numerator // ratio.denominator, ratio.as_integer_ratio())
 
 
 def _in_proportion(axes: list[Axis], policy: str) -> list[Axis]:
