@@ -4,6 +4,7 @@ PYTHON_3_12 ?= python3.12
 TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
+UV := .tools/uv/bin/uv
 TYPESCRIPT := typescript@7.1.2 @types/node@20.19.43
 ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
@@ -11,7 +12,7 @@ ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-webgpu test-isolated fuzz soak lint lint-js torch format docs bench lock clean
+.PHONY: demo test test-webgpu test-isolated test-lowest fuzz soak lint lint-js torch format docs bench lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
@@ -29,6 +30,13 @@ test-webgpu: $(READY)
 
 test-isolated: $(READY)
 	WEBNN_TEST_DEVICES=cpu-isolated $(BIN)/python -m pytest -q -k cpu-isolated $(patsubst %,tests/test_%.py,$(ON_ISOLATED))
+
+# ONNX's own node tests are left out, since the expected cases are those of the locked version.
+test-lowest: .tools/uv/.ready
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/lowest
+	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: --all-extras -r pyproject.toml
+	$(UV) pip install --quiet --python .tools/lowest --group dev --editable .
+	.tools/lowest/bin/python -m pytest -q --ignore tests/test_onnx_node_suite.py
 
 fuzz: $(READY)
 	WEBNN_FUZZ=$${WEBNN_FUZZ:-2000} $(BIN)/python -m pytest -q --timeout 0 tests/test_fuzz_*.py
@@ -77,10 +85,13 @@ bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
 	$(@D)/bin/python -m pip install --quiet pywebnn
 	@touch $@
 
-lock:
-	$(PYTHON) -m venv .tools/uv
-	.tools/uv/bin/python -m pip install --quiet uv
-	.tools/uv/bin/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+.tools/uv/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet uv
+	@touch $@
+
+lock: .tools/uv/.ready
+	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
 
 clean:
