@@ -69,6 +69,8 @@ class SmolLM(nn.Module):
         speeds = config["rope_theta"] ** -(np.arange(0, self.size, 2) / self.size)
         angles = np.outer(np.arange(config["max_position_embeddings"]), speeds)
         self.tables = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+        for table in self.tables:
+            table.flags.writeable = False  # A traced call then need not check it for changes.
 
     def forward(self, tokens: Any, cache: Sequence[Any], every: bool = False) -> tuple[Any, list[Any]]:
         """The scores of what follows the last token, or `every` one, and the cache with the tokens added."""

@@ -11,7 +11,7 @@ from support import linux_only, python
 from test_cache import factor_of, scaling
 
 import webnn
-from webnn._backends.ort import sharing
+from webnn._backends.ort import compilation
 from webnn._export import onnx_model
 from webnn._files import in_use, spilling
 
@@ -143,8 +143,8 @@ def test_exporting_over_a_model_s_own_files(cached, tmp_path, monkeypatch, limit
 
 SHARING = """
 import numpy as np, webnn
-from webnn._backends.ort import sharing
-sharing.LEAST_BYTES = 0
+from webnn._backends.ort import compilation
+compilation.LEAST_BYTES = 0
 
 def sharing_graphs(context):
     builders = {rows: webnn.MLGraphBuilder(context) for rows in (1, 2)}
@@ -155,7 +155,7 @@ def sharing_graphs(context):
 @pytest.fixture
 def sharing_graphs(tmp_path, monkeypatch):
     monkeypatch.setenv("WEBNN_SCRATCH", str(tmp_path))
-    monkeypatch.setattr(sharing, "LEAST_BYTES", 0)
+    monkeypatch.setattr(compilation, "LEAST_BYTES", 0)
     monkeypatch.setattr(spilling, "LEAST_BYTES", 1)
     exec(SHARING, found := {})
     return found["sharing_graphs"]
@@ -164,7 +164,7 @@ def sharing_graphs(tmp_path, monkeypatch):
 def test_scratch_files_go_with_their_graphs(cached, tmp_path, sharing_graphs, caplog):
     graphs = sharing_graphs(cached)
     (folder,) = tmp_path.iterdir()
-    assert (str(folder / "weights") in files_in_use(), len(names(folder)), caplog.text) == (True, 3, "")
+    assert (str(folder / "weights") in files_in_use(), len(names(folder)), caplog.text) == (True, 4, "")
     graphs.pop(0).destroy()
     assert cached.compute(graphs[0], {"x": np.ones((2, 256))})[0].all()
     graphs.pop().destroy()
