@@ -159,6 +159,21 @@ def test_a_plugin_that_cannot_load_is_named_and_harms_no_other(ort, install):
         webnn.create_context(device="qnn")
 
 
+def test_a_folder_in_the_working_folder_is_no_plugin(ort, install, tmp_path, monkeypatch):
+    install("onnxruntime_ep_notes", "Notes", "GPU")
+    monkeypatch.chdir(tmp_path)
+    assert (accelerators(), "onnxruntime_ep_notes" in sys.modules) == ([], False)
+
+
+def test_graphs_on_an_accelerator_are_compiled_once(ort):
+    ort.add("NovelExecutionProvider", "GPU")
+    context = webnn.create_context(device="novel", threads=2)
+    ort.opened.clear()
+    graphs = [unary(context, "neg", ["n"]) for _ in range(20)]
+    assert [context.compute(graph, {"x": [1]})["y"] for graph in graphs] == [-1] * 20
+    assert len(ort.opened) == 20
+
+
 def test_a_provider_that_takes_no_node_is_not_offered(ort):
     ort.add("QNNExecutionProvider", "NPU")
     ort.takes_nodes = False

@@ -85,6 +85,10 @@ def test_every_partition_of_one_model_has_threads(threaded):
     session = webnn.onnx.InferenceSession(partitioned_model(MAX_POOLS), context=context)
     assert session.run(None, {"v0": X[:3]})[0].tolist() == [0, 1, 2]
     assert started() == len(session.partitions) * (THREADS - 1) == 2 * BOUND
+    del session
+    gc.collect()
+    graphs = [adder(context, addend) for addend in range(MANY)]
+    assert (len(graphs), started()) == (MANY, BOUND)
 
 
 def test_a_cached_graph_opens_again_after_its_files_are_deleted(threaded):
@@ -98,8 +102,20 @@ def test_a_cached_graph_opens_again_after_its_files_are_deleted(threaded):
     assert started() <= BOUND
 
 
+def test_a_cached_graph_with_weights_in_a_branch_opens_from_its_compiled_form(threaded, caplog):
+    context, _ = threaded
+    b, x = webnn.MLGraphBuilder(context), np.ones((3, 1, 64), np.float32)
+    weight = b.constant(np.random.default_rng(0).normal(0, 0.1, (1, 256, 64)).astype(np.float32))
+    context.save_graph("key", built := b.build({"y": b.lstm(b.input("x", x.shape), weight, -weight, 3, 64)[0]}))
+    graphs = [context.load_graph("key") for _ in range(MAX_POOLS + 2)]
+    context.delete_graph("key")
+    for graph in graphs:
+        np.testing.assert_array_equal(context.compute(graph, {"x": x})["y"], context.compute(built, {"x": x})["y"])
+    assert caplog.text == ""
+
+
 def test_graphs_that_take_pools_from_each_other_run_on_many_threads():
-    with webnn.create_context("fallback", threads=2) as context, concurrent.futures.ThreadPoolExecutor(4) as pool:
+    with webnn.create_context(device="cpu", threads=2) as context, concurrent.futures.ThreadPoolExecutor(4) as pool:
         graphs = [adder(context, addend) for addend in range(MAX_POOLS + 4)]
         results = pool.map(lambda graph: context.compute(graph, {"x": X})["y"][1], graphs * 5)
         assert list(results) == [*range(1, len(graphs) + 1)] * 5
@@ -135,7 +151,7 @@ class Simulation:
     """Sessions that take a stated time to open and to run, on a clock of their own."""
 
     def __init__(self, monkeypatch, deterministic=False):
-        self.now, self.openings = 0.0, 0
+        self.now, self.openings, self.error = 0.0, 0, None
         monkeypatch.setattr(thread_pools, "perf_counter", lambda: self.now)
         self.pools = ThreadPools(Settings(THREADS, spin=True, deterministic=deterministic))
 
@@ -143,6 +159,8 @@ class Simulation:
         """Returns a function that runs it, and gives the number of threads that it ran on."""
 
         def opener(settings):
+            if self.error:
+                raise self.error
             self.now, self.openings = self.now + opening, self.openings + 1
             return settings.threads
 
@@ -199,7 +217,17 @@ def test_a_model_that_is_slow_to_open_outlasts_a_stream_of_kernels(monkeypatch):
     assert (model(), simulation.openings) == (THREADS, before)
 
 
-def test_a_deterministic_context_never_changes_its_number_of_threads(monkeypatch):
+def test_a_deterministic_context_never_changes_a_graphs_number_of_threads(monkeypatch):
     simulation = Simulation(monkeypatch, deterministic=True)
-    runs = [simulation.session(0.0001, opening=0.01) for _ in range(MANY)]
-    assert {run() for run in runs * 3} == {THREADS}
+    runs = [simulation.session(0.001 * index) for index in range(MANY)]
+    assert [run() for run in runs * 20] == ([THREADS] * MAX_POOLS + [1] * (MANY - MAX_POOLS)) * 20
+    assert simulation.openings == MANY
+
+
+def test_a_graph_that_cannot_be_opened_with_a_pool_runs_on_without_one(monkeypatch):
+    simulation = Simulation(monkeypatch)
+    runs = [simulation.session(0.001, opening=0.01) for _ in range(MANY)]
+    for run in runs * 20:
+        run()
+    serial, simulation.error = next(run for run in runs if run() == 1), MemoryError
+    assert {serial() for _ in range(200)} == {1}

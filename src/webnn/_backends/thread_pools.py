@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
@@ -21,8 +22,16 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 MAX_POOLS = 16
+_MAX_RESERVED_POOLS = 64
 _SHORTEST_PARALLEL_RUN = 50e-6  # In seconds. Waking a pool takes about this long, so a shorter run gains nothing.
 _LOAD_HALF_LIFE = 1.0  # In seconds.
+
+
+@dataclass(frozen=True, eq=False)
+class Reservation:
+    """While this lives, a context may have this many pools."""
+
+    count: int
 
 
 class ThreadPools:
@@ -31,13 +40,14 @@ class ThreadPools:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._threads = settings.threads or os.cpu_count() or 1
-        self._limit = MAX_POOLS if self._threads > 1 else math.inf  # A pool of one is the calling thread.
+        self.limited = self._threads > 1  # A pool of one is the calling thread.
         self._holders: Living[PooledSession[Any]] = Living()
+        self._reservations: Living[Reservation] = Living()
         self._lock = new_lock()
 
-    def reserve(self, count: float) -> None:
-        """Allow at least `count` pools, so that the partitions of one model never compete with each other."""
-        self._limit = max(self._limit, count)
+    def reserve(self, count: int) -> Reservation:
+        """Allow more pools than usual, so that the partitions of one model do not compete with each other."""
+        return self._reservations.add(Reservation(min(count, _MAX_RESERVED_POOLS)))
 
     def take(self, session: PooledSession[Any], budget: float = math.inf, load: float = math.inf) -> bool:
         """Give `session` a pool, closing another session if none is free.
@@ -45,10 +55,11 @@ class ThreadPools:
         The other session must reopen within `budget` seconds, and even on one thread have under half of `load`.
         """
         with self._lock:
-            if len(holders := self._holders.members()) >= self._limit:
+            limit = max([MAX_POOLS, *(reservation.count for reservation in self._reservations.members())])
+            while self.limited and len(holders := self._holders.members()) >= limit:
                 now = perf_counter()
-                loads = {holder: holder.load_at(now) * self._threads for holder in holders}
-                weaker = [x for x in holders if x.opening_seconds <= budget and 2 * loads[x] < load]
+                loads = {holder: holder.load_at(now) * self._threads for holder in holders if not holder.pinned}
+                weaker = [x for x in loads if x.opening_seconds <= budget and 2 * loads[x] < load]
                 if not weaker:
                     return False
                 evicted = min(weaker, key=lambda holder: loads[holder] + holder.opening_seconds)
@@ -65,10 +76,15 @@ class ThreadPools:
 
 
 class PooledSession(Generic[S]):
-    """A session of an engine that may lose its thread pool and get one again. `opener` opens it with given settings."""
+    """A session of an engine that may lose its thread pool and get one again. `opener` opens it with given settings.
 
-    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], S]) -> None:
+    A `pinned` session is never reopened: it keeps the pool that it starts with, or else stays on one thread.
+    """
+
+    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], S], *, pinned: bool = False) -> None:
         self._pools, self._opener, self._lock = pools, opener, new_lock()
+        # A sum can depend on the number of threads, which a deterministic context therefore must not change.
+        self.pinned = pinned or pools.settings.deterministic
         self._session: S | None = None
         self.has_pool = False
         self.opening_seconds = 0.0
@@ -100,14 +116,22 @@ class PooledSession(Generic[S]):
                 return session
             try:
                 return self._open(self._opener, pooled=earned)
-            except BaseException:
+            except BaseException as error:
                 self._pools.release(self)
-                raise
+                if session is None or not isinstance(error, Exception):
+                    raise
+                self._next_claim = math.inf  # There may be no memory for a second copy, and the first still works.
+                return session
 
     def replace(self, opener: Callable[[Settings], S]) -> None:
-        """Open it another way, now and from now on."""
+        """Open it another way, and pin that session."""
         with self._lock:
-            self._open(opener, pooled=self.has_pool or self._pools.take(self))
+            was_pinned, self.pinned = self.pinned, True
+            try:
+                self._open(opener, pooled=self.has_pool or (not was_pinned and self._pools.take(self)))
+            except BaseException:
+                self.pinned = was_pinned
+                raise
 
     def close(self) -> None:
         """Drop the session. Its threads end when the runs that are using it have returned."""
@@ -118,10 +142,12 @@ class PooledSession(Generic[S]):
         return self._load * math.exp2((self._load_time - now) / _LOAD_HALF_LIFE)
 
     def _claim_pool(self, closed: bool) -> bool:
-        """Reopening takes time, so a session spends no more on getting a pool than it has spent running without one."""
-        # A sum can depend on the number of threads, so a deterministic context always runs with the same number.
-        if self._pools.settings.deterministic:
-            return self._pools.take(self)
+        """Reopening takes time, so a session spends no more on getting a pool than it has spent running without one.
+
+        A closed session must be opened anyway, so then only the time of the session that it displaces counts.
+        """
+        if self.pinned:
+            return closed and self._pools.take(self)
         self._next_claim = self._serial_seconds + self.opening_seconds
         budget = self._serial_seconds + self._last_seconds - (0 if closed else self.opening_seconds)
         return self._pools.take(self, budget, self.load_at(perf_counter()) + self._last_seconds)
@@ -130,7 +156,7 @@ class PooledSession(Generic[S]):
         start = perf_counter()
         session = self._session = opener(self._pools.settings if pooled else self._pools.settings.serial())
         self._opener, self.opening_seconds = opener, perf_counter() - start
-        self._serial_seconds, self._next_claim = 0.0, self.opening_seconds
+        self._serial_seconds, self._next_claim = 0.0, math.inf if self.pinned else self.opening_seconds
         if pooled and not self.has_pool:  # Another thread took the pool while this one was opening.
             self.close()
         return session

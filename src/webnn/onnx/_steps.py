@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from .._backends.base import Backend, Buffer, cause
 from .._backends.devices import CPU
+from .._backends.thread_pools import ThreadPools
 from .._errors import OperationError, ValidationError
 from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Node
@@ -227,7 +228,7 @@ class Program(Step):
         self.results = scope.results
         found = stages(scope, importer.b)
         part = is_branch or len(found) > 1
-        backend.thread_pools.reserve(len(found))
+        self._reservation = backend.host(ThreadPools.reserve, backend.thread_pools, len(found))
         self._steps: list[Step] = []
         for stage in found:
             if isinstance(first := stage.entries[0], Node):

@@ -8,12 +8,14 @@ import json
 import math
 import platform
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 import onnxruntime
+from onnx import numpy_helper
 
 from ..._errors import subject
 from ..._files.scratch import LEAST_BYTES
@@ -102,7 +104,9 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
 
     if store:
         (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
-        return open_program(functools.partial(session, folder=store), backend.settings)
+        program = open_program(functools.partial(session, folder=store), backend.settings)
+        _embed_subgraph_weights(store)
+        return program
     if accelerated or sum(array.nbytes for array in weights.values()) < LEAST_BYTES:
         return _with_threads(backend, wiring, functools.partial(open_program, session))
     shapes = tuple(value.shape for value in inputs)  # The model does not have their names.
@@ -126,6 +130,21 @@ def restore(outline: Graph, backend: OrtBackend, folder: Path) -> Program:
     return _with_threads(backend, wiring, open_program)
 
 
+def _embed_subgraph_weights(folder: Path) -> None:
+    """`restore` passes the weights in memory, and the engine looks there only for those of the main graph."""
+
+    def nested(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+        for subgraph in (item.g for node in graph.node for item in node.attribute if item.HasField("g")):
+            yield from (tensor for tensor in subgraph.initializer if tensor.external_data)
+            yield from nested(subgraph)
+
+    model = onnx.load(folder / MODEL, load_external_data=False)
+    if tensors := list(nested(model.graph)):
+        for tensor in tensors:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor, str(folder)), tensor.name))
+        (folder / MODEL).write_bytes(model.SerializeToString())
+
+
 def _program_type(wiring: Wiring) -> type[OrtProgram]:
     return AppendingProgram if wiring.appends else OrtProgram
 
@@ -138,7 +157,8 @@ def _is_small(graph: Graph) -> bool:
 def _with_threads(backend: OrtBackend, wiring: Wiring, open_program: Callable[[Settings], OrtProgram]) -> Program:
     if wiring.small or backend.settings.threads == 1:
         return open_program(backend.settings.serial())
-    return PooledProgram(backend.thread_pools, open_program)
+    # An accelerator may take minutes to compile a graph, which a few threads of the CPU are not worth.
+    return PooledProgram(backend.thread_pools, open_program, pinned=backend.provider is not CPU_PROVIDER)
 
 
 def fingerprint(settings: Settings) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import math
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -121,11 +120,11 @@ def _new_session(model: Path | bytes, options: Any, **keywords: Any) -> Any:
     return opener.get()(model, options, **keywords)
 
 
-def pooled(pools: ThreadPools, open_with: Callable[[Settings], S]) -> PooledSession[S]:
+def pooled(pools: ThreadPools, open_with: Callable[[Settings], S], *, pinned: bool = False) -> PooledSession[S]:
     """A session that competes for the context's thread pools, unless all sessions use the global one."""
-    session = PooledSession(pools, open_with)
+    session = PooledSession(pools, open_with, pinned=pinned)
     if _has_global_pool.is_set():
-        pools.reserve(math.inf)
+        pools.limited = False
     return session
 
 

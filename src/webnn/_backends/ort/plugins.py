@@ -37,7 +37,9 @@ def provider_name(registered: str) -> str:
 def _packages() -> list[str]:
     """Plugins declare no entry point, so they are found by the convention for their packages' names."""
     pattern = os.path.join(f"{_PREFIX}*", "__init__.py")
-    found = {os.path.dirname(path) for folder in sys.path for path in glob.glob(pattern, root_dir=folder or ".")}
+    # The working folder and the script's are on the path too, but what lies there was not installed.
+    folders = set(map(os.path.abspath, sys.path)) - {os.getcwd(), os.path.dirname(os.path.abspath(sys.argv[0]))}
+    found = {os.path.dirname(path) for folder in folders for path in glob.glob(pattern, root_dir=folder)}
     known = {name for name in _KNOWN_PACKAGES if name in sys.modules or importlib.util.find_spec(name)}
     return sorted(found | known)
 

@@ -34,7 +34,7 @@ class Wiring:
     outputs: list[str]
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
     appends: list[tuple[int, int]]  # See `appending`.
-    lengths: list[str]  # The dimensions that the last inputs tell.
+    lengths: list[str]  # The dimensions that are passed as shape-only inputs, after the others.
     small: bool = False  # Whether it has too little work to share between threads.
 
 
@@ -48,8 +48,8 @@ class OrtProgram(Program):
         weights: Mapping[str, Array] | None = None,
         guard: SizeGuard | None = None,
     ) -> None:
-        """`weights` is what the session reads in place."""
-        self._backend, self.weights, self._guard = backend, weights or {}, guard
+        """The session reads `weights` in place, so the program keeps them alive."""
+        self._backend, self._weights, self._guard = backend, weights, guard
         # The Python wrapper's checks take longer than a small graph does, so runs go to the session beneath it.
         self._held = Held(backend.gpu, session._sess)
         self._bindings: dict[object, Any] = {}
@@ -124,8 +124,8 @@ class OrtProgram(Program):
 class PooledProgram(Program):
     """A program whose session shares the context's limited thread pools, and so may be closed and opened again."""
 
-    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], OrtProgram]) -> None:
-        self.session = pooled(pools, opener)
+    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], OrtProgram], *, pinned: bool = False) -> None:
+        self.session = pooled(pools, opener, pinned=pinned)
         first = self.session.current()
         self.on_device, self.on_cpu, self.growing = first.on_device, first.on_cpu, first.growing
         self._compute, self._dispatch = type(first).compute, type(first).dispatch

@@ -136,7 +136,8 @@ class Sharing:
                         program.session.replace(functools.partial(other.open_program, store.add(other.write)))
                         other.store = store
                     shared = functools.partial(member.open_program, other.store.add(member.write))
-                    joined, member.store = PooledProgram(self._pools, shared), other.store
+                    # It is pinned, since a cleaner of temporary files may remove what a reopening would read.
+                    joined, member.store = PooledProgram(self._pools, shared, pinned=True), other.store
                     return joined
                 except Exception as error:
                     reason = error if isinstance(error, OSError) else cause(error)
