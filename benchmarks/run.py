@@ -27,6 +27,7 @@ from memory import memory
 from minilm import MiniLM
 from peers import THREADS
 from published import onnx_models, opening, other_peers, tokens, transcription
+from rotation import rotation
 from stepping import stepping
 from timing import Row, compare, duration
 
@@ -101,7 +102,20 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
 
 
 CHARTED = [onnx_models, transcription, chain, decoding]
-OTHERS = [perplexity, layouts, other_peers, memory, opening, isolation, minilm, overhead, stepping, building, importing]
+OTHERS = [
+    perplexity,
+    layouts,
+    other_peers,
+    memory,
+    opening,
+    isolation,
+    rotation,
+    minilm,
+    overhead,
+    stepping,
+    building,
+    importing,
+]
 BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {x.__name__: x for x in CHARTED + OTHERS}
 
 
