@@ -78,6 +78,12 @@ def test_ranks_after_other_fallback_nodes(node, steering, shape):
     assert (session.get_outputs()[0].shape, runs_on_webnn(session)) == (shape, True)
 
 
+@pytest.mark.parametrize("axes", [[0, 1], [1, -1]])
+def test_axes_from_data_may_name_one_twice(axes):
+    proto = followed("y = ReduceSum<keepdims = 0>(x, s)", "float[n, 3] x, int64[2] s")
+    assert_matches_peer(proto, {"x": X, "s": np.int64(axes)})
+
+
 def test_a_declared_size_is_shown_where_none_is_known_but_is_never_computed_with():
     proto = followed("y = Reshape(x, s)", "float[n, 3] x, int64[2] s", declared="?, 2")
     session = InferenceSession(proto)

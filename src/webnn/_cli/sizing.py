@@ -19,6 +19,7 @@ from .ports import Port
 
 _LENGTH, _IMAGE_SIDE = 16, 224
 _SHOWN_CONDITIONS = 3
+_GREATEST_GROWTH = 64
 _CHECKED_SIZE = 8  # Not 1, since an export can drop an axis of that size to fit a browser's ranks.
 
 
@@ -50,10 +51,8 @@ def choose_sizes(
         shapes += [value.shape for value in graph.outputs.values()]
     empty = {name for name, choice in choices.items() if choice.preferred == 0}
     wanted += [at_most(1, x) for shape in shapes for x in shape if empty.isdisjoint(d.name for d in dimensions(x))]
-    with contextlib.suppress(Unsolved):
-        return solve([*needed, *(x for x in wanted if isinstance(x, Undecided))], choices)
     try:
-        return solve(needed, choices)
+        required = solve(needed, choices)
     except Unsolved as error:
         obstacles = error.conditions[:_SHOWN_CONDITIONS]
         names = sorted({dimension.name for condition in obstacles for dimension in condition.dimensions()})
@@ -64,6 +63,17 @@ def choose_sizes(
             f"{'Give others' if dims else 'If you know of any, give them'} with --dim NAME=N.",
         ]
         raise UserError("\n".join(lines)) from None
+    with contextlib.suppress(Unsolved):
+        return solve([*needed, *(x for x in wanted if isinstance(x, Undecided))], _nearby(choices, required))
+    return required
+
+
+def _nearby(choices: Mapping[str, Choice], sizes: Mapping[str, int]) -> dict[str, Choice]:
+    """What is only wished for must not make the inputs much larger than the sizes that the model requires."""
+    return {
+        name: choice._replace(most=min(choice.most, _GREATEST_GROWTH * max(sizes[name], _LENGTH)))
+        for name, choice in choices.items()
+    }
 
 
 def dim_options(dims: Mapping[str, int | tuple[int, int] | str]) -> str:

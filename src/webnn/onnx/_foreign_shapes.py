@@ -86,8 +86,14 @@ def _axis_count(axes: Tensor) -> int:
     return count
 
 
+def _without_axis(inputs: Sequence[Tensor], attributes: Mapping[str, Any]) -> list[PartialShape]:
+    if _axis_count(inputs[1]) > 1:
+        raise Unsupported("the engine accepts an axis that is named twice, so the rank depends on the data")
+    return [[None] * (inputs[0].rank - 1)]
+
+
 def _reduced(inputs: Sequence[Tensor], attributes: Mapping[str, Any]) -> list[PartialShape]:
-    return [[None] * (inputs[0].rank - (0 if attributes.get("keepdims", 1) else _axis_count(inputs[1])))]
+    return (_same_rank if attributes.get("keepdims", 1) else _without_axis)(inputs, attributes)
 
 
 def _split(inputs: Sequence[Tensor], attributes: Mapping[str, Any]) -> list[PartialShape]:
@@ -119,7 +125,7 @@ _RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), _of_rank(1)),
         "MelWeightMatrix": _of_rank(2),
         "Split": _split,
-        "Squeeze": lambda inputs, _: [[None] * (inputs[0].rank - _axis_count(inputs[1]))],
+        "Squeeze": _without_axis,
         "Unsqueeze": lambda inputs, _: [[None] * (inputs[0].rank + _axis_count(inputs[1]))],
         "STFT": _of_rank(4),  # PyTorch exports it with a 2-D signal, which the engine takes and ONNX does not.
     },

@@ -154,7 +154,7 @@ class _ForeignStep(Step):
             if tensor in values:
                 actual = values[tensor].shape
                 if len(actual) != tensor.rank or actual != evaluate_shape(tensor.shape, run.sizes):
-                    expected = f"ONNX's inference or the model declares {list(tensor.shape)}"
+                    expected = f"shape inference or the model declares {list(tensor.shape)}"
                     raise OperationError(f"run: {name!r} gave shape {list(actual)}, but {expected}")
 
     def partitions(self) -> Iterator[Partition]:
