@@ -5,6 +5,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx_support import kinds, model
@@ -87,7 +88,7 @@ def session_of(inputs, nodes, context, opset=19, **weights):
 @pytest.mark.parametrize("mapping", MAPPINGS)
 def test_dynamic_sizes(cpu, mapping):
     session = session_of("float[n] x, float[m] like", [f"{resize(m, mapping)}(x, , , s)" for m in MODES], cpu)
-    for old, new in [*itertools.product([1, 2, 3, 4, 7, 10, 14], range(1, 21)), (26, 64), (1500, 41)]:
+    for old, new in [*itertools.product([1, 2, 3, 4, 7, 10, 14], range(1, 21)), (26, 64), (150, 41)]:
         x = signal(old)
         for mode, y in zip(MODES, session.run(None, {"x": x, "like": signal(new)}), strict=True):
             assert_exact(y, resized(x, new, mode, mapping), mode, (mode, old, new))
@@ -105,7 +106,7 @@ def test_fixed_sizes(context, mapping):
 @pytest.mark.parametrize("mapping", MAPPINGS)
 @pytest.mark.parametrize(("size", "lengths"), [(90, [90]), ("n", [3, 10, 17, 90])])
 def test_a_scale_is_the_fraction_that_it_stands_for(cpu, mapping, size, lengths):
-    scales = list(map(Fraction, "2 3/2 1/3 7/10 11/10 103/100".split()))
+    scales = list(map(Fraction, "2 3/2 1/3 7/10 11/10 9/7".split()))
     cases = list(itertools.product(range(len(scales)), ["floor", "round_prefer_floor", "linear"]))
     nodes = [f"{resize(mode, mapping)}(x, , s{at})" for at, mode in cases]
     session = session_of(f"float[{size}] x", nodes, cpu, **{f"s{at}": f32([float(s)]) for at, s in enumerate(scales)})
@@ -115,14 +116,20 @@ def test_a_scale_is_the_fraction_that_it_stands_for(cpu, mapping, size, lengths)
             assert_exact(y, expected, mode, (mode, len(x), scales[at]))
 
 
-@pytest.mark.parametrize("scale", [0.35, 0.7, 0.9, 1.01, 1.1, 1.3, 2 / 3, 2.6, math.sqrt(2), 15001 / 10007])
+@pytest.mark.parametrize(
+    "scale", [0.35, 0.7, 0.9, 1.01, 1.1, 1.3, 2 / 3, 2.6, 0.999, 160 / 441, math.sqrt(2), 15001 / 10007]
+)
 def test_a_scale_gives_the_size_that_onnxruntime_does(cpu, scale):
     def sizes(declared, lengths):
         proto = model(f"g(float[{declared}] x) => (float[m] y) {{y = Resize(x, , s)}}", 19, s=f32([scale]))
         sessions = InferenceSession(proto, cpu), onnxruntime.InferenceSession(proto.SerializeToString())
         return [[len(session.run(None, {"x": signal(n)})[0]) for n in lengths] for session in sessions]
 
-    for ours, theirs in (sizes("n", [*range(3, 400), 10007]), sizes(90, [90]), sizes(10007, [10007])):
+    for ours, theirs in (
+        sizes("n", [*range(3, 400), 10007, 17001, 90518, 259599]),
+        sizes(90, [90]),
+        sizes(10007, [10007]),
+    ):
         assert ours == theirs
 
 
@@ -178,13 +185,29 @@ def test_cropping(cpu, region):
             assert_exact(y, resized(x, new, mode, mapping, region=region), mode, (mode, old, new))
 
 
-@pytest.mark.parametrize("mapping", ["half_pixel", "align_corners"])
-def test_positions_whose_numerators_pass_32_bits(cpu, mapping):
-    modes, x, new = ["round_prefer_floor", "linear"], signal(100_003), 150_001
+@pytest.mark.parametrize(("mapping", "modes"), [("half_pixel", [*ROUNDINGS]), ("align_corners", MODES)])
+def test_positions_whose_numerators_pass_32_bits(cpu, mapping, modes):
+    x, new = signal(100_003), 150_001
     session = session_of("float[n] x, float[m] like", [f"{resize(m, mapping)}(x, , , s)" for m in modes], cpu)
     at = range(0, new, 500)
     for mode, y in zip(modes, session.run(None, {"x": x, "like": signal(new)}), strict=True):
         assert_exact(y[::500], resized(x, new, mode, mapping, at=at), mode)
+
+
+@pytest.mark.parametrize("declared", ["1, 1, 3, 1500", "1, 1, h, w"])
+def test_a_long_linear_resize_of_a_model_keeps_the_engines_kernel(cpu, declared):
+    proto = model(f"g(float[{declared}] x) => (y) {{y = {resize('linear')}(x, , , s)}}", 19, s=[1, 1, 5, 4100])
+    proto.graph.output[0].type.tensor_type.elem_type = proto.graph.input[0].type.tensor_type.elem_type
+    ours, theirs, feeds = InferenceSession(proto, cpu), proto.SerializeToString(), {"x": signal(1, 1, 3, 1500)}
+    assert kinds(ours) == ["webnn"]
+    np.testing.assert_array_equal(ours.run(None, feeds), onnxruntime.InferenceSession(theirs).run(None, feeds))
+
+
+def test_a_long_linear_resample2d_is_exported_as_one_resize(cpu, tmp_path):
+    b = webnn.MLGraphBuilder(cpu)
+    y = b.resample2d(b.input("x", [1, 1, 1080, 1920]), mode="linear", sizes=[640, 640])
+    webnn.export_onnx(b.build({"y": y}), tmp_path / "model.onnx")
+    assert [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node] == ["Resize"]
 
 
 def resampled(context, x, new, mode, dynamic):

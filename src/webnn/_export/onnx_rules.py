@@ -47,7 +47,7 @@ def decompose_inexpressible(b: Rewriter, node: Node) -> Replacement:
     return None
 
 
-@lowers("dequantize_linear", only=VARIANT)
+@lowers("dequantize_linear", device=VARIANT)
 def _dequantize(e: Emitter, node: Node) -> str:
     (input, scale, zero_point), granularity = node.inputs, _granularity(node)
     assert granularity, "decompose_inexpressible has not run"

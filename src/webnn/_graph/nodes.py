@@ -46,7 +46,7 @@ class Node:
     label: str = ""
     conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
     origin: Node | None = None  # For a node that a rewrite made, the one that the user made.
-    accuracy: Accuracy = "strict"  # A node with an origin has the accuracy of that.
+    accuracy: Accuracy = "strict"  # A node that a rewrite makes inherits it from its origin.
     inputs: list[Value] = field(init=False)  # The operands, flattened.
 
     def __post_init__(self) -> None:

@@ -141,12 +141,17 @@ def first_of(*rules: Rule) -> Rule:
     return first_match
 
 
-def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
-    """The graph of one operator, whose inputs are its operands, as a part of `parent`."""
+def fragment(record: Callable[[Rewriter], Sequence[MLOperand]], inputs: Mapping[str, Value], parent: Node) -> Graph:
+    """The graph of the operators that `record` calls, as a part of `parent`."""
     b = Rewriter({})
     b._replacing = parent
-    results = b.repeat(Node(op, operands, options, ()))
-    return Graph(operands, {}, b._nodes, {str(index): result._value for index, result in enumerate(results)})
+    outputs = {str(index): result._value for index, result in enumerate(record(b))}
+    return Graph(inputs, b._constants, b._nodes, outputs)
+
+
+def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
+    """The fragment of one operator, whose inputs are its operands."""
+    return fragment(lambda b: b.repeat(Node(op, operands, options, ())), operands, parent)
 
 
 def sweep(graph: Graph, rule: Rule) -> Graph:

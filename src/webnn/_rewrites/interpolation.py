@@ -26,6 +26,12 @@ class Sampling(NamedTuple):
         return cls(axis, length, down - up, 2 * down, 2 * up)
 
 
+def whole_factor(small: Size, large: Size) -> int:
+    """How many times one size goes into another, or 0 if that is not a fixed whole number."""
+    factor = large // small
+    return factor if isinstance(factor, int) and factor * small == large else 0
+
+
 def nearest(b: Operators, x: MLOperand, samplings: Iterable[Sampling], rounding: str) -> MLOperand:
     """The element at each position, rounded as ONNX's `nearest_mode` says."""
     for sampling in _cheapest_order(x, samplings):
@@ -54,7 +60,7 @@ def lies_outside(b: Operators, x: MLOperand, sampling: Sampling) -> MLOperand:
 
 
 def _numerators(b: Operators, x: MLOperand, sampling: Sampling) -> tuple[MLOperand, MLOperand]:
-    """Those of the positions, as they are and clamped to the input."""
+    """The numerators of the positions, before and after they are clamped to the input."""
     exact = b._line(sampling.length, sampling.step, sampling.start)
     last = _number(b, (x.shape[sampling.axis] - 1) * sampling.unit)
     return exact, b.min(b.max(exact, b._scalar(0, "int64")), last)

@@ -49,5 +49,6 @@ def native(
     proto.attribute.extend(node.attribute)
     conditions = dict([*(pair for entry in mapped for pair in entry.conditions), *b._assumed])
     values = tuple(Value(x.shape, x.data_type) for x in outputs)
-    b._record(Node("_native", operands, {"node": proto.SerializeToString()}, values, b.label, (*conditions.items(),)))
+    options = {"node": proto.SerializeToString()}
+    b._record(Node("_native", operands, options, values, b.label, (*conditions.items(),), accuracy="relaxed"))
     return [b.adopt(PlainOperand(b, value)) for value in values]

@@ -6,6 +6,7 @@ chosen to need few of them, and to avoid Where, which is much slower than arithm
 
 from __future__ import annotations
 
+import functools
 import math
 
 from ..._graph.nodes import Node
@@ -14,7 +15,7 @@ from .emitter import Emitter
 from .lowering import lower
 from .table import lowers
 
-_STRICT = "cpu strict"
+_strictly = functools.partial(lowers, device="cpu", accuracy="strict")
 
 # Tanh loses bits below about 1e-36, where a product inside it is subnormal. Up to this magnitude, tanh(x) and
 # expm1(x) both round to x.
@@ -33,7 +34,7 @@ _MILLS_RATIO = (
 )
 
 
-@lowers("gelu", only=_STRICT)
+@_strictly("gelu")
 def _gelu(e: Emitter, node: Node) -> str:
     """`max(x, 0) - |x| * Q(|x|)`. The kernel computes `1 + erf`, which cancels for negative x."""
     x = e[node.inputs[0]]
@@ -53,7 +54,7 @@ def _gelu(e: Emitter, node: Node) -> str:
     return e("Sub", e("LeakyRelu", x, alpha=0.0), tail)  # Unlike Relu it gives NaN for -∞, as the spec's formula does.
 
 
-@lowers("elu", only=_STRICT)
+@_strictly("elu")
 def _elu(e: Emitter, node: Node) -> str:
     """The kernel's `exp(x) - 1` cancels near 0. With t = tanh(x / 2), that is 2t / (1 - t), which does not."""
     x, alpha = e[node.inputs[0]], node.options["alpha"]
@@ -63,20 +64,20 @@ def _elu(e: Emitter, node: Node) -> str:
     return result if alpha == 1 else e("LeakyRelu", result, alpha=float(alpha))
 
 
-@lowers("tanh", only=_STRICT)
+@_strictly("tanh")
 def _tanh(e: Emitter, node: Node) -> str:
     """The tiny part of x bypasses the kernel. The order of the subtractions keeps the sign of a zero."""
     tiny = _clip(e, x := e[node.inputs[0]], -_TINY, _TINY)
     return e("Sub", tiny, e("Tanh", e("Sub", tiny, x)))
 
 
-@lowers("softsign", only=_STRICT)
+@_strictly("softsign")
 def _softsign(e: Emitter, node: Node) -> str:
     """The kernel multiplies by a reciprocal, which is subnormal for the largest inputs."""
     return e("Div", x := e[node.inputs[0]], e("Add", e("Abs", x), _float(e, 1)))
 
 
-@lowers("tan", only=_STRICT)
+@_strictly("tan")
 def _tan(e: Emitter, node: Node) -> str:
     """WPT's tolerance is absolute, so near a pole it is less than the kernel's error of one ULP."""
     x = e.cast(e[node.inputs[0]], "double")
@@ -90,12 +91,12 @@ def _linear(e: Emitter, node: Node) -> str:
 
 
 # In the other cases the decomposition rounds only once.
-lowers("linear", only=_STRICT, when=lambda node: node.options["beta"] != 0 and abs(node.options["alpha"]) != 1)(_linear)
-lowers("hard_sigmoid", only=_STRICT)(lambda e, node: _clip(e, _linear(e, node), 0, 1))
+_strictly("linear", when=lambda node: node.options["beta"] != 0 and abs(node.options["alpha"]) != 1)(_linear)
+_strictly("hard_sigmoid")(lambda e, node: _clip(e, _linear(e, node), 0, 1))
 
 
-@lowers("_silu", only=_STRICT, carriers={})
-@lowers("_silu", only="cpu half", carriers={})
+@_strictly("_silu", carriers={})
+@lowers("_silu", device="cpu", accuracy="half", carriers={})
 def _silu(e: Emitter, node: Node) -> str:
     """The fused kernel has the fault of the engine's Sigmoid, so the two operators run apart."""
     (gate,) = lower(e, single_call("sigmoid", node.operands, {}, node))

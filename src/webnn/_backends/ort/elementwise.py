@@ -29,9 +29,9 @@ for _op, _op_type in {
 
 # Sigmoid loses all relative precision below about -5, HardSwish is many ULPs off near -3, PRelu broadcasts one way
 # only, and Sign returns NaN for NaN. So their decompositions run, unless a node's accuracy is relaxed.
-lowers("sigmoid", only="relaxed")(direct("Sigmoid"))
-lowers("hard_swish", only="relaxed")(direct("HardSwish"))
-lowers("prelu", only="relaxed", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
+lowers("sigmoid", accuracy="relaxed")(direct("Sigmoid"))
+lowers("hard_swish", accuracy="relaxed")(direct("HardSwish"))
+lowers("prelu", accuracy="relaxed", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
     direct("PRelu")
 )
 

@@ -35,7 +35,7 @@ class Emitter:
 
     def __init__(self, graph: Graph, device: str = "cpu", roomy: Sequence[Value] = ()) -> None:
         """A `roomy` input may be longer on axis 2 than its shape says: see `appending`."""
-        self.variants = (device,)  # Which special rules apply.
+        self.device = device  # It says which special rules apply.
         self.cpu_only: list[str] = []  # The nodes that the provider must leave to the CPU.
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
         self.model.graph.name = "webnn"

@@ -13,8 +13,7 @@ def lower(e: Emitter, graph: Graph) -> list[Value]:
     """Emit a graph whose inputs the emitter knows. Returns the values that hold its outputs."""
 
     def rule_for(node: Node) -> Lowering | None:
-        (device,) = e.variants
-        return lowering_for(node.op, (f"{device} {node.accuracy}", device, node.accuracy))
+        return lowering_for(node.op, e.device, node.accuracy)
 
     def legalize(b: Rewriter, node: Node) -> Replacement:
         """Bring a node one step nearer to something that has a lowering rule."""

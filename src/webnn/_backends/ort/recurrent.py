@@ -25,7 +25,7 @@ def _recurrent(e: Emitter, node: Node) -> list[str]:
     # The kernels clip what goes into a gate, which turns NaN into a number. So they get finite data only.
     kernel_inputs = _kernel_inputs(e, node)
     # In a branch, WebGPU can fail to find the weights and OpenVINO cannot compile the loop. Neither keeps every NaN.
-    if e.variants[0].startswith(("webgpu", "openvino")):
+    if e.device.startswith(("webgpu", "openvino")):
         return _kernel(e, node, kernel_inputs)
     total = e("Sum", *(e("ReduceSum", e[value], keepdims=0) for value in node.inputs))
     with e.subgraph() as exact:

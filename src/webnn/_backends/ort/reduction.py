@@ -86,7 +86,7 @@ def _log_sum_exp(e: Emitter, node: Node) -> str:
     return _with_nan(e, node, _reduce(e, "ReduceLogSumExp", e[node.inputs[0]], node.options["axes"], node))
 
 
-@lowers("reduce_log_sum_exp", only="webgpu")
+@lowers("reduce_log_sum_exp", device="webgpu")
 def _shifted_log_sum_exp(e: Emitter, node: Node) -> str:
     """That kernel does not subtract the maximum, and so overflows from 89."""
     x, axes = e[node.inputs[0]], node.options["axes"]
@@ -111,7 +111,9 @@ def _position(e: Emitter, node: Node) -> str:
 
 
 # The kernel computes `x * k + (bias - mean * k)`, which cancels near the mean.
-@lowers("batch_normalization", only="relaxed", when=lambda node: node.options["axis"] == 1 and len(node.inputs) == 5)
+@lowers(
+    "batch_normalization", accuracy="relaxed", when=lambda node: node.options["axis"] == 1 and len(node.inputs) == 5
+)
 def _batch_normalization(e: Emitter, node: Node) -> str:
     operands = (e[node.operands[name]] for name in ("input", "scale", "bias", "mean", "variance"))
     return e("BatchNormalization", *operands, epsilon=node.options["epsilon"])

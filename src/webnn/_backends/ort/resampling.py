@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from onnx import TensorProto, helper
 
 from ..._graph.conditions import at_most
-from ..._graph.nodes import Graph, Node
+from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum
-from ..._rewrites.driver import Rewriter
-from ..._rewrites.interpolation import Sampling, linear, nearest
+from ..._operators.operand import MLOperand
+from ..._rewrites.driver import Rewriter, fragment
+from ..._rewrites.interpolation import Sampling, linear, nearest, whole_factor
 from .emitter import Emitter
 from .lowering import lower
 from .table import lowers
@@ -19,12 +20,6 @@ from .table import lowers
 _EXACT_LENGTH = 1 << 22
 # With any other factor, a weight is off by up to the input's length over 2**23.
 _ACCURATE_LENGTH = 1 << 10
-
-
-def _whole_factor(small: Size, large: Size) -> int:
-    """How many times one size goes into another, or 0 if that is not a fixed whole number."""
-    factor = large // small
-    return factor if isinstance(factor, int) and factor * small == large else 0
 
 
 def _resized_axes(node: Node) -> Iterator[tuple[int, Size, Size]]:
@@ -37,14 +32,14 @@ def _has_kernel(node: Node) -> bool:
     if node.options["mode"] == "linear":
         return node.output.data_type == "float32"  # The integer kernels truncate.
     # Rounding can break a tie between two neighbours the wrong way. A whole factor makes no ties.
-    return all(_whole_factor(old, new) for _, old, new in _resized_axes(node))
+    return all(whole_factor(old, new) for _, old, new in _resized_axes(node))
 
 
 def _excess_length(node: Node) -> Size:
     """By how much an axis is too long for the kernel, or 0 if none is."""
     excess: Size = 0
     for _, old, new in _resized_axes(node):
-        factor = _whole_factor(old, new) or _whole_factor(new, old)
+        factor = whole_factor(old, new) or whole_factor(new, old)
         excess = maximum(excess, maximum(old, new) - _EXACT_LENGTH)
         if node.options["mode"] == "linear" and factor.bit_count() != 1:
             excess = maximum(excess, old - _ACCURATE_LENGTH)
@@ -53,11 +48,14 @@ def _excess_length(node: Node) -> Size:
 
 @lowers("resample2d", when=_has_kernel)
 def _resample2d(e: Emitter, node: Node) -> str:
+    # A rounded position only moves a weight slightly. An imported model's framework does the same, ten times as fast.
+    if node.options["mode"] == "linear" and (node.accuracy == "relaxed" or e.device != "cpu"):
+        return _kernel(e, node)
     excess = _excess_length(node)
     fits = at_most(excess, 0)
     if fits is False:
         return _gathers(e, node)
-    if fits is True or "cpu" not in e.variants:  # Other providers cannot be trusted with a branch.
+    if fits is True or e.device != "cpu":  # Other providers cannot be trusted with a branch.
         return _kernel(e, node)
     e[node.inputs[0]]  # What a branch is the first to ask for would be defined only there.
     too_long = e.once("Cast", e.sizes([excess]), to=TensorProto.BOOL)
@@ -73,7 +71,7 @@ def _kernel(e: Emitter, node: Node) -> str:
     if node.options["mode"] != "linear":
         # For a whole factor these two conventions agree. The CPU has quicker kernels for the first, but it needs
         # `3.0 / 3.0` to be 1, which a GPU does not promise.
-        convention = ("asymmetric", "floor") if "cpu" in e.variants else ("half_pixel", "round_prefer_floor")
+        convention = ("asymmetric", "floor") if e.device == "cpu" else ("half_pixel", "round_prefer_floor")
         attributes = dict(zip(("coordinate_transformation_mode", "nearest_mode"), convention, strict=True))
         return e("Resize", e[input], "", "", e.sizes(node.output.shape), mode="nearest", **attributes)
     order = [axis for axis in range(4) if axis not in axes] + axes
@@ -87,10 +85,12 @@ def _kernel(e: Emitter, node: Node) -> str:
 
 
 def _gathers(e: Emitter, node: Node) -> str:
-    b = Rewriter({})
-    b._replacing = node
-    x = b.operand(node.inputs[0])
     samplings = [Sampling.half_pixel(axis, new, new, old) for axis, old, new in _resized_axes(node)]
-    y = linear(b, x, samplings) if node.options["mode"] == "linear" else nearest(b, x, samplings, "round_prefer_floor")
-    (result,) = lower(e, Graph(node.operands, b._constants, b._nodes, {"output": y._value}))
+
+    def resize(b: Rewriter) -> list[MLOperand]:
+        x = b.operand(node.inputs[0])
+        is_linear = node.options["mode"] == "linear"
+        return [linear(b, x, samplings) if is_linear else nearest(b, x, samplings, "round_prefer_floor")]
+
+    (result,) = lower(e, fragment(resize, node.operands, node))
     return e[result]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..._graph.data_types import DataType
-from ..._graph.nodes import Node
+from ..._graph.nodes import Accuracy, Node
 from .emitter import Emitter
 
 Emit: TypeAlias = Callable[[Emitter, Node], str | Sequence[str]]
@@ -27,14 +27,16 @@ class Lowering:
     boolean: bool  # Whether `emit` gives an ONNX bool.
 
 
-_LOWERINGS: dict[tuple[str, str], Lowering] = {}
+# By operator, device and accuracy. None stands for any.
+_LOWERINGS: dict[tuple[str, str | None, Accuracy | None], Lowering] = {}
 
 
-def lowering_for(op: str, variants: Sequence[str]) -> Lowering | None:
-    for variant in variants:
-        if lowering := _LOWERINGS.get((op, variant)):
+def lowering_for(op: str, device: str | None = None, accuracy: Accuracy | None = None) -> Lowering | None:
+    """The most specific rule. One for the device comes before one for the accuracy."""
+    for key in ((op, device, accuracy), (op, device, None), (op, None, accuracy)):
+        if lowering := _LOWERINGS.get(key):
             return lowering
-    return _LOWERINGS.get((op, ""))
+    return _LOWERINGS.get((op, None, None))
 
 
 def lowers(
@@ -42,12 +44,13 @@ def lowers(
     carriers: Carriers = HALF,
     when: Callable[[Node], bool] = lambda node: True,
     boolean: bool = False,
-    only: str = "",
+    device: str | None = None,
+    accuracy: Accuracy | None = None,
 ) -> Callable[[Emit], Emit]:
-    """Add a rule. It may be `only` for a device ("cpu"), for nodes of an accuracy ("relaxed"), or for both."""
+    """Add a rule. It may be only for one `device`, only for nodes of one `accuracy`, or both."""
 
     def register(emit: Emit) -> Emit:
-        _LOWERINGS.update({(op, only): Lowering(emit, carriers, when, boolean) for op in ops})
+        _LOWERINGS.update({(op, device, accuracy): Lowering(emit, carriers, when, boolean) for op in ops})
         return emit
 
     return register

@@ -37,10 +37,10 @@ _STORAGE_BUFFERS = 8  # As many as it promises to a shader.
 
 def _on_cpu_if(op: str, condition: Callable[[Emitter, Node], bool]) -> None:
     """Lower as usual, but have the provider leave the kernel to the CPU. `graph.devices` then says so."""
-    usual = lowering_for(op, ())
+    usual = lowering_for(op)
     assert usual is not None
 
-    @lowers(op, only="webgpu", carriers=usual.carriers, when=usual.when)
+    @lowers(op, device="webgpu", carriers=usual.carriers, when=usual.when)
     def emit(e: Emitter, node: Node) -> str | Sequence[str]:
         result = usual.emit(e, node)
         if condition(e, node):
@@ -65,12 +65,12 @@ for _op in ("conv2d", "average_pool2d", "l2_pool2d", "max_pool2d"):
     _on_cpu_if(_op, _is_far)
 _on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
 # The kernel can give the result for another epsilon, so it is decomposed.
-lowers("instance_normalization", only="webgpu", when=lambda node: False)(lambda e, node: "")
+lowers("instance_normalization", device="webgpu", when=lambda node: False)(lambda e, node: "")
 # Depending on the shapes that it ran before, the kernel fills only a quarter of its result. So it is decomposed too.
-lowers("dequantize_linear", only="webgpu", when=lambda node: False)(lambda e, node: "")
+lowers("dequantize_linear", device="webgpu", when=lambda node: False)(lambda e, node: "")
 
 
-@lowers("expand", only="webgpu", carriers={})
+@lowers("expand", device="webgpu", carriers={})
 def _expand(e: Emitter, node: Node) -> str:
     """The kernel fails on a scalar of uint8."""
     input, shape = node.inputs[0], node.output.shape
@@ -79,7 +79,7 @@ def _expand(e: Emitter, node: Node) -> str:
     return e("Expand", e[input] if input.shape else e.reshaped(e[input], [1]), e.sizes(shape))
 
 
-@lowers("triangular", only="webgpu", carriers=movement.TRIANGULAR_CARRIERS)
+@lowers("triangular", device="webgpu", carriers=movement.TRIANGULAR_CARRIERS)
 def _triangular(e: Emitter, node: Node) -> str | Sequence[str]:
     """The shader adds the row to the diagonal in 32 bits. Beyond the matrix, all diagonals do the same."""
     rows, columns = node.output.shape[-2:]

@@ -39,7 +39,9 @@ def fix_dimensions(graph: Graph, dims: Mapping[str, int] | None) -> Graph:
     def each(items: Mapping[str, Any]) -> dict[str, Any]:
         return {name: fix(item) for name, item in items.items()}
 
-    nodes = [Node(x.op, each(x.operands), each(x.options), fix(x.outputs), x.label) for x in graph.nodes]
+    nodes = [
+        Node(x.op, each(x.operands), each(x.options), fix(x.outputs), x.label, accuracy=x.accuracy) for x in graph.nodes
+    ]
     return dataclasses.replace(graph, inputs=each(graph.inputs), nodes=nodes, outputs=each(graph.outputs))
 
 

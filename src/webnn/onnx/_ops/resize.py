@@ -17,7 +17,7 @@ from ..._graph.data_types import FLOATS
 from ..._graph.sizes import MAX_DIMENSION, Size, bounds, maximum, minimum
 from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded
-from ..._rewrites.interpolation import Sampling, lies_outside, linear, nearest
+from ..._rewrites.interpolation import Sampling, lies_outside, linear, nearest, whole_factor
 from .._fractions import simplest_fraction
 from .._registry import converts
 from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
@@ -25,6 +25,7 @@ from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
 _CROP = "tf_crop_and_resize"
 _WHOLE = Fraction(0), Fraction(1)
 _WRITTEN_DENOMINATOR = 1000  # A scale with a larger one was most likely computed, from two sizes.
+_CHECKED_LENGTH = 1 << 18
 
 
 class Axis(NamedTuple):
@@ -102,10 +103,20 @@ def _scaled(number: int, old: Size, scale: float) -> Axis:
         if ratio.denominator > _WRITTEN_DENOMINATOR and np.float32(new / old) == scale:
             ratio = Fraction(new, old)
         return Axis(number, old, new, ratio.as_integer_ratio())
-    # A float32 product hides an error below 2**-25. With a larger shortfall, 90 * 1.3 is 116 although 10 * 1.3 is 13.
-    if ratio.denominator > _WRITTEN_DENOMINATOR or 1 - scale / ratio >= 2**-25:
+    if not _gives_exact_sizes(scale, ratio, bounds(old)[1]):
         raise Unsupported(f"the size that a scale of {scale:g} gives a dynamic axis depends on float rounding")
     return Axis(number, old, old * ratio.numerator // ratio.denominator, ratio.as_integer_ratio())
+
+
+def _gives_exact_sizes(scale: float, ratio: Fraction, longest: float) -> bool:
+    """Whether onnxruntime's size, the floor of a float32 product, is that of the exact product at every length.
+
+    Rounding must make up for a scale that is less than its fraction, and must not carry a product up to the next whole
+    number. Beyond `_CHECKED_LENGTH` it may, and then ours is the exact size.
+    """
+    if ratio == scale and ratio.denominator <= 64:
+        return True
+    return 1 - scale / ratio < 2**-25 and min(longest, _CHECKED_LENGTH) * ratio.numerator <= 2**22
 
 
 def _in_proportion(axes: list[Axis], policy: str) -> list[Axis]:
@@ -147,8 +158,7 @@ def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> boo
         return False
     if mode == "linear":
         return centred
-    factor = axis.new // axis.old  # A whole factor repeats each element, however that is put.
-    whole = isinstance(factor, int) and factor * axis.old == axis.new
+    whole = whole_factor(axis.old, axis.new) > 0  # A whole factor repeats each element, however that is put.
     return whole and (rounding.startswith("round") if centred else (mapping, rounding) == ("asymmetric", "floor"))
 
 
