@@ -189,4 +189,4 @@ def test_a_hopeless_search_ends(cli, reference):
 def test_an_empty_output_does_not_make_the_input_huge(tmp_path):
     text = "g (float[n] x) => (float[] y) { y = Slice(x, start, end) }"
     onnx.save(model(text, start=np.int64([2_000_000]), end=np.int64([2**40])), path := tmp_path / "model.onnx")
-    assert "float32[16]" in CliRunner().invoke(main, ["bench", str(path), "--runs", "1"]).stdout
+    assert "with n=16\n" in CliRunner().invoke(main, ["bench", str(path), "--runs", "1"]).stdout
