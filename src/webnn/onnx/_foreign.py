@@ -15,7 +15,6 @@ from onnx import TensorProto, helper
 from .._backends.base import Backend, EngineError, cause
 from .._backends.ort.emitter import add_initializer
 from .._backends.ort.fallback import Fallback
-from .._backends.settings import Settings
 from .._backends.thread_pools import ThreadPools
 from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, pack
@@ -23,7 +22,6 @@ from .._graph.sizes import MLDynamicDimension
 from ._model import Model, local_names, stored_tensors, subgraphs
 from ._tensor import DATA_TYPES, NUMERIC, Tensor
 
-_SERIAL = ThreadPools(Settings(threads=1, spin=False, deterministic=True))
 _PASSED_AS_IS = {0, TensorProto.STRING, *NUMERIC} - {TensorProto.INT4, TensorProto.UINT4}
 _LAST_IR_VERSION = 11  # Later ones only add types, and the engine refuses a version that it does not know.
 
@@ -124,7 +122,7 @@ def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, dom
 class ForeignSession:
     """A foreign model, compiled wherever the back end's engine runs. With no back end, that is in this process."""
 
-    def __init__(self, model: ForeignModel, backend: Backend | None, pools: ThreadPools = _SERIAL) -> None:
+    def __init__(self, model: ForeignModel, backend: Backend | None, pools: ThreadPools | None = None) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._as_bytes = any(x.element not in _PASSED_AS_IS for x in (*self.inputs.values(), *self.outputs.values()))
         arguments = model.proto, model.weights, model.origins, pools

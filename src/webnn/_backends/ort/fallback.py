@@ -13,6 +13,7 @@ import onnxruntime
 from onnx import TensorProto, numpy_helper
 
 from ..._graph.data_types import Array
+from ..settings import Settings
 from ..thread_pools import ThreadPools
 from .engine import explained, open_session, pooled, run_options
 
@@ -25,8 +26,10 @@ class Fallback:
         model: onnx.ModelProto,
         weights: Mapping[str, Array],
         origins: Mapping[str, str],
-        pools: ThreadPools,
+        pools: ThreadPools | None,
     ) -> None:
+        """Without `pools` it runs on the calling thread, as suits a model that runs only once."""
+        pools = pools or ThreadPools(Settings(threads=1, spin=False, deterministic=True))
         self._origins, self._options = origins, run_options()
         try:
             self.session = pooled(pools, functools.partial(open_session, model, weights))
