@@ -2,12 +2,17 @@
 
 import array
 import collections
+import concurrent.futures
 import copy
+import cProfile
 import dataclasses
 import functools
 import gc
+import io
 import logging
+import operator
 import pickle
+import sys
 import threading
 import types
 import weakref
@@ -103,6 +108,25 @@ class Plain:
     def __init__(self, inner):
         self.inner = inner
 
+    def times(self, x):
+        return x * self.inner
+
+    traced = webnn.function(times)
+
+
+class Rich(Plain):
+    forward = None
+
+
+def reset(plain):
+    plain.inner = 3
+
+
+def thread_local():
+    local = threading.local()
+    local.inner = 2
+    return local
+
 
 def closure():
     scale = 2
@@ -152,6 +176,11 @@ CONTENTS = {
     "closure": (closure, lambda v: v(), lambda v: v(3)),
     "bound method": (lambda: {"a": 2}.get, lambda v: v("a"), lambda v: put("a")(v.__self__)),
     "partial": (lambda: functools.partial(max, [2]), lambda v: v(), lambda v: v.args[0].append(3)),
+    "function": (lambda: webnn.function(Plain(2).times), lambda v: v(X), lambda v: reset(v.__wrapped__.__self__)),
+    "traced method": (lambda: Plain(2).traced, lambda v: v(X), lambda v: reset(v.__wrapped__.__self__)),
+    "thread-local": (thread_local, lambda v: v.inner, reset),
+    "another class": (lambda: Plain(2), lambda v: 2 + hasattr(v, "forward"), lambda v: setattr(v, "__class__", Rich)),
+    "new field": (lambda: Plain(0), lambda v: getattr(v, "late", 2), lambda v: setattr(v, "late", 3)),
     "array": (lambda: f32([2]), lambda v: v, lambda v: v.fill(3)),
     "strided array": (lambda: np.full((3, 4), 2, "f4").T[::2], lambda v: v[1, 2:], put((1, 2))),
     "read-only view": (read_only_view, lambda v: v, lambda v: v.base.fill(3)),
@@ -251,8 +280,8 @@ def test_what_a_trace_did_not_read_does_not_outdate_it():
     function = webnn.function(lambda x: module.log.debug("") or module(x) * module.options["a"] * module.weight)
     for step in range(3):
         assert float(function(X)) == 1.25
-        module.step, other.scale, other.weight = step, step, nn.Parameter([1])
-        module.scale, module.options["a"] = float("2.5"), float("0.5")
+        other.scale, module.options["a"] = step, float("0.5")
+        vars(module).update(step=step, scale=float("2.5"))
         module.history.append(logging.getLogger(f"{__name__}.{step}"))
         other.traced(X), module(X), copy.deepcopy(module)
     assert function.trace_count == 1
@@ -335,4 +364,239 @@ def test_constant_changes_are_logged_by_name(caplog):
     function = webnn.function(lambda x: x * module.state.inner)
     for module.state.inner in range(12):
         assert float(function(X)) == module.state.inner
-    assert caplog.text.count("Holder.state changed") == 1
+    assert caplog.text.count("Holder.state.inner changed") == 1
+
+
+def test_a_concrete_function_of_a_plain_object():
+    plain = Plain(2)
+    module = Holder(step=webnn.function(plain.times).concrete(X))
+    check_follows(lambda x: x * module.step(X), lambda: reset(plain))
+
+
+@pytest.mark.parametrize("weak", [weakref.proxy, weakref.ref])
+def test_a_weak_reference_is_followed_and_stays_weak(weak):
+    targets = [Plain(2)]
+    module = Holder(target=weak(targets[0]))
+    function = webnn.function(lambda x: x * (module.target() if weak is weakref.ref else module.target).inner)
+    assert float(function(X)) == 2
+    reset(targets[0])
+    assert float(function(X)) == 3
+    targets.clear()
+    with pytest.raises((ReferenceError, AttributeError)):
+        function(X)
+
+
+def test_each_thread_sees_its_own_thread_local():
+    module = Holder(local=thread_local())
+    function = webnn.function(lambda x: x * getattr(module.local, "inner", 3))
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert [float(function(X)), float(pool.submit(function, X).result()), float(function(X))] == [2, 3, 2]
+
+
+def test_patched_methods():
+    class Mixin:
+        def act(self, x):
+            return x * 2
+
+    class Helper:
+        def __call__(self, x):
+            return x * 2
+
+    class Special(Helper):
+        pass
+
+    class Net(Mixin, Holder):
+        def __getitem__(self, index):
+            return 2
+
+    module = Net(helper=Special())
+    check_follows(lambda x: module.act(x), lambda: setattr(Mixin, "act", lambda self, x: x * 3))
+    check_follows(lambda x: module.helper(x), lambda: setattr(Helper, "__call__", lambda self, x: x * 3))
+    check_follows(lambda x: module.helper(x), lambda: setattr(Special, "__call__", lambda self, x: x * 4), 3, 4)
+    check_follows(lambda x: module.act(x * 0) + module[0], lambda: setattr(Net, "__getitem__", lambda self, at: 3))
+
+
+@dataclasses.dataclass
+class Config:
+    factor: int = 2
+    events: list = dataclasses.field(default_factory=list)
+
+    def act(self, x):
+        return x * self.factor
+
+    def handle(self):
+        self.events.append(None)
+
+
+class Delegating(Holder):
+    def __getattr__(self, name):
+        return getattr(self.config, name)
+
+
+class Prefixing:
+    def __init__(self, config):
+        self.config = config
+
+    def __getattr__(self, name):
+        return getattr(self.config, "fac" + name)
+
+
+def by_position(config):
+    match config:
+        case Config(first):
+            return first
+
+
+def on_a_thread(config):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: config.factor).result()
+
+
+NAME, GET_FACTOR = "factor", operator.attrgetter("factor")
+UNNAMED_READS = {
+    "computed name": lambda m: getattr(m.config, NAME),
+    "either name": lambda m: getattr(m.config, NAME if m else "other"),
+    "computed by a call": lambda m: getattr(m.config, str(NAME), "other"),
+    "computed in __getattr__": lambda m: Prefixing(m.config).tor,
+    "vars": lambda m: vars(m.config)[NAME],
+    "__dict__": lambda m: m.config.__dict__[NAME],
+    "astuple": lambda m: dataclasses.astuple(m.config)[0],
+    "copy": lambda m: copy.deepcopy(m.config).act(1),
+    "comparison": lambda m: 3 - (m.config == Config()),
+    "format": lambda m: int("{0.factor}".format(m.config)),  # noqa: UP030, UP032
+    "global attrgetter": lambda m: GET_FACTOR(m.config),
+    "held attrgetter": lambda m: m.getter(m.config),
+    "match": lambda m: by_position(m.config),
+    "thread": lambda m: on_a_thread(m.config),
+}
+
+
+@pytest.mark.parametrize("read", UNNAMED_READS)
+def test_a_field_that_is_read_indirectly(read):
+    module = Holder(config=Config(), getter=GET_FACTOR)
+    check_follows(lambda x: x * UNNAMED_READS[read](module), lambda: setattr(module.config, NAME, 3))
+
+
+def test_a_returned_dataclass_is_current():
+    module = Holder(config=Config())
+    function = webnn.function(lambda x: (-x, module.config))
+    function(X)
+    module.config.factor = 3
+    assert function(X)[1].factor == 3
+
+
+def test_a_profiler_is_left_in_place():
+    module = Holder(config=Config())
+    with cProfile.Profile():
+        profile = sys.getprofile()
+        check_follows(lambda x: module.config.act(x), lambda: setattr(module.config, NAME, 3))
+        assert sys.getprofile() is profile
+
+
+QUIET = logging.Logger("quiet")
+QUIET.addHandler(logging.StreamHandler(io.StringIO()))
+NAMED_READS = {
+    "field": lambda m, x: x * m.config.factor,
+    "bound method": lambda m, x: m.callback(x),
+    "getattr with a constant": lambda m, x: x * getattr(m.config, "factor", None),
+    "delegation": lambda m, x: x * m.factor,
+    "NumPy and logging": lambda m, x: QUIET.error("") or x * np.sum([m.config.factor]).item(),
+}
+
+
+@pytest.mark.parametrize("read", NAMED_READS)
+def test_unread_fields_do_not_outdate_a_trace(read):
+    config = Config()
+    module = Delegating(config=config, callback=config.act, history=[])
+    function = webnn.function(functools.partial(NAMED_READS[read], module))
+    for config.requests in range(3):
+        assert float(function(X)) == 2
+        config.handle()
+        module.history.append(None)
+    assert function.trace_count == 1
+    config.factor = 3
+    assert float(function(X)) == 3
+
+
+def test_unread_class_attributes_are_neither_guarded_nor_walked():
+    class Untouchable(set):
+        def __iter__(self):
+            raise AssertionError("it was walked")
+
+    class Block(Holder):
+        made, seen, vocabulary = 0, [], Untouchable()
+
+        def __init__(self):
+            self.scale = 2
+            Block.made += 1
+            Block.seen.append(None)
+
+    function = webnn.function(Block())
+    for _ in range(3):
+        assert float(function(X)) == 2
+        Block()
+    assert function.trace_count == 1
+
+
+@pytest.mark.parametrize("options", [{"scale": 2}, {}])
+def test_a_write_beside_the_trace_s_own_is_a_change(options):
+    module = Holder(options=dict(options))
+
+    def noting(x):
+        module.options["last_shape"] = x.shape
+        return x * module.options.get("scale", 2)
+
+    check_follows(noting, lambda: webnn.function(lambda x: put("scale")(module.options) or noting(x))(f32([1, 1])))
+
+
+def test_another_function_overrides_a_lazy_default():
+    module = Holder(scale=None)
+
+    def lazy(x):
+        module.scale = module.scale or 2
+        return module(x)
+
+    check_follows(lazy, lambda: webnn.function(lambda x: setattr(module, "scale", 3) or -x)(X))
+
+
+def test_two_functions_that_share_a_counter_do_not_outdate_each_other():
+    module = Holder(calls=0, shapes=[])
+
+    def count(x):
+        module.calls += 1
+        module.shapes.append(x.shape)
+        return x
+
+    functions = [webnn.function(lambda x: -count(x)), webnn.function(lambda x: count(x) * 2)]
+    assert [float(function(X)) for function in functions * 3] == [-1, 2] * 3
+    assert module.calls == 2
+
+
+REPORTS = {
+    "a new attribute": lambda m: setattr(m, "version", 2),
+    "an equal value": lambda m: setattr(m, "unread", 1),
+    "a deletion": lambda m: delattr(m, "unread"),
+    "a child's attribute": lambda m: setattr(m.child, "version", 2),
+    "load_state_dict": lambda m: m.load_state_dict({}),
+}
+
+
+@pytest.mark.parametrize("report", REPORTS)
+def test_assigning_or_loading_outdates_the_traces_that_used_a_module(report):
+    hidden, module = [2], Holder(unread=1, child=Holder(scale=1))
+    check_follows(lambda x: module.child(x) * hidden[0], lambda: put(0)(hidden) or REPORTS[report](module))
+
+
+def test_an_assignment_to_an_attribute_that_another_thread_read():
+    module = Holder(scale=1, factor=2)
+    check_follows(lambda x: module(x) * on_a_thread(module), lambda: setattr(module, NAME, 3))
+
+
+def test_replacing_a_layer_outdates_the_traces_that_used_its_parameters():
+    layers = [Holder(scale=nn.Parameter([1], value=[2]))]
+    module = Holder(layer=layers[0])
+
+    def replace():
+        module.layer = layers[0] = Holder(scale=3)
+
+    check_follows(lambda x: layers[0](x), replace)

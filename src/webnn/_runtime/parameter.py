@@ -93,6 +93,11 @@ class Parameter(Concrete):
     def _converted(self, what: str, value: object) -> Array:
         return host_data.read_constant(what, value, self.data_type, self.shape)[0]
 
+    def _outdate(self) -> None:
+        """Keep the value, but make the traces that read it trace again."""
+        if self._contents is not None:
+            self._replace(self._contents._value)
+
     def _replace(self, stored: Array | Blocks) -> None:
         old, self._contents = self._contents, Contents(stored)
         if old is not None:

@@ -66,6 +66,8 @@ class _Traces(Cache):
 class Function(Picklable):
     """What `webnn.function` returns. Call it with tensors or arrays, and it returns tensors."""
 
+    _called_fields = ("_body",)  # A trace that calls this function depends on what these hold.
+
     def __init__(self, body: Callable[..., Any]) -> None:
         functools.update_wrapper(self, body, updated=())
         super().__init__(body)
@@ -182,7 +184,7 @@ class Function(Picklable):
         if traces.changes_in_a_row == _RETRACES_IN_A_ROW:
             logging.getLogger("webnn").warning(
                 f"{self._name} was traced {_RETRACES_IN_A_ROW} times in a row, which is slow; this time {attribute} "
-                "changed, or something in it did. Pass what varies as an argument"
+                "changed. Pass what varies as an argument"
             )
 
     def _steps_through(self, values: Sequence[object]) -> bool:
@@ -208,6 +210,8 @@ class Function(Picklable):
 
 class ConcreteFunction:
     """A function at one signature. It refuses arguments that do not fit, and traces again if a module changes."""
+
+    _called_fields = ("_function", "_fixed")
 
     def __init__(self, function: Function, bound: inspect.BoundArguments, structure: Hashable, trace: Trace) -> None:
         self._function, self._structure, self._latest = function, structure, trace

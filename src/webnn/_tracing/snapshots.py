@@ -1,8 +1,4 @@
-"""Telling whether Python objects have changed in place.
-
-A list, a dict or an array cannot report a change, and a proxy that could would not be the user's own object. So a
-snapshot notes what each object holds, as guards that are cheap to check again.
-"""
+"""The states of all the objects that a value leads to."""
 
 from __future__ import annotations
 
@@ -11,8 +7,9 @@ import collections
 import enum
 import functools
 import logging
-import operator
+import threading
 import types
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -21,61 +18,157 @@ import xxhash
 
 from .._errors import ValidationError
 from .._runtime import host_data
-from .._runtime.cache import PLAIN, frozen
+from .._runtime.cache import PLAIN
 from .._runtime.tensor import MLTensor, write_count
+from .names import SPECIAL_NAMES, Names, is_reflective
+from .states import FieldNames, Fields, Items, State
 
-MISSING: Any = object()
-
-# `(read, owner, key, expected)` holds while `read(owner, key, MISSING)` is `expected`. `dict.get` is such a `read`.
-Guard: TypeAlias = tuple[Callable[[Any, Any, Any], object], object, object, object]
-_Finding: TypeAlias = tuple[Guard | None, Iterable[object]]  # A guard, and the objects that are reached through it.
+_Part: TypeAlias = tuple[str, object]  # An object that another leads to, after its path.
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which the built-in classes have.
-_ITEMS: dict[type, Callable[[Any], list[Any]]] = {
-    list: list.copy,
-    dict: lambda x: [*x, *dict.values(x)],
-    types.MappingProxyType: lambda x: [*x, *x.values()],
-    np.ndarray: lambda x: list(x.flat) if x.dtype == object else [],
-    **dict.fromkeys((set, collections.deque, type({}.keys()), type({}.values())), list),
-}
+_NO_FIELDS: Mapping[str, object] = {}
+# Python itself adds these to a class, some of them as late as when it is pickled or inspected.
+_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slotnames__"}
 _BUFFERS = (bytearray, memoryview, array.array)
 # A Python module or a logger leads to most of the process. The others are constants.
 _NOT_FOLLOWED = (types.ModuleType, logging.Logger, enum.Enum, np.generic)
-_BUILT_IN_FIELDS = {
+# Calling one of these reads these fields, though no code names them.
+_CALLED_FIELDS: dict[type, tuple[str, ...]] = {
     types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     types.CellType: ("cell_contents",),
     types.MethodType: ("__self__",),
     types.BuiltinMethodType: ("__self__",),
+    staticmethod: ("__func__",),
     functools.partial: ("func", "args", "keywords"),
 }
 
 
-class Guards(list[Guard]):
-    """The guards of one object. Unlike a plain list, it can be held weakly."""
+class Snapshot:
+    """Objects as they were when each was first met. Instances of `boundary` are left to guard themselves.
 
-    __slots__ = ("__weakref__",)
+    Of a plain object or a class, it notes only the fields in `names`.
+    """
+
+    def __init__(self, boundary: type, names: Names) -> None:
+        self._boundary, self._names = boundary, names
+        self._list_class_names = _class_names if names is None else frozenset(names - _BOOKKEEPING).intersection
+        self._met: dict[int, tuple[object, list[State], list[_Part]]] = {}
+
+    def within(self, roots: Iterable[_Part]) -> list[State]:
+        """The states of some objects, and of all that they lead to."""
+        found: dict[int, list[State]] = {}
+        waiting = collections.deque(roots)
+        while waiting:
+            path, value = waiting.popleft()
+            if type(value) not in PLAIN and id(value) not in found:
+                if id(value) not in self._met:
+                    findings = list(self._inspect(value, path))
+                    states = [x for x in findings if isinstance(x, State) and x.guards]
+                    self._met[id(value)] = value, states, [x for x in findings if not isinstance(x, State)]
+                _, found[id(value)], parts = self._met[id(value)]
+                waiting += parts
+        return [state for states in found.values() for state in states]
+
+    def _inspect(self, value: Any, path: str) -> Iterator[State | _Part]:
+        if not issubclass(type(value), (weakref.ref, *weakref.ProxyTypes)):
+            yield from self._inspect_target(value, path, value)
+        elif (target := _referent(value)) is not None:
+            yield State(value, path, [(_is_alive, reference := weakref.ref(target), None, True)])
+            yield from self._inspect_target(target, path, reference)
+
+    def _inspect_target(self, value: Any, path: str, owner: object) -> Iterator[State | _Part]:
+        """`owner` is the value, or a weak reference to it, through which its fields are read."""
+        kind = type(value)  # `isinstance` would ask the object for its `__class__`, which may run the user's code.
+        if kind is MLTensor and not value.constant:
+            yield State(value, path, [(_is_unwritten, value, write_count(value), True)])
+        if issubclass(kind, type):
+            yield from self._inspect_class(value)
+        if issubclass(kind, (type, self._boundary, *_NOT_FOLLOWED)):
+            return
+        if called := _CALLED_FIELDS.get(kind) or (_is_ours(kind) and getattr(kind, "_called_fields", None)):
+            yield (fields := Fields(value, path, read_slot, owner, called))
+            yield from ((path, part) for part in fields.values.values())
+        if _is_ours(kind) or kind is types.MethodType:
+            return
+        if issubclass(kind, tuple | frozenset):
+            yield from ((f"{path}[{index}]", item) for index, item in enumerate(value) if type(item) not in PLAIN)
+        elif items := Items.of(value, path):
+            yield items
+            yield from items.labelled()
+        if issubclass(kind, (np.ndarray, *_BUFFERS)) or hasattr(kind, "__dlpack__"):
+            yield State(value, path, [(_has_data, value, _data_key(value), True)])
+            if not issubclass(kind, np.ndarray):  # Another library's tensor may cache things as it is read.
+                return
+        yield from self._inspect_fields(value, path, owner)
+
+    def _inspect_fields(self, value: object, path: str, owner: object) -> Iterator[State | _Part]:
+        names = self._names
+        if not type(value).__flags__ & _IMMUTABLE_TYPE:
+            slots = [name for name in slot_names(type(value)) if names is None or name in names]
+            yield from self._followed(Fields(value, path, read_slot, owner, ["__class__", *slots]))
+        if _namespace(owner) is not _NO_FIELDS:
+            yield (present := FieldNames(value, path, functools.partial(_field_names, names), owner))
+            yield from self._followed(Fields(value, path, _read_field, owner, present.names))
+
+    def _inspect_class(self, kind: type) -> Iterator[State | _Part]:
+        if kind.__flags__ & _IMMUTABLE_TYPE or kind is self._boundary:
+            return
+        yield (present := FieldNames(kind, kind.__name__, self._list_class_names, members := vars(kind)))
+        fields = Fields(kind, kind.__name__, types.MappingProxyType.get, members, present.names)
+        # The closure of a method is not the state of an object, and a decorator may keep its statistics there.
+        fields_to_follow = {name: x for name, x in fields.values.items() if not _is_method(x)}
+        yield from self._followed(fields, fields_to_follow)
+        yield from ((base.__name__, base) for base in (*kind.__bases__, type(kind)))
+
+    def _followed(self, fields: Fields, values: Mapping[str, object] | None = None) -> Iterator[State | _Part]:
+        yield fields
+        for name, value in (fields.values if values is None else values).items():
+            if self._follows(name, part := (f"{fields.path}.{name}", value)):
+                yield part
+
+    def _follows(self, name: str, part: _Part) -> bool:
+        return True
 
 
-def hold(guards: Iterable[Guard]) -> bool:
-    """Whether all is as it was. A number or a string may have been replaced by an equal one."""
-    for read, owner, key, expected in guards:
-        if read(owner, key, MISSING) is not expected and not _is_same(read(owner, key, MISSING), expected):
-            return False
-    return True
+class GrowingSnapshot(Snapshot):
+    """Objects as they were before the traced code reached them. It follows a field once some code has named it."""
+
+    def __init__(self, boundary: type) -> None:
+        super().__init__(boundary, None)
+        self.names: set[str] | None = set(SPECIAL_NAMES)
+        self.states: set[State] = set()
+        self._unnamed: dict[str, list[_Part]] = {}
+
+    def add(self, roots: Iterable[_Part]) -> None:
+        self.states.update(self.within(roots))
+
+    def add_fields(self, states: Iterable[State]) -> None:
+        """Add what some fields hold, for those that are named now or later."""
+        findings = [x for state in states if isinstance(state, Fields) for x in self._followed(state)]
+        self.add([x for x in findings if not isinstance(x, State)])
+
+    def add_names(self, names: Names) -> None:
+        if self.names is not None:
+            self.names = None if names is None else self.names | names
+            named = list(self._unnamed if names is None else names)
+            self.add([part for name in named for part in self._unnamed.pop(name, ())])
+
+    def _inspect(self, value: Any, path: str) -> Iterator[State | _Part]:
+        if is_reflective(value):
+            self.add_names(None)
+        return super()._inspect(value, path)
+
+    def _follows(self, name: str, part: _Part) -> bool:
+        if self.names is None or name in self.names:
+            return True
+        self._unnamed.setdefault(name, []).append(part)
+        return False
 
 
-def is_same_value(a: object, b: object) -> bool:
-    return type(a) in PLAIN and type(a) is type(b) and frozen(a) == frozen(b)
-
-
-def _is_same(a: object, b: object) -> bool:
-    return a is b or is_same_value(a, b)
-
-
-def read_field(owner: object, name: str, default: object) -> Any:
-    """`getattr` for a slot, without the user's `__getattr__`."""
+def read_slot(owner: object, name: str, default: object) -> Any:
+    """`getattr` for a slot, without the user's `__getattr__`. The owner may be given by a weak reference."""
     try:
-        return object.__getattribute__(owner, name)
+        return object.__getattribute__(owner() if type(owner) is weakref.ref else owner, name)
     except (AttributeError, ValueError):  # An empty cell raises the second.
         return default
 
@@ -85,95 +178,51 @@ def slot_names(kind: type) -> list[str]:
     return [name for items in members for name, x in items if isinstance(x, types.MemberDescriptorType)]
 
 
-class Snapshot:
-    """Objects as they were when each was first met. Instances of `boundary` are left to guard themselves."""
+def _namespace(owner: Any) -> Mapping[str, object]:
+    """The `__dict__` of an object. That of a `threading.local` is the current thread's."""
+    value = owner() if type(owner) is weakref.ref else owner
+    is_local = issubclass(type(value), threading.local)
+    found: Mapping[str, object] = vars(value) if is_local else read_slot(value, "__dict__", _NO_FIELDS)
+    return found
 
-    def __init__(self, boundary: type) -> None:
-        self._boundary = boundary
-        self._met: dict[int, tuple[object, Guards, list[object]]] = {}
 
-    def within(self, root: object) -> list[Guards]:
-        """The guards of an object, and of all that it leads to."""
-        found: dict[int, Guards] = {}
-        waiting = [root]
-        while waiting:
-            if type(value := waiting.pop()) not in PLAIN and id(value) not in found:
-                if id(value) not in self._met:
-                    guards, parts = Guards(), list[object]()
-                    for guard, held in self._inspect(value):
-                        guards += [guard] if guard else []
-                        parts += held
-                    self._met[id(value)] = value, guards, parts
-                _, found[id(value)], parts = self._met[id(value)]
-                waiting += parts
-        return [guards for guards in found.values() if guards]
+def _read_field(owner: object, name: str, default: object) -> object:
+    return _namespace(owner).get(name, default)
 
-    def _inspect(self, value: Any) -> Iterator[_Finding]:
-        kind = type(value)  # `isinstance` would ask the object for its `__class__`, which may run the user's code.
-        if kind is MLTensor and not value.constant:
-            yield (_is_unwritten, value, write_count(value), True), ()
-        if issubclass(kind, type):
-            yield from self._inspect_class(value)
-        elif not issubclass(kind, (self._boundary, *_NOT_FOLLOWED)) and not _is_ours(kind):
-            yield from _inspect_items(value)
-            has_data = issubclass(kind, (np.ndarray, *_BUFFERS)) or hasattr(kind, "__dlpack__")
-            if has_data:
-                yield (_has_data, value, _data_key(value), True), ()
-            if not has_data or issubclass(kind, np.ndarray):  # Another library's tensor may cache things as it is read.
-                yield from _inspect_fields(value)
 
-    def _inspect_class(self, kind: type) -> Iterator[_Finding]:
-        """All of it, since `Net.scale` and `super().scale` read a class without the instance."""
-        if kind.__flags__ & _IMMUTABLE_TYPE or kind is self._boundary:
-            return
-        members = vars(kind)
-        yield (_has_names, members, (len(members), _own_names(members)), True), kind.__bases__
-        for name in _own_names(members):
-            is_method = isinstance(members[name], types.FunctionType)
-            if not is_method or issubclass(kind, self._boundary):
-                yield (types.MappingProxyType.get, members, name, members[name]), () if is_method else [members[name]]
+def _field_names(names: Names, owner: object) -> set[str]:
+    return set(_namespace(owner)) if names is None else _namespace(owner).keys() & names
+
+
+def _class_names(members: Mapping[str, object]) -> set[str]:
+    return members.keys() - _BOOKKEEPING
+
+
+def _is_method(member: object) -> bool:
+    """Whether it is a function, or a decorator's wrapper around one."""
+    return types.FunctionType in (type(member), type(read_slot(member, "__wrapped__", None)))
 
 
 def _is_ours(kind: type) -> bool:
     return str(kind.__module__).partition(".")[0] == "webnn"
 
 
-def _inspect_items(value: Any) -> Iterator[_Finding]:
-    kind = type(value)
-    if issubclass(kind, tuple | frozenset):
-        yield None, value
-    elif list_items := next((function for base, function in _ITEMS.items() if issubclass(kind, base)), None):
-        yield (_has_items, value, (list_items, items := list_items(value)), True), items
+def _referent(weak: Any) -> object:
+    """The object of a weak reference or a proxy, or None if it is gone."""
+    if issubclass(type(weak), weakref.ref):
+        return weakref.ref.__call__(weak)
+    try:  # A proxy has no accessor for its object, but the methods that it forwards are bound to that object.
+        return getattr(weak, "mro" if isinstance(weak, type) else "__sizeof__").__self__
+    except ReferenceError:
+        return None
 
 
-def _inspect_fields(value: object) -> Iterator[_Finding]:
-    kind = type(value)
-    names = [*_BUILT_IN_FIELDS.get(kind, ()), *slot_names(kind)]
-    if kind is not types.MethodType and read_field(value, "__dict__", None) is not None:
-        names.append("__dict__")
-    for name in names:
-        yield (read_field, value, name, held := read_field(value, name, MISSING)), [held]
-    yield None, [kind]
-
-
-def _has_items(container: object, key: Any, _: object) -> bool:
-    list_items, old = key
-    if len(new := list_items(container)) != len(old):
-        return False
-    return all(map(operator.is_, new, old)) or all(map(_is_same, new, old))
-
-
-def _own_names(members: Mapping[str, object]) -> list[str]:
-    """Without those that Python itself adds to a class, as pickling does."""
-    return [name for name in list(members) if not name.startswith("__") or name == "__call__"]
-
-
-def _has_names(members: Mapping[str, object], key: Any, _: object) -> bool:
-    return bool(len(members) == key[0] or _own_names(members) == key[1])
+def _is_alive(reference: Callable[[], object], *_: object) -> bool:
+    return reference() is not None
 
 
 def _is_unwritten(tensor: MLTensor, count: int | None, _: object) -> bool:
-    return write_count(tensor) in (count, None)  # A trace has its own copy, so it outlives the tensor.
+    return write_count(tensor) in (count, None)  # Destroying the tensor is no change, since a trace has its own copy.
 
 
 def _has_data(value: object, key: Hashable, _: object) -> bool:
@@ -186,7 +235,7 @@ def _data_key(value: Any) -> Hashable:
         try:
             value = host_data.as_array("", value, None)
         except ValidationError:
-            return None  # Nor can a trace have used it.
+            return None  # Operators refuse this value too, so its data cannot be a constant of the graph.
     elif value.dtype == object or not _is_writable(value):
         return value.shape, value.dtype
     flat = np.asarray(value).ravel()

@@ -62,6 +62,7 @@ class Trace:
             return builder.input(key, descriptor.shape, descriptor.data_type)
 
         def collect(path: str, leaf: object) -> object:
+            self.reads.note_names(set(path.split(".")))  # Returning a dataclass reads its fields.
             if not is_tensor(leaf):
                 if any(isinstance(x, MLOperand) for x in getattr(leaf, "__dict__", {}).values()):
                     raise ValidationError(
@@ -76,7 +77,7 @@ class Trace:
             return _TENSOR
 
         self._weights: set[Contents] = set()
-        self.reads = Reads()
+        self.reads = Reads(function)
         self._owner: Callable[[], object] = lambda: None
         token, reading = recording.set(builder), dependencies.set(self._weights)
         try:

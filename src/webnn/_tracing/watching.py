@@ -1,28 +1,32 @@
 """Which attributes of which modules a trace has read, and whether they have changed since.
 
 Reads are noted by a `__getattribute__` that modules have only while some thread is tracing, so eager code does not pay
-for it. Changes are found by checking a snapshot of those attributes before each call.
+for it. Changes in place are found by checking a snapshot of those attributes before each call. An assignment outside a
+trace outdates every trace that used the module.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
-import itertools
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Set
+from typing import Any, TypeVar
 
 from .._forking import Living, new_lock
-from .snapshots import MISSING, Guard, Guards, Snapshot, hold, is_same_value, read_field, slot_names
+from .names import Names, reporting_names
+from .snapshots import GrowingSnapshot, Snapshot, read_slot, slot_names
+from .states import Change, FieldNames, Fields, Guard, State, hold
+
+T = TypeVar("T")
 
 _RECORDS = "_Watched__records"
 
 _current: contextvars.ContextVar[Reads | None] = contextvars.ContextVar("webnn.reads", default=None)
 _in_progress: set[Reads] = set()
 _hook_lock = new_lock()
-_writers: Living[Reads] = Living()  # Those whose traces changed something that they also read.
+_writers: Living[Reads] = Living()  # Those whose traces wrote to the state that they reached.
 
 
 class Watched:
@@ -36,12 +40,15 @@ class Watched:
             cls.__getattribute__ = _noting_reads(own)  # type: ignore[method-assign, assignment]
 
     def __setattr__(self, name: str, value: object) -> None:
-        _note_write(self, name, value)
+        _note_write(self, name)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        _note_write(self, name, MISSING)
+        _note_write(self, name)
         super().__delattr__(name)
+
+    def _note_replaced(self, value: object) -> None:
+        """Called with the value of an attribute that is about to be assigned or deleted, outside any trace."""
 
     def __getstate__(self) -> object:
         """A copy starts with no traces that depend on it."""
@@ -57,6 +64,13 @@ def attributes(module: Watched) -> dict[str, Any]:
     return found
 
 
+def outdate_traces(module: Watched, cause: str) -> None:
+    """Outdate every trace that used the module. This is also how a user reports a change that guards cannot see."""
+    if not _is_tracing() and (records := read_slot(module, _RECORDS, None)):
+        for reads in filter(None, map(operator.call, records.keyrefs())):
+            reads.outdated_by = cause
+
+
 class _Record:
     """What one trace read from one module.
 
@@ -66,121 +80,147 @@ class _Record:
 
     def __init__(self, module: Watched) -> None:
         self.module = weakref.ref(module)
-        # For each attribute, the guard that it is the same object, and then the guards of what that object holds.
-        self.read: dict[str, list[Guards]] = {}
-        self.written: set[str] = set()
-        self.bindings = Guards()  # The first guard of each attribute that the trace did not write, in one list.
+        self.read: set[str] = set()
+        self.has_hidden_reads = False  # Its `__getattr__` ran, and may have used `object.__getattribute__`.
+        self.states: list[State] = []
 
-    def take(self, name: str, snapshot: Snapshot) -> None:
+    def take(self, snapshot: Snapshot, names: Names) -> None:
+        """Note what the attributes that were read hold now."""
         if (module := self.module()) is None:
             return
-        values = attributes(module)
-        if name == "__dict__":
-            self.read[name] = [Guards(), *snapshot.within(values)]
-            return
-        guard: Guard = dict.get, values, name, values.get(name, MISSING)
-        if name in slot_names(type(module)):
-            guard = _read_slot, self.module, name, read_field(module, name, MISSING)
-        self.read[name] = [Guards([guard]), *snapshot.within(guard[-1])]
+        read = set(self.read)
+        if self.has_hidden_reads:
+            read |= {name for name in (*attributes(module), *_slots(module)) if names is None or name in names}
+        states = _attribute_states(module, read)
+        self.states = states + snapshot.within(part for x in states if isinstance(x, Fields) for part in x.labelled())
+
+
+def _attribute_states(module: Watched, names: Set[str]) -> list[State]:
+    """The states of some attributes, without what they lead to. The name `__dict__` stands for all that are in it."""
+    values, slots, path = attributes(module), names & _slots(module), type(module).__name__
+    states: list[State] = [Fields(module, path, read_slot, weakref.ref(module), slots)]
+    if "__dict__" in names:
+        states.append(FieldNames(module, path, set, values))
+        names = names | values.keys()
+    states.append(Fields(module, path, dict.get, values, names - slots - {"__dict__", "__class__"}))
+    return [state for state in states if state.guards]
+
+
+def _slots(module: Watched) -> set[str]:
+    return set(slot_names(type(module))) - {_RECORDS}
 
 
 class Reads:
     """The state of modules that one trace depends on.
 
     What the traced code itself writes, such as a counter or a cached mask, is guarded as the trace left it. When
-    another trace then writes there too, the guards are renewed; otherwise the two would outdate each other for ever.
+    another trace writes to those same places, the guards are renewed; otherwise the two would outdate each other for
+    ever. A lazy initialization does not repeat, so for such a place only another trace of the same function is excused.
     """
 
-    def __init__(self) -> None:
-        self.reassigned: str | None = None  # An attribute that was assigned outside any trace.
+    def __init__(self, function: object) -> None:
+        self.outdated_by: str | None = None  # An assignment, or the loading of weights, outside any trace.
+        self._function = id(getattr(function, "__func__", function))
         self._records: list[weakref.ref[_Record]] = []
-        self._classes = Watched()  # Its attributes are the modules' classes, which outlast a temporary module.
-        self._snapshot: Snapshot | None = None
-        self._fixed: list[weakref.ref[Guards]] = []
-        self._guards: list[weakref.ref[Guards]] = []
+        self._classes: set[type] = set()  # They are guarded here, since they outlast a temporary module.
+        self._class_states: list[State] = []
+        self._class_guards: list[Guard] = []  # Those of `_class_states` in one list, which is quicker to check.
+        self._before: GrowingSnapshot | None = None  # Only while the trace runs.
+        self._names: Names = None
+        self._written: set[Change] = set()
+        self._states: list[weakref.ref[State]] = []  # Those of a module that is gone are gone too.
 
     def changed(self) -> bool:
-        if not self._guards:
-            return False
-        groups = filter(None, map(operator.call, self._guards))  # Those of a module that is gone are gone too.
-        return self.reassigned is not None or not hold(itertools.chain.from_iterable(groups))
+        if self.outdated_by is not None or not hold(self._class_guards):
+            return True
+        for reference in self._states:  # noqa: SIM110  (This runs at every call, and `any` is slower.)
+            if (state := reference()) is not None and not hold(state.guards):
+                return True
+        return False
 
     def describe_change(self) -> str | None:
-        for record in self._live_records():
-            for name, groups in record.read.items():
-                if not all(map(hold, groups)):
-                    module = record.module()
-                    return "a module's class" if module is self._classes else f"{type(module).__name__}.{name}"
-        return self.reassigned
+        return next((x.describe_change() for x in self._all_states() if not hold(x.guards)), self.outdated_by)
 
     @contextlib.contextmanager
     def recording(self, given: Iterable[object]) -> Iterator[None]:
-        """Note the reads of a block. The class of a module among `given` counts as read, as by `type(self)`."""
+        """Note the reads of a block. A module among `given` counts as used, since `type(self)` is not seen."""
         others = [reads for reads in _writers.members() if not reads.changed()]
-        self._snapshot, token = Snapshot(Watched), _current.set(self)
+        before = self._before = GrowingSnapshot(Watched)
+        token = _current.set(self)
         try:
             for value in given:
                 if isinstance(value, Watched):
-                    self.note_read(value, "__class__")
-            with _hooked(self):
+                    self.record(value)
+            with _hooked(self), reporting_names(before.add_names):
                 yield
         finally:
             _current.reset(token)
-            self._snapshot, snapshot = None, Snapshot(Watched)
-            self._finish()
-            for reads in (self, *others):
-                reads._renew_written(snapshot)
+            self._before, self._names = None, before.names
+            self._written = {change for state in before.states for change in state.changes(self._names)}
+            self._take()
+            if self._written:
+                _writers.add(self)
+            for reads in others:
+                reads._excuse_writes_of(self)
+
+    def note_names(self, names: Set[str]) -> None:
+        if self._before:
+            self._before.add_names(names)
 
     def note_read(self, module: Watched, name: str) -> None:
-        if self._snapshot and name not in (record := self.record(module)).read:
-            record.take(name, self._snapshot)
-            if module is not self._classes:
-                attributes(self._classes)[key := str(id(type(module)))] = type(module)
-                self.note_read(self._classes, key)
+        if self._before and name not in (record := self.record(module)).read:
+            record.read.add(name)
+            self._before.add_names({name})
+            values = attributes(module)
+            self._before.add([(name, values if name == "__dict__" else values.get(name))])
+            if name in _slots(module):
+                self._before.add([(name, read_slot(module, name, None))])
+
+    def note_hidden_reads(self, module: Watched) -> None:
+        if self._before and not (record := self.record(module)).has_hidden_reads:
+            record.has_hidden_reads = True
+            self._before.add_fields(_attribute_states(module, {"__dict__", *_slots(module)}))
 
     def record(self, module: Watched) -> _Record:
-        if (records := read_field(module, _RECORDS, None)) is None:
+        if (records := read_slot(module, _RECORDS, None)) is None:
             with _hook_lock:
-                records = read_field(module, _RECORDS, weakref.WeakKeyDictionary())
+                records = read_slot(module, _RECORDS, weakref.WeakKeyDictionary())
                 object.__setattr__(module, _RECORDS, records)
         if self not in records:
             records[self] = _Record(module)
             self._records.append(weakref.ref(records[self]))
+            if self._before:
+                self._before.states.update(_attribute_states(module, {"__dict__", *_slots(module)}))
+                if type(module) not in self._classes:
+                    self._classes.add(type(module))
+                    self._before.add([("", type(module))])
         found: _Record = records[self]
         return found
 
-    def _live_records(self) -> list[_Record]:
-        return [record for reference in self._records if (record := reference())]
+    def _all_states(self) -> list[State]:
+        return self._class_states + _living(self._states)
 
-    def _finish(self) -> None:
-        fixed: list[Guards] = []
-        for record in self._live_records():
-            record.written &= record.read.keys()
-            record.written |= {name for name, groups in record.read.items() if not all(map(hold, groups))}
-            for name in [name for name in record.read if name not in record.written]:
-                binding, *contents = record.read[name]
-                record.bindings += binding
-                fixed += contents
-            fixed.append(record.bindings)
-        self._fixed = _distinct(fixed)
-        if any(record.written for record in self._live_records()):
-            _writers.add(self)
+    def _take(self) -> None:
+        snapshot, records = Snapshot(Watched, self._names), _living(self._records)
+        outgoing = _living(self._states)  # Other threads check these until the new ones are in place.
+        self._class_states = snapshot.within(("", kind) for kind in self._classes)
+        self._class_guards = [guard for state in self._class_states for guard in state.guards]
+        for record in records:
+            record.take(snapshot, self._names)
+        states = dict.fromkeys(state for record in records for state in record.states)
+        self._states = list(map(weakref.ref, states))
+        del outgoing
 
-    def _renew_written(self, snapshot: Snapshot) -> None:
-        written: list[Guards] = []
-        for record in self._live_records():
-            for name in record.written:
-                record.take(name, snapshot)
-                written += record.read[name]
-        self._guards = self._fixed + _distinct(written)
+    def _excuse_writes_of(self, other: Reads) -> None:
+        is_sibling = self._function == other._function
+        excused = {change.place for change in self._written if is_sibling or not change.is_first_value}
+        changed = {change.place for state in self._all_states() for change in state.changes(self._names)}
+        if changed and changed <= excused:
+            self._take()
 
 
-def _distinct(groups: Iterable[Guards]) -> list[weakref.ref[Guards]]:
-    return [weakref.ref(guards) for guards in {id(guards): guards for guards in groups}.values()]
-
-
-def _read_slot(module: weakref.ref[Watched], name: str, default: object) -> object:
-    return read_field(module(), name, default)
+def _living(references: Iterable[weakref.ref[T]]) -> list[T]:
+    return [value for reference in references if (value := reference()) is not None]
 
 
 def _noting_reads(get: Callable[[Watched, str], Any]) -> Callable[[Watched, str], Any]:
@@ -191,8 +231,8 @@ def _noting_reads(get: Callable[[Watched, str], Any]) -> Callable[[Watched, str]
         try:
             return get(module, name)
         except AttributeError:
-            if hasattr(type(module), "__getattr__"):  # It may use `object.__getattribute__`, which we cannot see.
-                reads.note_read(module, "__dict__")
+            if hasattr(type(module), "__getattr__"):
+                reads.note_hidden_reads(module)
             raise
 
     return noting
@@ -201,15 +241,17 @@ def _noting_reads(get: Callable[[Watched, str], Any]) -> Callable[[Watched, str]
 _getattribute = _noting_reads(lambda module, name: super(Watched, module).__getattribute__(name))
 
 
-def _note_write(module: Watched, name: str, value: object) -> None:
-    """Guards would miss an assignment of the same object, which is how a user reports a change that we cannot see."""
-    if (current := _current.get()) is not None and current in _in_progress:
-        current.record(module).written |= {name, "__dict__"}
-    elif (records := read_field(module, _RECORDS, None)) and not is_same_value(value, attributes(module).get(name)):
-        for reads in filter(None, map(operator.call, records.keyrefs())):
-            read = records[reads].read
-            if name in read or "__dict__" in read or name in ("__class__", "__dict__"):
-                reads.reassigned = f"{type(module).__name__}.{name}"
+def _is_tracing() -> bool:
+    return _current.get() in _in_progress  # A task that a trace started may outlive it, with a copy of its context.
+
+
+def _note_write(module: Watched, name: str) -> None:
+    if (reads := _current.get()) is not None and reads in _in_progress:
+        reads.record(module)
+    else:
+        outdate_traces(module, f"{type(module).__name__}.{name}")
+        if (old := attributes(module).get(name)) is not None:
+            module._note_replaced(old)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from .._runtime.eager import context_of, lifted
 from .._runtime.parameter import Parameter
 from .._runtime.tensor import MLTensor
 from .._tracing.nests import is_tensor, leaves, mapped
-from .._tracing.watching import Watched, attributes
+from .._tracing.watching import Watched, attributes, outdate_traces
 from ._files import read_weights
 
 _TRAINING_ONLY = "num_batches_tracked"
@@ -47,6 +47,12 @@ class Module(Watched):
         if isinstance(attributes(self).get(name), Parameter) and is_tensor(value) and not isinstance(value, Parameter):
             raise ValidationError(f"{name} is a Parameter; assign another, or give it a value with load_state_dict()")
         super().__setattr__(name, value)
+
+    def _note_replaced(self, value: object) -> None:
+        """A trace may have reached the parameters in the old value by another name, which is rebound along with it."""
+        for _, member in named_members("", value):
+            if isinstance(member, Parameter):
+                member._outdate()
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter, with its dotted name."""
@@ -91,6 +97,9 @@ class Module(Watched):
         ]
         for parameter, stored in zip(found.values(), values, strict=True):
             parameter._replace(stored)
+        for _, member in named_members("", self):
+            if isinstance(member, Module):
+                outdate_traces(member, f"the weights of {type(self).__name__}")
         return self
 
     @reprlib.recursive_repr()
