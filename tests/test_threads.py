@@ -8,7 +8,7 @@ import onnxruntime
 import psutil
 import pytest
 from onnx import TensorProto, helper
-from support import python
+from support import eventually, python
 
 import webnn
 from webnn._backends import thread_pools
@@ -23,7 +23,10 @@ X = np.arange(20_000, dtype=np.float32)
 
 @pytest.fixture
 def threaded(tmp_path):
-    """A context, and a function that gives the number of threads that have started since it was made."""
+    """A context, and a function that gives the number of threads that have started since it was made.
+
+    A thread stays in the system's list for a moment after it is joined, so tests wait for the number to settle.
+    """
     with webnn.create_context(device="cpu", threads=THREADS, cache_dir=tmp_path) as context:
         context.create_tensor_async([1]).result()  # This starts the timeline's thread.
         before = {thread.id for thread in psutil.Process().threads()}
@@ -50,24 +53,24 @@ def test_small_graphs_and_eager_kernels_start_no_threads(threaded):
         for size in range(2000, 2000 + MANY):
             assert webnn.ops.relu(X[:size] - 1).numpy()[-1] == size - 2
     assert context.compute(graphs[7], {"x": X[:100]})["y"][1] == 8
-    assert started() == 0
+    eventually(lambda: started() == 0)
 
 
 @pytest.mark.parametrize("size", [X.size, "n"])
 def test_large_graphs_share_a_bounded_number_and_all_keep_working(threaded, size):
     context, started = threaded
     graphs = [adder(context, addend, size) for addend in range(MANY)]
-    assert started() == BOUND
+    eventually(lambda: started() == BOUND)
     x, y = webnn.tensor(X, context=context), context.create_tensor([X.size], readable=True)
     for addend, graph in [*enumerate(graphs)] * 2:
         np.testing.assert_array_equal(context.compute(graph, {"x": X})["y"], X + addend)
         context.dispatch(graph, {"x": x}, {"y": y})
         np.testing.assert_array_equal(y.numpy(), X + addend)
-        assert started() <= BOUND
+        eventually(lambda: started() <= BOUND)
     for graph in graphs:
         graph.destroy()
     gc.collect()
-    assert started() == 0
+    eventually(lambda: started() == 0)
 
 
 def test_large_eager_kernels_and_fallback_partitions_are_bounded_too(threaded):
@@ -77,18 +80,20 @@ def test_large_eager_kernels_and_fallback_partitions_are_bounded_too(threaded):
         for size in range(10_000, 10_000 + MANY):
             assert webnn.ops.neg(X[:size]).numpy()[-1] == 1 - size
     assert [session.run(None, {"v0": X[[1, 2, 1]]})[0].tolist() for session in sessions] == [[-2, -1]] * MAX_POOLS
-    assert started() == BOUND
+    eventually(lambda: started() == BOUND)
 
 
 def test_every_partition_of_one_model_has_threads(threaded):
     context, started = threaded
     session = webnn.onnx.InferenceSession(partitioned_model(MAX_POOLS), context=context)
     assert session.run(None, {"v0": X[:3]})[0].tolist() == [0, 1, 2]
-    assert started() == len(session.partitions) * (THREADS - 1) == 2 * BOUND
+    assert len(session.partitions) == 2 * MAX_POOLS
+    eventually(lambda: started() == 2 * BOUND)
     del session
     gc.collect()
     graphs = [adder(context, addend) for addend in range(MANY)]
-    assert (len(graphs), started()) == (MANY, BOUND)
+    eventually(lambda: started() == BOUND)
+    del graphs
 
 
 def test_a_cached_graph_opens_again_after_its_files_are_deleted(threaded):
@@ -99,7 +104,7 @@ def test_a_cached_graph_opens_again_after_its_files_are_deleted(threaded):
     context.delete_graph("key")
     for graph in graphs:
         np.testing.assert_array_equal(context.compute(graph, {"x": X})["y"], X * X)
-    assert started() <= BOUND
+    eventually(lambda: started() <= BOUND)
 
 
 def test_a_cached_graph_with_weights_in_a_branch_opens_from_its_compiled_form(threaded, caplog):
@@ -128,7 +133,7 @@ def test_the_programs_own_sessions_keep_their_threads(threaded):
     options.intra_op_num_threads = 7
     session = onnxruntime.InferenceSession(partitioned_model(1), options)
     assert session.run(None, {"v0": X[:2]})[0].tolist() == [-1, 0]
-    assert started() == BOUND + 6
+    eventually(lambda: started() == BOUND + 6)
     del graphs
 
 
