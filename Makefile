@@ -6,6 +6,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 UV := .tools/uv/bin/uv
 TYPESCRIPT := typescript@7.1.2 @types/node@20.19.43
+# Each file stays in one process, since its tests share models and browsers.
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
@@ -18,7 +20,7 @@ demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q $(IN_PARALLEL)
 
 # Some tests compare with PyTorch. It is large, so they are skipped until this installs it.
 torch: $(READY)
@@ -36,7 +38,7 @@ test-lowest: .tools/uv/.ready
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/lowest
 	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: --all-extras -r pyproject.toml
 	$(UV) pip install --quiet --python .tools/lowest --group dev --editable .
-	.tools/lowest/bin/python -m pytest -q --ignore tests/test_onnx_node_suite.py
+	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/test_onnx_node_suite.py
 
 fuzz: $(READY)
 	WEBNN_FUZZ=$${WEBNN_FUZZ:-2000} $(BIN)/python -m pytest -q --timeout 0 tests/test_fuzz_*.py
