@@ -33,12 +33,13 @@ test-webgpu: $(READY)
 test-isolated: $(READY)
 	WEBNN_TEST_DEVICES=cpu-isolated $(BIN)/python -m pytest -q -k cpu-isolated $(patsubst %,tests/test_%.py,$(ON_ISOLATED))
 
-# ONNX's own node tests are left out, since the expected cases are those of the locked version.
+# Two checks are left out, since they describe the locked version of onnx: its node tests, and the page of its operators.
 test-lowest: .tools/uv/.ready
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/lowest
 	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: --all-extras -r pyproject.toml
 	$(UV) pip install --quiet --python .tools/lowest --group dev --editable .
-	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/test_onnx_node_suite.py
+	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/test_onnx_node_suite.py \
+		--deselect 'tests/test_examples.py::test_generated_pages_are_up_to_date[docs/onnx-operators.md]'
 
 fuzz: $(READY)
 	WEBNN_FUZZ=$${WEBNN_FUZZ:-2000} $(BIN)/python -m pytest -q --timeout 0 tests/test_fuzz_*.py
