@@ -39,19 +39,21 @@ def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: b
             return device
     installed = installed_devices()
     matches = [d for d in installed if wanted in (d, d.name) or (wanted == d.kind and not d.software)]
-    matches.sort(key=lambda device: (bool(_fault(device)), not device.discrete))
-    if policy == "fallback" and matches and not _fault(matches[0]) and matches[0].kind != "cpu":
-        raise ValidationError(
-            f"the fallback policy and accelerated=False are for the CPU alone, but {source} is {matches[0].name!r}"
-        )
-    if usable := next((device for device in matches if not _obstacle(device, reduced)), None):
-        return usable
+    matches.sort(key=lambda device: not device.discrete)
+    for device in matches:
+        if policy == "fallback" and device.kind != "cpu" and not _fault(device):
+            raise ValidationError(
+                f"the fallback policy and accelerated=False are for the CPU alone, but {source} is {device.name!r}"
+            )
+        if not _obstacle(device, reduced):
+            return device
     name = wanted if isinstance(wanted, str) else wanted.name
     names, advice = [device.name for device in devices()], remedies()
     known = {*names, *advice, *(device.name for device in installed)}
     asked = f"{source} is {brief(wanted)}{'' if name in known else suggestion(name, known)}, which is not available"
     if matches:
-        why = f"it is installed, but {_obstacle(matches[0], reduced)}"
+        nearest = min(matches, key=lambda device: bool(_fault(device)))  # One that only rounds can still be allowed.
+        why = f"it is installed, but {_obstacle(nearest, reduced)}"
     elif software := [device.name for device in installed if wanted == device.kind and device.software]:
         why = f"{software[0]!r} has only a software driver here, so it is taken only by name"
     else:
