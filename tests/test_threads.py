@@ -177,6 +177,14 @@ class Simulation:
         return lambda: session.call(work)
 
 
+def crowded_out(simulation):
+    """Keep more sessions busy than there are pools. Returns one that is left without a pool, and all, to keep alive."""
+    runs = [simulation.session(0.001, opening=0.01) for _ in range(MANY)]
+    for run in runs * 20:
+        run()
+    return next(run for run in runs if run() == 1), runs
+
+
 def test_a_graph_that_has_not_run_yet_runs_on_all_threads(monkeypatch):
     simulation = Simulation(monkeypatch)
     runs = [simulation.session(0.01) for _ in range(MANY)]
@@ -205,11 +213,7 @@ def test_equal_graphs_do_not_keep_taking_pools_from_each_other(monkeypatch):
 
 
 def test_a_graph_gets_a_pool_back_when_the_others_go_idle(monkeypatch):
-    simulation = Simulation(monkeypatch)
-    runs = [simulation.session(0.001, opening=0.01) for _ in range(MANY)]
-    for run in runs * 20:
-        run()
-    serial = next(run for run in runs if run() == 1)
+    serial, _others = crowded_out(Simulation(monkeypatch))
     assert [serial() for _ in range(200)][-1] == THREADS
 
 
@@ -231,8 +235,6 @@ def test_a_deterministic_context_never_changes_a_graphs_number_of_threads(monkey
 
 def test_a_graph_that_cannot_be_opened_with_a_pool_runs_on_without_one(monkeypatch):
     simulation = Simulation(monkeypatch)
-    runs = [simulation.session(0.001, opening=0.01) for _ in range(MANY)]
-    for run in runs * 20:
-        run()
-    serial, simulation.error = next(run for run in runs if run() == 1), MemoryError
+    serial, _others = crowded_out(simulation)
+    simulation.error = MemoryError
     assert {serial() for _ in range(200)} == {1}

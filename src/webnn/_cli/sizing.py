@@ -19,7 +19,7 @@ from .ports import Port
 
 _LENGTH, _IMAGE_SIDE = 16, 224
 _SHOWN_CONDITIONS = 3
-_GREATEST_GROWTH = 64
+_GREATEST_GROWTH = 64  # The factor by which an optional condition may enlarge a size.
 _CHECKED_SIZE = 8  # Not 1, since an export can drop an axis of that size to fit a browser's ranks.
 
 
@@ -69,7 +69,7 @@ def choose_sizes(
 
 
 def _nearby(choices: Mapping[str, Choice], sizes: Mapping[str, int]) -> dict[str, Choice]:
-    """What is only wished for must not make the inputs much larger than the sizes that the model requires."""
+    """Cap the choices, so that optional conditions cannot make the inputs far larger than the model requires."""
     return {
         name: choice._replace(most=min(choice.most, _GREATEST_GROWTH * max(sizes[name], _LENGTH)))
         for name, choice in choices.items()

@@ -82,7 +82,7 @@ def read_metadata(path: Path) -> Mapping[str, str]:
 
 
 def states_checksum(path: Path, checksum: str) -> bool:
-    """Without parsing the header, which may be long. `write` puts the checksum near its start."""
+    """Whether the header has this checksum. `write` puts it near the start, so the header need not be parsed."""
     with path.open("rb") as stream:
         return checksum.encode() in stream.read(256)
 

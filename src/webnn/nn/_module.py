@@ -50,13 +50,12 @@ class Module(Watched):
 
     def _note_replaced(self, value: object) -> None:
         """A trace may have reached the parameters in the old value by another name, which is rebound along with it."""
-        for _, member in named_members("", value):
-            if isinstance(member, Parameter):
-                member._outdate()
+        for _, parameter in _parameters(value):
+            parameter._outdate()
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter, with its dotted name."""
-        return ((name[1:], member) for name, member in named_members("", self) if isinstance(member, Parameter))
+        return ((name[1:], parameter) for name, parameter in _parameters(self))
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of each parameter's value."""
@@ -147,6 +146,10 @@ def named_members(name: str, value: object, outer: tuple[int, ...] = ()) -> Iter
     if isinstance(inner, list | tuple | dict):
         for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
             yield from named_members(f"{name}.{key}", item, (*outer, id(value)))
+
+
+def _parameters(value: object) -> Iterator[tuple[str, Parameter]]:
+    return ((path, member) for path, member in named_members("", value) if isinstance(member, Parameter))
 
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:

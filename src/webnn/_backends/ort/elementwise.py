@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node
-from . import accuracy  # noqa: F401  (It has stricter rules for some of these operators.)
 from .emitter import Emitter
 from .table import HALF, direct, is_float, lowers
 

@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from typing import Any
 
 import onnxruntime
 
@@ -27,6 +28,11 @@ def register_installed() -> dict[str, str]:
         except Exception as error:
             failures[package] = str(error).rpartition(" with error: ")[2]
     return failures
+
+
+def registered_devices() -> list[Any]:
+    """The engine's OrtEpDevice for each device of each plugin, whoever registered it."""
+    return [item for item in onnxruntime.get_ep_devices() if "library_path" in item.ep_metadata]
 
 
 def provider_name(registered: str) -> str:
@@ -49,6 +55,5 @@ def _register(package: str) -> None:
     # Microsoft's, Qualcomm's, Intel's and NVIDIA's packages have the first of each pair, and MLX's has the second.
     name = (getattr(plugin, "get_ep_name", None) or plugin.ep_name)()
     path = (getattr(plugin, "get_library_path", None) or plugin.library_path)()
-    registered = [item for item in onnxruntime.get_ep_devices() if "library_path" in item.ep_metadata]
-    if not any(item.ep_name == name or item.ep_metadata["library_path"] == path for item in registered):
+    if not any(item.ep_name == name or item.ep_metadata["library_path"] == path for item in registered_devices()):
         onnxruntime.register_execution_provider_library(name + _SUFFIX, path)

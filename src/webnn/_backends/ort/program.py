@@ -35,7 +35,7 @@ class Wiring:
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
     appends: list[tuple[int, int]]  # See `appending`.
     lengths: list[str]  # The dimensions that are passed as shape-only inputs, after the others.
-    small: bool = False  # Whether it has too little work to share between threads.
+    small: bool  # Whether it has too little work to share between threads.
 
 
 class OrtProgram(Program):
@@ -45,7 +45,7 @@ class OrtProgram(Program):
         backend: OrtBackend,
         session: Any,
         wiring: Wiring,
-        weights: Mapping[str, Array] | None = None,
+        weights: Mapping[str, Array],
         guard: SizeGuard | None = None,
     ) -> None:
         """The session reads `weights` in place, so the program keeps them alive."""

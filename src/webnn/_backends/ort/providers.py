@@ -16,7 +16,7 @@ from . import cuda, plugins
 from .cuda import CUDA
 
 WEBGPU = "WebGpuExecutionProvider"
-OPENVINO = "OpenVINOExecutionProvider"
+_OPENVINO = "OpenVINOExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _COREML = "CoreMLExecutionProvider"
 _QNN = "QNNExecutionProvider"
@@ -32,7 +32,7 @@ _KNOWN = {
     WEBGPU: Device("webgpu", "gpu", "ONNX Runtime on WebGPU"),
     _COREML: Device("coreml", "npu", "ONNX Runtime on Core ML"),
     _QNN: Device("qnn", "npu", "ONNX Runtime on QNN"),
-    OPENVINO: Device("openvino", "cpu", "ONNX Runtime on OpenVINO"),
+    _OPENVINO: Device("openvino", "cpu", "ONNX Runtime on OpenVINO"),
 }
 _KINDS: dict[str, Kind] = {"GPU": "gpu", "NPU": "npu"}
 _registering = new_lock()
@@ -63,7 +63,7 @@ def providers() -> list[Provider]:
     with _registering:
         cuda.preload_libraries()  # This comes first, since CUDA's provider may be a plugin that needs them to register.
         plugins.register_installed()
-    listed = [item for item in onnxruntime.get_ep_devices() if "library_path" in item.ep_metadata]
+    listed = plugins.registered_devices()
     compiled_in = set(onnxruntime.get_available_providers()) - {item.ep_name for item in listed}
     found = [Provider(x, name, _options(name, x.kind)) for name, x in _KNOWN.items() if name in compiled_in]
     for item in sorted(filter(_is_usable, listed), key=_order):
@@ -84,7 +84,7 @@ def _options(name: str, kind: Kind) -> dict[str, str]:
         return {"ModelFormat": "MLProgram"}  # The other format runs in float16.
     if name == _QNN:
         return {"backend_type": "htp" if kind == "npu" else "gpu"}
-    if name == OPENVINO and kind != "npu":  # Its defaults are float16 on a GPU, and bfloat16 on some processors.
+    if name == _OPENVINO and kind != "npu":  # Its defaults are float16 on a GPU, and bfloat16 on some processors.
         return {"load_config": json.dumps({kind.upper(): {"INFERENCE_PRECISION_HINT": "f32"}})}
     return {}
 

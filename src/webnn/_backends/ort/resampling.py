@@ -57,7 +57,7 @@ def _resample2d(e: Emitter, node: Node) -> str:
         return _gathers(e, node)
     if fits is True or e.device != "cpu":  # Other providers cannot be trusted with a branch.
         return _kernel(e, node)
-    e[node.inputs[0]]  # What a branch is the first to ask for would be defined only there.
+    e[node.inputs[0]]  # This emits a constant input now. Emitted inside one branch, it would be missing in the other.
     too_long = e.once("Cast", e.sizes([excess]), to=TensorProto.BOOL)
     branches = {}
     for name, emit in (("else_branch", _kernel), ("then_branch", _gathers)):

@@ -25,7 +25,7 @@ from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
 _CROP = "tf_crop_and_resize"
 _WHOLE = Fraction(0), Fraction(1)
 _WRITTEN_DENOMINATOR = 1000  # A scale with a larger one was most likely computed, from two sizes.
-_CHECKED_LENGTH = 1 << 18
+_CHECKED_LENGTH = 1 << 18  # Up to this length, a scale on a dynamic axis must give onnxruntime's size.
 
 
 class Axis(NamedTuple):
