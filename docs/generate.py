@@ -76,14 +76,14 @@ def _stub(name: str, first: str | None, result: str) -> list[str]:
     for p in parameters:
         if p.kind is p.KEYWORD_ONLY and "*" not in parts:
             parts.append("*")
-        annotation = re.sub(r"MLOperand( \| None)?", "Any", p.annotation)
+        annotation = re.sub(r"Operand( \| None)?", "Any", p.annotation)
         for alias in set(re.findall(r"(?<![\w'])[A-Z]\w+", annotation)) - set(re.findall(r"\w+", _STUB_HEAD)):
             value = str(rule.__globals__.get(alias, alias))
             annotation = re.sub(
                 rf"\b{alias}\b", value.replace("collections.abc.", "").replace("typing.", ""), annotation
             )
         parts.append(f"{p.name}: {annotation}" + ("" if p.default is p.empty else f" = {p.default!r}"))
-    returned = result if rule.__annotations__["return"] == "MLOperand" else f"list[{result}]"
+    returned = result if rule.__annotations__["return"] == "Operand" else f"list[{result}]"
     summary = (rule.__doc__ or "").splitlines()[0]
     return [f"def {name}({', '.join([first or parts[0], *parts[1:]])}) -> {returned}:", f'    """{summary}"""']
 

@@ -17,8 +17,8 @@ from sampling import Draw
 
 import webnn
 from webnn._export.onnx_model import write_onnx
-from webnn._files import container
-from webnn._files.encoding import encode
+from webnn._formats import container
+from webnn._formats.encoding import encode
 from webnn._graph.data_types import numpy_type
 from webnn._graph.signature import evaluate_shape
 from webnn._operators.definition import OPERATORS

@@ -10,10 +10,10 @@ import dataclasses
 import numpy as np
 from support import TOLERANCES
 
-from webnn._backends.reference.kernels import KernelCall
 from webnn._graph.data_types import unpack
 from webnn._graph.listing import listing
 from webnn._graph.nodes import Value
+from webnn._kernels.table import KernelCall
 
 _TRIALS = 48
 _TINY = np.finfo(np.float32).tiny

@@ -7,9 +7,9 @@ from random_graphs import replay
 
 import webnn
 from webnn import ops
-from webnn._backends.ort import attention, compilation
+from webnn._backends.ort import attention, lowering
 from webnn._export.onnx_model import write_onnx
-from webnn._files.graphs import write_graph
+from webnn._formats.graphs import write_graph
 from webnn._graph.data_types import unpack
 from webnn._graph.signature import evaluate_shape
 from webnn._runtime.graph import MLGraph
@@ -24,7 +24,7 @@ def computed(case, context, folder=None):
 
 
 def without_rewrites(case, context, folder):
-    with mock.patch.object(compilation, "optimize", lambda graph, *args, **options: graph):
+    with mock.patch.object(lowering, "optimize", lambda graph, *args, **options: graph):
         return computed(case, context)
 
 

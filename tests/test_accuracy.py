@@ -14,7 +14,7 @@ import webnn
 from webnn import nn, ops
 from webnn._conformance.compare import ulp_distance
 from webnn._operators.definition import OPERATORS
-from webnn._rewrites.resizing import resized
+from webnn._passes.specialization import resized
 
 # WPT's tolerances, for float32 and float16. An integer counts ULPs, and a float is absolute. Where its versions
 # differ, as for tanh, this is the newer and stricter one.

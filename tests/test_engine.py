@@ -5,17 +5,13 @@ import pytest
 from support import assert_close, f32, linux_only, python, run
 
 import webnn
-from webnn._backends.ort.emitter import Emitter
-from webnn._backends.ort.lowering import lower
-from webnn._backends.ort.optimization import optimize
+from webnn._backends.ort.lowering import to_onnx
 
 
 def lowered(context, function):
     b = webnn.MLGraphBuilder(context)
     graph = b.build({"y": function(b)})._executable.graph
-    e = Emitter(graph := optimize(graph, "cpu"))
-    e.finish(lower(e, graph))
-    return e
+    return to_onnx(graph, "cpu")[0]
 
 
 def op_types(context, function):

@@ -13,7 +13,7 @@ from test_cache import factor_of, scaling
 import webnn
 from webnn._backends.ort import compilation
 from webnn._export import onnx_model
-from webnn._files import in_use, spilling
+from webnn._formats import in_use, spilling
 
 pytestmark = linux_only
 

@@ -8,7 +8,7 @@ from test_rewrites import by_rows, causal, heads, normal
 
 import webnn
 from webnn import MLDynamicDimension, MLOperandDescriptor, ops
-from webnn._backends import growing
+from webnn._backends import kv_cache
 
 CACHE = [1, 2, MLDynamicDimension("past", 0, 200), 8]
 
@@ -26,8 +26,8 @@ def compiled(context):
 @pytest.fixture
 def arenas(monkeypatch):
     """The length of each past that was copied."""
-    copied, real = [], growing.Arena
-    monkeypatch.setattr(growing, "Arena", lambda past, total: copied.append(past.shape[2]) or real(past, total))
+    copied, real = [], kv_cache.Arena
+    monkeypatch.setattr(kv_cache, "Arena", lambda past, total: copied.append(past.shape[2]) or real(past, total))
     return copied
 
 

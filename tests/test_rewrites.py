@@ -10,7 +10,7 @@ from support import f32
 
 import webnn
 from webnn import MLDynamicDimension, ops
-from webnn._backends.ort.optimization import optimize
+from webnn._backends.ort.lowering import optimize
 
 rng = np.random.default_rng(0)
 LOWEST = float(np.finfo(np.float32).min)

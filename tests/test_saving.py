@@ -13,7 +13,7 @@ from sampling import SPEC_OPERATORS, Draw, Recording, arguments, first_operand
 from support import f32
 
 import webnn
-from webnn._files import container
+from webnn._formats import container
 
 VERSION_1 = Path(__file__).parent / "data/version-1.safetensors"
 

@@ -11,6 +11,8 @@ array([0., 0., 2.], dtype=float32)
 import importlib as _importlib
 import typing as _typing
 
+from ._version import __version__ as __version__
+
 if _typing.TYPE_CHECKING:
     from . import nn as nn
     from . import onnx as onnx
@@ -37,8 +39,6 @@ if _typing.TYPE_CHECKING:
     from ._runtime.timeline import MLContextLostInfo
     from ._tracing.function import ConcreteFunction, Function, function, run_eagerly
     from ._tracing.scope import Scope, scope
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ConcreteFunction",

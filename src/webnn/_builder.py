@@ -16,7 +16,7 @@ from ._graph.nodes import Graph, Node, Value, live_nodes
 from ._graph.sizes import MLDynamicDimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
-from ._operators.operand import MLOperand
+from ._operators.operand import MLOperand, builder_of, value_of
 from ._runtime import host_data
 from ._runtime.context import MLContext, promising
 from ._runtime.eager import apply
@@ -29,13 +29,11 @@ from ._runtime.tensor import MLTensor, contents, live_storage
 _NEVER = Undecided()  # A condition with no alternatives, so it cannot hold.
 
 
-class MLGraphBuilder(Operators):
+class MLGraphBuilder(Operators[MLOperand]):
     """Builds one graph for a context: declare inputs and constants, call operators on them, then `build`.
 
     Every operator checks its arguments at once, and takes a `label` that error messages repeat.
     """
-
-    _operand = MLOperand
 
     def __init__(self, context: MLContext) -> None:
         if not isinstance(context, MLContext):
@@ -99,6 +97,18 @@ class MLGraphBuilder(Operators):
         state = "built" if self._built else f"{len(self._nodes)} nodes"
         return f"<MLGraphBuilder for {self._context.device.name}, {state}>"
 
+    def _wrap(self, value: Value) -> MLOperand:
+        return MLOperand(self, value)
+
+    def _unwrap(self, operand: object, what: str) -> Value:
+        if not isinstance(operand, MLOperand):
+            is_data = isinstance(operand, np.ndarray | numbers.Number | list)
+            hint = "; wrap data in builder.constant()" * is_data
+            raise ValidationError(f"{what} must be an MLOperand, not {brief(operand)}{hint}")
+        if builder_of(operand) is not self:
+            raise ValidationError(f"{what} belongs to another builder")
+        return value_of(operand)
+
     def _check_open(self, what: str) -> None:
         self._context._timeline.check(what)
         if self._built:
@@ -113,14 +123,14 @@ class MLGraphBuilder(Operators):
     def _capture(self, what: str, value: object) -> MLOperand:
         """An operand of this builder as it is, and anything else as a constant with the contents that it has now."""
         if isinstance(value, MLOperand):
-            value._builder._check_open(what)
+            builder_of(value)._check_open(what)
             return value
         with self._lock:
             if isinstance(value, Parameter):
                 if (held := value._read(what)).blocks:
                     return self._dequantized(held.blocks)
                 operand = self._stored_constant(held.stored, value.shape, value.data_type)
-                self._owners[operand._value] = held.move
+                self._owners[value_of(operand)] = held.move
                 return operand
             if isinstance(value, host_data.HostData):
                 descriptor = MLOperandDescriptor(value.shape, value.data_type)
@@ -138,7 +148,7 @@ class MLGraphBuilder(Operators):
         if shape is not None and tuple(parse_sequence(shape, "constant: shape")) != tensor.shape:
             raise ValidationError(f"constant: the tensor has shape {list(tensor.shape)}, not {brief(shape)}")
         operand = self._stored_constant(storage.buffer.read(), tensor.shape, tensor.data_type)
-        self._tensors[operand._value], self._owners[operand._value] = tensor, storage.move
+        self._tensors[value_of(operand)], self._owners[value_of(operand)] = tensor, storage.move
         return operand
 
     def _start_build(self, outputs: Mapping[str, MLOperand]) -> Promise[MLGraph]:
@@ -159,14 +169,10 @@ class MLGraphBuilder(Operators):
         for name, operand in outputs.items():
             _check_name("build", name)
             what = f"build: output {name!r}"
-            if not isinstance(operand, MLOperand):
-                raise ValidationError(f"{what} must be an MLOperand, not {brief(operand)}")
-            if operand._builder is not self:
-                raise ValidationError(f"{what} belongs to another builder")
-            if operand._value in declared or operand._value in self._constants:
-                kind = "an input" if operand._value in declared else "a constant"
+            if (value := self._unwrap(operand, what)) in declared or value in self._constants:
+                kind = "an input" if value in declared else "a constant"
                 raise ValidationError(f"{what} is {kind}; pass it through identity() to return it")
-        results = {name: operand._value for name, operand in outputs.items()}
+        results = {name: value_of(operand) for name, operand in outputs.items()}
         nodes, used = live_nodes(self._nodes, results.values())
         for node in nodes:
             for condition, complaint in node.conditions:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -12,8 +11,8 @@ import numpy as np
 from ._errors import ValidationError, brief, subject
 from ._graph.blocks import Blocks
 from ._graph.data_types import FLOATS, Array
-from ._graph.nodes import Graph, Node, live_nodes
-from ._operators import Operators
+from ._graph.nodes import Graph, Node, Value
+from ._operators.builder import Builder
 from ._runtime.graph import MLGraph
 from ._runtime.parameter import Contents, Parameter
 from .nn import Embedding, Linear, Module
@@ -84,7 +83,8 @@ def _quantized_module(module: Module, rounder: _Rounder) -> Module:
 
 
 def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
-    rounder, b = _Rounder(bits, block_size), Operators()
+    rounder, b = _Rounder(bits, block_size), Builder[Value]()
+    b.constants.update(graph.constants)
     producers = {node.output: node for node in graph.nodes}
     for node in graph.nodes:
         for name, flipped in _weights(node):
@@ -99,14 +99,12 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
                 continue
             matrix = graph.constants[value].T if flipped != bool(turned) else graph.constants[value]
             if blocks := rounder(f"the weight of {subject(node.op, node.label)}", matrix):
-                rows = b._dequantized(blocks)
-                weight = (b.transpose(rows) if flipped else rows)._value
+                rows = b.dequantized(blocks)
+                weight = b.transpose(rows) if flipped else rows
             node = node.reading({**node.operands, name: weight})
-        b._record(node)
+        b.record(node)
     rounder.finish()
-    nodes, used = live_nodes(b._nodes, graph.outputs.values())
-    constants = {value: data for value, data in {**graph.constants, **b._constants}.items() if value in used}
-    return dataclasses.replace(graph, constants=constants, nodes=nodes)
+    return b.finish(graph.inputs, graph.outputs)
 
 
 def _may_be_learned(table: Array) -> bool:

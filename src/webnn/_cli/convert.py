@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from .._export.onnx_model import write_onnx
-from .._files.graphs import write_graph
+from .._formats.graphs import write_graph
 from .._quantization import quantized_graph
 from .models import Dims, Model, takes_model, working
 from .output import UserError, check_output, print_json, print_table, scaled

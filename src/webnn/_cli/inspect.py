@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .._files.atomic import replacing
+from .._formats.atomic import replacing
 from . import drawing
 from .models import Dims, Model, takes_model, working
 from .outline import Outline

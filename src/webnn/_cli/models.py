@@ -16,11 +16,11 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import webnn
 
-from .._files.container import is_safetensors
-from .._files.graphs import read_graph
+from .._formats.container import is_safetensors
+from .._formats.graphs import read_graph
 from .._graph.nodes import Graph, Value
 from .._graph.sizes import MLDynamicDimension, Size
-from .._rewrites.resizing import resized
+from .._passes.specialization import resized
 from .._runtime.creation import Precision
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import onnx
 from onnx import helper
 
-from .._backends.ort.emitter import ELEMENT_TYPES
+from .._formats.onnx.emitter import ELEMENT_TYPES
 from .._graph.data_types import byte_length
 from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import evaluate_shape

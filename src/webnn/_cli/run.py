@@ -14,7 +14,7 @@ import numpy as np
 import webnn
 
 from .._errors import listed
-from .._files.atomic import replacing
+from .._formats.atomic import replacing
 from .._graph.data_types import Array
 from .._runtime.creation import Precision
 from .feeds import gather_feeds, input_option

@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 
 from .._errors import NotSupportedError, OperationError, ValidationError, brief
-from .._files.atomic import parse_path, replacing
+from .._formats.atomic import parse_path, replacing
 from .._runtime.graph import MLGraph
 from .fitting.fit import Fitted, fit
 from .fitting.limits import LimitsSource, read_support

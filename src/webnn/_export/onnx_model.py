@@ -9,18 +9,17 @@ from pathlib import Path
 import onnx
 import xxhash
 
-import webnn
-
-from .._backends.ort.emitter import Emitter
-from .._backends.ort.lowering import lower
 from .._errors import ValidationError, brief, printable
-from .._files.atomic import parse_path, replacing
+from .._formats.atomic import parse_path, replacing
+from .._formats.onnx.emitter import Emitter
+from .._formats.onnx.lowering import lower
 from .._graph.data_types import Array
 from .._graph.nodes import Graph
-from .._rewrites.driver import sweep
+from .._passes.driver import sweep
 from .._runtime.graph import MLGraph
+from .._version import __version__
 from . import onnx_names
-from .onnx_rules import VARIANT, decompose_inexpressible
+from .onnx_rules import EXPORT, decompose_inexpressible
 
 _MAX_PROTOBUF = 2**31 - 2**20  # A little under the format's limit, as readers need room too.
 _PAGE = 4096  # Runtimes map external data that starts on a page, and copy any other.
@@ -54,12 +53,12 @@ def write_onnx(what: str, path: Path, graph: Graph) -> list[Path]:
 
 def _lowered(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Array]]]:
     """The model, and those of its initializers that have no data yet, each with its bytes."""
-    e = Emitter(graph, VARIANT)
+    e = Emitter(graph, EXPORT, "onnx")
     outputs = lower(e, sweep(graph, decompose_inexpressible))
     origins = dict(e.origins)  # What `finish` adds belongs to no operator.
     e.finish(outputs)
     model = e.model
-    model.producer_name, model.producer_version = "webnn", webnn.__version__
+    model.producer_name, model.producer_version = "webnn", __version__
     weights = [(tensor, e.weights[tensor.name]) for tensor in model.graph.initializer if tensor.name in e.weights]
     for tensor, _ in weights:
         tensor.ClearField("external_data")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from .._backends.ort.emitter import Emitter
-from .._backends.ort.table import lowers
+from .._formats.onnx.emitter import Emitter
+from .._formats.onnx.rules import STANDARD, RuleTable
 from .._graph.data_types import FOUR_BIT
 from .._graph.descriptor import is_static
 from .._graph.nodes import Node, Value
 from .._graph.sizes import Shape
-from .._rewrites.driver import Replacement, Rewriter
+from .._passes.driver import Replacement, Rewriter
 
-VARIANT = "onnx"
+EXPORT = RuleTable("export", STANDARD)
 
 
 def _granularity(node: Node) -> tuple[Shape, dict[str, int]] | None:
@@ -47,7 +47,7 @@ def decompose_inexpressible(b: Rewriter, node: Node) -> Replacement:
     return None
 
 
-@lowers("dequantize_linear", device=VARIANT)
+@EXPORT.lowers("dequantize_linear")
 def _dequantize(e: Emitter, node: Node) -> str:
     (input, scale, zero_point), granularity = node.inputs, _granularity(node)
     assert granularity, "decompose_inexpressible has not run"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -96,3 +97,16 @@ def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[list[No
             kept.append(node)
             needed.update(node.inputs)
     return kept[::-1], needed
+
+
+def live_graph(
+    inputs: Mapping[str, Value], constants: Mapping[Value, Array], nodes: Sequence[Node], outputs: Mapping[str, Value]
+) -> Graph:
+    """Dead code elimination: a graph of only those nodes and constants that the outputs depend on."""
+    kept, used = live_nodes(nodes, outputs.values())
+    return Graph(inputs, {value: data for value, data in constants.items() if value in used}, kept, outputs)
+
+
+def reader_counts(graph: Graph) -> collections.Counter[Value]:
+    """How many times each value is an operand or an output."""
+    return collections.Counter([*graph.outputs.values(), *[value for node in graph.nodes for value in node.inputs]])

@@ -7,20 +7,33 @@ import numbers
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
 from .._errors import ValidationError, brief, listed
-from .._graph.data_types import cast_number, parse_data_type
+from .._graph.data_types import DataType, cast_number, parse_data_type
 from .._graph.descriptor import SizeLike, parse_sequence
-from .._graph.sizes import DynamicSize, whole_number
-from .operand import MLOperand
+from .._graph.sizes import DynamicSize, Shape, whole_number
 
 Converter: TypeAlias = Callable[[Any, str], Any]
 
 _UNSIGNED_LONG = (0, 2**32 - 1)
 _LONG = (-(2**31), 2**31 - 1)
+
+
+class Described(Protocol):
+    """All that an operator's definition knows of an operand."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def data_type(self) -> DataType: ...
+
+
+# What a recorder's operators take and return: `MLOperand` for users, and the graph's own `Value` for passes.
+Operand = TypeVar("Operand", bound=Described)
 
 
 def parse_number(value: object, what: str) -> float:
@@ -73,13 +86,6 @@ def _offset(value: object, what: str) -> SizeLike:
     return value if isinstance(value, str | DynamicSize) else whole_number(value, what, *_LONG)
 
 
-def _operand(value: object, what: str) -> MLOperand:
-    if not isinstance(value, MLOperand):
-        hint = "; wrap data in builder.constant()" if isinstance(value, np.ndarray | numbers.Number | list) else ""
-        raise ValidationError(f"{what} must be an MLOperand, not {brief(value)}{hint}")
-    return value
-
-
 # A plain `int` is WebIDL's `[EnforceRange] unsigned long`, and a plain `float` its finite `double`.
 MLNumber: TypeAlias = Annotated[float, parse_number]
 Float32: TypeAlias = Annotated[float, _single]
@@ -88,11 +94,13 @@ Offset: TypeAlias = Annotated[SizeLike, _offset]  # A `long` that may be dynamic
 TypeName: TypeAlias = Annotated[str | np.dtype[Any] | type[np.generic], parse_data_type]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 
-_PLAIN: dict[object, Converter] = {MLOperand: _operand, int: _unsigned, float: _double, bool: parse_boolean}
+_PLAIN: dict[object, Converter] = {int: _unsigned, float: _double, bool: parse_boolean}
 
 
 def converter(annotation: Any) -> Converter:
     """The function that checks and normalises an argument with this annotation. Sequences become tuples."""
+    if annotation is Operand:
+        return lambda value, what: value  # The recorder checks it.
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         declared: Converter = parts[1]

@@ -8,9 +8,8 @@ from typing import Any, Literal
 from .._graph.conditions import Condition, at_most, divides, equal
 from .._graph.data_types import FLOATS
 from .._graph.sizes import Size
-from .arguments import Extent, Layout
+from .arguments import Extent, Layout, Operand
 from .definition import Result, of, one, operator
-from .operand import MLOperand
 from .recorder import Recorder, check_list
 from .windows import rearranged, windows
 
@@ -29,12 +28,12 @@ def _groups_divide(groups: int, channels: Size, side: str) -> tuple[Condition, s
     return divides(groups, channels), f"groups={groups} does not divide the {channels} {side} channels"
 
 
-class Convolution(Recorder):
+class Convolution(Recorder[Operand]):
     @operator(input=of(FLOATS, rank=4), bias=of("input", rank=1))
     def conv2d(
         self,
-        input: MLOperand,
-        filter: MLOperand,
+        input: Operand,
+        filter: Operand,
         *,
         padding: Sequence[int] | None = None,
         strides: Sequence[int] | None = None,
@@ -42,9 +41,9 @@ class Convolution(Recorder):
         groups: int = 1,
         input_layout: Layout = "nchw",
         filter_layout: Literal["oihw", "hwio", "ohwi", "ihwo"] = "oihw",
-        bias: MLOperand | None = None,
+        bias: Operand | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """Two-dimensional convolution (cross-correlation, as in other frameworks).
 
         `padding` is `[top, bottom, left, right]`, by default zeros. `strides` and `dilations` are `[height, width]`,
@@ -74,8 +73,8 @@ class Convolution(Recorder):
     @operator(input=of(FLOATS, rank=4), bias=of("input", rank=1))
     def conv_transpose2d(
         self,
-        input: MLOperand,
-        filter: MLOperand,
+        input: Operand,
+        filter: Operand,
         *,
         padding: Sequence[int] | None = None,
         strides: Sequence[int] | None = None,
@@ -85,9 +84,9 @@ class Convolution(Recorder):
         groups: int = 1,
         input_layout: Layout = "nchw",
         filter_layout: Literal["iohw", "hwoi", "ohwi"] = "iohw",
-        bias: MLOperand | None = None,
+        bias: Operand | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """The transpose of `conv2d`: each input element adds a scaled copy of the filter to the output.
 
         `padding` is cut from the output's edges. A stride leaves a choice of output sizes: `output_padding` adds to
@@ -125,7 +124,7 @@ class Convolution(Recorder):
         shape = rearranged([batch, per_group * groups, *sizes], "nchw", input_layout)
         return one(shape, output_padding=extra, output_sizes=wanted, **options)
 
-    def _check_convolution(self, input: MLOperand, filter: MLOperand, groups: int) -> None:
+    def _check_convolution(self, input: Operand, filter: Operand, groups: int) -> None:
         self._require(groups > 0, "groups must be at least 1")
         self._require_filled(input, [1, 2, 3])
         for size in filter.shape:

@@ -20,7 +20,7 @@ from .._errors import ValidationError, brief, listed, suggestion
 from .._graph.data_types import DataType, cast_number
 from .._graph.descriptor import MAX_RANK
 from .._graph.sizes import Shape, Size
-from .arguments import Converter, converter
+from .arguments import Converter, Described, Operand, converter
 from .operand import MLOperand
 
 P = ParamSpec("P")
@@ -54,10 +54,10 @@ class Result(Generic[T]):
 
 def one(
     shape: Sequence[Size],
-    decompose: Callable[[], MLOperand] | None = None,
+    decompose: Callable[[], Operand] | None = None,
     output_type: DataType | None = None,
     **resolved: object,
-) -> Result[MLOperand]:
+) -> Result[Operand]:
     """Describe a single output.
 
     `decompose` computes it with simpler operators; it runs only for a back end that has no rule for the node.
@@ -68,8 +68,8 @@ def one(
 
 
 def many(
-    shapes: Sequence[Shape], decompose: Callable[[], list[MLOperand]] | None = None, **resolved: object
-) -> Result[list[MLOperand]]:
+    shapes: Sequence[Shape], decompose: Callable[[], list[Operand]] | None = None, **resolved: object
+) -> Result[list[Operand]]:
     """Describe a list of outputs, as `one` does a single one."""
     return Result(shapes, True, None, decompose, resolved)
 
@@ -102,8 +102,8 @@ class Operator:
                 converter(hints[name]),
                 parameter.default,
                 parameter.kind is not parameter.KEYWORD_ONLY,
-                MLOperand in (hints[name], *typing.get_args(hints[name])),
-                hints[name] == Sequence[MLOperand],
+                Operand in (hints[name], *typing.get_args(hints[name])),
+                typing.get_origin(hints[name]) is Sequence and typing.get_args(hints[name]) == (Operand,),
                 hints[name] is float,
             )
             for name, parameter in inspect.signature(self.rule).parameters.items()
@@ -169,7 +169,7 @@ class Operator:
         overflowed = [name for name in self._doubles if options.get(name) in (math.inf, -math.inf)]
         return {**options, **{name: math.copysign(sys.float_info.max, options[name]) for name in overflowed}}
 
-    def check_limits(self, name: str, operand: MLOperand, arguments: Mapping[str, Any], what: str) -> None:
+    def check_limits(self, name: str, operand: Described, arguments: Mapping[str, Any], what: str) -> None:
         limits = self.limits[name]
         if isinstance(limits.data_types, str):
             if operand.data_type != (expected := arguments[limits.data_types].data_type):
@@ -185,10 +185,19 @@ class Operator:
         if not isinstance(data_types, str):
             return data_types[0]
         leader = arguments[data_types]
-        return (leader if isinstance(leader, MLOperand) else typing.cast(MLOperand, leader[0])).data_type
+        first: Described = leader[0] if isinstance(leader, tuple) else leader
+        return first.data_type
 
 
 OPERATORS: dict[str, Operator] = {}
+
+# What `typing.get_type_hints` shows on the methods of `MLGraphBuilder`.
+_FOR_USERS = {
+    "Operand": MLOperand,
+    "Operand | None": MLOperand | None,
+    "Sequence[Operand]": Sequence[MLOperand],
+    "list[Operand]": list[MLOperand],
+}
 
 
 def operator(
@@ -206,6 +215,7 @@ def operator(
 
         # `help()` and `inspect` show the rule's signature. They should name what the caller gets.
         rule.__annotations__["return"] = rule.__annotations__["return"].removeprefix("Result[").removesuffix("]")
+        method.__annotations__ = {name: _FOR_USERS.get(text, text) for name, text in rule.__annotations__.items()}
         return typing.cast(Callable[P, T], method)
 
     return define

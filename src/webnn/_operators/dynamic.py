@@ -9,9 +9,8 @@ from .._errors import ValidationError
 from .._graph.conditions import at_most
 from .._graph.data_types import ALL, FLOATS, STANDARD, integer_range, parse_data_type
 from .._graph.sizes import DynamicSize, ceil_div, maximum, whole_number
-from .arguments import Offset, TypeName
+from .arguments import Offset, Operand, TypeName
 from .definition import Result, of, one, operator
-from .operand import MLOperand
 from .recorder import Recorder
 
 Step = Annotated[int, lambda value, what: whole_number(value, what, -(2**31), 2**31 - 1)]
@@ -21,9 +20,9 @@ AnySize = Annotated[
 ]
 
 
-class Dynamic(Recorder):
+class Dynamic(Recorder[Operand]):
     @operator(input=ALL, output=of(("uint32",), rank=1), in_spec=False)
-    def shape(self, input: MLOperand, *, label: str = "") -> Result[MLOperand]:
+    def shape(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The input's shape, as a uint32 vector."""
         self._require(len(input.shape) > 0, "the input is a scalar, so its shape would be an empty tensor")
         return one([len(input.shape)], lambda: self._size_vector(input.shape, "uint32"))
@@ -31,7 +30,7 @@ class Dynamic(Recorder):
     @operator(output=of(STANDARD, rank=1), in_spec=False)
     def range(
         self, start: Offset, limit: Offset, delta: Step = 1, data_type: TypeName = "int32", *, label: str = ""
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """The numbers from `start` up to, but without, `limit`, in steps of `delta`. Both ends may be dynamic."""
         first, end, target = self._size("start", start), self._size("limit", limit), parse_data_type(data_type)
         self._require(delta != 0, "delta must not be 0")
@@ -48,6 +47,6 @@ class Dynamic(Recorder):
         return one([count], output_type=target, start=first, limit=end)
 
     @operator(output=of(STANDARD, rank=1), in_spec=False)
-    def _size_vector(self, sizes: Sequence[AnySize], data_type: TypeName, *, label: str = "") -> Result[MLOperand]:
+    def _size_vector(self, sizes: Sequence[AnySize], data_type: TypeName, *, label: str = "") -> Result[Operand]:
         """Any sizes, as a vector."""
         return one([len(sizes)], output_type=parse_data_type(data_type))

@@ -5,15 +5,15 @@ from __future__ import annotations
 from .._graph.conditions import equal
 from .._graph.data_types import FLOATS
 from .._graph.sizes import Shape
+from .arguments import Operand
 from .definition import Limits, Result, of, one, operator
 from .elementwise import Elementwise
 from .movement import Movement
-from .operand import MLOperand
 
 
-class Matrix(Elementwise, Movement):
+class Matrix(Elementwise[Operand], Movement[Operand]):
     @operator(a=Limits(FLOATS, 2))
-    def matmul(self, a: MLOperand, b: MLOperand, *, label: str = "") -> Result[MLOperand]:
+    def matmul(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """The matrix product over the last two axes. The axes before them broadcast."""
         self._require_chained(a.shape, b.shape)
         batch = self._broadcast(**{"the batch axes of a": a.shape[:-2], "of b": b.shape[:-2]})
@@ -22,16 +22,16 @@ class Matrix(Elementwise, Movement):
     @operator(a=of(FLOATS, rank=2), c=Limits("a", 0, 2))
     def gemm(
         self,
-        a: MLOperand,
-        b: MLOperand,
+        a: Operand,
+        b: Operand,
         *,
-        c: MLOperand | None = None,
+        c: Operand | None = None,
         alpha: float = 1.0,
         beta: float = 1.0,
         a_transpose: bool = False,
         b_transpose: bool = False,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """`alpha * a @ b + beta * c`, with `a` or `b` transposed first if asked. `c` broadcasts to the result."""
         left, right = a.shape[::-1] if a_transpose else a.shape, b.shape[::-1] if b_transpose else b.shape
         self._require_chained(left, right, " after transposing" if a_transpose or b_transpose else "")
@@ -39,7 +39,7 @@ class Matrix(Elementwise, Movement):
         if c is not None:
             self._require_broadcasts_to("c", c.shape, shape)
 
-        def decompose() -> MLOperand:
+        def decompose() -> Operand:
             result = self.matmul(self.transpose(a) if a_transpose else a, self.transpose(b) if b_transpose else b)
             result = self.mul(result, self._scalar(alpha, a.data_type))
             return result if c is None else self.add(result, self.mul(c, self._scalar(beta, a.data_type)))

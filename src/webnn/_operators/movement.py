@@ -10,15 +10,14 @@ from .._graph.conditions import at_most, divides, either, equal
 from .._graph.data_types import STANDARD, cast_number
 from .._graph.descriptor import MAX_TENSOR_COUNT
 from .._graph.sizes import ceil_div, product, total
-from .arguments import Extent, MLNumber, Offset
+from .arguments import Extent, MLNumber, Offset, Operand
 from .definition import Limits, Result, many, one, operator
-from .operand import MLOperand
 from .recorder import Recorder, check_axes, check_axis, check_list, replaced
 
 
-class Movement(Recorder):
+class Movement(Recorder[Operand]):
     @operator(input=STANDARD)
-    def reshape(self, input: MLOperand, new_shape: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
+    def reshape(self, input: Operand, new_shape: Sequence[Extent], *, label: str = "") -> Result[Operand]:
         """Give the same elements, in row-major order, another shape."""
         shape = self._sizes("new_shape", new_shape)
         old, new = product(input.shape), product(shape)
@@ -28,7 +27,7 @@ class Movement(Recorder):
         return one(shape, new_shape=shape)
 
     @operator(input=STANDARD)
-    def expand(self, input: MLOperand, new_shape: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
+    def expand(self, input: Operand, new_shape: Sequence[Extent], *, label: str = "") -> Result[Operand]:
         """Broadcast the input to `new_shape`."""
         shape = self._sizes("new_shape", new_shape)
         self._require_broadcasts_to("input", input.shape, shape)
@@ -36,8 +35,8 @@ class Movement(Recorder):
 
     @operator(input=STANDARD)
     def transpose(
-        self, input: MLOperand, *, permutation: Sequence[int] | None = None, label: str = ""
-    ) -> Result[MLOperand]:
+        self, input: Operand, *, permutation: Sequence[int] | None = None, label: str = ""
+    ) -> Result[Operand]:
         """Reorder the axes: axis `i` of the output is axis `permutation[i]` of the input. By default, reverse them."""
         rank = len(input.shape)
         order = check_axes("permutation", permutation, input, reversed(range(rank)))
@@ -45,20 +44,20 @@ class Movement(Recorder):
         return one([input.shape[axis] for axis in order], permutation=order)
 
     @operator(input=STANDARD)
-    def reverse(self, input: MLOperand, *, axes: Sequence[int] | None = None, label: str = "") -> Result[MLOperand]:
+    def reverse(self, input: Operand, *, axes: Sequence[int] | None = None, label: str = "") -> Result[Operand]:
         """Reverse the order of the elements along `axes`, by default all of them."""
         return one(input.shape, axes=check_axes("axes", axes, input, range(len(input.shape))))
 
     @operator(input=STANDARD)
     def slice(
         self,
-        input: MLOperand,
+        input: Operand,
         starts: Sequence[Extent],
         sizes: Sequence[Extent],
         *,
         strides: Sequence[int] | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """Take `input[start : start + size : stride]` on every axis."""
         rank = len(input.shape)
         first, spans = self._sizes("starts", starts, rank, zero=True), self._sizes("sizes", sizes, rank)
@@ -69,7 +68,7 @@ class Movement(Recorder):
         return one(list(map(ceil_div, spans, steps)), starts=first, sizes=spans, strides=steps)
 
     @operator(inputs=Limits(STANDARD, 1))
-    def concat(self, inputs: Sequence[MLOperand], axis: int, *, label: str = "") -> Result[MLOperand]:
+    def concat(self, inputs: Sequence[Operand], axis: int, *, label: str = "") -> Result[Operand]:
         """Join tensors along `axis`. They must agree in data type and on every other axis."""
         _check_count("inputs", len(inputs))
         first = inputs[0]
@@ -83,8 +82,8 @@ class Movement(Recorder):
 
     @operator(input=Limits(STANDARD, 1), outputs=Limits("input", 1))
     def split(
-        self, input: MLOperand, splits: int | Sequence[Extent], *, axis: int = 0, label: str = ""
-    ) -> Result[list[MLOperand]]:
+        self, input: Operand, splits: int | Sequence[Extent], *, axis: int = 0, label: str = ""
+    ) -> Result[list[Operand]]:
         """Cut the input along `axis`, into a number of equal parts or into parts of the listed sizes."""
         check_axis(axis, input)
         size = input.shape[axis]
@@ -99,13 +98,13 @@ class Movement(Recorder):
         return many([replaced(input.shape, axis, part) for part in parts], splits=parts)
 
     @operator(input=STANDARD)
-    def tile(self, input: MLOperand, repetitions: Sequence[Extent], *, label: str = "") -> Result[MLOperand]:
+    def tile(self, input: Operand, repetitions: Sequence[Extent], *, label: str = "") -> Result[Operand]:
         """Repeat the whole input, `repetitions[i]` times along axis `i`."""
         counts = self._sizes("repetitions", repetitions, len(input.shape))
         pairs = list(zip(counts, input.shape, strict=True))
         shape = [count * size for count, size in pairs]
 
-        def decompose() -> MLOperand:
+        def decompose() -> Operand:
             spaced = [part for count, size in pairs for part in ([size] if count == 1 else [1, size])]
             repeated = [part for count, size in pairs for part in ([size] if count == 1 else [count, size])]
             return self.reshape(self.expand(self.reshape(input, spaced), repeated), shape)
@@ -115,14 +114,14 @@ class Movement(Recorder):
     @operator(input=STANDARD)
     def pad(
         self,
-        input: MLOperand,
+        input: Operand,
         beginning_padding: Sequence[Extent],
         ending_padding: Sequence[Extent],
         *,
         mode: Literal["constant", "edge", "reflection"] = "constant",
         value: MLNumber = 0,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """Add elements before and after each axis: `value`, copies of the edge, or a mirror image without the edge."""
         before = self._sizes("beginning_padding", beginning_padding, len(input.shape), zero=True)
         after = self._sizes("ending_padding", ending_padding, len(input.shape), zero=True)
@@ -136,8 +135,8 @@ class Movement(Recorder):
 
     @operator(input=Limits(STANDARD, 2))
     def triangular(
-        self, input: MLOperand, *, upper: bool = True, diagonal: Offset = 0, label: str = ""
-    ) -> Result[MLOperand]:
+        self, input: Operand, *, upper: bool = True, diagonal: Offset = 0, label: str = ""
+    ) -> Result[Operand]:
         """Keep the upper or lower triangle of each matrix, and zero the rest.
 
         `diagonal` is the last diagonal that is kept: 0 is the main one, and positive ones lie above it.
@@ -147,7 +146,7 @@ class Movement(Recorder):
             self._require(condition, f"diagonal={offset} does not fit in 32 bits")
         return one(input.shape, diagonal=offset)
 
-    def _along(self, vector: MLOperand, axis: int, rank: int) -> MLOperand:
+    def _along(self, vector: Operand, axis: int, rank: int) -> Operand:
         """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""
         return self.reshape(vector, vector.shape + (1,) * (rank - axis - 1))
 

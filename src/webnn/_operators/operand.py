@@ -19,7 +19,7 @@ class MLOperand(Notation):
 
     __slots__ = ("_builder", "_value")
 
-    def __init__(self, builder: Recorder, value: Value) -> None:
+    def __init__(self, builder: Recorder[MLOperand], value: Value) -> None:
         self._builder = builder
         self._value = value
 
@@ -61,13 +61,10 @@ class MLOperand(Notation):
         return self._builder._invoke(op, args, options)
 
 
-class PlainOperand(MLOperand):
-    """One that users never see. Like any object it is true, and equal only to itself."""
+def value_of(operand: MLOperand) -> Value:
+    return operand._value
 
-    __slots__ = ()
-    __eq__ = object.__eq__
-    __ne__ = object.__ne__
-    __hash__ = object.__hash__
 
-    def __bool__(self) -> bool:
-        return True
+def builder_of(operand: MLOperand) -> Any:
+    """The `MLGraphBuilder` that it belongs to, which is in a higher layer."""
+    return operand._builder

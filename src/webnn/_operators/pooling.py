@@ -10,12 +10,11 @@ from typing import Literal, TypeAlias
 from .._graph.conditions import at_most, either, equal
 from .._graph.data_types import FLOATS, STANDARD
 from .._graph.sizes import Size
-from .arguments import Extent, Layout
+from .arguments import Extent, Layout, Operand
 from .convolution import window_options
 from .definition import Result, of, one, operator
 from .dynamic import Dynamic
 from .indexing import Indexing
-from .operand import MLOperand
 from .reduction import Reduction
 from .windows import Window, rearranged, windows
 
@@ -23,11 +22,11 @@ Rounding: TypeAlias = Literal["floor", "ceil"]
 Kind: TypeAlias = Literal["average", "l2", "max"]
 
 
-class Pooling(Reduction, Indexing, Dynamic):
+class Pooling(Reduction[Operand], Indexing[Operand], Dynamic[Operand]):
     @operator(input=of(FLOATS, rank=4))
     def average_pool2d(
         self,
-        input: MLOperand,
+        input: Operand,
         *,
         window_dimensions: Sequence[Extent] | None = None,
         padding: Sequence[int] | None = None,
@@ -37,7 +36,7 @@ class Pooling(Reduction, Indexing, Dynamic):
         output_shape_rounding: Rounding = "floor",
         output_sizes: Sequence[Extent] | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """The mean of each window, not counting positions outside the input. The options are those of `max_pool2d`."""
         return self._pool(
             "average",
@@ -54,7 +53,7 @@ class Pooling(Reduction, Indexing, Dynamic):
     @operator(input=of(FLOATS, rank=4))
     def l2_pool2d(
         self,
-        input: MLOperand,
+        input: Operand,
         *,
         window_dimensions: Sequence[Extent] | None = None,
         padding: Sequence[int] | None = None,
@@ -64,7 +63,7 @@ class Pooling(Reduction, Indexing, Dynamic):
         output_shape_rounding: Rounding = "floor",
         output_sizes: Sequence[Extent] | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """The square root of the sum of the squares in each window. The options are those of `max_pool2d`."""
         return self._pool(
             "l2", input, window_dimensions, padding, strides, dilations, layout, output_shape_rounding, output_sizes
@@ -73,7 +72,7 @@ class Pooling(Reduction, Indexing, Dynamic):
     @operator(input=of(STANDARD, rank=4))
     def max_pool2d(
         self,
-        input: MLOperand,
+        input: Operand,
         *,
         window_dimensions: Sequence[Extent] | None = None,
         padding: Sequence[int] | None = None,
@@ -83,7 +82,7 @@ class Pooling(Reduction, Indexing, Dynamic):
         output_shape_rounding: Rounding = "floor",
         output_sizes: Sequence[Extent] | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """The greatest element of each window. Positions outside the input are ignored; a window with no other gives 0.
 
         `window_dimensions` is `[height, width]`, by default the whole image. `padding`, `strides` and `dilations` are
@@ -97,7 +96,7 @@ class Pooling(Reduction, Indexing, Dynamic):
     def _pool(
         self,
         kind: Kind,
-        input: MLOperand,
+        input: Operand,
         window_dimensions: Sequence[Extent] | None,
         padding: Sequence[int] | None,
         strides: Sequence[int] | None,
@@ -105,7 +104,7 @@ class Pooling(Reduction, Indexing, Dynamic):
         layout: Layout,
         rounding: Rounding,
         output_sizes: Sequence[Extent] | None,
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         options = window_options(padding, strides, dilations)
         batch, channels, *image = rearranged(input.shape, layout, "nchw")
         axes = layout.index("h"), layout.index("w")
@@ -130,7 +129,7 @@ class Pooling(Reduction, Indexing, Dynamic):
                 at_most(1, size), f"the window spans {window.span} in {name}, more than the padded input's {padded}"
             )
 
-        def decompose() -> MLOperand:
+        def decompose() -> Operand:
             if kind == "max" and all(w == Window(n, 0, 0, w.stride, 1) for w, n in zip(sliding, image, strict=True)):
                 return self.reduce_max(input, axes=axes, keep_dimensions=True)
             result = self.mul(input, input) if kind == "l2" else input
@@ -141,7 +140,7 @@ class Pooling(Reduction, Indexing, Dynamic):
         shape = rearranged([batch, channels, *sizes], "nchw", layout)
         return one(shape, decompose, window_dimensions=kernel, output_sizes=wanted, **options)
 
-    def _pool_axis(self, kind: Kind, input: MLOperand, axis: int, window: Window, count: Size) -> MLOperand:
+    def _pool_axis(self, kind: Kind, input: Operand, axis: int, window: Window, count: Size) -> Operand:
         """Gather every window along one axis and reduce it. This suits any type, geometry and dynamic size."""
         data_type = input.data_type
         starts, offsets = (

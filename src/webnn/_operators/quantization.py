@@ -8,19 +8,19 @@ from .._graph.blocks import Blocks
 from .._graph.conditions import at_most, divides
 from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range, parse_data_type
 from .._graph.sizes import Size
+from .arguments import Operand
 from .definition import Limits, Result, one, operator
 from .elementwise import Elementwise
 from .movement import Movement
-from .operand import MLOperand
 
 QUANTIZED: tuple[DataType, ...] = ("int32", "uint32", "int8", "uint8", *FOUR_BIT)
 
 
-class Quantization(Elementwise, Movement):
+class Quantization(Elementwise[Operand], Movement[Operand]):
     @operator(input=FLOATS, zero_point=QUANTIZED, output=Limits("zero_point"))
     def quantize_linear(
-        self, input: MLOperand, scale: MLOperand, zero_point: MLOperand, *, label: str = ""
-    ) -> Result[MLOperand]:
+        self, input: Operand, scale: Operand, zero_point: Operand, *, label: str = ""
+    ) -> Result[Operand]:
         """`round_even(input / scale) + zero_point`, saturated to the type of `zero_point`. NaN becomes 0.
 
         `scale` and `zero_point` have one shape, of the input's rank. Each of their sizes divides the input's, and an
@@ -28,7 +28,7 @@ class Quantization(Elementwise, Movement):
         """
         self._check_blocks(input, scale, zero_point)
 
-        def decompose() -> MLOperand:
+        def decompose() -> Operand:
             target = zero_point.data_type
             low, high = integer_range(target)
             wide = BITS[target] == 32  # Then a float cannot hold the sum exactly.
@@ -45,26 +45,26 @@ class Quantization(Elementwise, Movement):
 
     @operator(input=QUANTIZED, scale=FLOATS, output=Limits("scale"))
     def dequantize_linear(
-        self, input: MLOperand, scale: MLOperand, zero_point: MLOperand, *, label: str = ""
-    ) -> Result[MLOperand]:
+        self, input: Operand, scale: Operand, zero_point: Operand, *, label: str = ""
+    ) -> Result[Operand]:
         """`(input - zero_point) * scale`, in the type of `scale`. Blocks are as in `quantize_linear`."""
         self._check_blocks(input, scale, zero_point)
 
-        def decompose() -> MLOperand:
+        def decompose() -> Operand:
             exact = "int64" if BITS[input.data_type] == 32 else "float32"
             values, scales, zeros = self._in_blocks(self.cast(input, exact), scale, self.cast(zero_point, exact))
             return self.reshape(self.mul(self.cast(self.sub(values, zeros), scale.data_type), scales), input.shape)
 
         return one(input.shape, decompose)
 
-    def _dequantized(self, blocks: Blocks) -> MLOperand:
+    def _dequantized(self, blocks: Blocks) -> Operand:
         return self.dequantize_linear(
             self._stored_constant(blocks.numbers, blocks.shape, blocks.data_type),
             self._stored_constant(blocks.scales, blocks.scales.shape, parse_data_type(blocks.scales.dtype)),
             self._stored_constant(blocks.zeros, blocks.scales.shape, blocks.data_type),
         )
 
-    def _copied(self, input: MLOperand) -> MLOperand:
+    def _copied(self, input: Operand) -> Operand:
         """`identity`, for the 4-bit types too."""
         if input.data_type not in FOUR_BIT:
             return self.identity(input)
@@ -72,7 +72,7 @@ class Quantization(Elementwise, Movement):
         steps = self.reshape(self._scalar(1, "float32"), ones), self._stored_constant(zero, ones, input.data_type)
         return self.quantize_linear(self.dequantize_linear(input, *steps), *steps)
 
-    def _check_blocks(self, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> None:
+    def _check_blocks(self, input: Operand, scale: Operand, zero_point: Operand) -> None:
         complaint = (
             f"scale has shape {list(scale.shape)}, which does not divide the input's {list(input.shape)} in blocks"
         )
@@ -86,7 +86,7 @@ class Quantization(Elementwise, Movement):
                 self._require(at_most(1, blocks), complaint)
                 self._require(divides(blocks, size), complaint)
 
-    def _in_blocks(self, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> list[MLOperand]:
+    def _in_blocks(self, input: Operand, scale: Operand, zero_point: Operand) -> list[Operand]:
         """Split each blocked axis in two, after which ordinary broadcasting applies."""
         fine: list[Size] = []
         coarse: list[Size] = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
@@ -16,18 +17,21 @@ from .._graph.data_types import Array, DataType, cast_number, numpy_type
 from .._graph.descriptor import SizeLike, least_size, limit_conditions
 from .._graph.nodes import Accuracy, Node, Value
 from .._graph.sizes import MLDynamicDimension, Shape, Size
+from .arguments import Described, Operand
 from .definition import Operator, Result
-from .operand import MLOperand, PlainOperand
 
 
-class Recorder:
-    """The base of every operator family. It turns calls into nodes."""
+class Recorder(abc.ABC, Generic[Operand]):
+    """The base of every operator family. It turns calls into nodes.
+
+    `MLGraphBuilder` inherits from it, so all that is meant for subclasses has a leading underscore. Other internal code
+    uses `Builder`.
+    """
 
     # Rewrites record on trust: their intermediate values may go beyond the ranks, sizes and types of the public API.
     _enforces_limits = True
     # Imported models may compute an empty tensor from dimensions that are never 0 themselves.
     _lenient_about_empty = False
-    _operand: type[MLOperand] = PlainOperand
 
     def __init__(self) -> None:
         self._lock = new_lock()
@@ -36,6 +40,14 @@ class Recorder:
         self._dimensions: dict[str, MLDynamicDimension] = {}
         self._undecided: list[tuple[Undecided, str]] = []
         self._limit_conditions: dict[tuple[Shape, DataType], list[tuple[Condition, str]]] = {}
+
+    @abc.abstractmethod
+    def _wrap(self, value: Value) -> Operand:
+        """The handle that callers get for a value."""
+
+    @abc.abstractmethod
+    def _unwrap(self, operand: Operand, what: str) -> Value:
+        """The value behind a handle. It raises `ValidationError` for anything that is not one of this recorder's."""
 
     def _check_open(self, what: str) -> None:
         """Raise if nothing more may be recorded."""
@@ -73,10 +85,11 @@ class Recorder:
     def _apply(self, op: Operator, arguments: dict[str, Any], label: str, accuracy: Accuracy) -> Any:
         operands: dict[str, Any] = {}
         for name, item in arguments.items():
-            if isinstance(item, MLOperand):
-                operands[name] = self._accept(op, name, item, arguments, name)
-            elif item is not None and op.parameters[name].is_operand:
-                operands[name] = tuple(self._accept(op, name, x, arguments, f"{name}[{i}]") for i, x in enumerate(item))
+            if (parameter := op.parameters[name]).is_list:
+                operands[name] = tuple(self._accept(op, name, x, operands, f"{name}[{i}]") for i, x in enumerate(item))
+            elif parameter.is_operand and item is not None:
+                operands[name] = self._accept(op, name, item, operands, name)
+        arguments.update(operands)  # A definition sees values, never the caller's handles.
         op.round_doubles(arguments)
         self._undecided = []
         result: Result[Any] = op.rule(self, **arguments)
@@ -92,25 +105,24 @@ class Recorder:
         outputs = tuple([Value(shape, data_type) for shape in result.shapes])
         node = self._node(op.name, operands, {**options, **result.resolved}, outputs, label)
         self._record(dataclasses.replace(node, accuracy=accuracy) if accuracy == "relaxed" else node)
-        handles = [self._operand(self, value) for value in outputs]
+        handles = [self._wrap(value) for value in outputs]
         return handles if result.is_list else handles[0]
 
-    def _accept(self, op: Operator, name: str, operand: MLOperand, arguments: Mapping[str, Any], what: str) -> Value:
-        if operand._builder is not self:
-            raise ValidationError(f"{what} belongs to another builder")
+    def _accept(self, op: Operator, name: str, operand: Operand, earlier: Mapping[str, Any], what: str) -> Value:
+        value = self._unwrap(operand, what)
         if self._enforces_limits:
-            op.check_limits(name, operand, arguments, what)
-        return operand._value
+            op.check_limits(name, value, earlier, what)
+        return value
 
     # Constants, for decompositions.
 
-    def _stored_constant(self, stored: Array, shape: Shape, data_type: DataType) -> MLOperand:
+    def _stored_constant(self, stored: Array, shape: Shape, data_type: DataType) -> Operand:
         value = Value(shape, data_type)
         stored.flags.writeable = False
         self._constants[value] = stored
-        return self._operand(self, value)
+        return self._wrap(value)
 
-    def _scalar(self, number: float, data_type: DataType) -> MLOperand:
+    def _scalar(self, number: float, data_type: DataType) -> Operand:
         return self._stored_constant(np.array(cast_number(number, data_type), numpy_type(data_type)), (), data_type)
 
     # Validation, for the bodies of operators.
@@ -169,7 +181,7 @@ class Recorder:
                 self._require(condition, f"each of {what}={list(resolved)} must be at least {least}")
         return resolved
 
-    def _require_shape(self, what: str, operand: MLOperand | None, expected: Sequence[Size]) -> None:
+    def _require_shape(self, what: str, operand: Described | None, expected: Sequence[Size]) -> None:
         if operand is None or operand.shape == tuple(expected):
             return
         complaint = f"{what} has shape {list(operand.shape)}, but must have {list(expected)}"
@@ -177,7 +189,7 @@ class Recorder:
         for actual, size in zip(operand.shape, expected, strict=True):
             self._require(equal(actual, size), complaint)
 
-    def _require_filled(self, operand: MLOperand, axes: Iterable[int]) -> None:
+    def _require_filled(self, operand: Described, axes: Iterable[int]) -> None:
         """Refuse an empty axis, for an operator that has no result there."""
         for axis in axes:
             if (condition := at_most(1, operand.shape[axis])) is not True:
@@ -216,12 +228,12 @@ def replaced(shape: Shape, axis: int, *new: Size) -> Shape:
     return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
-def check_axis(axis: int, operand: MLOperand) -> None:
+def check_axis(axis: int, operand: Described) -> None:
     if axis >= len(operand.shape):
         raise ValidationError(f"axis={axis} is out of range for an input of shape {list(operand.shape)}")
 
 
-def check_axes(what: str, axes: Sequence[int] | None, operand: MLOperand, default: Iterable[int]) -> tuple[int, ...]:
+def check_axes(what: str, axes: Sequence[int] | None, operand: Described, default: Iterable[int]) -> tuple[int, ...]:
     if axes is None:
         return tuple(default)
     if any(axis >= len(operand.shape) for axis in axes):

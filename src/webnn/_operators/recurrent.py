@@ -9,10 +9,9 @@ from .._graph.conditions import at_most, equal
 from .._graph.data_types import FLOATS
 from .._graph.sizes import MAX_DIMENSION, Shape, Size
 from .activation import Activation
-from .arguments import Extent
+from .arguments import Extent, Operand
 from .definition import Result, many, of, one, operator
 from .matrix import Matrix
-from .operand import MLOperand
 
 Activations: TypeAlias = Sequence[Literal["relu", "sigmoid", "tanh"]]
 Direction: TypeAlias = Literal["forward", "backward", "both"]
@@ -23,26 +22,26 @@ _RANK = {rank: of("input", rank=rank) for rank in (1, 2, 3, 4)}
 _DEFAULT_ACTIVATIONS: Activations = ("sigmoid", "tanh", "tanh")
 
 
-class Recurrent(Activation, Matrix):
+class Recurrent(Activation[Operand], Matrix[Operand]):
     @operator(input=of(FLOATS, rank=3), bias=_RANK[2], recurrent_bias=_RANK[2], output0=_RANK[3], output1=_RANK[4])
     def gru(
         self,
-        input: MLOperand,
-        weight: MLOperand,
-        recurrent_weight: MLOperand,
+        input: Operand,
+        weight: Operand,
+        recurrent_weight: Operand,
         steps: Extent,
         hidden_size: int,
         *,
-        bias: MLOperand | None = None,
-        recurrent_bias: MLOperand | None = None,
-        initial_hidden_state: MLOperand | None = None,
+        bias: Operand | None = None,
+        recurrent_bias: Operand | None = None,
+        initial_hidden_state: Operand | None = None,
         reset_after: bool = True,
         return_sequence: bool = False,
         direction: Direction = "forward",
         layout: GruLayout = "zrn",
         activations: Activations | None = None,
         label: str = "",
-    ) -> Result[list[MLOperand]]:
+    ) -> Result[list[Operand]]:
         """Run `gru_cell` over an input of shape `[steps, batch, features]`.
 
         Every other operand is as in `gru_cell`, behind an axis for the directions: 2 for "both", else 1. The state
@@ -65,19 +64,19 @@ class Recurrent(Activation, Matrix):
     @operator(input=of(FLOATS, rank=2), bias=_RANK[1], recurrent_bias=_RANK[1])
     def gru_cell(
         self,
-        input: MLOperand,
-        weight: MLOperand,
-        recurrent_weight: MLOperand,
-        hidden_state: MLOperand,
+        input: Operand,
+        weight: Operand,
+        recurrent_weight: Operand,
+        hidden_state: Operand,
         hidden_size: int,
         *,
-        bias: MLOperand | None = None,
-        recurrent_bias: MLOperand | None = None,
+        bias: Operand | None = None,
+        recurrent_bias: Operand | None = None,
         reset_after: bool = True,
         layout: GruLayout = "zrn",
         activations: Activations | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """One step of a gated recurrent unit, on an input of shape `[batch, features]`. Returns the new hidden state.
 
         The weights and biases have `3 * hidden_size` rows: the update (z), reset (r) and new (n) gates in the order
@@ -93,7 +92,7 @@ class Recurrent(Activation, Matrix):
         state = self._check_cell(layout, (), input, hidden_size, weights, {"hidden_state": hidden_state})
         chosen = self._activations(activations, 2)
 
-        def decompose() -> MLOperand:
+        def decompose() -> Operand:
             gate, candidate = (getattr(self, name) for name in chosen)
             x = self._gates(self._project(input, weight, bias), layout)
             h = self._gates(self._project(hidden_state, recurrent_weight, recurrent_bias), layout)
@@ -121,23 +120,23 @@ class Recurrent(Activation, Matrix):
     )
     def lstm(
         self,
-        input: MLOperand,
-        weight: MLOperand,
-        recurrent_weight: MLOperand,
+        input: Operand,
+        weight: Operand,
+        recurrent_weight: Operand,
         steps: Extent,
         hidden_size: int,
         *,
-        bias: MLOperand | None = None,
-        recurrent_bias: MLOperand | None = None,
-        peephole_weight: MLOperand | None = None,
-        initial_hidden_state: MLOperand | None = None,
-        initial_cell_state: MLOperand | None = None,
+        bias: Operand | None = None,
+        recurrent_bias: Operand | None = None,
+        peephole_weight: Operand | None = None,
+        initial_hidden_state: Operand | None = None,
+        initial_cell_state: Operand | None = None,
         return_sequence: bool = False,
         direction: Direction = "forward",
         layout: LstmLayout = "iofg",
         activations: Activations | None = None,
         label: str = "",
-    ) -> Result[list[MLOperand]]:
+    ) -> Result[list[Operand]]:
         """Run `lstm_cell` over an input of shape `[steps, batch, features]`.
 
         Every other operand is as in `lstm_cell`, behind an axis for the directions: 2 for "both", else 1. The states
@@ -166,20 +165,20 @@ class Recurrent(Activation, Matrix):
     )
     def lstm_cell(
         self,
-        input: MLOperand,
-        weight: MLOperand,
-        recurrent_weight: MLOperand,
-        hidden_state: MLOperand,
-        cell_state: MLOperand,
+        input: Operand,
+        weight: Operand,
+        recurrent_weight: Operand,
+        hidden_state: Operand,
+        cell_state: Operand,
         hidden_size: int,
         *,
-        bias: MLOperand | None = None,
-        recurrent_bias: MLOperand | None = None,
-        peephole_weight: MLOperand | None = None,
+        bias: Operand | None = None,
+        recurrent_bias: Operand | None = None,
+        peephole_weight: Operand | None = None,
         layout: LstmLayout = "iofg",
         activations: Activations | None = None,
         label: str = "",
-    ) -> Result[list[MLOperand]]:
+    ) -> Result[list[Operand]]:
         """One step of an LSTM, on an input of shape `[batch, features]`. Returns the new hidden and cell states.
 
         The weights and biases have `4 * hidden_size` rows: the input (i), output (o), forget (f) and cell (g) gates
@@ -196,7 +195,7 @@ class Recurrent(Activation, Matrix):
         state = self._check_cell(layout, (), input, hidden_size, weights, states, peephole_weight)
         chosen = self._activations(activations, 3)
 
-        def decompose() -> list[MLOperand]:
+        def decompose() -> list[Operand]:
             gate, candidate, squash = (getattr(self, name) for name in chosen)
             x, h = self._project(input, weight, bias), self._project(hidden_state, recurrent_weight, recurrent_bias)
             sums = self._gates(self.add(x, h), layout)
@@ -207,7 +206,7 @@ class Recurrent(Activation, Matrix):
 
         return many([state, state], decompose, activations=chosen)
 
-    def _check_steps(self, input: MLOperand, steps: Extent, direction: Direction) -> tuple[Size, Shape]:
+    def _check_steps(self, input: Operand, steps: Extent, direction: Direction) -> tuple[Size, Shape]:
         count = self._size("steps", steps)
         self._require(at_most(1, count), f"steps={count} must be at least 1")
         self._require(equal(count, input.shape[0]), f"steps={count}, but the input has shape {list(input.shape)}")
@@ -217,11 +216,11 @@ class Recurrent(Activation, Matrix):
         self,
         layout: str,
         lead: Shape,
-        input: MLOperand,
+        input: Operand,
         hidden_size: int,
-        weights: Mapping[str, MLOperand | None],
-        states: Mapping[str, MLOperand | None],
-        peephole_weight: MLOperand | None = None,
+        weights: Mapping[str, Operand | None],
+        states: Mapping[str, Operand | None],
+        peephole_weight: Operand | None = None,
     ) -> Shape:
         """Check the operands that all four operators share, and return the shape of a state."""
         batch, features = input.shape[-2:]
@@ -243,8 +242,8 @@ class Recurrent(Activation, Matrix):
         self._require(len(activations) == count, f"activations={list(activations)} must have {count} items")
         return activations
 
-    def _project(self, input: MLOperand, weight: Any, bias: Any) -> MLOperand:
+    def _project(self, input: Operand, weight: Any, bias: Any) -> Operand:
         return self.gemm(input, weight, c=bias, b_transpose=True)
 
-    def _gates(self, stacked: MLOperand, layout: str, axis: int = 1) -> dict[str, MLOperand]:
+    def _gates(self, stacked: Operand, layout: str, axis: int = 1) -> dict[str, Operand]:
         return dict(zip(layout, self.split(stacked, len(layout), axis=axis), strict=True))

@@ -9,27 +9,26 @@ from .._graph.conditions import at_most
 from .._graph.data_types import FLOATS
 from .._graph.sizes import Size
 from .activation import Activation
-from .arguments import Extent, Float32
+from .arguments import Extent, Float32, Operand
 from .definition import Result, of, one, operator
 from .dynamic import Dynamic
 from .indexing import Indexing
 from .movement import Movement
-from .operand import MLOperand
 from .recorder import check_axes
 
 
-class Resampling(Activation, Movement, Indexing, Dynamic):
+class Resampling(Activation[Operand], Movement[Operand], Indexing[Operand], Dynamic[Operand]):
     @operator(input=of((*FLOATS, "int8", "uint8"), rank=4))
     def resample2d(
         self,
-        input: MLOperand,
+        input: Operand,
         *,
         mode: Literal["nearest-neighbor", "linear"] = "nearest-neighbor",
         scales: Sequence[Float32] | None = None,
         sizes: Sequence[Extent] | None = None,
         axes: Sequence[int] | None = None,
         label: str = "",
-    ) -> Result[MLOperand]:
+    ) -> Result[Operand]:
         """Resize two `axes`, by default `[2, 3]`, to `sizes`, or else by `scales` with the new sizes rounded down.
 
         Samples sit at the centres of the elements. A tie between two nearest neighbours goes to the first. Linear
@@ -50,14 +49,14 @@ class Resampling(Activation, Movement, Indexing, Dynamic):
             self._require(at_most(1, size), f"axis {axis}, of size {input.shape[axis]}, would be resized to {size}")
             shape[axis] = size
 
-        def nearest() -> MLOperand:
+        def nearest() -> Operand:
             result = input
             for axis, size in zip(chosen, targets, strict=True):
                 if size != input.shape[axis]:
                     result = self.gather(result, self._nearest_positions(input.shape[axis], size), axis=axis)
             return result
 
-        def linear_in_integers() -> MLOperand:
+        def linear_in_integers() -> Operand:
             result = self.add(self.cast(input, "int64"), self._scalar(128, "int64"))  # So that `div` rounds down.
             for axis, size in zip(chosen, targets, strict=True):
                 result = self._blend(result, axis, size)
@@ -68,11 +67,11 @@ class Resampling(Activation, Movement, Indexing, Dynamic):
         linear = None if input.data_type in FLOATS else linear_in_integers
         return one(shape, linear if mode == "linear" else nearest, scales=None, sizes=targets, axes=chosen)
 
-    def _nearest_positions(self, old: Size, new: Size) -> MLOperand:
+    def _nearest_positions(self, old: Size, new: Size) -> Operand:
         """`ceil((i + 0.5) * old / new - 1)` for each `i`, in integers so that ties are exact."""
         return self.div(self._line(new, 2 * old, old - 1), self._size_vector([2 * new], "int64"))
 
-    def _blend(self, input: MLOperand, axis: int, new: Size) -> MLOperand:
+    def _blend(self, input: Operand, axis: int, new: Size) -> Operand:
         """Linear resampling along one axis, times `2 * new`, which makes every weight a whole number."""
         old, unit = input.shape[axis], self._size_vector([2 * new], "int64")
         place = self.relu(self._line(new, 2 * old, old - new))
@@ -81,6 +80,6 @@ class Resampling(Activation, Movement, Indexing, Dynamic):
         first, second = (self.gather(input, at, axis=axis) for at in (below, self.add(below, self._scalar(1, "int64"))))
         return self.add(self.mul(first, self.sub(unit, weight)), self.mul(second, weight))
 
-    def _line(self, count: Size, slope: Size, offset: Size) -> MLOperand:
+    def _line(self, count: Size, slope: Size, offset: Size) -> Operand:
         steps = self.mul(self.range(0, count, data_type="int64"), self._size_vector([slope], "int64"))
         return self.add(steps, self._size_vector([offset], "int64"))

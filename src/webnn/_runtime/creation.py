@@ -72,7 +72,7 @@ def create_context(
             raise ValidationError(f"device must be a webnn.Device, a name or a kind, not {brief(device)}")
         folder = None
         if cache_dir is not None:
-            from .._files.atomic import parse_path
+            from .._formats.atomic import parse_path
 
             folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
         choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision == "reduced")

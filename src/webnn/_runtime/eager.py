@@ -14,18 +14,18 @@ from .._graph.descriptor import MAX_RANK, MLOperandDescriptor, is_static
 from .._graph.nodes import Accuracy, Graph, Value
 from .._graph.sizes import DynamicSize, MLDynamicDimension
 from .._graph.tracing import recording
-from .._operators import Operators
+from .._operators.builder import Builder
 from .._operators.definition import OPERATORS
-from .._operators.operand import MLOperand, PlainOperand
+from .._operators.operand import MLOperand
 from . import host_data
 from .cache import PLAIN, frozen
 from .context import MLContext
 from .creation import default_context
 from .executable import Executable
 from .launching import launch
-from .lifting import Call
 from .numerics import check_numbers, checking
 from .parameter import Parameter
+from .promotion import Call
 from .tensor import MLTensor, Storage, live_storage
 
 # Up to this many elements, in and out together, NumPy is done long before the engine has compiled a kernel.
@@ -145,11 +145,11 @@ def context_of(values: Iterable[object]) -> MLContext:
 def _compile(context: MLContext, call: Call, label: str, accuracy: Accuracy) -> tuple[Executable, Plan, bool]:
     from .._backends.reference import LoneOperator  # A back end loads on first use.
 
-    recorder, what = Operators(), subject(call.op.name, label)
+    recorder, what = Builder[Value](), subject(call.op.name, label)
     inputs = [Value(tuple(size or _EMPTY for size in x.shape), x.data_type) for x in call.operands]
-    recorder._dimensions[_EMPTY.name] = _EMPTY
-    result = recorder._call(call.op, (), call.arguments([PlainOperand(recorder, x) for x in inputs]), label, accuracy)
-    (node,) = recorder._nodes
+    recorder.dimensions[_EMPTY.name] = _EMPTY
+    result = recorder.call(call.op.name, call.arguments(inputs), label, accuracy)
+    (node,) = recorder.nodes
     graph = Graph(
         {str(i): x for i, x in enumerate(inputs)}, {}, [node], {str(i): x for i, x in enumerate(node.outputs)}
     )

@@ -11,7 +11,7 @@ import numpy as np
 from .._backends.base import Backend, Buffer, Plan, Program, cause
 from .._backends.devices import CPU
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
-from .._files.spilling import page_out
+from .._formats.spilling import page_out
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape

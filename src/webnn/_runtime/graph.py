@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._backends.devices import Device
 from .._errors import InvalidStateError, ValidationError
-from .._files.spilling import spill
+from .._formats.spilling import spill
 from .._graph.data_types import Array
 from .._graph.descriptor import MLOperandDescriptor, parse_sequence
 from .._graph.listing import listing
@@ -84,8 +84,8 @@ class MLGraph(Resource):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and its weights to one file, which `webnn.load` reads on any device."""
-        from .._files.atomic import parse_path
-        from .._files.graphs import write_graph
+        from .._formats.atomic import parse_path
+        from .._formats.graphs import write_graph
 
         write_graph("save", parse_path("save: path", path), self._live("save").graph)
 

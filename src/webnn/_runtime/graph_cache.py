@@ -20,19 +20,18 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
-import webnn
-
 from .._backends.base import Backend, cause
 from .._errors import Error, OperationError, ValidationError, brief, suggestion
-from .._files import container
-from .._files.atomic import PARTIAL, temporary_name
-from .._files.decoding import decode_outline
-from .._files.encoding import encode_outline
-from .._files.graphs import graph_in, write_graph
-from .._files.in_use import retrying
-from .._files.seals import seal, unsealed
+from .._formats import container
+from .._formats.atomic import PARTIAL, temporary_name
+from .._formats.checksums import seal, unsealed
+from .._formats.decoding import decode_outline
+from .._formats.encoding import encode_outline
+from .._formats.graphs import graph_in, write_graph
+from .._formats.in_use import retrying
 from .._graph.nodes import Graph
 from .._graph.signature import outline
+from .._version import __version__
 from .executable import Executable
 
 _STEM, _SUFFIX = "[0-9a-f]" * 64, ".safetensors"
@@ -106,7 +105,7 @@ class GraphCache:
     def _compiled(self, path: Path, checksum: str) -> Path | None:
         if (fingerprint := self._backend.fingerprint()) is None:
             return None
-        target = xxhash.xxh3_64_hexdigest(f"{webnn.__version__} {_source_digest()} {fingerprint}".encode())
+        target = xxhash.xxh3_64_hexdigest(f"{__version__} {_source_digest()} {fingerprint}".encode())
         return path.with_name(f"{path.stem}.{checksum}.{target}")
 
     def _precompile(self, folder: Path | None, graph: Graph) -> None:
@@ -145,7 +144,7 @@ class GraphCache:
 def _source_digest() -> str:
     """A compiled form depends on all our rewrites and lowerings, which may be corrected within one version."""
     digest = xxhash.xxh3_64()
-    for parent, folders, names in os.walk(os.path.dirname(webnn.__file__)):  # `pathlib` takes twice as long.
+    for parent, folders, names in os.walk(Path(__file__).parents[1]):  # `pathlib` takes twice as long.
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(name for name in names if name.endswith(".py")):
             with open(os.path.join(parent, name), "rb", buffering=0) as file:

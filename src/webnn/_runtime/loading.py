@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from .._errors import ValidationError, brief
-from .._files.atomic import parse_path
-from .._files.graphs import read_graph
+from .._formats.atomic import parse_path
+from .._formats.graphs import read_graph
 from .context import MLContext
 from .creation import default_context
 from .graph import MLGraph

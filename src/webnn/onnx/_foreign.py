@@ -13,10 +13,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from .._backends.base import Backend, EngineError, cause
-from .._backends.ort.emitter import add_initializer
 from .._backends.ort.fallback import Fallback
 from .._backends.thread_pools import ThreadPools
 from .._errors import NotSupportedError, OperationError
+from .._formats.onnx.emitter import add_initializer
 from .._graph.data_types import Array, pack
 from .._graph.sizes import MLDynamicDimension
 from ._model import Model, local_names, stored_tensors, subgraphs

@@ -263,7 +263,7 @@ class Importer:
         return [foreign.outputs.get(key) for key in node.output]
 
     def _import_branches(self, foreign: Foreign, names: Names) -> None:
-        node, outer = foreign.node, set(self.b._dimensions.values())
+        node, outer = foreign.node, set(self.b.dimensions.values())
         first, second = foreign.branches = self.scope(_branches(node)[0], names), self.scope(_branches(node)[1], names)
         if not len(first.results) == len(second.results) == len(node.output):
             raise ValidationError(f"{self.model.name}: the branches of {foreign.name!r} do not return its outputs")

@@ -54,7 +54,7 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
         if chosen == 0:  # WebNN has no fixed size of 0, so it is a dimension that stays there.
             return b.dimension(name)
         if isinstance(chosen, MLDynamicDimension):
-            return b._dimensions.setdefault(chosen.name, chosen)
+            return b.dimensions.setdefault(chosen.name, chosen)
         return b.fresh_dimension(f"{info.name}[{axis}]") if chosen is None else chosen
 
     if info.type.WhichOneof("value") is None:

@@ -12,7 +12,7 @@ from .._graph.conditions import equal
 from .._graph.data_types import FOUR_BIT
 from .._graph.nodes import Node
 from .._graph.sizes import MLDynamicDimension, Size, dimensions
-from .._operators.operand import MLOperand, PlainOperand
+from .._operators.operand import MLOperand, builder_of, value_of
 from ._importer import Importer, refuse_fallback
 from ._inputs import declare_input, free_dimensions, graph_inputs
 from ._model import ModelSource, open_model
@@ -36,7 +36,7 @@ def load(
     infos = {info.name: info for info in graph_inputs(source)}
     with builder._lock:
         builder._check_open("load")
-        b._dimensions.update(builder._dimensions)
+        b.dimensions.update(builder._dimensions)
         sizes: dict[str, Size] = {
             name: builder._dimensions.get(name) or MLDynamicDimension(name, 0)
             for name in free_dimensions(infos.values())
@@ -52,7 +52,7 @@ def load(
             fresh = {name: declare_input(b, info, sizes | told) for name, info in infos.items() if name not in given}
             for name in fresh.keys() & builder._inputs.keys():
                 raise ValidationError(f"load: the builder already has an input {name!r}; pass its operand in inputs")
-            declared = {name: tensor._value for name, tensor in fresh.items()}
+            declared = {name: tensor.value for name, tensor in fresh.items()}
             importer = Importer(source, b, builder._context._backend)
             scope = importer.scope(source.proto.graph, tensors | fresh)
             refuse_fallback(importer, scope, "a graph cannot fall back to ONNX Runtime")
@@ -60,7 +60,7 @@ def load(
             b.entries += scope.entries
             # A graph cannot return an input or a constant as it is.
             leaves = {tensor.key for tensor in (tensors | fresh).values()} | {None}
-            results = [(b._copied(x) if x.key in leaves else x)._value for x in scope.results]
+            results = [b.value(b.copy(x) if x.key in leaves else x) for x in scope.results]
         except Unsupported as reason:
             raise NotSupportedError(
                 f"load: an input or output of {source.name} cannot be an operand: {reason}"
@@ -85,11 +85,11 @@ def _given(
     what, declared = f"load: inputs[{info.name!r}]", info.type.tensor_type
     if not isinstance(operand, MLOperand):
         raise ValidationError(f"{what} must be an MLOperand, not {brief(operand)}")
-    if operand._builder is not builder:
+    if builder_of(operand) is not builder:
         raise ValidationError(f"{what} belongs to another builder")
     if operand.data_type != (expected := data_type_of(declared.elem_type)):
         raise ValidationError(f"{what} is {operand.data_type}, but the model's is {expected}")
-    value, dims = operand._value, declared.shape.dim
+    value, dims = value_of(operand), declared.shape.dim
     shown = [dim.dim_param or (dim.dim_value if dim.dim_value > 0 else "?") for dim in dims]
     complaint = f"{what} has shape {list(value.shape)}, but the model's has {shown}"
     if declared.HasField("shape") and len(dims) != len(value.shape):
@@ -105,5 +105,5 @@ def _given(
     if data is not None and value.data_type not in FOUR_BIT and value not in builder._tensors:
         return b.known(data, declared.elem_type)  # So that it can steer a node.
     shape = [wanted if isinstance(wanted, int) else size for size, wanted in zip(value.shape, shown, strict=False)]
-    fitted = b.shaped(b.checked(PlainOperand(b, value)), shape or value.shape)
+    fitted = b.shaped(b.checked(value), shape or value.shape)
     return b.adopt(fitted, boolean=declared.elem_type == BOOL)

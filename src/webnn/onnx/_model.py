@@ -19,7 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.data_types import Array, unpack
 from ._hub import HUB_PREFIX, blob_folders, download, download_beside, pinned
-from ._screening import screen
+from ._validation import screen
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 

@@ -12,7 +12,6 @@ import onnx
 
 from .._graph.conditions import at_most
 from .._graph.nodes import Node, Value
-from .._operators.operand import PlainOperand
 from ._model import domain_of
 from ._registry import MICROSOFT
 from ._tensor import DATA_TYPES, ImportBuilder, Tensor, Unsupported
@@ -35,20 +34,20 @@ def native(
     if any(x is not None and DATA_TYPES.get(x.element) in (None, "float16") for x in inputs) or not inputs[0]:
         return outputs
     try:
-        operands = {str(at): x._value for at, x in enumerate(inputs) if x is not None}
+        operands = {str(at): b.value(x) for at, x in enumerate(inputs) if x is not None}
     except Unsupported:
         return outputs
     if node.op_type == "GroupQueryAttention":  # The kernel fails on no queries, and crashes on no batch.
         for size in inputs[0].shape:
             b.assume(at_most(1, size), f"its query, of shape {list(inputs[0].shape)}, must not be empty")
         if _BIAS in operands:  # It reads the bias as far as a length says, so one beyond the total is made invalid.
-            last, total = (PlainOperand(b, operands[name]) for name in (_LAST, _TOTAL))
+            last, total = (operands[name] for name in (_LAST, _TOTAL))
             inside = b.lesser(last, b.to(b.shaped(total, []), last.data_type))
-            operands[_LAST] = b.where(inside, last, b.like(-1, last))._value
+            operands[_LAST] = b.value(b.where(inside, last, b.like(-1, last)))
     proto = onnx.NodeProto(op_type=node.op_type, domain=domain_of(node), input=node.input[: len(inputs)])
     proto.attribute.extend(node.attribute)
     conditions = dict([*(pair for entry in mapped for pair in entry.conditions), *b._assumed])
     values = tuple(Value(x.shape, x.data_type) for x in outputs)
     options = {"node": proto.SerializeToString()}
-    b._record(Node("_native", operands, options, values, b.label, (*conditions.items(),), accuracy="relaxed"))
-    return [b.adopt(PlainOperand(b, value)) for value in values]
+    b.record(Node("_native", operands, options, values, b.label, (*conditions.items(),), accuracy="relaxed"))
+    return [b.adopt(value) for value in values]

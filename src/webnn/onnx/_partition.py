@@ -86,13 +86,13 @@ def graph_of(stage: Stage, b: ImportBuilder) -> tuple[Graph, list[MLDynamicDimen
     nodes = free + [node for node in own if node.output not in b.free]
     made = {value for node in nodes for value in node.outputs}
     read = dict.fromkeys(value for node in nodes for value in node.inputs if value not in made)
-    inputs = [value for value in read if value not in b._constants]
+    inputs = [value for value in read if value not in b.constants]
     sizes = [size for value in inputs for size in value.shape]
-    used = {key for node in nodes for key in (_dimensions(node) if b._dimensions else ())}
+    used = {key for node in nodes for key in (_dimensions(node) if b.dimensions else ())}
     untold = sorted(used.union(*map(dimensions, sizes)).difference(sizes), key=str)
     inputs += [Value((dimension, 0), "uint8") for dimension in untold]
     outputs = [key for key in stage.exports if isinstance(key, Value)]
-    constants = {value: b._constants[value] for value in read if value in b._constants}
+    constants = {value: b.constants[value] for value in read if value in b.constants}
     return Graph(_numbered(inputs), constants, nodes, _numbered(outputs)), untold
 
 

@@ -13,8 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._operators.operand import MLOperand
-from ._tensor import BOOL, ImportBuilder, Tensor, Unsupported
+from ._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +24,7 @@ MICROSOFT = "com.microsoft"
 
 @dataclass(frozen=True, eq=False)
 class Converter:
-    function: Callable[..., MLOperand | Sequence[MLOperand | None]]
+    function: Callable[..., Operand | Sequence[Operand | None]]
     note: str  # What it leaves to the fallback, for the docs.
     boolean: bool | int  # Whether its results are bool, or the index of the input that decides.
     signature: inspect.Signature
@@ -41,7 +40,7 @@ class Converter:
         result = self.function(b, *inputs, **keywords)
         decider = None if isinstance(self.boolean, bool) or self.boolean >= len(inputs) else inputs[self.boolean]
         boolean = self.boolean is True or (decider is not None and decider.element == BOOL)
-        results = [result] if isinstance(result, MLOperand) else result
+        results = [result] if isinstance(result, Operand) else result
         return [None if x is None else b.adopt(x, boolean=boolean and x.data_type == "uint8") for x in results]
 
 

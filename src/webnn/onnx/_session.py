@@ -11,7 +11,7 @@ import onnx
 
 from .._backends.devices import CPU
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
-from .._files.spilling import spill
+from .._formats.spilling import spill
 from .._graph.descriptor import parse_sequence
 from .._operators.arguments import parse_boolean, parse_choice
 from .._runtime.context import MLContext, promising
@@ -65,7 +65,7 @@ class InferenceSession(Resource):
             isinstance(entry, Foreign) for entry in scope.entries
         ):  # Then the protobuf, with its copy of the weights, can go before compiling.
             importer.model = Model(onnx.ModelProto(), importer.model.name)
-        spill(importer.b._constants)
+        spill(importer.b.constants)
         program = Program(scope, importer, self._context._backend)
         self._program: Program | None = program
         self._partitions = list(program.partitions())

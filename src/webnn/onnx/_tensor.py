@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from .._backends.ort.emitter import ELEMENT_TYPES
+from .._formats.onnx.emitter import ELEMENT_TYPES
 from .._graph.conditions import Condition, Undecided
 from .._graph.data_types import ALL, Array, DataType, pack
 from .._graph.descriptor import is_static
 from .._graph.nodes import Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, Size, dimensions
-from .._operators import Operators
-from .._operators.operand import MLOperand, PlainOperand
+from .._operators.builder import Builder
 
 BOOL = TensorProto.BOOL
 DATA_TYPES: dict[int, DataType] = {BOOL: "uint8", **{ELEMENT_TYPES[name]: name for name in ALL}}
@@ -30,7 +29,7 @@ class Unsupported(Exception):
     """WebNN cannot express a node with the same result. The message says why."""
 
 
-class Tensor(PlainOperand):
+class Tensor:
     """An ONNX value. It passes for an operand, and raises `Unsupported` if it is used as one but cannot be one.
 
     It is one of these. *Known*: `data` holds its elements, which in an array of objects are sizes and may be
@@ -38,9 +37,7 @@ class Tensor(PlainOperand):
     NumPy lacks, in `proto`. With none of these, it is empty.
     """
 
-    __slots__ = ("_known_shape", "_made", "data", "element", "key", "numerators", "proto", "type")
-
-    _builder: ImportBuilder
+    __slots__ = ("_builder", "_known_shape", "_made", "data", "element", "key", "numerators", "proto", "type")
 
     def __init__(self, builder: ImportBuilder, element: int, shape: Shape | None) -> None:
         self._builder = builder
@@ -72,7 +69,8 @@ class Tensor(PlainOperand):
         return data_type_of(self.element)
 
     @property
-    def _value(self) -> Value:  # type: ignore[override]
+    def value(self) -> Value:
+        """The tensor as an operand. A known one is recorded on first use."""
         if isinstance(self.key, Value):
             return self.key
         if self._made is None:
@@ -80,11 +78,11 @@ class Tensor(PlainOperand):
             if self.data is None or 0 in shape:
                 raise Unsupported(f"WebNN cannot hold an input of shape {list(shape)}")
             if self.symbolic:
-                made = self._builder.reshape(self._builder._size_vector(list(self.data.flat), data_type), shape)
+                made = self._builder.reshape(self._builder.size_vector(list(self.data.flat), data_type), shape)
             else:
                 values = np.asarray(self.data, order="C").view(np.uint8 if self.element == BOOL else self.data.dtype)
-                made = self._builder._stored_constant(pack(values, data_type), shape, data_type)
-            self._made = made._value
+                made = self._builder.constant(pack(values, data_type), shape, data_type)
+            self._made = self._builder.value(made)
         return self._made
 
     @property
@@ -118,6 +116,9 @@ class Tensor(PlainOperand):
         return helper.make_tensor_type_proto(self.element, shape)
 
 
+Operand: TypeAlias = Tensor | Value
+
+
 def data_type_of(element: int) -> DataType:
     if element not in DATA_TYPES:
         raise Unsupported(f"WebNN has no {element_name(element)} type" if element else "an input is not a tensor")
@@ -129,7 +130,7 @@ def element_name(element: int) -> str:
     return TensorProto.DataType.Name(element).lower() if known else f"number {element}"
 
 
-class ImportBuilder(Operators):
+class ImportBuilder(Builder[Operand]):
     """The builder that a whole model, with its branches, is recorded on."""
 
     _lenient_about_empty = True
@@ -143,6 +144,14 @@ class ImportBuilder(Operators):
         self._assumed: list[tuple[Undecided, str]] = []
         self._serial = itertools.count()
 
+    def value(self, operand: Operand) -> Value:
+        return operand.value if isinstance(operand, Tensor) else operand
+
+    def _unwrap(self, operand: Operand, what: str) -> Value:
+        if not isinstance(operand, Tensor | Value):
+            raise Unsupported(f"{what} is not a tensor")
+        return self.value(operand)
+
     def begin(self, label: str) -> None:
         self.label, self._assumed = label, []
 
@@ -153,9 +162,9 @@ class ImportBuilder(Operators):
         elif not condition:
             raise Unsupported(complaint)
 
-    def checked(self, operand: MLOperand) -> MLOperand:
+    def checked(self, operand: Operand) -> Operand:
         """The operand, behind a node that carries what was assumed if anything was."""
-        return self._copied(operand) if self._assumed else operand
+        return self.copy(operand) if self._assumed else operand
 
     def release(self) -> None:
         """Let go of the model, which the tensors that outlive the import would otherwise keep."""
@@ -205,30 +214,14 @@ class ImportBuilder(Operators):
         )
         return tensor
 
-    def adopt(self, operand: MLOperand, *, boolean: bool = False) -> Tensor:
+    def adopt(self, operand: Operand, *, boolean: bool = False) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
         tensor = Tensor(self, BOOL if boolean else ELEMENT_TYPES[operand.data_type], operand.shape)
-        tensor.key = operand._value
+        tensor.key = operand
         return tensor
 
-    # Conveniences for the converters.
-
-    def like(self, number: float, other: MLOperand) -> MLOperand:
-        """A scalar of another operand's type."""
-        return self._scalar(number, other.data_type)
-
-    def size(self, size: Size, data_type: DataType) -> MLOperand:
-        """A scalar that holds a size."""
-        if isinstance(size, int):
-            return self._scalar(size, data_type)
-        return self.reshape(self._size_vector([size], data_type), [])
-
-    def to(self, operand: MLOperand, data_type: DataType) -> MLOperand:
-        """`cast`, if it is needed."""
-        return operand if operand.data_type == data_type else self.cast(operand, data_type)
-
-    def shaped(self, operand: MLOperand, shape: Iterable[Size]) -> MLOperand:
+    def shaped(self, operand: Operand, shape: Iterable[Size]) -> Operand:
         """`reshape`, if it is needed. A constant stays one."""
         sizes: Any = tuple(shape)
         if operand.shape == sizes:
@@ -236,23 +229,6 @@ class ImportBuilder(Operators):
         if isinstance(operand, Tensor) and operand.data is not None and all(isinstance(size, int) for size in sizes):
             return self.known(operand.data.reshape(sizes), operand.element)
         return self.reshape(operand, sizes)
-
-    def permuted(self, operand: MLOperand, order: Sequence[int]) -> MLOperand:
-        """`transpose`, if it is needed."""
-        return operand if list(order) == sorted(order) else self.transpose(operand, permutation=order)
-
-    def narrowed(self, operand: MLOperand, axis: int, start: Size, size: Size) -> MLOperand:
-        """`slice` along one axis, if it is needed."""
-        if start == 0 and size == operand.shape[axis]:
-            return operand
-        starts = [start if index == axis else 0 for index in range(len(operand.shape))]
-        return self.slice(
-            operand, starts, [size if index == axis else whole for index, whole in enumerate(operand.shape)]
-        )
-
-    def coordinates(self, size: Size, axis: int, rank: int, data_type: DataType = "int64") -> MLOperand:
-        """0 to `size - 1`, laid along one axis of a tensor of this rank."""
-        return self._along(self.range(0, size, data_type=data_type), axis, rank)
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -6,7 +6,7 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # These fill the table of lowering rules.
-from . import accuracy, attention, elementwise, fused, movement, networks, recurrent, reduction, resampling, webgpu  # noqa: F401
+from . import accuracy, attention, fused, webgpu  # noqa: F401
 from .backend import accelerators, open_backend
 from .installation import REMEDIES, diagnosis
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import math
 
+from ..._formats.onnx.emitter import Emitter
+from ..._formats.onnx.lowering import lower
 from ..._graph.nodes import Node
-from ..._rewrites.driver import single_call
-from .emitter import Emitter
-from .lowering import lower
-from .table import lowers
+from ..._passes.driver import single_call
+from .tables import CPU
 
-_strictly = functools.partial(lowers, device="cpu", accuracy="strict")
+_strictly = functools.partial(CPU.lowers, accuracy="strict")
 
 # Tanh loses bits below about 1e-36, where a product inside it is subnormal. Up to this magnitude, tanh(x) and
 # expm1(x) both round to x.
@@ -95,8 +95,8 @@ _strictly("linear", when=lambda node: node.options["beta"] != 0 and abs(node.opt
 _strictly("hard_sigmoid")(lambda e, node: _clip(e, _linear(e, node), 0, 1))
 
 
-@_strictly("_silu", carriers={})
-@lowers("_silu", device="cpu", accuracy="half", carriers={})
+@_strictly("_silu", promotions={})
+@CPU.lowers("_silu", accuracy="half", promotions={})
 def _silu(e: Emitter, node: Node) -> str:
     """The fused kernel has the fault of the engine's Sigmoid, so the two operators run apart."""
     (gate,) = lower(e, single_call("sigmoid", node.operands, {}, node))

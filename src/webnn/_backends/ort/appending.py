@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ..._formats.onnx.emitter import ELEMENT_TYPES
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.sizes import MLDynamicDimension
 from ..base import Buffer, HostBuffer, Plan
-from ..growing import continued
-from .emitter import ELEMENT_TYPES
+from ..kv_cache import continued
 from .program import OrtProgram
 
 _NOTHING = np.zeros(1, np.uint8)

@@ -6,16 +6,16 @@ from typing import Any
 
 from onnx import TensorProto, helper
 
+from ..._formats.onnx.emitter import MICROSOFT, Emitter
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import bounds, product
-from .emitter import MICROSOFT, Emitter
-from .table import lowers
+from .tables import CPU
 
 _SWAP = (0, 2, 1, 3)
 _TILED_SCORES = 1 << 18  # With more scores than this for a head, a kernel that works in tiles wins.
 
 
-@lowers("_attention", carriers={})
+@CPU.lowers("_attention", promotions={})
 def _attention(e: Emitter, node: Node) -> str | list[str]:
     options, (length, total) = node.options, node.options["lengths"]
     if "past_key" in node.operands:

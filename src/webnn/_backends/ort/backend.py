@@ -13,7 +13,7 @@ from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, Program
 from ..devices import CPU, Device, Trial, trials
-from ..growing import GrowingBuffer
+from ..kv_cache import GrowingBuffer
 from ..settings import Settings
 from . import compilation, cuda
 from .engine import explained, means_device_loss, run_options

@@ -18,18 +18,16 @@ import onnxruntime
 from onnx import numpy_helper
 
 from ..._errors import subject
-from ..._files.scratch import LEAST_BYTES
-from ..._files.spilling import page_out, spill
+from ..._formats.scratch import LEAST_BYTES
+from ..._formats.spilling import page_out, spill
 from ..._graph.nodes import Graph, Node
 from ..._graph.sizes import bounds
 from ..base import Program
 from ..settings import Settings
 from . import webgpu
-from .appending import AppendingProgram, appends
-from .emitter import Emitter
+from .appending import AppendingProgram
 from .engine import open_session
-from .lowering import lower
-from .optimization import optimize
+from .lowering import to_onnx
 from .program import OrtProgram, PooledProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
 from .sharing import MODEL, WEIGHTS
@@ -63,10 +61,7 @@ _DISABLED_OPTIMIZERS = (
 def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | None = None) -> Program:
     """With `store`, the engine's optimized model is written to that folder too."""
     provider, accelerated = backend.provider, backend.provider is not CPU_PROVIDER
-    optimized = optimize(graph, provider.device.name, reduced=backend.settings.reduced)
-    pairs, inputs = appends(optimized), list(graph.inputs.values())
-    e = Emitter(optimized, provider.device.name, roomy=[inputs[at] for at, _ in pairs])
-    e.finish(lower(e, optimized))
+    e, pairs = to_onnx(graph, provider.device.name, reduced=backend.settings.reduced)
     model, weights, origins = e.model, e.weights, e.origins
     if not store:
         spill(weights)  # Those that rewrites made.
@@ -109,7 +104,7 @@ def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | N
         return program
     if accelerated or sum(array.nbytes for array in weights.values()) < LEAST_BYTES:
         return _with_threads(backend, wiring, functools.partial(open_program, session))
-    shapes = tuple(value.shape for value in inputs)  # The model does not have their names.
+    shapes = tuple(value.shape for value in graph.inputs.values())  # The model does not have their names.
     identity = model.SerializeToString(), repr(wiring), shapes
     write = None if part else functools.partial(session, backend.settings, packed=True)
     return backend.sharing.program(identity, weights, open_program, session, write)

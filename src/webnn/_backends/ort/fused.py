@@ -4,56 +4,56 @@ from __future__ import annotations
 
 import onnx
 
+from ..._formats.onnx.emitter import MICROSOFT, Emitter
+from ..._formats.onnx.networks import convolution_geometry
 from ..._graph.nodes import Node
 from ..._operators.windows import permutation
-from .emitter import MICROSOFT, Emitter
-from .networks import convolution_geometry
-from .table import lowers
+from .tables import CPU
 
 
-@lowers("_silu", carriers={})
+@CPU.lowers("_silu", promotions={})
 def _silu(e: Emitter, node: Node) -> str:
     return e(f"{MICROSOFT}.QuickGelu", e[node.inputs[0]], alpha=1.0)
 
 
-@lowers("_linear", carriers={})
+@CPU.lowers("_linear", promotions={})
 def _linear(e: Emitter, node: Node) -> str:
     return e(f"{MICROSOFT}.FusedMatMul", *(e[value] for value in node.inputs), transB=1)
 
 
-@lowers("_rms_normalization", carriers={})
+@CPU.lowers("_rms_normalization", promotions={})
 def _rms_normalization(e: Emitter, node: Node) -> str:
     x, *scale = node.inputs
     factor = e[scale[0]] if scale else e.filled(x.shape[-1:], 1)
     return e("SimplifiedLayerNormalization", e[x], factor, axis=-1, epsilon=float(node.options["epsilon"]))
 
 
-@lowers("_rotary", carriers={})
+@CPU.lowers("_rotary", promotions={})
 def _rotary(e: Emitter, node: Node) -> str:
     x, cos, sin = (e[value] for value in node.inputs)
     return e(f"{MICROSOFT}.RotaryEmbedding", x, e.literal([0]), cos, sin, num_heads=node.options["heads"])
 
 
-@lowers("_blockwise_matmul", carriers={})
+@CPU.lowers("_blockwise_matmul", promotions={})
 def _blockwise_matmul(e: Emitter, node: Node) -> str:
     options, sizes = node.options, {"K": node.inputs[0].shape[-1], "N": node.output.shape[-1]}
     layout = {"bits": options["bits"], "block_size": options["block_size"], "accuracy_level": 4 * options["reduced"]}
     return e(f"{MICROSOFT}.MatMulNBits", *(e[value] for value in node.inputs), **sizes, **layout)
 
 
-@lowers("_blockwise_gather", carriers={})
+@CPU.lowers("_blockwise_gather", promotions={})
 def _blockwise_gather(e: Emitter, node: Node) -> str:
     indices, weight, *parameters = node.inputs
     table = e.initializer((rows := e.constants[weight]).reshape(len(rows), -1), "uint8")
     return e(f"{MICROSOFT}.GatherBlockQuantized", table, e[indices], *(e[x] for x in parameters), **node.options)
 
 
-@lowers("_integer_matmul", carriers={})
+@CPU.lowers("_integer_matmul", promotions={})
 def _integer_matmul(e: Emitter, node: Node) -> str:
     return e("MatMulInteger", *(e[value] for value in node.inputs))
 
 
-@lowers("_integer_conv2d", carriers={})
+@CPU.lowers("_integer_conv2d", promotions={})
 def _integer_conv2d(e: Emitter, node: Node) -> str:
     names, options = [e[value] for value in node.inputs], node.options
     names[0] = e.transposed(names[0], permutation(options["input_layout"], "nchw"))
@@ -62,7 +62,7 @@ def _integer_conv2d(e: Emitter, node: Node) -> str:
     return e.transposed(result, permutation("nchw", options["input_layout"]))
 
 
-@lowers("_native", carriers={})
+@CPU.lowers("_native", promotions={})
 def _native(e: Emitter, node: Node) -> list[str]:
     """A node of an imported model, as it was."""
     proto = onnx.NodeProto.FromString(node.options["node"])

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
+from ..._formats.onnx.emitter import ELEMENT_TYPES
 from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..base import Buffer, Plan, Program
 from ..settings import Settings
 from ..thread_pools import ThreadPools
-from .emitter import ELEMENT_TYPES
 from .engine import pooled
 from .memory import Held
 from .providers import CPU_PROVIDER

@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 import xxhash
 
-from ..._files.scratch import ScratchFolder, trim_heap
+from ..._formats.scratch import ScratchFolder, trim_heap
 from ..._graph.data_types import Array
 from ..base import cause
 from ..settings import Settings

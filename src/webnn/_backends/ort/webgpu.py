@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from ..._errors import subject
+from ..._formats.onnx import movement
+from ..._formats.onnx.emitter import Emitter
+from ..._formats.onnx.rules import STANDARD
 from ..._graph.data_types import BITS
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.signature import evaluate_shape
 from ..._graph.sizes import DynamicSize, Shape, evaluate, maximum, minimum
 from ..base import EngineError, Plan
-from . import elementwise, movement, networks, reduction  # noqa: F401  (The rules here build on theirs.)
-from .emitter import Emitter
-from .table import lowering_for, lowers
+from .tables import WEBGPU
 
 # Given an empty tensor, the kernels of these fail, or abort the process.
 _NEED_DATA = frozenset(
@@ -37,10 +38,10 @@ _STORAGE_BUFFERS = 8  # As many as it promises to a shader.
 
 def _on_cpu_if(op: str, condition: Callable[[Emitter, Node], bool]) -> None:
     """Lower as usual, but have the provider leave the kernel to the CPU. `graph.devices` then says so."""
-    usual = lowering_for(op)
+    usual = STANDARD.find(op)
     assert usual is not None
 
-    @lowers(op, device="webgpu", carriers=usual.carriers, when=usual.when)
+    @WEBGPU.lowers(op, promotions=usual.promotions, when=usual.when)
     def emit(e: Emitter, node: Node) -> str | Sequence[str]:
         result = usual.emit(e, node)
         if condition(e, node):
@@ -65,12 +66,12 @@ for _op in ("conv2d", "average_pool2d", "l2_pool2d", "max_pool2d"):
     _on_cpu_if(_op, _is_far)
 _on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
 # The kernel can give the result for another epsilon, so it is decomposed.
-lowers("instance_normalization", device="webgpu", when=lambda node: False)(lambda e, node: "")
+WEBGPU.lowers("instance_normalization", when=lambda node: False)(lambda e, node: "")
 # Depending on the shapes that it ran before, the kernel fills only a quarter of its result. So it is decomposed too.
-lowers("dequantize_linear", device="webgpu", when=lambda node: False)(lambda e, node: "")
+WEBGPU.lowers("dequantize_linear", when=lambda node: False)(lambda e, node: "")
 
 
-@lowers("expand", device="webgpu", carriers={})
+@WEBGPU.lowers("expand", promotions={})
 def _expand(e: Emitter, node: Node) -> str:
     """The kernel fails on a scalar of uint8."""
     input, shape = node.inputs[0], node.output.shape
@@ -79,12 +80,25 @@ def _expand(e: Emitter, node: Node) -> str:
     return e("Expand", e[input] if input.shape else e.reshaped(e[input], [1]), e.sizes(shape))
 
 
-@lowers("triangular", device="webgpu", carriers=movement.TRIANGULAR_CARRIERS)
+@WEBGPU.lowers("triangular", promotions=movement.TRIANGULAR_PROMOTIONS)
 def _triangular(e: Emitter, node: Node) -> str | Sequence[str]:
     """The shader adds the row to the diagonal in 32 bits. Beyond the matrix, all diagonals do the same."""
     rows, columns = node.output.shape[-2:]
     diagonal = minimum(maximum(node.options["diagonal"], -rows), columns)
     return movement.triangular(e, dataclasses.replace(node, options={**node.options, "diagonal": diagonal}))
+
+
+@WEBGPU.lowers("reduce_log_sum_exp")
+def _shifted_log_sum_exp(e: Emitter, node: Node) -> str:
+    """The kernel does not subtract the maximum, and so overflows from 89."""
+    x, axes = e[node.inputs[0]], node.options["axes"]
+    if not axes:
+        return e("Identity", x)
+    limits = np.finfo(np.float32)
+    finite = (e.literal(float(bound), "float32") for bound in (limits.min, limits.max))
+    top = e("Clip", e("ReduceMax", x, e.literal(axes), keepdims=1), *finite)
+    result = e("Add", e("ReduceLogSum", e("Exp", e("Sub", x, top)), e.literal(axes), keepdims=1), top)
+    return result if node.options["keep_dimensions"] else e("Squeeze", result, e.literal(axes))
 
 
 def _too_large(shape: Sequence[Any], value: Value) -> bool:

@@ -8,8 +8,7 @@ from typing import Any
 from ..._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
-from ..._operators.operand import MLOperand
-from ..._rewrites.driver import Replacement, Rewriter
+from ..._passes.driver import Replacement, Rewriter
 from .limits import Support, roles
 from .ranges import Ranges, holds
 
@@ -33,7 +32,7 @@ def can_make(b: Rewriter, value: Value, support: Support) -> bool:
     if b.data(value) is not None:
         return value.data_type in support.allowed("", "constant").data_types
     node = b.producer(value)
-    if node is None or node.op != "cast" or unpacks_weights(node, b._constants):
+    if node is None or node.op != "cast" or unpacks_weights(node, b.constants):
         return True
     return value.data_type in support.allowed("cast", "output").data_types
 
@@ -65,7 +64,7 @@ def retype(b: Rewriter, node: Node, role: str, support: Support, ranges: Ranges)
     if carrier is None:
         return None
     changes: dict[str, Any] = {} if operands else {"output_data_type": carrier}
-    for name, item in b.operands(node).items():
+    for name, item in node.operands.items():
         if leader(name) == leader(role):
             changes[name] = [b.cast(x, carrier) for x in item] if isinstance(item, tuple) else b.cast(item, carrier)
     results = b.repeat(node, **changes)
@@ -75,7 +74,7 @@ def retype(b: Rewriter, node: Node, role: str, support: Support, ranges: Ranges)
         low, high = integer_range(data_type)
         results = [b.clamp(results[0], min_value=low, max_value=high)]
     elif carrier in FLOATS and data_type not in FLOATS:
-        ranges.known.update({result._value: ranges.unwrapped(b, node) for result in results})
+        ranges.known.update({result: ranges.unwrapped(b, node) for result in results})
     return [b.cast(result, data_type) for result in results]
 
 
@@ -83,11 +82,11 @@ def shorten_cast(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> R
     """Skip a type that values only pass through. This is what removes the casts between two carried nodes."""
     (source,), target = node.inputs, node.output.data_type
     if source.data_type == target:
-        return b.operand(source)
+        return source
     if source.data_type in FOUR_BIT and BITS[target] > 8 and b.data(source) is not None:
-        return b.cast(b.cast(b.operand(source), "int8"), target)
+        return b.cast(b.cast(source, "int8"), target)
     inner = b.producer(source)
-    if inner is None or inner.op != "cast" or unpacks_weights(inner, b._constants):
+    if inner is None or inner.op != "cast" or unpacks_weights(inner, b.constants):
         return None
     first, lacking = inner.inputs[0], support.misfit(inner)
     if first.data_type != target and not lacking and not support.misfit(node):
@@ -102,6 +101,6 @@ def shorten_cast(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> R
     return _converted(b, first, target) if skips else None
 
 
-def _converted(b: Rewriter, value: Value, data_type: DataType) -> MLOperand:
-    operand = b.operand(value)
+def _converted(b: Rewriter, value: Value, data_type: DataType) -> Value:
+    operand = value
     return operand if value.data_type == data_type else b.cast(operand, data_type)

@@ -10,7 +10,7 @@ import numpy as np
 from ..._graph.data_types import pack
 from ..._graph.nodes import Graph, Node, Value
 from ..._operators.recorder import replaced
-from ..._rewrites.driver import Replacement, Rewriter, sweep_until_stable
+from ..._passes.driver import Replacement, Rewriter, sweep_until_stable
 from .dimensions import fixed
 from .folding import constant, evaluated, nothing
 
@@ -30,7 +30,7 @@ def _remove_empty(b: Rewriter, node: Node) -> Replacement:
         return [constant(b, nothing(value), value) for value in node.outputs]
     if not any(map(is_empty, (*node.inputs, *node.outputs))):
         return None
-    operands = b.operands(node)
+    operands = node.operands
     if node.op == "concat":
         parts = [part for part in operands["inputs"] if 0 not in part.shape]
         return b.repeat(node, inputs=parts) if len(parts) > 1 else parts

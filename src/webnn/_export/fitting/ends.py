@@ -8,8 +8,7 @@ from collections.abc import Mapping
 
 from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
 from ..._graph.nodes import Graph, Node, Value, live_nodes
-from ..._operators.operand import MLOperand
-from ..._rewrites.driver import Rewriter
+from ..._passes.driver import Rewriter
 from .carriers import can_make, carriers, unpacks_weights
 from .dimensions import fixed
 from .empties import is_empty
@@ -54,15 +53,15 @@ def carry_outputs(graph: Graph, support: Support, ranges: Ranges) -> Graph:
     for name, value in graph.outputs.items():
         if is_empty(value):
             continue
-        result = b.operand(value)
-        b._replacing = b.producer(value) or Node("output", {}, {}, (), name)
+        result = value
+        b.replacing = b.producer(value) or Node("output", {}, {}, (), name)
         if value.data_type not in allowed.data_types or not can_make(b, value, support):
             span = ranges.of(b, value)
             exact = (x for x in carriers(value.data_type, allowed.data_types) if span is None or holds(x, span))
             result = b.cast(result, next(exact, value.data_type))
         if not allowed.min_rank <= len(value.shape) <= allowed.max_rank:
             result = b.shaped(result, [math.prod(fixed(value))])
-        outputs[name] = result._value
+        outputs[name] = result
     return _closed(graph, b, outputs)
 
 
@@ -74,29 +73,29 @@ def separate_ends(graph: Graph, support: Support) -> Graph:
             constants.add(node.output)
     for name, value in graph.outputs.items():
         if value in constants or b.producer(value) is None or value in outputs.values():
-            b._replacing = Node("output", {}, {}, (), name)
-            value = _copy(b, b.operand(value), support)
+            b.replacing = Node("output", {}, {}, (), name)
+            value = _copy(b, value, support)
         outputs[name] = value
     graph = _closed(graph, b, outputs)
     read = {value for node in graph.nodes for value in node.inputs}
     return dataclasses.replace(graph, inputs={name: value for name, value in graph.inputs.items() if value in read})
 
 
-def _copy(b: Rewriter, x: MLOperand, support: Support) -> Value:
+def _copy(b: Rewriter, x: Value, support: Support) -> Value:
     """Browsers have `identity` for few integer types."""
     copies = [b.identity(x)] if x.data_type in FLOATS else []
     copies += [b.cast(x, x.data_type), *([b.concat([x], 0)] if x.shape else []), b.reshape(x, x.shape)]
-    return next((node.output for node in b._nodes[-len(copies) :] if not support.misfit(node)), copies[0]._value)
+    return next((node.output for node in b.nodes[-len(copies) :] if not support.misfit(node)), copies[0])
 
 
 def _reopened(graph: Graph) -> Rewriter:
     b = Rewriter(graph.constants)
     for node in graph.nodes:
-        b._record(node)
+        b.record(node)
     return b
 
 
 def _closed(graph: Graph, b: Rewriter, outputs: Mapping[str, Value]) -> Graph:
-    nodes, used = live_nodes(b._nodes, outputs.values())
-    constants = {value: data for value, data in b._constants.items() if value in used}
+    nodes, used = live_nodes(b.nodes, outputs.values())
+    constants = {value: data for value, data in b.constants.items() if value in used}
     return dataclasses.replace(graph, constants=constants, nodes=nodes, outputs=outputs)

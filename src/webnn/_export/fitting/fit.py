@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from ..._errors import subject
 from ..._graph.nodes import Graph, Node, Value
-from ..._rewrites.driver import Replacement, Rewriter, first_of, sweep
-from ..._rewrites.guards import guard
-from ..._rewrites.normalization import fuse_layer_normalization, fuse_scale_and_bias
+from ..._passes.driver import Replacement, Rewriter, first_of, sweep
+from ..._passes.fusion.normalization import fuse_layer_normalization, fuse_scale_and_bias
+from ..._passes.guards import guard
 from .carriers import can_make, retype, shorten_cast, unpacks_weights
 from .dimensions import fix_dimensions
 from .empties import without_empties
@@ -97,7 +97,7 @@ def _settled(graph: Graph, support: Support, ranges: Ranges) -> Graph:
 
 def _mend(b: Rewriter, node: Node, support: Support, ranges: Ranges) -> Replacement:
     """Bring a node one step nearer to what the browser takes."""
-    if unpacks_weights(node, b._constants):
+    if unpacks_weights(node, b.constants):
         return None
     # A type that this node takes is of no use if the browser has no way to make it.
     stranded = (role for role, value in roles(node) if role in node.operands and not can_make(b, value, support))

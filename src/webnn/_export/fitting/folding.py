@@ -11,8 +11,7 @@ from ..._backends.reference import ReferenceProgram
 from ..._graph.data_types import Array, numpy_type, pack, unpack
 from ..._graph.nodes import Graph, Node, Value
 from ..._operators.definition import OPERATORS
-from ..._operators.operand import MLOperand
-from ..._rewrites.driver import Replacement, Rewriter
+from ..._passes.driver import Replacement, Rewriter
 from .dimensions import fixed
 from .limits import size_in_bytes
 
@@ -40,8 +39,8 @@ def evaluated(b: Rewriter, node: Node) -> list[Array]:
     return [unpack(stored, fixed(value), value.data_type) for stored, value in zip(results, node.outputs, strict=True)]
 
 
-def constant(b: Rewriter, array: Array, like: Value) -> MLOperand:
-    return b._stored_constant(pack(array, like.data_type), array.shape, like.data_type)
+def constant(b: Rewriter, array: Array, like: Value) -> Value:
+    return b.constant(pack(array, like.data_type), array.shape, like.data_type)
 
 
 def nothing(like: Value) -> Array:

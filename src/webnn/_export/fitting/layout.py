@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..._graph.nodes import Graph, Node, Value
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded
 from ..._operators.windows import permutation, rearranged
-from ..._rewrites.driver import Replacement, Rewriter, sweep
+from ..._passes.driver import Replacement, Rewriter, sweep
 from .ranks import is_elementwise
 
 
@@ -21,7 +20,7 @@ class _Mover:
     def __init__(self, layout: str) -> None:
         self._new, self._old = layout, "nchw" if layout == "nhwc" else "nhwc"
         self._forth = permutation(self._old, self._new)
-        self._twins: dict[tuple[Value, tuple[int, ...]], MLOperand] = {}  # Transpositions that exist already.
+        self._twins: dict[tuple[Value, tuple[int, ...]], Value] = {}  # Transpositions that exist already.
         self._moved: set[Value] = set()
 
     def move(self, b: Rewriter, node: Node) -> Replacement:
@@ -31,8 +30,8 @@ class _Mover:
         results = []
         for moved in b.repeat(node, **changes):
             results.append(b.transpose(moved, permutation=permutation(self._new, self._old)))
-            self._twins[results[-1]._value, self._forth] = moved
-            self._moved.add(results[-1]._value)
+            self._twins[results[-1], self._forth] = moved
+            self._moved.add(results[-1])
         return results
 
     def _changes(self, b: Rewriter, node: Node) -> dict[str, Any] | None:
@@ -72,9 +71,9 @@ class _Mover:
         depthwise = node.op == "conv2d" and 1 < node.options["groups"] == node.inputs[0].shape[1]
         return "ihwo" if depthwise else "ohwi"
 
-    def _transposed(self, b: Rewriter, value: Value, order: tuple[int, ...]) -> MLOperand:
+    def _transposed(self, b: Rewriter, value: Value, order: tuple[int, ...]) -> Value:
         if (value, order) not in self._twins:
-            result = b.operand(value)
+            result = value
             source = b.producer(value)
             if len(value.shape) < 4:
                 result = b.transpose(b.reshape(result, padded(value.shape, 4)), permutation=order)

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..._graph.data_types import BITS, FLOATS, numpy_type
-from ..._graph.nodes import Node
-from ..._operators.operand import MLOperand
+from ..._graph.nodes import Node, Value
 from ..._operators.windows import permutation, rearranged, windows
-from ..._rewrites.driver import Replacement, Rewriter
+from ..._passes.driver import Replacement, Rewriter
 from .dimensions import fixed
 from .folding import constant
 from .ranks import around, rerank
@@ -25,7 +24,7 @@ _TRUE_MAX_RANK = 6
 
 def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
     """A mended node may match again, so sweep with this once."""
-    options, x = node.options, b.operands(node).get("input")
+    options, x = node.options, node.operands.get("input")
     match node.op:
         case "average_pool2d" | "l2_pool2d" | "max_pool2d" if options["dilations"] != (1, 1):
             return b.decompose(node)
@@ -60,15 +59,15 @@ def _is_magnification(node: Node) -> bool:
     return all(new % old == 0 for old, new in zip(fixed(node.inputs[0]), fixed(node.output), strict=True))
 
 
-def _by_coordinates(b: Rewriter, node: Node) -> MLOperand:
+def _by_coordinates(b: Rewriter, node: Node) -> Value:
     """It takes only constant indices of elements, but any coordinates."""
     views: dict[str, Any] = {
-        name: b.shaped(x, around(fixed(x._value), node.options["axis"])) for name, x in b.operands(node).items()
+        name: b.shaped(x, around(fixed(x), node.options["axis"])) for name, x in node.operands.items()
     }
     indices = views["indices"]
-    shape = (*fixed(indices._value), 1)
+    shape = (*fixed(indices), 1)
     before, after = (
-        b.expand(b._along(b.range(0, shape[axis], data_type=indices.data_type), axis, 4), shape) for axis in (0, 2)
+        b.expand(b.along(b.range(0, shape[axis], data_type=indices.data_type), axis, 4), shape) for axis in (0, 2)
     )
     views["indices"] = b.concat([before, b.reshape(indices, shape), after], 3)
     return b.shaped(b.scatter_nd(**views) if "updates" in views else b.gather_nd(**views), fixed(node.output))
@@ -78,7 +77,7 @@ def _geometry(node: Node) -> dict[str, Any]:
     return {name: node.options[name] for name in ("padding", "strides", "dilations")}
 
 
-def _framed(b: Rewriter, x: MLOperand, layout: str, margins: list[tuple[int, int]], value: float = 0) -> MLOperand:
+def _framed(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]], value: float = 0) -> Value:
     """Add to each side of an image, or with a negative margin cut from it."""
     before, after = (rearranged([0, 0, *side], "nchw", layout) for side in zip(*margins, strict=True))
     if max(*before, *after) > 0:
@@ -98,11 +97,9 @@ def _average_without_padding(b: Rewriter, node: Node) -> Replacement:
         counts.append(np.clip(starts + span, 0, length) - np.clip(starts, 0, length))
     if margins == [(0, 0), (0, 0)] and not any(node.options["padding"]):
         return None
-    x = _framed(b, b.operands(node)["input"], layout, margins)
+    x = _framed(b, node.operands["input"], layout, margins)
     means = b.average_pool2d(x, window_dimensions=kernel, strides=node.options["strides"], layout=layout)
-    cuts = [
-        (0, size - have) for size, have in zip(sizes, rearranged(fixed(means._value), layout, "nchw")[2:], strict=True)
-    ]
+    cuts = [(0, size - have) for size, have in zip(sizes, rearranged(fixed(means), layout, "nchw")[2:], strict=True)]
     scale = math.prod(kernel) / np.maximum(np.outer(*counts), 1).reshape(rearranged([1, 1, *sizes], "nchw", layout))
     return b.mul(_framed(b, means, layout, cuts), constant(b, scale.astype(numpy_type(x.data_type)), node.output))
 
@@ -116,22 +113,22 @@ def _extra(node: Node) -> list[int]:
     return [size - other for size, other in zip(sizes, least, strict=True)]
 
 
-def _cropped_afterwards(b: Rewriter, node: Node) -> MLOperand:
+def _cropped_afterwards(b: Rewriter, node: Node) -> Value:
     """It refuses most paddings of a transposed convolution."""
-    layout, padding, bias = node.options["input_layout"], node.options["padding"], b.operands(node).get("bias")
+    layout, padding, bias = node.options["input_layout"], node.options["padding"], node.operands.get("bias")
     (whole,) = b.repeat(node, padding=None, output_padding=None, output_sizes=None, bias=None)
     margins = [(-padding[2 * i], extra - padding[2 * i + 1]) for i, extra in enumerate(_extra(node))]
     result = _framed(b, whole, layout, margins)
-    return result if bias is None else b.add(result, b._along(bias, layout.index("c"), 4))
+    return result if bias is None else b.add(result, b.along(bias, layout.index("c"), 4))
 
 
-def _as_convolution(b: Rewriter, node: Node) -> MLOperand:
+def _as_convolution(b: Rewriter, node: Node) -> Value:
     """It refuses groups and dilations. Spread the input out by the strides, and convolve with the mirrored filter."""
-    operands, options = b.operands(node), node.options
+    operands, options = node.operands, node.options
     layout, groups, (down, across) = options["input_layout"], options["groups"], options["strides"]
     x = b.transpose(operands["input"], permutation=permutation(layout, "nchw"))
     filter = b.transpose(operands["filter"], permutation=permutation(options["filter_layout"], "iohw"))
-    (batch, channels, height, width), (_, per_group, *kernel) = fixed(x._value), fixed(filter._value)
+    (batch, channels, height, width), (_, per_group, *kernel) = fixed(x), fixed(filter)
     x = b.pad(b.reshape(x, [batch * channels * height, 1, width, 1]), [0] * 4, [0, down - 1, 0, across - 1])
     x = b.reshape(x, [batch, channels, height * down, width * across])
     margins: list[Any] = [

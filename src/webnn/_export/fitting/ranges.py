@@ -9,8 +9,8 @@ from typing import TypeAlias
 from ..._graph.data_types import FLOATS, DataType, integer_range, unpack
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
-from ..._rewrites.driver import Replacement, Rewriter
-from ..._rewrites.ranges import SELECTING
+from ..._passes.driver import Replacement, Rewriter
+from ..._passes.ranges import SELECTING
 from .dimensions import fixed
 
 Span: TypeAlias = tuple[int, int]  # The least and the greatest value.
@@ -55,7 +55,7 @@ class Ranges:
         results = replacement if isinstance(replacement, list) else [replacement]
         for old, new in zip(node.outputs, results, strict=False):
             if new is not None and old.data_type in FLOATS and (span := self.known.get(old)):
-                self.known[new._value] = span
+                self.known[new] = span
         return replacement
 
     def unwrapped(self, b: Rewriter, node: Node) -> Span | None:

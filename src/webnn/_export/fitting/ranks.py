@@ -7,10 +7,9 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from ..._graph.nodes import Node
+from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
-from ..._operators.operand import MLOperand
-from ..._rewrites.driver import Replacement, Rewriter
+from ..._passes.driver import Replacement, Rewriter
 from .dimensions import fixed
 
 _FAMILIES = ("Elementwise", "Activation")
@@ -41,8 +40,8 @@ def rerank(b: Rewriter, node: Node) -> Replacement:
     return results and [b.shaped(result, fixed(value)) for result, value in zip(results, node.outputs, strict=True)]
 
 
-def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[int]], **options: object) -> list[MLOperand] | None:
-    operands = b.operands(node)
+def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[int]], **options: object) -> list[Value] | None:
+    operands = node.operands
     if all(operands[name].shape == tuple(shape) for name, shape in shapes.items()):
         return None
     return b.repeat(node, **{name: b.shaped(operands[name], shape) for name, shape in shapes.items()}, **options)
@@ -63,7 +62,7 @@ def around(shape: Sequence[int], axis: int) -> list[int]:
     return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
 
 
-def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[MLOperand] | None:
+def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[Value] | None:
     """Merge the axes that broadcast alike, but for the last `kept`. If there are none, broadcast beforehand."""
     rank = len(node.output.shape)
     shapes = {name: (1,) * (rank - len(value.shape)) + fixed(value) for name, value in node.operands.items()}
@@ -74,14 +73,14 @@ def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[MLOperand] | None:
         return _repeat(b, node, {name: [*_merged(shape, runs), *shape[cut:]] for name, shape in shapes.items()})
     if cut == 1:
         return None
-    whole = {name: b.expand(operand, lead + shapes[name][cut:]) for name, operand in b.operands(node).items()}
+    whole = {name: b.expand(operand, lead + shapes[name][cut:]) for name, operand in node.operands.items()}
     return b.repeat(node, **{name: b.reshape(x, [math.prod(lead), *x.shape[cut:]]) for name, x in whole.items()})
 
 
-def _around_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
+def _around_axis(b: Rewriter, node: Node) -> list[Value] | None:
     axis = node.options["axis"]
     if node.op == "concat":
-        parts = [b.shaped(x, around(x.shape, axis)) for x in b.operands(node)["inputs"]]
+        parts = [b.shaped(x, around(x.shape, axis)) for x in node.operands["inputs"]]
         return None if len(node.output.shape) == 3 else b.repeat(node, inputs=parts, axis=1)
     vectors = node.op == "batch_normalization"
     shapes = {
@@ -92,7 +91,7 @@ def _around_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
     return _repeat(b, node, shapes, axis=1)
 
 
-def _reduction(b: Rewriter, node: Node) -> list[MLOperand] | None:
+def _reduction(b: Rewriter, node: Node) -> list[Value] | None:
     shape, axes = fixed(node.inputs[0]), node.options["axes"]
     runs = _runs(shape, [axis in axes for axis in range(len(shape))])
     chosen = [index for index, run in enumerate(runs) if run and run[0] in axes]
@@ -101,12 +100,12 @@ def _reduction(b: Rewriter, node: Node) -> list[MLOperand] | None:
     if len(shape) <= 3:
         return None
     others = [axis for axis in range(len(shape)) if axis not in axes]
-    moved = b.transpose(b.operands(node)["input"], permutation=[*others, *axes])
+    moved = b.transpose(node.operands["input"], permutation=[*others, *axes])
     return b.repeat(node, input=b.reshape(moved, _merged(shape, [others, axes])), axes=[1])
 
 
-def _axis_by_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
-    result, shape = b.operands(node)["input"], list(fixed(node.inputs[0]))
+def _axis_by_axis(b: Rewriter, node: Node) -> list[Value] | None:
+    result, shape = node.operands["input"], list(fixed(node.inputs[0]))
     if len(shape) == 3:
         return None
     for axis, size in enumerate(fixed(node.output)):
@@ -120,20 +119,20 @@ def _axis_by_axis(b: Rewriter, node: Node) -> list[MLOperand] | None:
     return [result]
 
 
-def _reshape(b: Rewriter, node: Node) -> list[MLOperand] | None:
+def _reshape(b: Rewriter, node: Node) -> list[Value] | None:
     inner = b.producer(node.inputs[0])
-    return [b.operand(inner.inputs[0])] if inner and inner.op == "reshape" else None
+    return [inner.inputs[0]] if inner and inner.op == "reshape" else None
 
 
-def _reverse(b: Rewriter, node: Node) -> list[MLOperand] | None:
-    result, shape = b.operands(node)["input"], fixed(node.output)
+def _reverse(b: Rewriter, node: Node) -> list[Value] | None:
+    result, shape = node.operands["input"], fixed(node.output)
     for axis in node.options["axes"]:
         result = b.reverse(b.shaped(result, around(shape, axis)), axes=[1])
     return None if len(shape) == 3 else [result]
 
 
-def _expand(b: Rewriter, node: Node) -> list[MLOperand] | None:
-    result, target = b.operands(node)["input"], fixed(node.output)
+def _expand(b: Rewriter, node: Node) -> list[Value] | None:
+    result, target = node.operands["input"], fixed(node.output)
     shape = [1] * (len(target) - len(result.shape)) + list(result.shape)
     for axis, size in enumerate(target):
         if size != shape[axis]:
@@ -142,7 +141,7 @@ def _expand(b: Rewriter, node: Node) -> list[MLOperand] | None:
     return None if len(target) == len(node.inputs[0].shape) == 3 else [result]
 
 
-def _transpose(b: Rewriter, node: Node) -> list[MLOperand] | None:
+def _transpose(b: Rewriter, node: Node) -> list[Value] | None:
     shape = fixed(node.inputs[0])
     order = [axis for axis in node.options["permutation"] if shape[axis] != 1]
     # Axes that stay neighbours move by the same distance.
@@ -153,7 +152,7 @@ def _transpose(b: Rewriter, node: Node) -> list[MLOperand] | None:
         return results
     if len(shape) <= 4:
         return None
-    result, present = b.operands(node)["input"], sorted(order)
+    result, present = node.operands["input"], sorted(order)
     for place, axis in enumerate(order):  # Bring each axis to its place, past those that lie between.
         if (at := present.index(axis)) != place:
             view = _merged(shape, [present[:place], present[place:at], [axis], present[at + 1 :]])
@@ -162,14 +161,14 @@ def _transpose(b: Rewriter, node: Node) -> list[MLOperand] | None:
     return [result]
 
 
-def _quantization(b: Rewriter, node: Node) -> list[MLOperand] | None:
+def _quantization(b: Rewriter, node: Node) -> list[Value] | None:
     shape, blocks = fixed(node.inputs[0]), fixed(node.operands["scale"])
     keys = [blocks[axis] == 1 if blocks[axis] in (1, size) else (axis,) for axis, size in enumerate(shape)]
     runs = _runs(shape, keys)
     return _repeat(b, node, {name: _merged(fixed(value), runs) for name, value in node.operands.items()})
 
 
-def _addressed(b: Rewriter, node: Node) -> list[MLOperand] | None:
+def _addressed(b: Rewriter, node: Node) -> list[Value] | None:
     shape, (*lead, depth) = fixed(node.inputs[0]), fixed(node.operands["indices"])
     count, rest = math.prod(lead), [math.prod(shape[depth:])] * (depth < len(shape))
     shapes = {"input": [*shape[:depth], *rest], "indices": [count, depth], "updates": [count, *rest]}

@@ -7,23 +7,22 @@ from typing import Any
 
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded, replaced
 from ..._operators.windows import Window
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
 _NOTE = "1-D and 2-D"
 
 
-def as_image(b: ImportBuilder, x: MLOperand) -> MLOperand:
+def as_image(b: ImportBuilder, x: Operand) -> Operand:
     """A 1-D signal or filter as an image of one row."""
     if len(x.shape) not in (3, 4):
         raise Unsupported(f"it is {len(x.shape) - 2}-D, and WebNN's is 2-D")
     return b.shaped(x, [*x.shape[:2], *padded(x.shape[2:], 2)])
 
 
-def as_rank(b: ImportBuilder, image: MLOperand, rank: int) -> MLOperand:
+def as_rank(b: ImportBuilder, image: Operand, rank: int) -> Operand:
     return image if rank == 4 else b.reshape(image, replaced(image.shape, 2))
 
 
@@ -51,8 +50,8 @@ def _halves(total: Any, auto_pad: str) -> tuple[Any, Any]:
 
 
 def auto_padded(
-    b: ImportBuilder, image: MLOperand, sliding: list[Window], auto_pad: str, fill: float | None
-) -> tuple[MLOperand, list[Window]]:
+    b: ImportBuilder, image: Operand, sliding: list[Window], auto_pad: str, fill: float | None
+) -> tuple[Operand, list[Window]]:
     """Resolve `auto_pad`. Padding that depends on a dynamic size is added beforehand, as `fill`."""
     if auto_pad in ("", "NOTSET"):
         return image, sliding
@@ -71,9 +70,9 @@ def auto_padded(
 @converts("Conv", note=_NOTE)
 def convolve(
     b: ImportBuilder,
-    x: MLOperand,
-    w: MLOperand,
-    bias: MLOperand | None = None,
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] = (),
@@ -81,7 +80,7 @@ def convolve(
     kernel_shape: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> MLOperand:
+) -> Operand:
     image, sliding = auto_padded(b, as_image(b, x), windows_of(w.shape[2:], pads, strides, dilations), auto_pad, 0)
     return as_rank(b, b.conv2d(image, as_image(b, w), groups=group, bias=bias, **window_options(sliding)), len(x.shape))
 
@@ -101,7 +100,7 @@ def _conv_transpose(
     output_shape: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> MLOperand:
+) -> Operand:
     image, explicit = as_image(b, x), auto_pad in ("", "NOTSET") and not output_shape
     sliding = windows_of(w.shape[2:], pads if explicit else (), strides, dilations)
     extra = [0, 0, *output_padding][-2:]

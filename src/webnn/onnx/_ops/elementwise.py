@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..._graph.data_types import FLOATS, numpy_type
-from ..._operators.operand import MLOperand
 from .._registry import converts
-from .._tensor import BOOL, ImportBuilder, Tensor, Unsupported, data_type_of
+from .._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported, data_type_of
 
 
 def _unary(method: str) -> Callable[..., Any]:
@@ -56,7 +55,7 @@ converts("HardSigmoid")(lambda b, x, *, alpha=0.2, beta=0.5: b.hard_sigmoid(x, a
 
 
 @converts("Gelu")
-def gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> MLOperand:
+def gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> Operand:
     if approximate == "none":
         return b.gelu(x)
     inner = b.mul(b.add(x, b.mul(b.pow(x, b.like(3, x)), b.like(0.044715, x))), b.like(math.sqrt(2 / math.pi), x))
@@ -64,21 +63,21 @@ def gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> MLOperand
 
 
 @converts("Sign")
-def _sign(b: ImportBuilder, x: Tensor) -> MLOperand:
+def _sign(b: ImportBuilder, x: Tensor) -> Operand:
     if x.data_type.startswith("u"):
         return b.clamp(x, max_value=1)
     return b.where(b.is_nan(x), x, b.sign(x)) if x.data_type in FLOATS else b.sign(x)
 
 
 @converts("IsInf", boolean=True)
-def _is_inf(b: ImportBuilder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> MLOperand:
+def _is_inf(b: ImportBuilder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Operand:
     if detect_negative and detect_positive:
         return b.is_infinite(x)
     return b.equal(x, b.like(math.inf if detect_positive else -math.inf if detect_negative else math.nan, x))
 
 
 @converts("Pow", note="not an integer to a power of another type")
-def _pow(b: ImportBuilder, x: Tensor, y: Tensor) -> MLOperand:
+def _pow(b: ImportBuilder, x: Tensor, y: Tensor) -> Operand:
     if x.data_type == y.data_type:
         return b.pow(x, y)
     if x.data_type not in FLOATS:
@@ -87,7 +86,7 @@ def _pow(b: ImportBuilder, x: Tensor, y: Tensor) -> MLOperand:
 
 
 @converts("Mod", note="integers")
-def _mod(b: ImportBuilder, x: Tensor, y: Tensor, *, fmod: int = 0) -> MLOperand:
+def _mod(b: ImportBuilder, x: Tensor, y: Tensor, *, fmod: int = 0) -> Operand:
     if x.data_type in FLOATS:
         raise Unsupported("WebNN has no exact remainder of floats")
     rest, zero = b.sub(x, b.mul(b.div(x, y), y)), b.like(0, x)
@@ -106,7 +105,7 @@ def _clip(
     *,
     min: float | None = None,
     max: float | None = None,
-) -> MLOperand:
+) -> Operand:
     # An absent bound is the type's finite extreme, so it does clip an infinity.
     top = float(np.finfo(numpy_type(x.data_type)).max) if x.data_type in FLOATS else math.inf
     limits = [-top if min is None else min, top if max is None else max]
@@ -122,7 +121,7 @@ def _clip(
 
 
 @converts("Cast", note="between WebNN's types and bool")
-def _cast(b: ImportBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> MLOperand:
+def _cast(b: ImportBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Operand:
     if to == x.element:
         return x
     if to == BOOL:
@@ -131,7 +130,7 @@ def _cast(b: ImportBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode
 
 
 @converts("CastLike", note="between WebNN's types and bool")
-def _cast_like(b: ImportBuilder, x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> MLOperand:
+def _cast_like(b: ImportBuilder, x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Operand:
     return _cast(b, x, to=other.element)
 
 
@@ -145,7 +144,7 @@ def _dropout(
     ratio: float = 0,
     seed: int = 0,
     version: int,
-) -> list[MLOperand]:
+) -> list[Operand]:
     if training is not None and any(training.numbers("training_mode")):
         raise Unsupported("it is in training mode")
     mask = b.adopt(b.expand(b.like(1, x) if version < 10 else b.known(True), x.shape), boolean=version >= 10)

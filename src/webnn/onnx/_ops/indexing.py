@@ -4,33 +4,32 @@ from __future__ import annotations
 
 from ..._graph.data_types import DataType
 from ..._graph.sizes import Shape
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import replaced
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
 
 
 @converts("Gather")
-def _gather(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> MLOperand:
+def _gather(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Operand:
     return b.gather(x, indices, axis=axis_of(axis, x.rank))
 
 
 @converts("GatherElements")
-def _gather_elements(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> MLOperand:
+def _gather_elements(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Operand:
     axis = axis_of(axis, x.rank)
-    source: MLOperand = x
+    source: Operand = x
     for other, size in enumerate(indices.shape):  # ONNX lets the indices cover only a corner of the other axes.
         source = source if other == axis else b.narrowed(source, other, 0, size)
     return b.gather_elements(source, indices, axis=axis)
 
 
-def _own_coordinates(b: ImportBuilder, shape: Shape, axis: int, data_type: DataType) -> MLOperand:
+def _own_coordinates(b: ImportBuilder, shape: Shape, axis: int, data_type: DataType) -> Operand:
     """For each element of a shape, its position on one axis, as the last axis of a list of coordinates."""
     return b.expand(b.coordinates(shape[axis], axis, len(shape) + 1, data_type), [*shape, 1])
 
 
 @converts("GatherND")
-def _gather_nd(b: ImportBuilder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> MLOperand:
+def _gather_nd(b: ImportBuilder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Operand:
     batch = [_own_coordinates(b, indices.shape[:-1], axis, indices.data_type) for axis in range(batch_dims)]
     return b.gather_nd(x, b.concat([*batch, indices], indices.rank - 1) if batch else indices)
 
@@ -43,7 +42,7 @@ def _only_replacing(reduction: str) -> None:
 @converts("ScatterElements", "Scatter", note="no reduction")
 def _scatter_elements(
     b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
-) -> MLOperand:
+) -> Operand:
     _only_replacing(reduction)
     axis = axis_of(axis, x.rank)
     if replaced(x.shape, axis) == replaced(indices.shape, axis):
@@ -54,13 +53,13 @@ def _scatter_elements(
 
 
 @converts("ScatterND", note="no reduction")
-def _scatter_nd(b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> MLOperand:
+def _scatter_nd(b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Operand:
     _only_replacing(reduction)
     return b.scatter_nd(x, indices, updates)
 
 
 @converts("OneHot", note="a depth from shapes and constants", boolean=2)
-def _one_hot(b: ImportBuilder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> MLOperand:
+def _one_hot(b: ImportBuilder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Operand:
     (count,), axis = depth.sizes("depth"), axis_of(axis, indices.rank + 1)
     count = int(count) if isinstance(count, float) else count
     chosen = b.reshape(b.to(indices, "int64"), (*indices.shape[:axis], 1, *indices.shape[axis:]))

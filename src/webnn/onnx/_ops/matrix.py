@@ -8,14 +8,11 @@ from ..._graph import sizes as symbolic
 from ..._graph.conditions import equal
 from ..._graph.data_types import FLOATS
 from ..._graph.sizes import Size, product
-from ..._operators.operand import MLOperand
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
 
-def as_matrices(
-    b: ImportBuilder, x: MLOperand, y: MLOperand, multiply: Callable[[MLOperand, MLOperand], MLOperand]
-) -> MLOperand:
+def as_matrices(b: ImportBuilder, x: Operand, y: Operand, multiply: Callable[[Operand, Operand], Operand]) -> Operand:
     """Apply a product of matrices by NumPy's rule for vectors."""
     row, column = len(x.shape) == 1, len(y.shape) == 1
     result = multiply(b.shaped(x, [1, *x.shape]) if row else x, b.shaped(y, [*y.shape, 1]) if column else y)
@@ -24,7 +21,7 @@ def as_matrices(
 
 
 @converts("MatMul", note="floats")
-def _matmul(b: ImportBuilder, x: Tensor, y: Tensor) -> MLOperand:
+def _matmul(b: ImportBuilder, x: Tensor, y: Tensor) -> Operand:
     return as_matrices(b, x, y, b.matmul)
 
 
@@ -39,17 +36,17 @@ def _gemm(
     beta: float = 1,
     transA: int = 0,
     transB: int = 0,
-) -> MLOperand:
+) -> Operand:
     return b.gemm(
         x, y, c=c if beta else None, alpha=alpha, beta=beta, a_transpose=bool(transA), b_transpose=bool(transB)
     )
 
 
-Term = tuple[MLOperand, str]  # An operand, and a letter for each of its axes.
+Term = tuple[Operand, str]  # An operand, and a letter for each of its axes.
 
 
 @converts("Einsum")
-def _einsum(b: ImportBuilder, *inputs: Tensor, equation: str) -> MLOperand:
+def _einsum(b: ImportBuilder, *inputs: Tensor, equation: str) -> Operand:
     subscripts, target = _parse(equation, [x.rank for x in inputs])
     terms = [_diagonals(b, x, letters) for x, letters in zip(inputs, subscripts, strict=True)]
     result = terms[0]
@@ -72,11 +69,11 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     return subscripts, right.replace("...", batch) if arrow else batch + once
 
 
-def _arranged(b: ImportBuilder, term: Term, order: str) -> MLOperand:
+def _arranged(b: ImportBuilder, term: Term, order: str) -> Operand:
     return b.permuted(term[0], [term[1].index(letter) for letter in order])
 
 
-def _diagonals(b: ImportBuilder, x: MLOperand, letters: str) -> Term:
+def _diagonals(b: ImportBuilder, x: Operand, letters: str) -> Term:
     """Take the diagonal wherever a letter repeats."""
     while repeated := next((letter for letter in letters if letters.count(letter) > 1), ""):
         pair = [letters.index(repeated), letters.rindex(repeated)]
@@ -102,7 +99,7 @@ def _contract(b: ImportBuilder, left: Term, right: Term, kept: str) -> Term:
     first, second = (dict(zip(letters, x.shape, strict=True)) for x, letters in (left, right))
     shared = {letter: symbolic.broadcast(first[letter], second[letter]) for letter in inner}
 
-    def matrices(term: Term, own: Mapping[str, Size], *groups: str) -> MLOperand:
+    def matrices(term: Term, own: Mapping[str, Size], *groups: str) -> Operand:
         order, sizes = batch + "".join(groups), {**own, **shared}
         x, shape = _arranged(b, term, order), tuple(sizes[letter] for letter in order)
         x = x if x.shape == shape else b.expand(x, shape)

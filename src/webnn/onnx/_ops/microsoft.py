@@ -6,15 +6,14 @@ import functools
 
 from ..._graph.conditions import divides, equal
 from ..._graph.sizes import Shape
-from ..._operators.operand import MLOperand
 from .._registry import MICROSOFT, converts
-from .._tensor import ImportBuilder, Tensor, Unsupported
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 from .elementwise import gelu
 from .matrix import as_matrices
 from .normalization import layer_normalization, rms_normalization
 
 
-def assume_shape(b: ImportBuilder, name: str, x: MLOperand, shape: Shape) -> None:
+def assume_shape(b: ImportBuilder, name: str, x: Operand, shape: Shape) -> None:
     """Keep a broadcast or a reshape from giving a meaning to an input that has none."""
     complaint = f"its {name} has shape {list(x.shape)}, not {list(shape)}"
     b.assume(len(x.shape) == len(shape), complaint)
@@ -22,23 +21,23 @@ def assume_shape(b: ImportBuilder, name: str, x: MLOperand, shape: Shape) -> Non
         b.assume(equal(size, expected), complaint)
 
 
-def wide_sum(b: ImportBuilder, *terms: MLOperand | None) -> MLOperand:
+def wide_sum(b: ImportBuilder, *terms: Operand | None) -> Operand:
     """The sum of those that are given. In float32, because a fused kernel rounds to float16 only at its end."""
     return functools.reduce(b.add, [b.to(term, "float32") for term in terms if term is not None])
 
 
 @converts("Gelu", "BiasGelu", domain=MICROSOFT)
-def _bias_gelu(b: ImportBuilder, x: Tensor, bias: Tensor | None = None) -> MLOperand:
+def _bias_gelu(b: ImportBuilder, x: Tensor, bias: Tensor | None = None) -> Operand:
     return b.to(b.gelu(wide_sum(b, x, bias)), x.data_type)
 
 
 @converts("FastGelu", domain=MICROSOFT)
-def _fast_gelu(b: ImportBuilder, x: Tensor, bias: Tensor | None = None) -> MLOperand:
+def _fast_gelu(b: ImportBuilder, x: Tensor, bias: Tensor | None = None) -> Operand:
     return b.to(gelu(b, b.adopt(wide_sum(b, x, bias)), approximate="tanh"), x.data_type)
 
 
 @converts("QuickGelu", domain=MICROSOFT)
-def _quick_gelu(b: ImportBuilder, x: Tensor, *, alpha: float = 1.702) -> MLOperand:
+def _quick_gelu(b: ImportBuilder, x: Tensor, *, alpha: float = 1.702) -> Operand:
     input = b.to(x, "float32")
     return b.to(b.mul(input, b.sigmoid(b.mul(input, b.like(alpha, input)))), x.data_type)
 
@@ -54,13 +53,13 @@ def _fused_matmul(
     transB: int = 0,
     transBatchA: int = 0,
     transBatchB: int = 0,
-) -> MLOperand:
+) -> Operand:
     if (transBatchA or transBatchB) and not x.rank == y.rank >= 3:
         raise Unsupported("it transposes batches, which needs inputs of one rank, at least 3")
     if transA and x.rank > 1 and y.rank == 1:
         raise Unsupported("ONNX Runtime's product of a transposed matrix and a vector is not the usual one")
 
-    def arranged(operand: Tensor, transposed: int, rows_first: int) -> MLOperand:
+    def arranged(operand: Tensor, transposed: int, rows_first: int) -> Operand:
         order = list(range(operand.rank))
         if rows_first:
             order = [*order[1:-1], 0, order[-1]]
@@ -72,7 +71,7 @@ def _fused_matmul(
     return b.to(result if alpha == 1 else b.mul(result, b.like(alpha, result)), x.data_type)
 
 
-def _with_skip(b: ImportBuilder, x: Tensor, skip: Tensor, bias: Tensor | None) -> MLOperand:
+def _with_skip(b: ImportBuilder, x: Tensor, skip: Tensor, bias: Tensor | None) -> Operand:
     """The skip may broadcast to the input, but not the input to the skip."""
     return b.shaped(wide_sum(b, x, skip, bias), x.shape)
 
@@ -87,7 +86,7 @@ def _skip_layer_normalization(
     bias: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
-) -> list[MLOperand | None]:
+) -> list[Operand | None]:
     total = _with_skip(b, x, skip, bias)
     result = layer_normalization(b, total, gamma, beta, epsilon=epsilon)
     return [b.to(result, x.data_type), None, None, b.to(total, x.data_type)]
@@ -96,7 +95,7 @@ def _skip_layer_normalization(
 @converts("SkipSimplifiedLayerNormalization", domain=MICROSOFT, note="not the mean and inverse deviation outputs")
 def _skip_rms_normalization(
     b: ImportBuilder, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
-) -> list[MLOperand | None]:
+) -> list[Operand | None]:
     total = _with_skip(b, x, skip, bias)
     result = rms_normalization(b, total, gamma, epsilon=epsilon)
     return [b.to(result, x.data_type), None, None, b.to(total, x.data_type)]
@@ -115,7 +114,7 @@ def _group_norm(
     groups: int,
     channels_last: int = 1,
     epsilon: float = 1e-5,
-) -> list[MLOperand]:
+) -> list[Operand]:
     if activation not in (0, 1):
         raise Unsupported(f"its activation {activation} is unknown")
     if skip is not None and not channels_last:

@@ -8,9 +8,8 @@ import numpy as np
 
 from ..._graph.conditions import at_most, either, equal
 from ..._graph.sizes import Shape, Size, maximum, minimum
-from ..._operators.operand import MLOperand
 from .._registry import MICROSOFT, converts
-from .._tensor import ImportBuilder, Tensor, Unsupported
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 from .microsoft import assume_shape, wide_sum
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -23,36 +22,36 @@ def _head_size(hidden: Size, heads: int) -> int:
     return hidden // heads
 
 
-def _split_heads(b: ImportBuilder, x: MLOperand, heads: int) -> MLOperand:
+def _split_heads(b: ImportBuilder, x: Operand, heads: int) -> Operand:
     batch, length, hidden = x.shape
     return b.permuted(b.reshape(x, [batch, length, heads, _head_size(hidden, heads)]), _SWAP)
 
 
-def _merge_heads(b: ImportBuilder, x: MLOperand) -> MLOperand:
+def _merge_heads(b: ImportBuilder, x: Operand) -> Operand:
     batch, heads, length, size = x.shape
     return b.reshape(b.permuted(x, _SWAP), [batch, length, heads * size])
 
 
-def _grouped_matmul(b: ImportBuilder, x: MLOperand, y: MLOperand) -> MLOperand:
+def _grouped_matmul(b: ImportBuilder, x: Operand, y: Operand) -> Operand:
     """Heads of `x` that share a head of `y` become more rows, so that the cache is not repeated."""
     batch, heads, length, inner = x.shape
     rows = b.shaped(x, [batch, y.shape[1], heads // y.shape[1] * length, inner])
     return b.shaped(b.matmul(rows, b.to(y, "float32")), [batch, heads, length, y.shape[3]])
 
 
-def _scores(b: ImportBuilder, query: MLOperand, key: MLOperand, scale: float) -> MLOperand:
+def _scores(b: ImportBuilder, query: Operand, key: Operand, scale: float) -> Operand:
     scores = _grouped_matmul(b, b.to(query, "float32"), b.permuted(key, [0, 1, 3, 2]))
     return b.mul(scores, b.like(scale or _head_size(query.shape[3], 1) ** -0.5, scores))
 
 
-def _attention_bias(b: ImportBuilder, bias: Tensor, shape: Shape) -> MLOperand:
+def _attention_bias(b: ImportBuilder, bias: Tensor, shape: Shape) -> Operand:
     assume_shape(b, "attention_bias", bias, (*bias.shape[:2], *shape[2:]))
     for size, whole in zip(bias.shape[:2], shape[:2], strict=True):
         b.assume(either(equal(size, 1), equal(size, whole)), f"its attention_bias does not fit {list(shape)}")
     return b.to(bias, "float32")
 
 
-def _past(b: ImportBuilder, key: Tensor | None, value: Tensor | None, new: list[MLOperand]) -> Size:
+def _past(b: ImportBuilder, key: Tensor | None, value: Tensor | None, new: list[Operand]) -> Size:
     """The length of the past, which must fit the new keys and values."""
     if key is None and value is None:
         return 0
@@ -63,13 +62,11 @@ def _past(b: ImportBuilder, key: Tensor | None, value: Tensor | None, new: list[
     return key.shape[2]
 
 
-def _after(b: ImportBuilder, past: Tensor | None, *parts: MLOperand) -> MLOperand:
+def _after(b: ImportBuilder, past: Tensor | None, *parts: Operand) -> Operand:
     return b.concat(parts if past is None or past.shape[2] == 0 else [past, *parts], 2)
 
 
-def _rotated(
-    b: ImportBuilder, x: MLOperand, positions: MLOperand, cos: Tensor, sin: Tensor, interleaved: int
-) -> MLOperand:
+def _rotated(b: ImportBuilder, x: Operand, positions: Operand, cos: Tensor, sin: Tensor, interleaved: int) -> Operand:
     """Rotate as many of each head's features as the tables cover. `positions` is [batch or 1, 1, position]."""
     assume_shape(b, "sin_cache", sin, cos.shape)
     (rows, half), (*outer, size) = cos.shape, x.shape
@@ -106,7 +103,7 @@ def _rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     scale: float = 1,  # ONNX Runtime ignores it.
-) -> MLOperand:
+) -> Operand:
     if is_packed_batching:
         raise Unsupported("its batches are packed")
     if rotary_embedding_dim and not num_heads:
@@ -124,7 +121,7 @@ def _rotary_embedding(
     return result if x.rank == 4 else _merge_heads(b, result)
 
 
-def _cache(b: ImportBuilder, past: Tensor | None, new: MLOperand, start: MLOperand, capacity: Size) -> MLOperand:
+def _cache(b: ImportBuilder, past: Tensor | None, new: Operand, start: Operand, capacity: Size) -> Operand:
     """For each batch: the past up to its `start`, then the new rows, then zeros."""
     batch, heads, length, size = new.shape
     source = _after(b, past, new, b.expand(b.like(0, new), [batch, heads, 1, size]))
@@ -163,7 +160,7 @@ def _group_query_attention(
     scale: float = 0,
     smooth_softmax: int = 0,
     softcap: float = 0,
-) -> list[MLOperand]:
+) -> list[Operand]:
     if others:
         raise Unsupported("it has a head sink, cache scales, norm weights or query lengths")
     if smooth_softmax == 1 or causal != 1:
@@ -231,7 +228,7 @@ def _group_query_attention(
     return [b.to(_merge_heads(b, result), query.data_type), keys, values]
 
 
-def _kept_keys(b: ImportBuilder, mask: Tensor, batch: Size, length: Size, total: Size) -> MLOperand:
+def _kept_keys(b: ImportBuilder, mask: Tensor, batch: Size, length: Size, total: Size) -> Operand:
     """A key padding mask, which is the count of keys for each batch or has a flag for each key."""
     assume_shape(b, "key_padding_mask", mask, {1: (batch,), 2: (batch, total)}.get(mask.rank, (batch, length, total)))
     if mask.rank == 1:
@@ -256,7 +253,7 @@ def _multi_head_attention(
     scale: float = 0,
     unidirectional: int = 0,
     output_count: int,
-) -> list[MLOperand]:
+) -> list[Operand]:
     if others:
         raise Unsupported("its past and present share a buffer")
     if key is None or value is None:
@@ -264,11 +261,11 @@ def _multi_head_attention(
     if past_key is not None and (key.rank == 4 or output_count < 3):
         raise Unsupported("it has a past, with keys that are split into heads or without a present")
     batch, length, hidden = query.shape
-    biases: list[MLOperand | None] = [None] * 3
+    biases: list[Operand | None] = [None] * 3
     if bias is not None:
         biases = [*b.split(bias, [hidden, hidden, value.shape[2] if value.rank == 3 else bias.shape[0] - 2 * hidden])]
 
-    def heads(x: Tensor, shift: MLOperand | None) -> MLOperand:
+    def heads(x: Tensor, shift: Operand | None) -> Operand:
         """Keys and values that come in heads are from an earlier step, which added their bias."""
         return x if x.rank == 4 else _split_heads(b, b.to(wide_sum(b, x, shift), x.data_type), num_heads)
 

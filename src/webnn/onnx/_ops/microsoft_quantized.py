@@ -7,10 +7,9 @@ import numpy as np
 from ..._graph.conditions import equal
 from ..._graph.data_types import FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.sizes import Size, ceil_div
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import replaced
 from .._registry import MICROSOFT, converts
-from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
 from .matrix import as_matrices
 from .microsoft import assume_shape, wide_sum
 
@@ -48,7 +47,7 @@ def _matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,  # The least precision that is allowed, so float32 suits every level.
     weight_prepacked: int = 0,
-) -> MLOperand:
+) -> Operand:
     if g_idx is not None or weight_prepacked:
         raise Unsupported("its weights are prepacked" if weight_prepacked else "it has g_idx")
     data_type, packed, blocks = _unsigned_type(bits), _constant(weights, "weights"), -(-K // block_size)
@@ -59,7 +58,7 @@ def _matmul_n_bits(
     # The bytes are already in WebNN's stored form, so the weights are never copied.
     shape, each = (N, blocks, block_size), (N, blocks, 1)
     stored = np.ascontiguousarray(packed).reshape(-1 if bits == 4 else shape)
-    integers, factors = b._stored_constant(stored, shape, data_type), b.to(b.shaped(scales, each), "float32")
+    integers, factors = b.constant(stored, shape, data_type), b.to(b.shaped(scales, each), "float32")
     if zeros is None or zeros.data_type == "uint8":
         points = np.full(each, 2 ** (bits - 1), np.uint8)
         if zeros is not None:
@@ -87,7 +86,7 @@ def _gather_block_quantized(
     block_size: int = 128,
     gather_axis: int = 0,
     quantize_axis: int = 1,
-) -> MLOperand:
+) -> Operand:
     """Gather first, so that the whole table never exists as floats. WebNN gathers nothing smaller than a byte."""
     axis, blocked = axis_of(gather_axis, x.rank), axis_of(quantize_axis, x.rank)
     narrow, width = x.data_type in FOUR_BIT, _unsigned_type(bits)
@@ -112,7 +111,7 @@ def _gather_block_quantized(
     if paired:
         integers = _split_bytes(b, integers)
 
-    def gathered(parameter: MLOperand) -> MLOperand:
+    def gathered(parameter: Operand) -> Operand:
         if blocked == axis:
             return b.gather(parameter, b.div(chosen, b.like(block_size, chosen)), axis=axis)
         rows = b.gather(parameter, chosen, axis=axis)
@@ -127,7 +126,7 @@ def _gather_block_quantized(
     return b.where(b.shaped(inside, [*indices.shape, *[1] * (x.rank - axis - 1)]), result, b.like(0, result))
 
 
-def _split_bytes(b: ImportBuilder, x: MLOperand) -> MLOperand:
+def _split_bytes(b: ImportBuilder, x: Operand) -> Operand:
     """`_nibbles`, at run time."""
     pairs = b.cast(b.reshape(x, [*x.shape, 1]), "int32")
     high = b.div(pairs, b.like(16, pairs))

@@ -13,11 +13,10 @@ from ..._graph import sizes as symbolic
 from ..._graph.conditions import at_most, either, equal
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum, minimum, product
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded, replaced
 from .._folding import SMALL
 from .._registry import converts
-from .._tensor import BOOL, ImportBuilder, Tensor, Unsupported, axis_of, data_type_of
+from .._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported, axis_of, data_type_of
 
 _MOST_FILLED = 2**20  # A larger ConstantOfShape stays an `expand`.
 
@@ -32,7 +31,7 @@ def _constant(
     value_floats: Any = None,
     value_int: Any = None,
     value_ints: Any = None,
-) -> MLOperand:
+) -> Operand:
     for plain, dtype in (
         (value_float, np.float32),
         (value_floats, np.float32),
@@ -47,17 +46,17 @@ def _constant(
 
 
 @converts("Shape")
-def _shape(b: ImportBuilder, x: Tensor, *, start: int = 0, end: int | None = None) -> MLOperand:
+def _shape(b: ImportBuilder, x: Tensor, *, start: int = 0, end: int | None = None) -> Operand:
     return b.known(np.array(x.shape[start:end], object), TensorProto.INT64)
 
 
 @converts("Size")
-def _size(b: ImportBuilder, x: Tensor) -> MLOperand:
+def _size(b: ImportBuilder, x: Tensor) -> Operand:
     return b.known(np.array(product(x.shape), object), TensorProto.INT64)
 
 
 @converts("ConstantOfShape", note="a shape from shapes and constants")
-def _constant_of_shape(b: ImportBuilder, shape: Tensor, *, value: Tensor | None = None) -> MLOperand:
+def _constant_of_shape(b: ImportBuilder, shape: Tensor, *, value: Tensor | None = None) -> Operand:
     sizes, fill = shape.sizes("shape"), value or b.known(np.float32(0))
     if is_static(tuple(sizes)) and fill.data is not None and math.prod(sizes) <= _MOST_FILLED:
         return b.known(np.full(sizes, fill.data.reshape(())), fill.element)
@@ -65,7 +64,7 @@ def _constant_of_shape(b: ImportBuilder, shape: Tensor, *, value: Tensor | None 
 
 
 @converts("Range", note="ends from shapes and constants")
-def _range(b: ImportBuilder, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> MLOperand:
+def _range(b: ImportBuilder, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Operand:
     ends = (*start.sizes("start"), *limit.sizes("limit"), *delta.numbers("delta"))
     if any(isinstance(end, float) and not end.is_integer() for end in ends):
         raise Unsupported("it has a dynamic length, and a start or step that is not whole")
@@ -74,14 +73,14 @@ def _range(b: ImportBuilder, start: Tensor, limit: Tensor, delta: Tensor, *, sta
 
 
 @converts("EyeLike")
-def _eye_like(b: ImportBuilder, x: Tensor, *, dtype: int | None = None, k: int = 0) -> MLOperand:
+def _eye_like(b: ImportBuilder, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Operand:
     element, (rows, columns) = dtype or x.element, x.shape
     diagonal = b.equal(b.sub(b.coordinates(columns, 1, 2), b.coordinates(rows, 0, 2)), b.size(k, "int64"))
     return b.adopt(b.to(diagonal, data_type_of(element)), boolean=element == BOOL)
 
 
 @converts("Reshape", note="a shape from shapes and constants")
-def _reshape(b: ImportBuilder, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> MLOperand:
+def _reshape(b: ImportBuilder, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Operand:
     sizes = shape.sizes("shape")
     for axis, size in enumerate(sizes if not allowzero else ()):
         if size == 0:
@@ -96,12 +95,12 @@ def _reshape(b: ImportBuilder, x: Tensor, shape: Tensor, *, allowzero: int = 0) 
 
 
 @converts("Flatten")
-def _flatten(b: ImportBuilder, x: Tensor, *, axis: int = 1) -> MLOperand:
+def _flatten(b: ImportBuilder, x: Tensor, *, axis: int = 1) -> Operand:
     return b.shaped(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
 @converts("Squeeze", note="constant axes")
-def _squeeze(b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> MLOperand:
+def _squeeze(b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Operand:
     chosen = {axis_of(axis, x.rank) for axis in (axes if given is None else given.numbers("axes"))}
     if not chosen:
         if not all(isinstance(equal(size, 1), bool) for size in x.shape):
@@ -113,7 +112,7 @@ def _squeeze(b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, axes: 
 
 
 @converts("Unsqueeze", note="constant axes")
-def _unsqueeze(b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> MLOperand:
+def _unsqueeze(b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Operand:
     axes = axes if given is None else given.numbers("axes")
     shape = list(x.shape)
     for axis in sorted(axis_of(axis, x.rank + len(axes)) for axis in axes):
@@ -122,12 +121,12 @@ def _unsqueeze(b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, axes
 
 
 @converts("Transpose")
-def _transpose(b: ImportBuilder, x: Tensor, *, perm: Sequence[int] | None = None) -> MLOperand:
+def _transpose(b: ImportBuilder, x: Tensor, *, perm: Sequence[int] | None = None) -> Operand:
     return b.transpose(x, permutation=perm)
 
 
 @converts("Expand", note="a shape from shapes and constants")
-def _expand(b: ImportBuilder, x: Tensor, shape: Tensor) -> MLOperand:
+def _expand(b: ImportBuilder, x: Tensor, shape: Tensor) -> Operand:
     sizes = tuple(shape.sizes("shape"))
     rank = max(x.rank, len(sizes))
     pairs = list(zip(padded(x.shape, rank), padded(sizes, rank), strict=True))
@@ -139,12 +138,12 @@ def _expand(b: ImportBuilder, x: Tensor, shape: Tensor) -> MLOperand:
 
 
 @converts("Tile", note="repeats from shapes and constants")
-def _tile(b: ImportBuilder, x: Tensor, repeats: Tensor) -> MLOperand:
+def _tile(b: ImportBuilder, x: Tensor, repeats: Tensor) -> Operand:
     return b.tile(x, repeats.sizes("repeats"))
 
 
 @converts("Concat")
-def _concat(b: ImportBuilder, first: Tensor, *others: Tensor, axis: int) -> MLOperand:
+def _concat(b: ImportBuilder, first: Tensor, *others: Tensor, axis: int) -> Operand:
     axis = axis_of(axis, first.rank)
     parts = [x for x in (first, *others) if x.shape[axis] != 0] or [first]
     return parts[0] if len(parts) == 1 else b.concat(parts, axis)
@@ -160,7 +159,7 @@ def _split(
     split: Sequence[Size] = (),
     num_outputs: int = 0,
     output_count: int,
-) -> list[MLOperand]:
+) -> list[Operand]:
     axis = axis_of(axis, x.rank)
     sizes = split if given is None else given.sizes("split")
     if num_outputs and not sizes:
@@ -195,7 +194,7 @@ def _slice(
     starts: Sequence[Size] = (),
     ends: Sequence[Size] = (),
     axes: Sequence[int] = (),
-) -> MLOperand:
+) -> Operand:
     starts, ends = (starts, ends) if first is None or last is None else (first.sizes("start"), last.sizes("end"))
     axes = (axes if given_axes is None else given_axes.numbers("axes")) or range(len(starts))
     steps = [1] * len(starts) if given_steps is None else given_steps.numbers("steps")
@@ -232,12 +231,12 @@ def _pad(
     mode: str = "constant",
     pads: Sequence[Size] = (),
     value: float = 0,
-) -> MLOperand:
+) -> Operand:
     pads = pads if given is None else given.sizes("pads")
     chosen = range(x.rank) if axes is None else [axis_of(axis, x.rank) for axis in axes.numbers("axes")]
     before: list[Size] = [0] * x.rank
     after: list[Size] = [0] * x.rank
-    result: MLOperand = x
+    result: Operand = x
     for axis, front, back in zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True):
         before[axis], after[axis] = maximum(front, 0), maximum(back, 0)
         cut = before[axis] - front  # A negative pad removes elements.
@@ -257,12 +256,12 @@ def _pad(
 
 
 @converts("Trilu", note="k from shapes and constants")
-def _trilu(b: ImportBuilder, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> MLOperand:
+def _trilu(b: ImportBuilder, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Operand:
     return b.triangular(x, upper=bool(upper), diagonal=0 if k is None else k.sizes("k")[0])
 
 
 @converts("DepthToSpace")
-def _depth_to_space(b: ImportBuilder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> MLOperand:
+def _depth_to_space(b: ImportBuilder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Operand:
     (batch, channels, height, width), block = x.shape, [blocksize, blocksize]
     depth = channels // blocksize**2
     parts, order = ([*block, depth], [0, 3, 4, 1, 5, 2]) if mode == "DCR" else ([depth, *block], [0, 1, 4, 2, 5, 3])
@@ -271,7 +270,7 @@ def _depth_to_space(b: ImportBuilder, x: Tensor, *, blocksize: int, mode: str = 
 
 
 @converts("SpaceToDepth")
-def _space_to_depth(b: ImportBuilder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> MLOperand:
+def _space_to_depth(b: ImportBuilder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Operand:
     batch, channels, height, width = x.shape
     blocks = b.reshape(x, [batch, channels, height // blocksize, blocksize, width // blocksize, blocksize])
     moved = b.transpose(blocks, permutation=[0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..._graph.sizes import product
-from ..._operators.operand import MLOperand
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
 
 
-def _widened(b: ImportBuilder, *operands: MLOperand | None) -> list[Any]:
+def _widened(b: ImportBuilder, *operands: Operand | None) -> list[Any]:
     return [None if operand is None else b.to(operand, "float32") for operand in operands]
 
 
@@ -29,7 +28,7 @@ def _batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> MLOperand:
+) -> Operand:
     if training_mode or not spatial:
         raise Unsupported("it is in training mode" if training_mode else "it has spatial=0")
     input, factor, shift, *statistics = _widened(b, x, scale, bias, mean, variance)
@@ -39,7 +38,7 @@ def _batch_normalization(
 @converts("InstanceNormalization")
 def _instance_normalization(
     b: ImportBuilder, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
-) -> MLOperand:
+) -> Operand:
     input, factor, shift = _widened(b, x, scale, bias)
     image = input if x.rank == 4 else b.reshape(input, [*x.shape[:2], 1, product(x.shape[2:])])
     return b.to(
@@ -50,14 +49,14 @@ def _instance_normalization(
 @converts("LayerNormalization")
 def layer_normalization(
     b: ImportBuilder,
-    x: MLOperand,
-    scale: MLOperand,
-    bias: MLOperand | None = None,
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> MLOperand:
+) -> Operand:
     axes = range(axis_of(axis, len(x.shape)), len(x.shape))
     input, factor, shift = _widened(b, x, scale, bias)
     if all(operand is None or operand.shape == x.shape[axes[0] :] for operand in (scale, bias)):
@@ -68,8 +67,8 @@ def layer_normalization(
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(
-    b: ImportBuilder, x: MLOperand, scale: MLOperand, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> MLOperand:
+    b: ImportBuilder, x: Operand, scale: Operand, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Operand:
     input, factor = _widened(b, x, scale)
     axes = range(axis_of(axis, len(x.shape)), len(x.shape))
     mean_square = b.reduce_mean(b.pow(input, b.like(2, input)), axes=axes, keep_dimensions=True)
@@ -86,7 +85,7 @@ def _group_normalization(
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> MLOperand:
+) -> Operand:
     input, factor, shift = _widened(b, x, scale, bias)
     batch, channels, *image = x.shape
     groups = b.reshape(input, [batch, num_groups, channels // num_groups, product(image)])
@@ -99,7 +98,7 @@ def _group_normalization(
 
 
 @converts("LpNormalization")
-def _lp_normalization(b: ImportBuilder, x: Tensor, *, axis: int = -1, p: int = 2) -> MLOperand:
+def _lp_normalization(b: ImportBuilder, x: Tensor, *, axis: int = -1, p: int = 2) -> Operand:
     norm = {1: b.reduce_l1, 2: b.reduce_l2}[p](x, axes=[axis_of(axis, x.rank)], keep_dimensions=True)
     return b.div(x, b.where(b.equal(norm, b.like(0, x)), b.like(1, x), norm))
 
@@ -107,7 +106,7 @@ def _lp_normalization(b: ImportBuilder, x: Tensor, *, axis: int = -1, p: int = 2
 @converts("LRN")
 def _local_response_normalization(
     b: ImportBuilder, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
-) -> MLOperand:
+) -> Operand:
     (input,) = _widened(b, x)
     batch, channels, *image = x.shape
     squares = b.reshape(b.mul(input, input), [batch, 1, channels, product(image)])

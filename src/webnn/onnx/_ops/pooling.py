@@ -9,14 +9,13 @@ from typing import Any
 
 from ..._graph.conditions import at_most
 from ..._graph.sizes import product
-from ..._operators.operand import MLOperand
 from ..._operators.windows import Window
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 from .convolution import as_image, as_rank, auto_padded, window_options, windows_of
 
 
-def _pool(method: str) -> Callable[..., MLOperand]:
+def _pool(method: str) -> Callable[..., Operand]:
     def convert(
         b: ImportBuilder,
         x: Tensor,
@@ -30,7 +29,7 @@ def _pool(method: str) -> Callable[..., MLOperand]:
         pads: Sequence[int] = (),
         storage_order: int = 0,
         strides: Sequence[int] = (),
-    ) -> MLOperand:
+    ) -> Operand:
         if p != 2:
             raise Unsupported(f"WebNN pools only by the 2-norm, and it has p={p}")
         flat = functools.partial(_flat, b, method, auto_pad, bool(ceil_mode), bool(count_include_pad))
@@ -40,8 +39,8 @@ def _pool(method: str) -> Callable[..., MLOperand]:
 
 
 def _separably(
-    b: ImportBuilder, x: MLOperand, sliding: list[Window], flat: Callable[[MLOperand, list[Window]], MLOperand]
-) -> MLOperand:
+    b: ImportBuilder, x: Operand, sliding: list[Window], flat: Callable[[Operand, list[Window]], Operand]
+) -> Operand:
     """Beyond two dimensions, pool the last two axes and then those before them. That suits every kind of pooling."""
     if len(x.shape) <= 4:
         return as_rank(b, flat(as_image(b, x), [Window(1, 0, 0, 1, 1), *sliding][-2:]), len(x.shape))
@@ -61,9 +60,9 @@ def _flat(
     auto_pad: str,
     ceil: bool,
     count_padding: bool,
-    image: MLOperand,
+    image: Operand,
     sliding: list[Window],
-) -> MLOperand:
+) -> Operand:
     fill = -math.inf if method == "max_pool2d" else 0 if count_padding or method == "l2_pool2d" else None
     image, sliding = auto_padded(b, image, sliding, auto_pad, fill)
     overhangs = []
@@ -78,9 +77,7 @@ def _flat(
         image = b.pad(image, [0, 0, *(w.before for w in sliding)], [0, 0, *(w.after for w in sliding)])
         sliding = [window._replace(before=0, after=0) for window in sliding]
     sliding = [window._replace(after=window.after + more) for window, more in zip(sliding, overhangs, strict=True)]
-    result: MLOperand = getattr(b, method)(
-        image, window_dimensions=[w.size for w in sliding], **window_options(sliding)
-    )
+    result: Operand = getattr(b, method)(image, window_dimensions=[w.size for w in sliding], **window_options(sliding))
     return result
 
 
@@ -89,12 +86,12 @@ converts("MaxPool", note="no indices")(_pool("max_pool2d"))
 converts("LpPool", note="p=2")(_pool("l2_pool2d"))
 
 
-def _global_pool(pool: str, reduction: str) -> Callable[..., MLOperand]:
-    def convert(b: ImportBuilder, x: Tensor, *, p: int = 2) -> MLOperand:
+def _global_pool(pool: str, reduction: str) -> Callable[..., Operand]:
+    def convert(b: ImportBuilder, x: Tensor, *, p: int = 2) -> Operand:
         if p not in (1, 2):
             raise Unsupported(f"WebNN has only the 1-norm and the 2-norm, and it has p={p}")
         over_image = functools.partial(getattr(b, reduction if p == 2 else "reduce_l1"), axes=range(2, x.rank))
-        result: MLOperand = getattr(b, pool)(x) if x.rank == 4 and p == 2 else over_image(x, keep_dimensions=True)
+        result: Operand = getattr(b, pool)(x) if x.rank == 4 and p == 2 else over_image(x, keep_dimensions=True)
         return result
 
     return convert

@@ -13,17 +13,16 @@ from ..._graph.conditions import at_most, equal
 from ..._graph.data_types import DataType, numpy_type
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, bounds, product
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded, replaced
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of, data_type_of
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of, data_type_of
 from .convolution import convolve
 from .matrix import as_matrices
 
 _EXACT = 2**24  # float32 holds every whole number up to this.
 
 
-def _blocks(b: ImportBuilder, x: Tensor, parameter: Tensor, axis: int, block_size: int) -> MLOperand:
+def _blocks(b: ImportBuilder, x: Tensor, parameter: Tensor, axis: int, block_size: int) -> Operand:
     """A scale or zero point in WebNN's form: of the input's rank, with sizes that divide the input's."""
     if product(parameter.shape) == 1 and (parameter.rank <= 1 or not block_size):
         return b.shaped(parameter, [1] * x.rank)
@@ -41,7 +40,7 @@ def _blocks(b: ImportBuilder, x: Tensor, parameter: Tensor, axis: int, block_siz
 
 def _parameters(
     b: ImportBuilder, x: Tensor, scale: Tensor, zero: Tensor | None, data_type: DataType, axis: int, block_size: int
-) -> tuple[MLOperand, MLOperand]:
+) -> tuple[Operand, Operand]:
     scales = _blocks(b, x, scale, axis, block_size)
     if zero is not None:
         return scales, _blocks(b, x, zero, axis, block_size)
@@ -63,7 +62,7 @@ def _quantize(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-) -> MLOperand:
+) -> Operand:
     if precision not in (0, scale.element):
         raise Unsupported("it divides in a precision other than its scale's")
     data_type = data_type_of(zero.element if zero else output_dtype or TensorProto.UINT8)
@@ -80,20 +79,20 @@ def _dequantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> MLOperand:
+) -> Operand:
     scales, zeros = _parameters(b, x, scale, zero, x.data_type, axis, block_size)
     return b.dequantize_linear(x, b.to(scales, data_type_of(output_dtype or scale.element)), zeros)
 
 
 @converts("DynamicQuantizeLinear")
-def _dynamic_quantize(b: ImportBuilder, x: Tensor) -> list[MLOperand]:
+def _dynamic_quantize(b: ImportBuilder, x: Tensor) -> list[Operand]:
     low, high = b.clamp(b.reduce_min(x), max_value=0), b.clamp(b.reduce_max(x), min_value=0)
     scale = b.where(b.equal(low, high), b.like(1, x), b.div(b.sub(high, low), b.like(255, x)))
     zero = b.cast(b.round_even(b.neg(b.div(low, scale))), "uint8")
     return [b.quantize_linear(x, b.shaped(scale, [1] * x.rank), b.shaped(zero, [1] * x.rank)), scale, zero]
 
 
-def _centred(b: ImportBuilder, x: Tensor, zero: Tensor | None, axis: int) -> MLOperand:
+def _centred(b: ImportBuilder, x: Tensor, zero: Tensor | None, axis: int) -> Operand:
     """The integers less their zero point, as floats. A vector of zero points lies along `axis`."""
     if zero is None:
         zero = b.known(np.zeros((), numpy_type(x.data_type)))
@@ -108,8 +107,8 @@ def _exact_sum(
     weight: Tensor,
     zero: Tensor | None,
     axes: Any,
-    part: Callable[..., MLOperand],
-) -> MLOperand:
+    part: Callable[..., Operand],
+) -> Operand:
     """Sum products of 8-bit integers with float kernels, cutting `length` into pieces whose sums are exact."""
     whole = None
     offsets = np.zeros(1, np.int16) if zero is None else zero.data
@@ -129,9 +128,9 @@ def _exact_sum(
 @converts("MatMulInteger", note="a fixed inner size")
 def _matmul_integer(
     b: ImportBuilder, x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
-) -> MLOperand:
-    def multiply(left: MLOperand, right: MLOperand) -> MLOperand:
-        def part(start: int, size: Size) -> MLOperand:
+) -> Operand:
+    def multiply(left: Operand, right: Operand) -> Operand:
+        def part(start: int, size: Size) -> Operand:
             return b.matmul(
                 b.narrowed(left, len(left.shape) - 1, start, size), b.narrowed(right, len(right.shape) - 2, start, size)
             )
@@ -157,10 +156,10 @@ def _conv_integer(
     kernel_shape: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> MLOperand:
+) -> Operand:
     image, filter, (batch, _, *area) = _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), x.shape
 
-    def part(start: int, size: Size) -> MLOperand:
+    def part(start: int, size: Size) -> Operand:
         source = image
         if size != w.shape[1]:
             grouped = b.narrowed(b.reshape(image, [batch, group, w.shape[1], *area]), 2, start, size)
@@ -173,7 +172,7 @@ def _conv_integer(
     return _exact_sum(b, w.shape[1], product(w.shape[2:]), w, w_zero, tuple(range(1, w.rank)), part)
 
 
-def _requantized(b: ImportBuilder, sums: MLOperand, factor: MLOperand, scale: Tensor, zero: Tensor) -> MLOperand:
+def _requantized(b: ImportBuilder, sums: Operand, factor: Operand, scale: Tensor, zero: Tensor) -> Operand:
     ones = [1] * len(sums.shape)
     scaled = b.mul(b.cast(sums, "float32"), b.div(factor, b.to(b.shaped(scale, []), "float32")))
     return b.quantize_linear(scaled, b.known(np.ones(ones, np.float32)), b.shaped(zero, ones))
@@ -190,7 +189,7 @@ def _qlinear_matmul(
     y_zero: Tensor,
     scale: Tensor,
     zero: Tensor,
-) -> MLOperand:
+) -> Operand:
     factor = b.mul(b.to(b.shaped(x_scale, []), "float32"), b.to(y_scale, "float32"))
     return _requantized(b, _matmul_integer(b, x, y, x_zero, y_zero), factor, scale, zero)
 
@@ -208,8 +207,8 @@ def _qlinear_conv(
     zero: Tensor,
     bias: Tensor | None = None,
     **geometry: Any,
-) -> MLOperand:
-    def by_channel(vector: Tensor) -> MLOperand:
+) -> Operand:
+    def by_channel(vector: Tensor) -> Operand:
         return b.shaped(vector, [product(vector.shape), *[1] * (x.rank - 2)])
 
     sums = _conv_integer(b, x, w, x_zero, w_zero, **geometry)

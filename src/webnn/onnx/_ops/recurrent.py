@@ -6,9 +6,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._operators.operand import MLOperand
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
 _DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
 _NOTE = "Relu, Sigmoid and Tanh; no clip; sequences of full length"
@@ -25,7 +24,7 @@ def _recurrent(
     hidden_size: int = 0,
     layout: int = 0,
     **options: Any,
-) -> list[MLOperand]:
+) -> list[Operand]:
     x, weight, recurrent_weight, biases, lengths = inputs
     swap = functools.partial(b.permuted, order=[1, 0, 2] if layout else [0, 1, 2])
     x, names = swap(x), [name.lower() for name in activations]
@@ -69,7 +68,7 @@ def _gru(
     *,
     linear_before_reset: int = 0,
     **attributes: Any,
-) -> list[MLOperand]:
+) -> list[Operand]:
     inputs, states = [x, w, r, biases, lengths], {"initial_hidden_state": hidden}
     return _recurrent(b, "gru", inputs, states, reset_after=bool(linear_before_reset), **_plain(attributes))
 
@@ -88,7 +87,7 @@ def _lstm(
     *,
     input_forget: int = 0,
     **attributes: Any,
-) -> list[MLOperand]:
+) -> list[Operand]:
     if input_forget:
         raise Unsupported("it couples the input and forget gates")
     if peepholes is not None and (peepholes.data is None or peepholes.data.any()):

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..._graph.sizes import product
-from ..._operators.operand import MLOperand
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, axis_of
+from .._tensor import ImportBuilder, Operand, Tensor, axis_of
 
 
-def _reduction(method: str) -> Callable[..., MLOperand]:
+def _reduction(method: str) -> Callable[..., Operand]:
     def convert(
         b: ImportBuilder,
         x: Tensor,
@@ -19,10 +18,10 @@ def _reduction(method: str) -> Callable[..., MLOperand]:
         axes: Sequence[int] = (),
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
-    ) -> MLOperand:
+    ) -> Operand:
         empty = given is not None and given.ranked and 0 in given.shape
         chosen = sorted({axis_of(axis, x.rank) for axis in (axes if given is None or empty else given.numbers("axes"))})
-        result: MLOperand = getattr(b, method)(
+        result: Operand = getattr(b, method)(
             x, axes=chosen if chosen or noop_with_empty_axes else None, keep_dimensions=bool(keepdims)
         )
         return result
@@ -45,13 +44,13 @@ for _op, _method in {
     converts(f"Reduce{_op}", note="constant axes")(_reduction(f"reduce_{_method}"))
 
 
-def _position(method: str) -> Callable[..., MLOperand]:
+def _position(method: str) -> Callable[..., Operand]:
     def convert(
         b: ImportBuilder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
-    ) -> MLOperand:
+    ) -> Operand:
         axis = axis_of(axis, x.rank)
         source = b.reverse(x, axes=[axis]) if select_last_index else x
-        result: MLOperand = getattr(b, method)(source, axis, keep_dimensions=bool(keepdims), output_data_type="int64")
+        result: Operand = getattr(b, method)(source, axis, keep_dimensions=bool(keepdims), output_data_type="int64")
         return b.sub(b.size(x.shape[axis] - 1, "int64"), result) if select_last_index else result
 
     return convert
@@ -62,13 +61,13 @@ converts("ArgMin")(_position("arg_min"))
 
 
 @converts("CumSum", note="a constant axis")
-def _cumulative_sum(b: ImportBuilder, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> MLOperand:
+def _cumulative_sum(b: ImportBuilder, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Operand:
     chosen = axis_of(axis.numbers("axis")[0], x.rank)
     return b.cumulative_sum(x, chosen, exclusive=bool(exclusive), reversed=bool(reverse))
 
 
-def _along_one_axis(function: Callable[[ImportBuilder, MLOperand, int], MLOperand]) -> Callable[..., MLOperand]:
-    def convert(b: ImportBuilder, x: Tensor, *, axis: int | None = None, version: int) -> MLOperand:
+def _along_one_axis(function: Callable[[ImportBuilder, Operand, int], Operand]) -> Callable[..., Operand]:
+    def convert(b: ImportBuilder, x: Tensor, *, axis: int | None = None, version: int) -> Operand:
         if version >= 13:
             return function(b, x, axis_of(-1 if axis is None else axis, x.rank))
         first = axis_of(1 if axis is None else axis, x.rank)  # Until then, it meant all the axes from this one on.
@@ -77,12 +76,12 @@ def _along_one_axis(function: Callable[[ImportBuilder, MLOperand, int], MLOperan
     return convert
 
 
-def _log_softmax(b: ImportBuilder, x: MLOperand, axis: int) -> MLOperand:
+def _log_softmax(b: ImportBuilder, x: Operand, axis: int) -> Operand:
     shifted = b.sub(x, b.reduce_max(x, axes=[axis], keep_dimensions=True))
     return b.sub(shifted, b.reduce_log_sum(b.exp(shifted), axes=[axis], keep_dimensions=True))
 
 
-def _hardmax(b: ImportBuilder, x: MLOperand, axis: int) -> MLOperand:
+def _hardmax(b: ImportBuilder, x: Operand, axis: int) -> Operand:
     positions = b.coordinates(x.shape[axis], axis, len(x.shape), "int32")
     return b.cast(b.equal(b.arg_max(x, axis, keep_dimensions=True), positions), x.data_type)
 

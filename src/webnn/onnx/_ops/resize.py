@@ -15,12 +15,11 @@ import numpy as np
 from ..._graph.conditions import at_most
 from ..._graph.data_types import FLOATS
 from ..._graph.sizes import MAX_DIMENSION, Size, bounds, maximum, minimum
-from ..._operators.operand import MLOperand
 from ..._operators.recorder import padded
-from ..._rewrites.interpolation import Sampling, lies_outside, linear, nearest, whole_factor
+from ..._passes.interpolation import Sampling, lies_outside, linear, nearest, whole_factor
 from .._fractions import simplest_fraction
 from .._registry import converts
-from .._tensor import ImportBuilder, Tensor, Unsupported, axis_of
+from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = Fraction(0), Fraction(1)
@@ -62,7 +61,7 @@ def _resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
     version: int,
-) -> MLOperand:
+) -> Operand:
     if version < 11:
         return _upsample(b, x, roi, mode=mode)
     if antialias:
@@ -86,7 +85,7 @@ def _resize(
 @converts("Upsample", note="constant scales")
 def _upsample(
     b: ImportBuilder, x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
-) -> MLOperand:
+) -> Operand:
     scales = scales if given is None else given.numbers("scales")
     if mode == "nearest" and min(scales) < 1:
         raise Unsupported("before opset 11, ONNX does not say which neighbour is nearest when shrinking")
@@ -133,7 +132,7 @@ def _in_proportion(axes: list[Axis], policy: str) -> list[Axis]:
 
 def _resized(
     b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str, mapping: str, rounding: str, fill: float = 0
-) -> MLOperand:
+) -> Operand:
     if mode not in ("nearest", "linear") or (mode == "linear" and x.data_type not in FLOATS):
         raise Unsupported(f"WebNN has no {mode} resampling of {x.data_type}")
     axes = [axis for axis in axes if axis.new != axis.old or not axis.is_stretched]
@@ -162,7 +161,7 @@ def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> boo
     return whole and (rounding.startswith("round") if centred else (mapping, rounding) == ("asymmetric", "floor"))
 
 
-def _resampled(b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str) -> MLOperand:
+def _resampled(b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str) -> Operand:
     lead, image = 4 - x.rank, b.shaped(x, padded(x.shape, 4))
     targets = {axis.number + lead: axis.new for axis in axes}
     if len(targets) == 1:

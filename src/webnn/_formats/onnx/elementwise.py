@@ -1,0 +1,93 @@
+"""Lowering rules for element-wise operators, activations and quantization."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._graph.descriptor import is_static
+from ..._graph.nodes import Node
+from .emitter import Emitter
+from .rules import HALF, direct, is_float, lowers
+
+_SAME_NAME = (
+    "add sub mul div max min abs neg ceil floor cos sin tan erf exp log reciprocal sqrt tanh gelu softplus softsign"
+)
+for _op in _SAME_NAME.split():
+    lowers(_op)(direct(_op.capitalize()))
+
+for _op, _op_type in {
+    "equal": "Equal",
+    "greater": "Greater",
+    "greater_or_equal": "GreaterOrEqual",
+    "lesser": "Less",
+    "lesser_or_equal": "LessOrEqual",
+    "is_nan": "IsNaN",
+    "is_infinite": "IsInf",
+}.items():
+    lowers(_op, boolean=True)(direct(_op_type))
+
+# Sigmoid loses all relative precision below about -5, HardSwish is many ULPs off near -3, PRelu broadcasts one way
+# only, and Sign returns NaN for NaN. So their decompositions run, unless a node's accuracy is relaxed.
+lowers("sigmoid", accuracy="relaxed")(direct("Sigmoid"))
+lowers("hard_swish", accuracy="relaxed")(direct("HardSwish"))
+lowers("prelu", accuracy="relaxed", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
+    direct("PRelu")
+)
+
+lowers("round_even")(direct("Round"))
+lowers("elu")(direct("Elu", "alpha"))
+lowers("leaky_relu")(direct("LeakyRelu", "alpha"))
+lowers("hard_sigmoid")(direct("HardSigmoid", "alpha", "beta"))
+lowers("softmax")(direct("Softmax", "axis"))
+lowers("relu", when=is_float)(direct("Relu"))  # An integer Relu before a Clip makes the optimizer fail.
+lowers("pow", when=is_float)(direct("Pow"))  # Integer Pow goes through double, and so loses bits and saturates.
+
+
+@lowers("logical_not", "logical_and", "logical_or", "logical_xor", boolean=True)
+def _logical(e: Emitter, node: Node) -> str:
+    return e(node.op.removeprefix("logical_").capitalize(), *map(e.boolean, node.inputs))
+
+
+@lowers("where", promotions={**HALF, "uint64": "int64"})
+def _where(e: Emitter, node: Node) -> str:
+    condition, true_value, false_value = node.inputs
+    return e("Where", e.boolean(condition), e[true_value], e[false_value])
+
+
+@lowers("identity", "cast", promotions={})
+def _cast(e: Emitter, node: Node) -> str:
+    return e.converted(node.inputs[0], node.output.data_type)
+
+
+@lowers("clamp")
+def _clamp(e: Emitter, node: Node) -> str:
+    # Both bounds are always given: an absent one would stop at the largest finite float.
+    low, high = (e.literal(node.options[name], node.output.data_type) for name in ("min_value", "max_value"))
+    return e("Clip", e[node.inputs[0]], low, high)
+
+
+def _scaled_axes(node: Node) -> list[int]:
+    return [axis for axis, blocks in enumerate(node.operands["scale"].shape) if blocks != 1]
+
+
+def _has_kernel(node: Node) -> bool:
+    """Whether there is one scale for the tensor, or one for each position on an axis.
+
+    The engine has blockwise kernels too, but its optimizer moves a transpose through them and leaves the scales behind.
+    """
+    (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
+    per_axis = len(axes) <= 1 and all(scale.shape[axis] == input.shape[axis] for axis in axes)
+    return per_axis and is_static(scale.shape) and zero_point.data_type in ("int8", "uint8")
+
+
+@lowers("quantize_linear", "dequantize_linear", when=_has_kernel)
+def _quantization(e: Emitter, node: Node) -> str:
+    (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
+    flat = [e.reshaped(e[value], [scale.shape[axis] for axis in axes]) for value in (scale, zero_point)]
+    result = e(node.op.title().replace("_", ""), e[input], *flat, axis=axes[0] if axes else 0)
+    if node.op == "dequantize_linear":
+        return result
+    known = e.constants.get(scale)
+    ordinary = known is not None and known.all() and np.isfinite(known).all()  # Else the division can make a NaN too.
+    quotient = e[input] if ordinary else e("Div", e[input], e[scale])
+    return e("Where", e("IsNaN", quotient), e.literal(0, zero_point.data_type), result)

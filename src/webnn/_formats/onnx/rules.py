@@ -1,0 +1,69 @@
+"""Tables of lowering rules, which say how each operator is written in ONNX and in which data types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..._graph.data_types import DataType
+from ..._graph.nodes import Accuracy, Node
+from .emitter import Emitter
+
+Emit: TypeAlias = Callable[[Emitter, Node], str | Sequence[str]]
+Promotions: TypeAlias = Mapping[DataType, DataType]
+
+# The CPU has few float16 kernels, and we promise float32 accumulation, so float16 is computed in float32.
+HALF: Promotions = {"float16": "float32"}
+# A kernel that only copies, adds or multiplies gives the same bits in a signed type as in an unsigned one.
+WRAPPING: Promotions = {**HALF, "uint32": "int32", "uint64": "int64"}
+
+
+@dataclass(frozen=True, slots=True)
+class Lowering:
+    emit: Emit
+    promotions: Promotions  # The types that the kernel lacks, each with the one to compute it in.
+    when: Callable[[Node], bool]  # Where this is false the operator is decomposed.
+    boolean: bool  # Whether `emit` gives an ONNX bool.
+
+
+class RuleTable:
+    """Lowering rules by operator and accuracy. Where it has none, those of its `parent` apply."""
+
+    def __init__(self, name: str, parent: RuleTable | None = None) -> None:
+        self.name, self._parent = name, parent
+        self._rules: dict[tuple[str, Accuracy | None], Lowering] = {}
+
+    def find(self, op: str, accuracy: Accuracy | None = None) -> Lowering | None:
+        found = self._rules.get((op, accuracy)) or self._rules.get((op, None))
+        return self._parent.find(op, accuracy) if self._parent and not found else found
+
+    def lowers(
+        self,
+        *ops: str,
+        promotions: Promotions = HALF,
+        when: Callable[[Node], bool] = lambda node: True,
+        boolean: bool = False,
+        accuracy: Accuracy | None = None,
+    ) -> Callable[[Emit], Emit]:
+        """Add a rule, for nodes of one `accuracy` or of any."""
+
+        def register(emit: Emit) -> Emit:
+            self._rules.update({(op, accuracy): Lowering(emit, promotions, when, boolean) for op in ops})
+            return emit
+
+        return register
+
+
+# The spec's operators as standard ONNX operators. Each engine, device and exporter derives a table of its own from it.
+STANDARD = RuleTable("standard")
+lowers = STANDARD.lowers
+
+
+def direct(op_type: str, *attributes: str) -> Emit:
+    """An ONNX operator that takes the same operands in the same order, and these options as attributes."""
+    return lambda e, node: e(op_type, *(e[x] for x in node.inputs), **{name: node.options[name] for name in attributes})
+
+
+def is_float(node: Node) -> bool:
+    return node.inputs[0].data_type == "float32"

@@ -1,0 +1,6 @@
+"""What each operator computes, in NumPy and in double precision, for the reference back end and constant folding."""
+
+from . import elementwise, movement, networks, recurrent, reduction  # noqa: F401  (They fill the table of kernels.)
+from .table import KernelCall
+
+__all__ = ["KernelCall"]

@@ -1,0 +1,185 @@
+"""The driver that applies a rule to every node. It owns traversal, dead nodes and the fixed point."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._graph.conditions import equal
+from .._graph.data_types import FOUR_BIT, Array, DataType
+from .._graph.descriptor import is_static
+from .._graph.nodes import Graph, Node, Value, reader_counts
+from .._graph.sizes import Size
+from .._operators.builder import Builder
+from .._operators.definition import OPERATORS
+
+Replacement: TypeAlias = Value | list[Value] | None
+Rule: TypeAlias = Callable[["Rewriter", Node], Replacement]
+
+_MAX_SWEEPS = 32
+
+
+class Rewriter(Builder[Value]):
+    """The builder that a rule makes its replacement with. New nodes take the label of the one they replace."""
+
+    _enforces_limits = False
+
+    def __init__(self, constants: Mapping[Value, Array]) -> None:
+        super().__init__()
+        self._constants.update(constants)
+        self._producers: dict[Value, Node] = {}
+        self._readers: dict[Value, int] = {}
+        self._preferred: dict[Value, Value] = {}
+        self.replacing = Node("", {}, {}, ())
+
+    def _node(
+        self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], outputs: tuple[Value, ...], label: str
+    ) -> Node:
+        old = self.replacing
+        return Node(op, operands, options, outputs, old.label, origin=old.origin or old)
+
+    def _record(self, node: Node) -> None:
+        self._nodes.append(node)
+        self._producers.update(dict.fromkeys(node.outputs, node))
+
+    def producer(self, value: Value) -> Node | None:
+        return self._producers.get(value)
+
+    def data(self, value: Value) -> Array | None:
+        """The stored form of a constant, or None for any other value."""
+        return self._constants.get(value)
+
+    def readers(self, value: Value) -> int:
+        """How many nodes and outputs read it as the sweep began."""
+        return self._readers.get(value, 0)
+
+    def shaped(self, x: Value, shape: Iterable[Size]) -> Value:
+        """Reshape `x`, collapsing any chain of reshapes before it. A constant stays one."""
+        shape = tuple(shape)
+        if x.shape != shape and (node := self.producer(x)) and node.op == "reshape":
+            x = node.inputs[0]
+        if x.shape == shape:
+            return x
+        if (data := self.data(x)) is not None and x.data_type not in FOUR_BIT and is_static(shape):
+            return self.array(np.reshape(data, typing.cast(Any, shape)))
+        return self.reshape(x, shape)
+
+    def repeat(self, node: Node, **changes: object) -> list[Value]:
+        """Call the node's operator again, with some arguments changed."""
+        options = OPERATORS[node.op].restated(node.options)
+        results = getattr(self, node.op)(**{**node.operands, **options, **changes})
+        return results if isinstance(results, list) else [results]
+
+    def decompose(self, node: Node) -> Replacement:
+        """Compute the node with simpler operators, as its definition says."""
+        decompose = OPERATORS[node.op].rule(self, **node.operands, **node.options).decompose
+        if decompose is None:
+            raise AssertionError(f"{node.op} has no decomposition")
+        replacement: Replacement = decompose()
+        return replacement
+
+    def retyped(self, node: Node, types: Mapping[DataType, DataType]) -> list[Value]:
+        """Compute the node in other data types, and cast its results back."""
+        operands = mapped(node, lambda x: self.to(x, types.get(x.data_type, x.data_type)))
+        return [self.to(x, old.data_type) for x, old in zip(self.repeat(node, **operands), node.outputs, strict=True)]
+
+    def fused(self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], *like: Value) -> list[Value]:
+        """A node that has no definition, only a lowering rule. Its outputs are `like` these values."""
+        outputs = tuple([Value(value.shape, value.data_type) for value in like])
+        self._record(self._node(op, operands, options, outputs, ""))
+        return list(outputs)
+
+    def prefer(self, old: Value, new: Value) -> None:
+        """Have later nodes, and the graph's outputs, read a value that the replacement makes on the side."""
+        self._preferred[old] = new
+
+
+def on(*ops: str) -> Callable[[Rule], Rule]:
+    """Name the operators that a rule can match, for `first_of`."""
+
+    def mark(rule: Rule) -> Rule:
+        rule.__dict__["ops"] = ops
+        return rule
+
+    return mark
+
+
+def first_of(*rules: Rule) -> Rule:
+    by_op: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op in rule.__dict__["ops"]:
+            by_op.setdefault(op, []).append(rule)
+
+    def first_match(b: Rewriter, node: Node) -> Replacement:
+        for rule in by_op.get(node.op, ()):
+            if (replacement := rule(b, node)) is not None:
+                return replacement
+        return None
+
+    return first_match
+
+
+def fragment(record: Callable[[Rewriter], Sequence[Value]], inputs: Mapping[str, Value], parent: Node) -> Graph:
+    """The graph of the operators that `record` calls, as a part of `parent`."""
+    b = Rewriter({})
+    b.replacing = parent
+    outputs = {str(index): result for index, result in enumerate(record(b))}
+    return Graph(inputs, b.constants, b.nodes, outputs)
+
+
+def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
+    """The fragment of one operator, whose inputs are its operands."""
+    return fragment(lambda b: b.repeat(Node(op, operands, options, ())), operands, parent)
+
+
+def sweep(graph: Graph, rule: Rule) -> Graph:
+    """Offer each node to the rule once; None from it means no match. Returns `graph` itself if nothing matched."""
+    b, replaced = Rewriter(graph.constants), dict[Value, Value]()
+    b._readers = reader_counts(graph)
+
+    def current(value: Value) -> Value:
+        value = replaced.get(value, value)
+        return b._preferred.get(value, value)
+
+    for node in graph.nodes:
+        if not (replaced.keys().isdisjoint(node.inputs) and b._preferred.keys().isdisjoint(node.inputs)):
+            node = node.reading(mapped(node, current))
+        b.replacing = node
+        replacement = rule(b, node)
+        if replacement is None:
+            b.record(node)
+            continue
+        for old, new in zip(node.outputs, replacement if isinstance(replacement, list) else [replacement], strict=True):
+            if not _compatible(old, new):
+                raise AssertionError(f"{rule.__name__} turned {node.op}'s {old.descriptor} into {new.descriptor}")
+            replaced[old] = new
+            b._readers[new] += b._readers[old]
+    if not replaced:
+        return graph
+    return b.finish(graph.inputs, {name: current(value) for name, value in graph.outputs.items()})
+
+
+def sweep_until_stable(graph: Graph, rule: Rule) -> Graph:
+    for _ in range(_MAX_SWEEPS):
+        graph, before = sweep(graph, rule), graph
+        if graph is before:
+            return graph
+    raise AssertionError(f"{rule.__name__} still matches after {_MAX_SWEEPS} sweeps")
+
+
+def mapped(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:
+    return {
+        name: tuple(map(function, item)) if isinstance(item, tuple) else function(item)
+        for name, item in node.operands.items()
+    }
+
+
+def _compatible(old: Value, new: Value) -> bool:
+    if old.shape == new.shape or old.data_type != new.data_type:
+        return old.data_type == new.data_type
+    if len(old.shape) != len(new.shape):
+        return False
+    return all(equal(a, b) is not False for a, b in zip(old.shape, new.shape, strict=True))

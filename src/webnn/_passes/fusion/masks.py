@@ -1,0 +1,112 @@
+"""The masks of attention: added to the scores, or selected over them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._graph.nodes import Value
+from ..._graph.sizes import Size
+from ..._operators.recorder import padded
+from ..driver import Rewriter
+from ..matching import either_way, made_by, number, scaled, unreshaped
+
+_ABSORBING = -1e30  # Adding a score to this leaves it as it is, so adding it is the same as selecting it.
+_MAX_MASKS = 3
+
+
+class Mask(NamedTuple):
+    scores: Value
+    value: Value  # What is added, or the condition.
+    fill: float | None = None  # For a condition, what replaces a score.
+    keeps: bool = True  # Whether the score stays where the condition is true.
+
+
+def peel_mask(b: Rewriter, value: Value, depth: int = _MAX_MASKS) -> Mask | None:
+    node = made_by(b, value, "add", "where")
+    if node is None or not depth:
+        return None
+    if node.op == "add":
+        found = [Mask(x, other) for x, other in either_way(node)]
+    else:
+        condition, true, false = node.inputs
+        found = [Mask(true, condition, number(b, false) or 0), Mask(false, condition, number(b, true) or 0, False)]
+    for mask in found:
+        if mask.scores.shape == value.shape and (mask.fill is None or mask.fill <= _ABSORBING):
+            inner = unreshaped(b, mask.scores, 1)
+            if made_by(b, inner, "matmul") or scaled(b, inner) or peel_mask(b, inner, depth - 1):
+                return mask
+    return None
+
+
+def additive(b: Rewriter, masks: list[Mask]) -> Value:
+    """One mask of rank 4 that does what these do, innermost first."""
+    total = None
+    for mask in masks:
+        value = mask.value
+        if mask.fill is None:
+            total = value if total is None else b.add(total, value)
+        else:
+            kept, fill = total or b.scalar(0, "float32"), b.scalar(mask.fill, "float32")
+            total = b.where(value, *((kept, fill) if mask.keeps else (fill, kept)))
+    assert total is not None
+    shape = total.shape
+    if len(masks[0].scores.shape) == 3:  # It has a batch, and no heads.
+        shape = (*padded(shape, 3)[:1], 1, *padded(shape, 3)[1:])
+    return b.shaped(total, padded(shape, 4))
+
+
+def is_causal(b: Rewriter, mask: Mask, length: Size, total: Size) -> bool:
+    """Whether it hides just the keys after each query, where the last query is at the last key."""
+    value = unreshaped(b, mask.value, 2)
+    if (expand := made_by(b, value, "expand")) and expand.inputs[0].shape[-2:] == value.shape[-2:]:
+        value = unreshaped(b, expand.inputs[0], 2)
+    if any(size != 1 for size in value.shape[:-2]) or value.shape[-2:] != (length, total):
+        return False
+    if (data := b.data(value)) is not None:
+        seen = np.tri(data.shape[-2], data.shape[-1], data.shape[-1] - data.shape[-2], bool)
+        if mask.fill is not None:
+            return bool(np.all((data != 0) == (seen == mask.keeps)))
+        return bool(np.all(np.where(seen, data == 0, data <= _ABSORBING)))
+    if mask.fill is not None:
+        return _marks_the_past(b, value, length, total) is mask.keeps
+    if node := made_by(b, value, "where"):
+        marks = _marks_the_past(b, node.inputs[0], length, total)
+        seen_value, hidden = (_filled_with(b, x) for x in (node.inputs[1:] if marks else node.inputs[:0:-1]))
+        return marks is not None and seen_value == 0 and hidden <= _ABSORBING
+    node = made_by(b, value, "triangular")
+    hides = node and node.options["upper"] and node.options["diagonal"] == total - length + 1
+    return bool(node and hides and _filled_with(b, node.inputs[0]) <= _ABSORBING)
+
+
+def _filled_with(b: Rewriter, value: Value) -> float:
+    node = made_by(b, value, "expand")
+    found = number(b, node.inputs[0] if node else value)
+    return math.nan if found is None else found
+
+
+def _marks_the_past(b: Rewriter, condition: Value, length: Size, total: Size) -> bool | None:
+    """True for `key <= past + query`, False for its opposite, and None for anything else.
+
+    The sizes are those of the scores. A condition that is broadcast to them does not tell every position apart.
+    """
+    node = made_by(b, condition, "lesser", "lesser_or_equal", "greater", "greater_or_equal")
+    if node is None:
+        return None
+    low, high = node.inputs if node.op.startswith("lesser") else node.inputs[::-1]
+    strict, past = int(not node.op.endswith("equal")), total - length
+    for keys, queries, marks in ((low, high, True), (high, low, False)):
+        starts = _counts_from(b, keys, (1, total)), _counts_from(b, queries, (length, 1))
+        if starts[0] is not None and starts[1] is not None:
+            return marks if starts[1] - starts[0] - (strict if marks else 1 - strict) == past else None
+    return None
+
+
+def _counts_from(b: Rewriter, value: Value, shape: tuple[Size, Size]) -> Size | None:
+    """The first of consecutive integers, which lie along one of the last two axes."""
+    if padded(value.shape, 2)[-2:] != shape or value.data_type not in ("int32", "int64"):
+        return None
+    node = made_by(b, unreshaped(b, value), "range")
+    return node.options["start"] if node and node.options["delta"] == 1 and node.output.shape[0] in shape else None

@@ -1,0 +1,122 @@
+"""Finding rotary position embeddings, which turn feature `i` of a head together with feature `i + size / 2`.
+
+The `_rotary` node takes its input in either of the forms of `_attention`, and tables of [length, size / 2].
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._graph.nodes import Node, Value
+from ..._graph.sizes import Size, product
+from ..driver import Replacement, Rewriter, on
+from ..matching import either_way, made_by, never_empty, scaled, unreshaped
+
+
+@on("concat")
+def fuse_rotated_halves(b: Rewriter, node: Node) -> Replacement:
+    """`concat([x1 * cos - x2 * sin, x1 * sin + x2 * cos])`."""
+    if len(node.inputs) != 2 or node.options["axis"] != 3:
+        return None
+    left, right = _products(b, node.inputs[0], "sub"), _products(b, node.inputs[1], "add")
+    for x1, cos in either_way(left[0]) if left and right else ():
+        for x2, sin in either_way(left[1]):
+            terms = {frozenset(product.inputs) for product in right}
+            if terms == {frozenset((x1, sin)), frozenset((x2, cos))} and (x := _whole(b, x1, x2)):
+                return _rotate(b, node, x, cos, sin)
+    return None
+
+
+@on("add")
+def fuse_rotate_half(b: Rewriter, node: Node) -> Replacement:
+    """`x * cos + concat([-x2, x1]) * sin`, where each table is the same half twice."""
+    products = _products(b, node.output, "add", node)
+    for plain, turned in (products, products[::-1]) if products else ():
+        for other, sin in either_way(turned):
+            concat = made_by(b, other, "concat")
+            negated = concat and len(concat.inputs) == 2 and made_by(b, concat.inputs[0], "neg")
+            if not concat or not negated or concat.options["axis"] != 3:
+                continue
+            x = _whole(b, concat.inputs[1], negated.inputs[0])
+            cos = next((table for value, table in either_way(plain) if value is x), None)
+            if x and cos and all(y.shape[-1:] == x.shape[-1:] and _is_doubled(b, y) for y in (cos, sin)):
+                cos, sin = (b.split(y, 2, axis=len(y.shape) - 1)[0] for y in (cos, sin))
+                return _rotate(b, node, x, cos, sin)
+    return None
+
+
+def _rotate(b: Rewriter, node: Node, x: Value, cos: Value, sin: Value) -> Replacement:
+    if x.data_type != "float32" or x.shape != node.output.shape or not never_empty(x.shape):
+        return None
+    _, heads, length, size = x.shape
+    table = (length, size // 2)
+    if not isinstance(heads * size, int) or any(
+        y.shape[-2:] != table or product(y.shape[:-2]) != 1 for y in (cos, sin)
+    ):
+        return None
+    tables = {name: b.shaped(y, table) for name, y in (("cos", cos), ("sin", sin))}
+    return b.fused("_rotary", {"input": x, **tables}, {"heads": heads}, x)
+
+
+def _products(b: Rewriter, value: Value, op: str, node: Node | None = None) -> list[Node]:
+    node = node or made_by(b, value, op)
+    found = [product for x in node.inputs if (product := made_by(b, x, "mul"))] if node else []
+    return found if len(found) == 2 else []
+
+
+def _whole(b: Rewriter, first: Value, second: Value) -> Value | None:
+    """That whose last axis these are the two halves of."""
+    a, c = b.producer(first), b.producer(second)
+    if not a or not c or len(a.inputs) != 1 or a.inputs != c.inputs or len((x := a.inputs[0]).shape) != 4:
+        return None
+    half = x.shape[3] // 2
+    if not first.shape == second.shape == (*x.shape[:3], half) or 2 * half != x.shape[3]:
+        return None
+    if a.op == "split":
+        return x if a.outputs == (first, second) else None
+    cuts = [(n.options["starts"], n.options["strides"]) for n in (a, c) if n.op == "slice"]
+    return x if cuts == [((0, 0, 0, start), (1, 1, 1, 1)) for start in (0, half)] else None
+
+
+def _is_doubled(b: Rewriter, value: Value) -> bool:
+    while True:
+        value = unreshaped(b, value, 1)
+        if (data := b.data(value)) is not None:
+            first, second = np.split(data, 2, -1)
+            return np.array_equal(first, second)
+        node, last = b.producer(value), len(value.shape) - 1
+        if node is None or node.op == "concat":
+            return bool(node and node.options["axis"] == last and node.inputs == node.inputs[:1] * 2)
+        source = step[0] if (step := scaled(b, value)) else node.inputs[0] if node.inputs else None
+        rowwise = node.op in ("cos", "sin", "cast", "slice") or step
+        if source is None or source.shape[-1:] != value.shape[-1:]:
+            return False
+        if not rowwise and not (node.op == "gather" and node.options["axis"] < len(source.shape) - 1):
+            return False
+        value = source
+
+
+@on("_attention")
+def absorb_into_cache_kernel(b: Rewriter, node: Node) -> Replacement:
+    """With a cache, the kernel can itself rotate by position in a whole table, and part the query, key and value."""
+    if "past_key" not in node.operands:
+        return None
+    operands, past = dict(node.operands), node.operands["past_key"]
+    q, k = (made_by(b, operands[name], "_rotary") for name in ("query", "key"))
+    if q and k and q.inputs[1:] == k.inputs[1:] and past.shape[3] // 16 * 16 == past.shape[3]:
+        cos, sin = (_table_of(b, value, past.shape[2]) for value in q.inputs[1:])
+        if cos and sin and cos.shape == sin.shape:
+            operands |= {"query": q.inputs[0], "key": k.inputs[0], "cos": cos, "sin": sin}
+    parts = tuple(operands[name] for name in ("query", "key", "value"))
+    split = made_by(b, parts[0], "split")
+    if split and split.outputs == parts and split.options["axis"] == 2 and len(parts[0].shape) == 3:
+        operands["query"] = split.inputs[0]
+        del operands["key"], operands["value"]
+    return None if operands == node.operands else b.fused(node.op, operands, node.options, *node.outputs)
+
+
+def _table_of(b: Rewriter, rows: Value, first: Size) -> Value | None:
+    node = made_by(b, rows, "slice")
+    if node and (node.options["starts"], node.options["strides"]) == ((first, 0), (1, 1)):
+        return node.inputs[0] if node.inputs[0].shape[1] == rows.shape[1] else None
+    return None

@@ -1,0 +1,110 @@
+"""Rewrites that change no result on any device: less movement, no repeated work, and small constants folded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from .._graph.data_types import FOUR_BIT
+from .._graph.descriptor import is_static
+from .._graph.nodes import Graph, Node, Value
+from .driver import Replacement, Rewriter, first_of, on, sweep
+from .matching import made_by
+
+_FOLDED_ELEMENTS = 1 << 16
+_COMPARED_BYTES = 64
+
+
+def simplify(graph: Graph) -> Graph:
+    seen: dict[Hashable, Any] = {}
+    rules = first_of(fold_constants, unwrap_product, merge_reshapes, merge_transposes, drop_round_trip)
+
+    def simplified(b: Rewriter, node: Node) -> Replacement:
+        key = (
+            node.op,
+            node.accuracy,
+            *node.operands,
+            *[_identity(b, value) for value in node.inputs],
+            repr(node.options),
+        )
+        if key in seen:
+            return seen[key]  # type: ignore[no-any-return]
+        replacement = rules(b, node)
+        seen[key] = list(node.outputs) if replacement is None else replacement
+        return replacement
+
+    return sweep(graph, simplified)
+
+
+def _identity(b: Rewriter, value: Value) -> Hashable:
+    if (data := b.data(value)) is None:
+        return value
+    contents = data.tobytes() if data.nbytes <= _COMPARED_BYTES else (data.ctypes.data, data.strides)
+    return value.shape, value.data_type, contents
+
+
+@on("reshape", "expand", "transpose")
+def fold_constants(b: Rewriter, node: Node) -> Replacement:
+    """Those that only move, so that the fusions see constants. The engine folds the arithmetic."""
+    data, shape = b.data(node.inputs[0]), node.output.shape
+    if data is None or not is_static(shape) or node.output.data_type in FOUR_BIT:
+        return None
+    sizes: Any = shape
+    if node.op == "reshape":
+        return b.array(data.reshape(sizes))
+    if math.prod(sizes) > _FOLDED_ELEMENTS:
+        return None
+    return b.array(np.broadcast_to(data, sizes) if node.op == "expand" else data.transpose(node.options["permutation"]))
+
+
+@on("reshape")
+def merge_reshapes(b: Rewriter, node: Node) -> Replacement:
+    inner = made_by(b, node.inputs[0], "reshape")
+    if not inner and node.inputs[0].shape != node.output.shape:
+        return None
+    return b.shaped((inner or node).inputs[0], node.output.shape)
+
+
+@on("reshape")
+def unwrap_product(b: Rewriter, node: Node) -> Replacement:
+    """A fused product takes any rank, so it needs no reshapes to a matrix and back."""
+    product = made_by(b, node.inputs[0], "_linear", "_blockwise_matmul")
+    inner = product and made_by(b, product.inputs[0], "reshape")
+    if not product or not inner or b.readers(product.output) > 1 or node.output.shape[-1:] != product.output.shape[-1:]:
+        return None
+    if inner.inputs[0].shape != (*node.output.shape[:-1], inner.output.shape[-1]):
+        return None
+    return b.fused(product.op, {**product.operands, "input": inner.inputs[0]}, product.options, node.output)
+
+
+@on("transpose")
+def merge_transposes(b: Rewriter, node: Node) -> Replacement:
+    order = node.options["permutation"]
+    if made_by(b, node.inputs[0], "transpose") or _moves_nothing(node.inputs[0], order):
+        return transposed(b, node.inputs[0], order)
+    return None
+
+
+def transposed(b: Rewriter, value: Value, order: Any) -> Value:
+    if inner := made_by(b, value, "transpose"):
+        value, order = inner.inputs[0], [inner.options["permutation"][axis] for axis in order]
+    if _moves_nothing(value, order):
+        return b.shaped(value, [value.shape[axis] for axis in order])
+    return b.transpose(value, permutation=order)
+
+
+def _moves_nothing(value: Value, order: Any) -> bool:
+    moved = [axis for axis in order if value.shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+@on("cast")
+def drop_round_trip(b: Rewriter, node: Node) -> Replacement:
+    """An integer product that went through float32 only because WebNN has no other way to write it."""
+    inner = made_by(b, node.inputs[0], "cast")
+    if inner and node.output.data_type == "int32" and made_by(b, inner.inputs[0], "_integer_matmul"):
+        return inner.inputs[0] if inner.output.data_type == "float32" else None
+    return None
