@@ -17,8 +17,8 @@ import webnn
 
 SOURCE = Path(webnn.__file__).parent
 LAYERS = """
-    _version _errors _forking _graph _operators _kernels _passes _formats _backends _runtime _builder ops _tracing nn _quantization onnx
-    _export _conformance _cli __main__
+    _version _errors _forking _graph _operators _kernels _passes _formats _backends _runtime _builder ops _tracing
+    nn _quantization onnx _export _conformance _cli __main__
 """.split()
 NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 
