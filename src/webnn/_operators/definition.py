@@ -14,7 +14,7 @@ import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, Literal, ParamSpec, TypeAlias, TypeVar
 
 from .._errors import ValidationError, brief, listed, suggestion
 from .._graph.data_types import DataType, cast_number
@@ -25,6 +25,11 @@ from .operand import MLOperand
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# What a pass may assume of an operator. Each is a boolean attribute of its `Operator`.
+# - "elementwise": each element of the result depends only on the broadcast operands' elements at the same place.
+# - "moves": each element of the result is an element of a data operand, and nothing is computed.
+Trait: TypeAlias = Literal["elementwise", "moves"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,10 +92,14 @@ class Parameter:
 class Operator:
     """The definition of one operator."""
 
-    def __init__(self, rule: Callable[..., Result[Any]], limits: Mapping[str, Limits], in_spec: bool) -> None:
+    def __init__(
+        self, rule: Callable[..., Result[Any]], limits: Mapping[str, Limits], traits: Sequence[Trait], in_spec: bool
+    ) -> None:
         self.name = rule.__name__
         self.rule = rule
         self.in_spec = in_spec
+        self.elementwise = "elementwise" in traits
+        self.moves = "moves" in traits
         self._declared = limits
 
     @functools.cached_property
@@ -201,13 +210,13 @@ _FOR_USERS = {
 
 
 def operator(
-    *, in_spec: bool = True, **limits: Limits | tuple[DataType, ...]
+    *traits: Trait, in_spec: bool = True, **limits: Limits | tuple[DataType, ...]
 ) -> Callable[[Callable[P, Result[T]]], Callable[P, T]]:
-    """Define an operator, given the limits of its operands by name. A tuple of data types allows any rank."""
+    """Define an operator, given its traits and the limits of its operands by name. Bare data types allow any rank."""
 
     def define(rule: Callable[P, Result[T]]) -> Callable[P, T]:
         declared = {name: item if isinstance(item, Limits) else Limits(item) for name, item in limits.items()}
-        definition = OPERATORS[rule.__name__] = Operator(rule, declared, in_spec)
+        definition = OPERATORS[rule.__name__] = Operator(rule, declared, traits, in_spec)
 
         @functools.wraps(rule)
         def method(self: Any, /, *args: object, label: object = "", **kwargs: object) -> Any:

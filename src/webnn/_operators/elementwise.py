@@ -15,37 +15,37 @@ BOOLEAN: tuple[DataType, ...] = ("uint8",)
 
 
 class Elementwise(Recorder[Operand]):
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def add(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """`a + b`, with broadcasting. Integers wrap."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def sub(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """`a - b`, with broadcasting. Integers wrap."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def mul(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """`a * b`, with broadcasting. Integers wrap."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def div(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """`a / b`, with broadcasting. Integers are truncated toward zero, and give 0 when divided by 0."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def max(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """The greater of `a` and `b`, with broadcasting. NaN propagates."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def min(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """The lesser of `a` and `b`, with broadcasting. NaN propagates."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD)
+    @operator("elementwise", a=STANDARD)
     def pow(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """`a` to the power `b`, with broadcasting. Integers wrap; a negative power of one is truncated toward zero."""
         shape = self._broadcast(a=a.shape, b=b.shape)
@@ -69,67 +69,67 @@ class Elementwise(Recorder[Operand]):
         vanishes = self.logical_and(self.lesser(exponent, zero), self.not_equal(self.abs(base), unit))
         return self.where(vanishes, zero, result)
 
-    @operator(a=STANDARD, output=BOOLEAN)
+    @operator("elementwise", a=STANDARD, output=BOOLEAN)
     def equal(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a == b`, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD, output=BOOLEAN)
+    @operator("elementwise", a=STANDARD, output=BOOLEAN)
     def not_equal(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a != b`, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape), lambda: self.logical_not(self.equal(a, b)))
 
-    @operator(a=STANDARD, output=BOOLEAN)
+    @operator("elementwise", a=STANDARD, output=BOOLEAN)
     def greater(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a > b`, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD, output=BOOLEAN)
+    @operator("elementwise", a=STANDARD, output=BOOLEAN)
     def greater_or_equal(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a >= b`, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD, output=BOOLEAN)
+    @operator("elementwise", a=STANDARD, output=BOOLEAN)
     def lesser(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a < b`, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=STANDARD, output=BOOLEAN)
+    @operator("elementwise", a=STANDARD, output=BOOLEAN)
     def lesser_or_equal(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a <= b`, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=BOOLEAN)
+    @operator("elementwise", a=BOOLEAN)
     def logical_not(self, a: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a` is 0, else 0."""
         return one(a.shape)
 
-    @operator(a=BOOLEAN)
+    @operator("elementwise", a=BOOLEAN)
     def logical_and(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where both `a` and `b` are non-zero, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=BOOLEAN)
+    @operator("elementwise", a=BOOLEAN)
     def logical_or(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a` or `b` is non-zero, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=BOOLEAN)
+    @operator("elementwise", a=BOOLEAN)
     def logical_xor(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """1 where exactly one of `a` and `b` is non-zero, else 0, with broadcasting."""
         return one(self._broadcast(a=a.shape, b=b.shape))
 
-    @operator(a=FLOATS, output=BOOLEAN)
+    @operator("elementwise", a=FLOATS, output=BOOLEAN)
     def is_nan(self, a: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a` is NaN, else 0."""
-        return one(a.shape)
+        return one(a.shape, lambda: self.not_equal(a, a))
 
-    @operator(a=FLOATS, output=BOOLEAN)
+    @operator("elementwise", a=FLOATS, output=BOOLEAN)
     def is_infinite(self, a: Operand, *, label: str = "") -> Result[Operand]:
         """1 where `a` is an infinity of either sign, else 0."""
-        return one(a.shape)
+        return one(a.shape, lambda: self.equal(self.abs(a), self._scalar(math.inf, a.data_type)))
 
-    @operator(true_value=STANDARD, condition=BOOLEAN)
+    @operator("elementwise", true_value=STANDARD, condition=BOOLEAN)
     def where(
         self, condition: Operand, true_value: Operand, false_value: Operand, *, label: str = ""
     ) -> Result[Operand]:
@@ -137,17 +137,17 @@ class Elementwise(Recorder[Operand]):
         shapes = {"condition": condition.shape, "true_value": true_value.shape, "false_value": false_value.shape}
         return one(self._broadcast(**shapes))
 
-    @operator(input=SIGNED)
+    @operator("elementwise", input=SIGNED)
     def abs(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The absolute value of each element."""
         return one(input.shape)
 
-    @operator(input=SIGNED)
+    @operator("elementwise", input=SIGNED)
     def neg(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The negative of each element."""
         return one(input.shape)
 
-    @operator(input=SIGNED)
+    @operator("elementwise", input=SIGNED)
     def sign(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """1 for a positive element, -1 for a negative one, and 0 for any other, NaN included."""
 
@@ -158,67 +158,67 @@ class Elementwise(Recorder[Operand]):
 
         return one(input.shape, decompose)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def ceil(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """Round each element up to a whole number."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def floor(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """Round each element down to a whole number."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def round_even(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """Round each element to the nearest whole number, and halves to the even one."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def cos(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The cosine of each element, in radians."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def sin(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The sine of each element, in radians."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def tan(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The tangent of each element, in radians."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def erf(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The Gauss error function of each element."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def exp(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """e to the power of each element."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def log(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The natural logarithm of each element."""
         return one(input.shape)
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def reciprocal(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """1 divided by each element."""
-        return one(input.shape)
+        return one(input.shape, lambda: self.div(self._scalar(1, input.data_type), input))
 
-    @operator(input=FLOATS)
+    @operator("elementwise", input=FLOATS)
     def sqrt(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The square root of each element."""
         return one(input.shape)
 
-    @operator(input=STANDARD)
+    @operator("elementwise", "moves", input=STANDARD)
     def identity(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """A copy of the input. It lets a graph return one of its inputs or constants."""
-        return one(input.shape)
+        return one(input.shape, lambda: input)
 
-    @operator(input=STANDARD, output=STANDARD)
+    @operator("elementwise", input=STANDARD, output=STANDARD)
     def cast(self, input: Operand, data_type: TypeName, *, label: str = "") -> Result[Operand]:
         """Convert each element to `data_type`.
 
@@ -230,7 +230,7 @@ class Elementwise(Recorder[Operand]):
             raise ValidationError(f"data_type is {target}, which only quantize_linear can produce")
         return one(input.shape, output_type=target)
 
-    @operator(input=STANDARD)
+    @operator("elementwise", input=STANDARD)
     def clamp(
         self, input: Operand, *, min_value: MLNumber | None = None, max_value: MLNumber | None = None, label: str = ""
     ) -> Result[Operand]:
@@ -238,4 +238,12 @@ class Elementwise(Recorder[Operand]):
         low = cast_number(-math.inf if min_value is None or min_value != min_value else min_value, input.data_type)
         high = cast_number(math.inf if max_value is None or max_value != max_value else max_value, input.data_type)
         self._require(low <= high, f"min_value={brief(min_value)} is greater than max_value={brief(max_value)}")
-        return one(input.shape, min_value=low, max_value=high)
+
+        def decompose() -> Operand:
+            result = input
+            for bound, absent, limit in ((low, -math.inf, self.max), (high, math.inf, self.min)):
+                if bound != cast_number(absent, input.data_type):
+                    result = limit(result, self._scalar(bound, input.data_type))
+            return result
+
+        return one(input.shape, decompose, min_value=low, max_value=high)

@@ -16,20 +16,20 @@ INDICES: tuple[DataType, ...] = ("int32", "uint32", "int64")
 
 
 class Indexing(Recorder[Operand]):
-    @operator(input=Limits(STANDARD, 1), indices=INDICES, output=Limits("input"))
+    @operator("moves", input=Limits(STANDARD, 1), indices=INDICES, output=Limits("input"))
     def gather(self, input: Operand, indices: Operand, *, axis: int = 0, label: str = "") -> Result[Operand]:
         """Pick slices along `axis`, as `numpy.take` does. Indices out of range are clamped."""
         check_axis(axis, input)
         self._require_targets(input, indices, [axis])
         return one(replaced(input.shape, axis, *indices.shape))
 
-    @operator(input=Limits(STANDARD, 1), indices=Limits(INDICES, 1))
+    @operator("moves", input=Limits(STANDARD, 1), indices=Limits(INDICES, 1))
     def gather_elements(self, input: Operand, indices: Operand, *, axis: int = 0, label: str = "") -> Result[Operand]:
         """Pick single elements along `axis`, as `numpy.take_along_axis` does. Indices out of range are clamped."""
         self._check_element_indices(input, indices, axis)
         return one(indices.shape)
 
-    @operator(input=Limits(STANDARD, 1), indices=Limits(INDICES, 1), output=Limits("input"))
+    @operator("moves", input=Limits(STANDARD, 1), indices=Limits(INDICES, 1), output=Limits("input"))
     def gather_nd(self, input: Operand, indices: Operand, *, label: str = "") -> Result[Operand]:
         """Pick the slices whose coordinates lie along the last axis of `indices`. Those out of range are clamped."""
         return one(self._addressed_shape(input, indices))

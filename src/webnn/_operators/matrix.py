@@ -7,11 +7,10 @@ from .._graph.data_types import FLOATS
 from .._graph.sizes import Shape
 from .arguments import Operand
 from .definition import Limits, Result, of, one, operator
-from .elementwise import Elementwise
 from .movement import Movement
 
 
-class Matrix(Elementwise[Operand], Movement[Operand]):
+class Matrix(Movement[Operand]):
     @operator(a=Limits(FLOATS, 2))
     def matmul(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
         """The matrix product over the last two axes. The axes before them broadcast."""

@@ -9,14 +9,17 @@ from .._errors import ValidationError
 from .._graph.conditions import at_most, divides, either, equal
 from .._graph.data_types import STANDARD, cast_number
 from .._graph.descriptor import MAX_TENSOR_COUNT
-from .._graph.sizes import ceil_div, product, total
+from .._graph.sizes import Size, ceil_div, product, total
 from .arguments import Extent, MLNumber, Offset, Operand
 from .definition import Limits, Result, many, one, operator
-from .recorder import Recorder, check_axes, check_axis, check_list, replaced
+from .dynamic import Dynamic
+from .elementwise import Elementwise
+from .indexing import Indexing
+from .recorder import check_axes, check_axis, check_list, replaced
 
 
-class Movement(Recorder[Operand]):
-    @operator(input=STANDARD)
+class Movement(Elementwise[Operand], Indexing[Operand], Dynamic[Operand]):
+    @operator("moves", input=STANDARD)
     def reshape(self, input: Operand, new_shape: Sequence[Extent], *, label: str = "") -> Result[Operand]:
         """Give the same elements, in row-major order, another shape."""
         shape = self._sizes("new_shape", new_shape)
@@ -26,14 +29,14 @@ class Movement(Recorder[Operand]):
             self._require(equal(old, new), complaint)
         return one(shape, new_shape=shape)
 
-    @operator(input=STANDARD)
+    @operator("moves", input=STANDARD)
     def expand(self, input: Operand, new_shape: Sequence[Extent], *, label: str = "") -> Result[Operand]:
         """Broadcast the input to `new_shape`."""
         shape = self._sizes("new_shape", new_shape)
         self._require_broadcasts_to("input", input.shape, shape)
         return one(shape, new_shape=shape)
 
-    @operator(input=STANDARD)
+    @operator("moves", input=STANDARD)
     def transpose(
         self, input: Operand, *, permutation: Sequence[int] | None = None, label: str = ""
     ) -> Result[Operand]:
@@ -43,12 +46,12 @@ class Movement(Recorder[Operand]):
         self._require(len(order) == rank, f"permutation={list(order)} must have {rank} items")
         return one([input.shape[axis] for axis in order], permutation=order)
 
-    @operator(input=STANDARD)
+    @operator("moves", input=STANDARD)
     def reverse(self, input: Operand, *, axes: Sequence[int] | None = None, label: str = "") -> Result[Operand]:
         """Reverse the order of the elements along `axes`, by default all of them."""
         return one(input.shape, axes=check_axes("axes", axes, input, range(len(input.shape))))
 
-    @operator(input=STANDARD)
+    @operator("moves", input=STANDARD)
     def slice(
         self,
         input: Operand,
@@ -67,7 +70,7 @@ class Movement(Recorder[Operand]):
             self._require(at_most(start + span, size), complaint)
         return one(list(map(ceil_div, spans, steps)), starts=first, sizes=spans, strides=steps)
 
-    @operator(inputs=Limits(STANDARD, 1))
+    @operator("moves", inputs=Limits(STANDARD, 1))
     def concat(self, inputs: Sequence[Operand], axis: int, *, label: str = "") -> Result[Operand]:
         """Join tensors along `axis`. They must agree in data type and on every other axis."""
         _check_count("inputs", len(inputs))
@@ -80,7 +83,7 @@ class Movement(Recorder[Operand]):
             self._require_shape(f"inputs[{index}]", other, replaced(first.shape, axis, size))
         return one(replaced(first.shape, axis, total(other.shape[axis] for other in inputs)))
 
-    @operator(input=Limits(STANDARD, 1), outputs=Limits("input", 1))
+    @operator("moves", input=Limits(STANDARD, 1), outputs=Limits("input", 1))
     def split(
         self, input: Operand, splits: int | Sequence[Extent], *, axis: int = 0, label: str = ""
     ) -> Result[list[Operand]]:
@@ -97,7 +100,7 @@ class Movement(Recorder[Operand]):
             self._require(equal(total(parts), size), complaint)
         return many([replaced(input.shape, axis, part) for part in parts], splits=parts)
 
-    @operator(input=STANDARD)
+    @operator("moves", input=STANDARD)
     def tile(self, input: Operand, repetitions: Sequence[Extent], *, label: str = "") -> Result[Operand]:
         """Repeat the whole input, `repetitions[i]` times along axis `i`."""
         counts = self._sizes("repetitions", repetitions, len(input.shape))
@@ -131,7 +134,30 @@ class Movement(Recorder[Operand]):
                 complaint = f"{mode} padding of {amount} needs a size of {needed} on axis {axis}, which has {size}"
                 self._require(either(equal(amount, 0), at_most(needed, size)), complaint)
         shape = list(map(total, zip(before, input.shape, after, strict=True)))
-        return one(shape, beginning_padding=before, ending_padding=after, value=cast_number(value, input.data_type))
+        fill = cast_number(value, input.data_type)
+
+        def decompose() -> Operand:
+            result = input
+            for axis, amounts in enumerate(zip(before, after, strict=True)):
+                if amounts != (0, 0):
+                    result = self._pad_axis(result, axis, *amounts, mode, fill)
+            return result
+
+        return one(shape, decompose, beginning_padding=before, ending_padding=after, value=fill)
+
+    def _pad_axis(self, input: Operand, axis: int, before: Size, after: Size, mode: str, fill: float) -> Operand:
+        if mode == "constant":
+            scalar = self._scalar(fill, input.data_type)
+            head, tail = (
+                [self.expand(scalar, replaced(input.shape, axis, count))] if count != 0 else []
+                for count in (before, after)
+            )
+            return self.concat([*head, input, *tail], axis)
+        size = input.shape[axis]
+        places, last = self.range(-before, size + after), self._size_vector([size - 1], "int32")
+        if mode == "edge":
+            return self.gather(input, self.min(self.clamp(places, min_value=0), last), axis=axis)
+        return self.gather(input, self.sub(last, self.abs(self.sub(last, self.abs(places)))), axis=axis)
 
     @operator(input=Limits(STANDARD, 2))
     def triangular(
@@ -144,7 +170,15 @@ class Movement(Recorder[Operand]):
         offset = self._size("diagonal", diagonal)
         for condition in (at_most(-(2**31), offset), at_most(offset, 2**31 - 1)):
             self._require(condition, f"diagonal={offset} does not fit in 32 bits")
-        return one(input.shape, diagonal=offset)
+
+        def decompose() -> Operand:
+            *_, rows, columns = input.shape
+            diagonals = self.sub(self.range(0, columns), self.reshape(self.range(0, rows), [rows, 1]))
+            compare = self.greater_or_equal if upper else self.lesser_or_equal
+            kept = compare(diagonals, self._size_vector([offset], "int32"))
+            return self.where(kept, input, self._scalar(0, input.data_type))
+
+        return one(input.shape, decompose, diagonal=offset)
 
     def _along(self, vector: Operand, axis: int, rank: int) -> Operand:
         """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""

@@ -13,8 +13,6 @@ from .._graph.sizes import Size
 from .arguments import Extent, Layout, Operand
 from .convolution import window_options
 from .definition import Result, of, one, operator
-from .dynamic import Dynamic
-from .indexing import Indexing
 from .reduction import Reduction
 from .windows import Window, rearranged, windows
 
@@ -22,7 +20,7 @@ Rounding: TypeAlias = Literal["floor", "ceil"]
 Kind: TypeAlias = Literal["average", "l2", "max"]
 
 
-class Pooling(Reduction[Operand], Indexing[Operand], Dynamic[Operand]):
+class Pooling(Reduction[Operand]):
     @operator(input=of(FLOATS, rank=4))
     def average_pool2d(
         self,

@@ -10,13 +10,12 @@ from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range,
 from .._graph.sizes import Size
 from .arguments import Operand
 from .definition import Limits, Result, one, operator
-from .elementwise import Elementwise
 from .movement import Movement
 
 QUANTIZED: tuple[DataType, ...] = ("int32", "uint32", "int8", "uint8", *FOUR_BIT)
 
 
-class Quantization(Elementwise[Operand], Movement[Operand]):
+class Quantization(Movement[Operand]):
     @operator(input=FLOATS, zero_point=QUANTIZED, output=Limits("zero_point"))
     def quantize_linear(
         self, input: Operand, scale: Operand, zero_point: Operand, *, label: str = ""

@@ -9,7 +9,7 @@ from .._graph.data_types import FLOATS, STANDARD, DataType, parse_data_type
 from .._graph.sizes import MAX_DIMENSION, Shape, bounds, ceil_div, maximum
 from .arguments import Operand, TypeName
 from .definition import Limits, Result, one, operator
-from .elementwise import SIGNED, Elementwise
+from .elementwise import SIGNED
 from .movement import Movement
 from .recorder import check_axes, check_axis, replaced
 
@@ -17,7 +17,7 @@ SUMMABLE: tuple[DataType, ...] = (*FLOATS, "int32", "uint32", "int64", "uint64")
 POSITIONS: tuple[DataType, ...] = ("int32", "int64")
 
 
-class Reduction(Elementwise[Operand], Movement[Operand]):
+class Reduction(Movement[Operand]):
     @operator(input=SUMMABLE)
     def reduce_sum(
         self, input: Operand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""

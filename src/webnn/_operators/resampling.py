@@ -11,13 +11,10 @@ from .._graph.sizes import Size
 from .activation import Activation
 from .arguments import Extent, Float32, Operand
 from .definition import Result, of, one, operator
-from .dynamic import Dynamic
-from .indexing import Indexing
-from .movement import Movement
 from .recorder import check_axes
 
 
-class Resampling(Activation[Operand], Movement[Operand], Indexing[Operand], Dynamic[Operand]):
+class Resampling(Activation[Operand]):
     @operator(input=of((*FLOATS, "int8", "uint8"), rank=4))
     def resample2d(
         self,
