@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import webnn
-from webnn._graph import proofs
+from webnn._graph.sizes import proofs
 
 # A stage takes a tensor, a vector and its own number, as operands or as arrays, with the `concat` that suits them.
 STAGES = {

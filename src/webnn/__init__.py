@@ -23,7 +23,7 @@ if _typing.TYPE_CHECKING:
     from ._export.javascript import export_js
     from ._export.onnx_model import export_onnx
     from ._graph.descriptor import MLOperandDescriptor
-    from ._graph.sizes import MLDynamicDimension
+    from ._graph.sizes.public import MLDynamicDimension
     from ._operators.operand import MLOperand
     from ._quantization import quantize
     from ._runtime.context import MLContext
@@ -85,7 +85,7 @@ _MODULES = {
     "_export.javascript": ["export_js"],
     "_export.onnx_model": ["export_onnx"],
     "_graph.descriptor": ["MLOperandDescriptor"],
-    "_graph.sizes": ["MLDynamicDimension"],
+    "_graph.sizes.public": ["MLDynamicDimension"],
     "_operators.operand": ["MLOperand"],
     "_quantization": ["quantize"],
     "_runtime.context": ["MLContext"],

@@ -11,9 +11,9 @@ import numpy as np
 from ._errors import InvalidStateError, ValidationError, brief, listed, subject
 from ._graph.conditions import Condition, Undecided
 from ._graph.data_types import Array, DataTypeLike, cast_number, parse_data_type
-from ._graph.descriptor import MLOperandDescriptor, SizeLike, parse_sequence
+from ._graph.descriptor import MLOperandDescriptor, SizeLike, parse_descriptor, parse_sequence
 from ._graph.nodes import Graph, Node, Value, live_nodes
-from ._graph.sizes import MLDynamicDimension, dimensions
+from ._graph.sizes import Dimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
 from ._operators.operand import MLOperand, builder_of, value_of
@@ -57,13 +57,13 @@ class MLGraphBuilder(Operators[MLOperand]):
                 sizes = [
                     self._dimensions.get(x, x) if isinstance(x, str) else x for x in parse_sequence(shape, "shape")
                 ]
-                descriptor = MLOperandDescriptor(sizes, data_type)
-                used = [dimension for size in descriptor.shape for dimension in sorted(dimensions(size), key=str)]
+                value = Value(*parse_descriptor(sizes, data_type))
+                used = [dimension for size in value.shape for dimension in sorted(dimensions(size), key=str)]
                 self._check_bounds(used)
             except ValidationError as error:
                 raise ValidationError(f"input {name!r}: {error}") from None
             self._dimensions.update({dimension.name: dimension for dimension in used})
-            value = self._inputs[name] = Value(descriptor.shape, descriptor.data_type)
+            self._inputs[name] = value
             return MLOperand(self, value)
 
     def constant(
@@ -194,7 +194,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         kept = {value for value in self._inputs.values() if value in used}
         while True:
             sizes = [size for value in kept for size in value.shape]
-            missing = wanted.union(*map(dimensions, sizes)) - {x for x in sizes if isinstance(x, MLDynamicDimension)}
+            missing = wanted.union(*map(dimensions, sizes)) - {x for x in sizes if isinstance(x, Dimension)}
             if not missing:
                 return kept
             dimension = min(missing, key=str)

@@ -19,7 +19,7 @@ import webnn
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
 from .._graph.nodes import Graph, Value
-from .._graph.sizes import MLDynamicDimension, Size
+from .._graph.sizes import Dimension, Size
 from .._passes.specialization import resized
 from .._runtime.creation import Precision
 from ..onnx._hub import HUB_PREFIX, download
@@ -140,7 +140,7 @@ class Model:
         proto, scratch = open_model(self.name), ImportBuilder()
         chosen: dict[str, Size] = chosen_sizes(proto, *self._overrides_and_bounds())
         # WebNN has no fixed size of 0, so that is a dimension which has almost no room.
-        chosen |= {name: MLDynamicDimension(name, 0, 1) for name, size in chosen.items() if size == 0}
+        chosen |= {name: Dimension(name, 0, 1) for name, size in chosen.items() if size == 0}
         with webnn.create_context(device="reference") as context:
             b, inputs = webnn.MLGraphBuilder(context), {}
             for info in graph_inputs(proto):

@@ -9,7 +9,7 @@ import onnx
 
 from .._errors import ValidationError, printable
 from .._graph.nodes import Graph, Node
-from .._graph.sizes import DynamicSize, MLDynamicDimension, dimensions
+from .._graph.sizes import Dimension, DynamicSize, dimensions
 from ..onnx._model import subgraphs
 
 
@@ -62,7 +62,7 @@ def name_dimensions(model: onnx.GraphProto, graph: Graph, symbols: Mapping[Dynam
     """A derived size is named by its formula. To a runtime one name means one size, so no two may share one."""
     namespace = _Namespace(_dimension_names(graph))
     names = {
-        symbol: size.name if isinstance(size, MLDynamicDimension) else namespace.claim(str(size))
+        symbol: size.name if isinstance(size, Dimension) else namespace.claim(str(size))
         for size, symbol in symbols.items()
     }
     for scope in _scopes(model):

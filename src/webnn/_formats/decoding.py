@@ -16,7 +16,8 @@ from .._graph.conditions import Undecided
 from .._graph.data_types import FOUR_BIT, Array, byte_length
 from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.nodes import MAX_NODES, Graph, Node, Value
-from .._graph.sizes import MLDynamicDimension, Size
+from .._graph.sizes import Dimension, Size
+from .._graph.sizes.public import plain_shape
 from .._operators.builder import Builder
 from .._operators.definition import OPERATORS
 
@@ -84,13 +85,15 @@ class _Decoder(Builder[Value]):
             a, b = (self._size_from(x) for x in entry["arguments"])
             self._factors.append(sizes.applied(entry["function"], a, b))
         else:
-            dimension = MLDynamicDimension(entry["name"], entry["min_size"], entry["max_size"])
+            dimension = Dimension(entry["name"], entry["min_size"], entry["max_size"])
             self._check_bounds([dimension])
             self._factors.append(self.dimensions.setdefault(dimension.name, dimension))
 
     def _read_input(self, entry: Any) -> None:
         descriptor = self._descriptor(entry)
-        value = self._inputs[_new_name(entry, self._inputs)] = Value(descriptor.shape, descriptor.data_type)
+        value = self._inputs[_new_name(entry, self._inputs)] = Value(
+            plain_shape(descriptor.shape), descriptor.data_type
+        )
         self._values.append(value)
 
     def _read_constant(self, entry: Any) -> None:

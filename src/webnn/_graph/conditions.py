@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .sizes import QUICK, MLDynamicDimension, Size, dimensions, evaluate, never_negative, terms
+from .sizes import QUICK, Dimension, Size, dimensions, evaluate, never_negative, terms
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,8 +22,8 @@ class Undecided:
             evaluate(size, values) >= 0 for size in self.not_negative
         )
 
-    def dimensions(self) -> frozenset[MLDynamicDimension]:
-        return frozenset[MLDynamicDimension]().union(*map(dimensions, self.zero + self.not_negative))
+    def dimensions(self) -> frozenset[Dimension]:
+        return frozenset[Dimension]().union(*map(dimensions, self.zero + self.not_negative))
 
     def __bool__(self) -> bool:
         raise AssertionError("an undecided condition has no truth value; compare it with `is True`")

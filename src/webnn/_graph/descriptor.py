@@ -14,8 +14,8 @@ from .conditions import Condition, at_most
 from .data_types import BITS, DataType, DataTypeLike, parse_data_type
 from .sizes import (
     MAX_DIMENSION,
+    Dimension,
     DynamicSize,
-    MLDynamicDimension,
     Shape,
     Size,
     bounds,
@@ -24,6 +24,7 @@ from .sizes import (
     product,
     whole_number,
 )
+from .sizes.public import plain_shape, plain_size, public_shape
 
 MAX_RANK = 8
 MAX_BYTE_LENGTH = 2**33  # Room for every float32 tensor that the spec's element limit allows.
@@ -40,11 +41,14 @@ class MLOperandDescriptor:
     data_type: DataType
 
     def __init__(self, shape: Sequence[SizeLike], data_type: DataTypeLike = "float32") -> None:
-        object.__setattr__(self, "shape", parse_shape(shape))
-        object.__setattr__(self, "data_type", parse_data_type(data_type))
-        for condition, message in limit_conditions(self.shape, self.data_type, "the tensor"):
-            if condition is False:
-                raise ValidationError(message)
+        sizes, parsed_type = parse_descriptor(shape, data_type)
+        object.__setattr__(self, "shape", public_shape(sizes))
+        object.__setattr__(self, "data_type", parsed_type)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, MLOperandDescriptor):
+            return NotImplemented
+        return self.data_type == other.data_type and plain_shape(self.shape) == plain_shape(other.shape)
 
     def __str__(self) -> str:
         return f"{self.data_type}{list(self.shape)}"
@@ -53,7 +57,7 @@ class MLOperandDescriptor:
 def describe(shape: Shape, data_type: DataType) -> MLOperandDescriptor:
     """Make a descriptor from parts that were already checked, and may have a size of 0."""
     descriptor = object.__new__(MLOperandDescriptor)
-    object.__setattr__(descriptor, "shape", shape)
+    object.__setattr__(descriptor, "shape", public_shape(shape))
     object.__setattr__(descriptor, "data_type", data_type)
     return descriptor
 
@@ -69,7 +73,16 @@ def parse_sequence(value: object, what: str) -> Sequence[Any]:
     return value
 
 
-def parse_shape(value: object) -> Shape:
+def parse_descriptor(shape: object, data_type: object) -> tuple[Shape, DataType]:
+    """Check the shape and the data type of a tensor, and return them as internal code uses them."""
+    sizes, parsed_type = _parse_shape(shape), parse_data_type(data_type)
+    for condition, message in limit_conditions(sizes, parsed_type, "the tensor"):
+        if condition is False:
+            raise ValidationError(message)
+    return sizes, parsed_type
+
+
+def _parse_shape(value: object) -> Shape:
     sizes = parse_sequence(value, "shape")
     if len(sizes) > MAX_RANK:
         raise ValidationError(f"shape has rank {len(sizes)}, but the limit is {MAX_RANK}")
@@ -77,9 +90,9 @@ def parse_shape(value: object) -> Shape:
 
     def parse(axis: int, size: object) -> Size:
         if isinstance(size, str):
-            return declared.get(size) or MLDynamicDimension(size)
+            return declared.get(size) or Dimension(size)
         if isinstance(size, DynamicSize):
-            return size
+            return plain_size(size)
         return whole_number(size, f"dimension {axis} of shape {brief(list(sizes))}", 1, MAX_DIMENSION)
 
     return tuple(parse(axis, size) for axis, size in enumerate(sizes))

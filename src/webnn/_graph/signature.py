@@ -8,7 +8,7 @@ from .._errors import ValidationError, subject
 from .conditions import Undecided
 from .descriptor import limit_conditions
 from .nodes import Graph, Node
-from .sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, bounds, dimensions, evaluate
+from .sizes import MAX_DIMENSION, Dimension, DynamicSize, Shape, bounds, dimensions, evaluate
 
 
 def match_shapes(shapes: Iterable[tuple[str, Shape, Sequence[int]]]) -> dict[str, int]:
@@ -31,7 +31,7 @@ def match_shapes(shapes: Iterable[tuple[str, Shape, Sequence[int]]]) -> dict[str
             low, high = bounds(size)
             if not low <= given <= min(high, MAX_DIMENSION):
                 raise ValidationError(f"{what} has size {given} on axis {axis}, but {size} must be {_range(size)}")
-            if not isinstance(size, MLDynamicDimension):
+            if not isinstance(size, Dimension):
                 derived.append((what, axis, size, given))
             elif values.setdefault(size.name, given) != given:
                 raise ValidationError(
@@ -90,5 +90,5 @@ def _range(size: DynamicSize) -> str:
     return f"at least {size.min_size}" if size.max_size is None else f"from {size.min_size} to {size.max_size}"
 
 
-def _where(involved: Iterable[MLDynamicDimension], values: Mapping[str, int]) -> str:
+def _where(involved: Iterable[Dimension], values: Mapping[str, int]) -> str:
     return "where " + " and ".join(f"{d} = {values[d.name]} (declared {_range(d)})" for d in sorted(involved, key=str))

@@ -15,6 +15,7 @@ from .._errors import ValidationError, brief, listed
 from .._graph.data_types import DataType, cast_number, parse_data_type
 from .._graph.descriptor import SizeLike, parse_sequence
 from .._graph.sizes import DynamicSize, Shape, whole_number
+from .._graph.sizes.public import plain_size
 
 Converter: TypeAlias = Callable[[Any, str], Any]
 
@@ -79,11 +80,11 @@ def _unsigned(value: object, what: str) -> int:
 
 
 def _extent(value: object, what: str) -> SizeLike:
-    return value if isinstance(value, str | DynamicSize) else _unsigned(value, what)
+    return plain_size(value) if isinstance(value, str | DynamicSize) else _unsigned(value, what)
 
 
 def _offset(value: object, what: str) -> SizeLike:
-    return value if isinstance(value, str | DynamicSize) else whole_number(value, what, *_LONG)
+    return plain_size(value) if isinstance(value, str | DynamicSize) else whole_number(value, what, *_LONG)
 
 
 # A plain `int` is WebIDL's `[EnforceRange] unsigned long`, and a plain `float` its finite `double`.

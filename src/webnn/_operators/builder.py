@@ -10,7 +10,7 @@ import numpy as np
 from .._graph.blocks import Blocks
 from .._graph.data_types import Array, DataType, parse_data_type
 from .._graph.nodes import Accuracy, Graph, Node, Value, live_graph
-from .._graph.sizes import MLDynamicDimension, Shape, Size
+from .._graph.sizes import Dimension, Shape, Size
 from . import Operators
 from .arguments import Operand
 from .definition import OPERATORS
@@ -39,7 +39,7 @@ class Builder(Operators[Operand]):
         return self._constants
 
     @property
-    def dimensions(self) -> dict[str, MLDynamicDimension]:
+    def dimensions(self) -> dict[str, Dimension]:
         """The dynamic dimensions that sizes may use, by name."""
         return self._dimensions
 

@@ -11,9 +11,10 @@ from .._errors import ValidationError, brief
 from .._graph.data_types import FLOATS, DataType
 from .._graph.descriptor import parse_sequence
 from .._graph.sizes import DynamicSize, Shape, Size, product, whole_number
-from .._graph.tracing import recording
+from .._graph.sizes.public import plain_shape, plain_size
 from .chained import Chained
 from .subscripts import Selection
+from .tracing import recording
 
 
 def _is_data(value: object) -> bool:
@@ -24,7 +25,7 @@ def _binary(op: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Notation, other: Any) -> Any:
         if type(other) is not type(self) and type(other) not in (int, float):
             if isinstance(other, DynamicSize) and (builder := getattr(self, "_builder", None) or recording.get()):
-                other = builder.reshape(builder._size_vector([other], self.data_type), [])
+                other = builder.reshape(builder._size_vector([plain_size(other)], self.data_type), [])
             if not _is_data(other):
                 return NotImplemented
         if op == "div" and self.data_type not in FLOATS:
@@ -81,12 +82,12 @@ class Notation(Chained):
         return self._unary("logical_not")
 
     def __getitem__(self, index: object) -> Self:
-        chosen, x = Selection(self.shape, index), self
+        chosen, x = Selection(plain_shape(self.shape), index), self
         if chosen.reversed_axes:
             x = x._unary("reverse", axes=chosen.reversed_axes)
         if chosen.cuts:
             x = x._unary("slice", chosen.starts, chosen.sizes, strides=chosen.strides)
-        return x._unary("reshape", chosen.shape) if x is self or x.shape != chosen.shape else x
+        return x._unary("reshape", chosen.shape) if x is self or plain_shape(x.shape) != chosen.shape else x
 
     def __iter__(self) -> Iterator[Self]:
         if not self.shape or not isinstance(count := self.shape[0], int):
@@ -115,7 +116,7 @@ class Notation(Chained):
 
     def squeeze(self, axis: int | Sequence[int] | None = None) -> Self:
         """Drop axes of size 1: the given ones, or all that are fixed at 1."""
-        shape = self.shape
+        shape = plain_shape(self.shape)
         if axis is None:
             return self.reshape([size for size in shape if size != 1])
         axes = {_axis("squeeze", item, len(shape)) for item in (axis if isinstance(axis, Sequence) else [axis])}

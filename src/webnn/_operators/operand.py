@@ -8,6 +8,7 @@ from .._errors import ValidationError, users_line
 from .._graph.data_types import DataType
 from .._graph.nodes import Value
 from .._graph.sizes import Shape
+from .._graph.sizes.public import public_shape
 from .notation import Notation
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class MLOperand(Notation):
     @property
     def shape(self) -> Shape:
         """The size of each dimension: an integer, or a symbolic value if it is dynamic."""
-        return self._value.shape
+        return public_shape(self._value.shape)
 
     @property
     def data_type(self) -> DataType:

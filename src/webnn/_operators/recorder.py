@@ -16,7 +16,7 @@ from .._graph.conditions import Condition, Undecided, at_most, either, equal
 from .._graph.data_types import Array, DataType, cast_number, numpy_type
 from .._graph.descriptor import SizeLike, least_size, limit_conditions
 from .._graph.nodes import Accuracy, Node, Value
-from .._graph.sizes import MLDynamicDimension, Shape, Size
+from .._graph.sizes import Dimension, Shape, Size
 from .arguments import Described, Operand
 from .definition import Operator, Result
 
@@ -37,7 +37,7 @@ class Recorder(abc.ABC, Generic[Operand]):
         self._lock = new_lock()
         self._nodes: list[Node] = []
         self._constants: dict[Value, Array] = {}
-        self._dimensions: dict[str, MLDynamicDimension] = {}
+        self._dimensions: dict[str, Dimension] = {}
         self._undecided: list[tuple[Undecided, str]] = []
         self._limit_conditions: dict[tuple[Shape, DataType], list[tuple[Condition, str]]] = {}
 
@@ -158,8 +158,8 @@ class Recorder(abc.ABC, Generic[Operand]):
         self._check_bounds(sizes.dimensions(size))
         return size
 
-    def _check_bounds(self, used: Iterable[MLDynamicDimension]) -> None:
-        seen: dict[str, MLDynamicDimension] = {}
+    def _check_bounds(self, used: Iterable[Dimension]) -> None:
+        seen: dict[str, Dimension] = {}
         for dimension in used:
             known = self._dimensions.get(dimension.name) or seen.setdefault(dimension.name, dimension)
             if known != dimension:

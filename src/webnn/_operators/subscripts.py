@@ -7,6 +7,7 @@ from typing import Any
 
 from .._errors import ValidationError, brief
 from .._graph.sizes import DynamicSize, Shape, Size, bounds, ceil_div, maximum, minimum, never_negative
+from .._graph.sizes.public import plain_size
 
 
 class Selection:
@@ -70,7 +71,7 @@ def _spelled_out(index: object, rank: int) -> list[Any]:
 
 def _position(item: object) -> Size:
     if isinstance(item, DynamicSize):
-        return item
+        return plain_size(item)
     if isinstance(item, numbers.Integral) and not isinstance(item, bool):
         return int(item)
     raise ValidationError(

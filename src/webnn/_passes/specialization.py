@@ -9,9 +9,9 @@ from typing import Any
 from .._errors import ValidationError, listed, subject, suggestion
 from .._graph import sizes
 from .._graph.conditions import Condition, at_most, either, equal
-from .._graph.descriptor import MLOperandDescriptor
+from .._graph.descriptor import parse_descriptor
 from .._graph.nodes import Graph, Value
-from .._graph.sizes import DynamicSize, MLDynamicDimension, Size
+from .._graph.sizes import Dimension, DynamicSize, Size
 from .._operators.builder import Builder
 from .._operators.definition import OPERATORS
 
@@ -32,7 +32,7 @@ def resized(graph: Graph, dims: Mapping[str, int | tuple[int, int]]) -> Graph:
             raise ValidationError(
                 f"{name!r} cannot be {wanted}: it has min_size={old.min_size}, max_size={old.max_size}"
             )
-        chosen[name] = low if low == high > 0 else MLDynamicDimension(name, low, max(high, 1))
+        chosen[name] = low if low == high > 0 else Dimension(name, low, max(high, 1))
     return _Resizer(chosen).graph(graph)
 
 
@@ -41,15 +41,13 @@ class _Resizer(Builder[Value]):
 
     def __init__(self, chosen: dict[Any, Size]) -> None:
         super().__init__()
-        self._dimensions = {name: size for name, size in chosen.items() if isinstance(size, MLDynamicDimension)}
+        self._dimensions = {name: size for name, size in chosen.items() if isinstance(size, Dimension)}
         self._chosen = chosen
         self._values: dict[Value, Value] = {}
 
     def graph(self, graph: Graph) -> Graph:
         for value in graph.inputs.values():
-            self._values[value] = Value(
-                MLOperandDescriptor(self._new(value.shape), value.data_type).shape, value.data_type
-            )
+            self._values[value] = Value(*parse_descriptor(self._new(value.shape), value.data_type))
         for node in graph.nodes:
             arguments = {name: self._new(item) for name, item in (*node.operands.items(), *node.options.items())}
             self._call(op := OPERATORS[node.op], (), op.restated(arguments), node.label, node.accuracy)

@@ -17,6 +17,7 @@ from .._graph.data_types import FOUR_BIT, Array, DataTypeLike, numpy_type
 from .._graph.descriptor import MLOperandDescriptor, SizeLike
 from .._graph.nodes import Value
 from .._graph.sizes import DynamicSize
+from .._graph.sizes.public import plain_shape
 from .._operators.arguments import parse_boolean
 from .._operators.support import support_limits
 from . import host_data
@@ -172,7 +173,7 @@ class MLContext(Resource):
                 storage = Storage.allocate(descriptor, self._backend)
             finally:
                 self._timeline.check("create_tensor")
-            return MLTensor._make(self, storage, descriptor.shape, **usage)
+            return MLTensor._make(self, storage, plain_shape(descriptor.shape), **usage)
 
         return make
 

@@ -12,11 +12,11 @@ from .._errors import ValidationError, brief, subject
 from .._graph.data_types import FOUR_BIT, DataTypeLike
 from .._graph.descriptor import MAX_RANK, MLOperandDescriptor, is_static
 from .._graph.nodes import Accuracy, Graph, Value
-from .._graph.sizes import DynamicSize, MLDynamicDimension
-from .._graph.tracing import recording
+from .._graph.sizes import Dimension, DynamicSize
 from .._operators.builder import Builder
 from .._operators.definition import OPERATORS
 from .._operators.operand import MLOperand
+from .._operators.tracing import recording
 from . import host_data
 from .cache import PLAIN, frozen
 from .context import MLContext
@@ -31,7 +31,7 @@ from .tensor import MLTensor, Storage, live_storage
 # Up to this many elements, in and out together, NumPy is done long before the engine has compiled a kernel.
 SMALL = 1024
 
-_EMPTY = MLDynamicDimension("empty", 0, 1)  # WebNN has no fixed size of 0.
+_EMPTY = Dimension("empty", 0, 1)  # WebNN has no fixed size of 0.
 
 
 def tensor(

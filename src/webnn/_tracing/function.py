@@ -16,8 +16,9 @@ from typing import Any
 from .._errors import ValidationError, brief
 from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.signature import match_shapes
-from .._graph.tracing import recording
+from .._graph.sizes.public import plain_shape
 from .._operators.operand import MLOperand
+from .._operators.tracing import recording
 from .._runtime import host_data
 from .._runtime.cache import Cache
 from .._runtime.creation import Recipe, context_from, recipe, use
@@ -271,7 +272,7 @@ class ConcreteFunction:
                 raise ValidationError(f"{what} is {value.data_type}, but must be {wanted.data_type}")
             values.append(value)
             if type(value) is not MLOperand or is_static(value.shape):  # Operators check the dynamic ones.
-                shapes.append((what, wanted.shape, value.shape))
+                shapes.append((what, plain_shape(wanted.shape), value.shape))
         sizes = match_shapes(shapes)
         if function._steps_through(values):
             return function._step_through(bound, values)

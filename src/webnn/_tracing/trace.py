@@ -13,8 +13,9 @@ from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import DynamicSize
-from .._graph.tracing import recording
+from .._graph.sizes.public import in_trace
 from .._operators.operand import MLOperand
+from .._operators.tracing import recording
 from .._runtime.context import MLContext
 from .._runtime.creation import use
 from .._runtime.launching import launch
@@ -79,7 +80,7 @@ class Trace:
         self._weights: set[Contents] = set()
         self.reads = Reads(function)
         self._owner: Callable[[], object] = lambda: None
-        token, reading = recording.set(builder), dependencies.set(self._weights)
+        token, reading, comparing = recording.set(builder), dependencies.set(self._weights), in_trace.set(True)
         try:
             symbolic = inspect.BoundArguments(bound.signature, mapped(declare, dict(bound.arguments)))
             given = [getattr(function, "__self__", None), *(leaf for _, leaf in leaves(dict(bound.arguments)))]
@@ -94,6 +95,7 @@ class Trace:
             builder.open = False
             recording.reset(token)
             dependencies.reset(reading)
+            in_trace.reset(comparing)
         self._names = list(self.graph.inputs)
         self._used = [position for position, key in enumerate(self.inputs) if key in self._names]
         self._checked: object = None

@@ -10,6 +10,7 @@ from webnn import ops
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
 from .._graph.sizes import MAX_DIMENSION, whole_number
+from .._graph.sizes.public import plain_shape
 from .._runtime.parameter import Parameter
 from ._module import Module
 from ._vectors import Linear, linear
@@ -53,7 +54,7 @@ class _Recurrent(Module):
         _check_rank(self, x)
         x, count, finals = x.transpose(permutation=_SWAPPED) if self.batch_first else x, len(self._suffixes), []
         for state in initial or ():
-            if state.shape[:1] != (count * self.num_layers,):
+            if plain_shape(state.shape[:1]) != (count * self.num_layers,):
                 raise ValidationError(
                     f"{type(self).__name__}: a state has shape {list(state.shape)}, but its first size must be "
                     f"{count * self.num_layers}, one for each layer and direction"

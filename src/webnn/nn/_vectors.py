@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import ValidationError
+from .._graph.sizes.public import plain_shape
 from .._runtime.parameter import Parameter
 from ._module import Module, filled
 
@@ -51,7 +52,7 @@ class _Norm(Module):
 
     def _axes(self, x: Any) -> list[int]:
         first = len(x.shape) - len(self.normalized_shape)
-        if x.shape[first:] != self.normalized_shape:
+        if plain_shape(x.shape[first:]) != self.normalized_shape:
             wanted = list(self.normalized_shape)
             raise ValidationError(f"{type(self).__name__}: the input's shape, {list(x.shape)}, must end in {wanted}")
         return list(range(first, len(x.shape)))

@@ -18,7 +18,7 @@ from .._backends.thread_pools import ThreadPools
 from .._errors import NotSupportedError, OperationError
 from .._formats.onnx.emitter import add_initializer
 from .._graph.data_types import Array, pack
-from .._graph.sizes import MLDynamicDimension
+from .._graph.sizes import Dimension
 from ._model import Model, local_names, stored_tensors, subgraphs
 from ._tensor import DATA_TYPES, NUMERIC, Tensor
 
@@ -45,7 +45,7 @@ class Foreign:
     inputs: dict[str, Tensor]  # With those that its subgraphs capture.
     outputs: dict[str, Tensor] = field(default_factory=dict)
     # The dimensions that get their size from its outputs: each with the output and axis that tell it.
-    dimensions: dict[MLDynamicDimension, tuple[Tensor, int]] = field(default_factory=dict)
+    dimensions: dict[Dimension, tuple[Tensor, int]] = field(default_factory=dict)
     branches: tuple[Scope, Scope] | None = None  # For an If, which we run ourselves: then, and else.
 
     @property

@@ -8,7 +8,7 @@ import onnx
 
 from .._errors import ValidationError, brief, listed, suggestion
 from .._graph.descriptor import parse_sequence
-from .._graph.sizes import MAX_DIMENSION, MLDynamicDimension, Size, whole_number
+from .._graph.sizes import MAX_DIMENSION, Dimension, Size, whole_number
 from ._model import Model, constant_names
 from ._tensor import ImportBuilder, Tensor
 
@@ -27,7 +27,7 @@ def free_dimensions(inputs: Iterable[onnx.ValueInfoProto]) -> list[str]:
 def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, Size]:
     """What each named dimension of the inputs is: a number, or dynamic. Without bounds it may be 0."""
     names = free_dimensions(graph_inputs(model))
-    sizes: dict[str, Size] = {name: MLDynamicDimension(name, 0) for name in names}
+    sizes: dict[str, Size] = {name: Dimension(name, 0) for name in names}
     for info in graph_inputs(model):  # An axis with no name can be given a size under that of its input.
         free = (axis for axis, dim in enumerate(info.type.tensor_type.shape.dim) if _is_nameless(dim))
         names += [f"{info.name}[{axis}]" for axis in free]
@@ -42,7 +42,7 @@ def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, S
     for name, pair in ranged.items():
         if len(ends := parse_sequence(pair, f"the bounds of {name!r}")) != 2:
             raise ValidationError(f"the bounds of {name!r} must be (least, most), not {brief(pair)}")
-        sizes[name] = MLDynamicDimension(name, *ends)
+        sizes[name] = Dimension(name, *ends)
     return sizes
 
 
@@ -53,7 +53,7 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
         chosen = sizes.get(name := f"{info.name}[{axis}]" if _is_nameless(dim) else dim.dim_param)
         if chosen == 0:  # WebNN has no fixed size of 0, so it is a dimension that stays there.
             return b.dimension(name)
-        if isinstance(chosen, MLDynamicDimension):
+        if isinstance(chosen, Dimension):
             return b.dimensions.setdefault(chosen.name, chosen)
         return b.fresh_dimension(f"{info.name}[{axis}]") if chosen is None else chosen
 

@@ -11,7 +11,7 @@ from .._errors import NotSupportedError, ValidationError, brief, listed, suggest
 from .._graph.conditions import equal
 from .._graph.data_types import FOUR_BIT
 from .._graph.nodes import Node
-from .._graph.sizes import MLDynamicDimension, Size, dimensions
+from .._graph.sizes import Dimension, Size, dimensions
 from .._operators.operand import MLOperand, builder_of, value_of
 from ._importer import Importer, refuse_fallback
 from ._inputs import declare_input, free_dimensions, graph_inputs
@@ -38,8 +38,7 @@ def load(
         builder._check_open("load")
         b.dimensions.update(builder._dimensions)
         sizes: dict[str, Size] = {
-            name: builder._dimensions.get(name) or MLDynamicDimension(name, 0)
-            for name in free_dimensions(infos.values())
+            name: builder._dimensions.get(name) or Dimension(name, 0) for name in free_dimensions(infos.values())
         }
         tensors: dict[str, Tensor] = {}
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from .._graph.sizes import MLDynamicDimension, Size, dimensions
+from .._graph.sizes import Dimension, Size, dimensions
 from ._tensor import Tensor, element_name
 
 
@@ -57,7 +57,7 @@ def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size
             return size
         if dim.dim_value > 0 and (size is None or not dimensions(size) <= fed):
             return dim.dim_value
-        return dim.dim_param or (size.name if isinstance(size, MLDynamicDimension) and size.name in named else None)
+        return dim.dim_param or (size.name if isinstance(size, Dimension) and size.name in named else None)
 
     dims = list(info.type.tensor_type.shape.dim)
     sizes = tensor.shape if tensor.ranked else [named.get(dim.dim_param) for dim in dims]

@@ -14,7 +14,7 @@ from typing import Literal
 
 from .._backends.devices import Device
 from .._graph.nodes import Graph, Node, Value, live_nodes
-from .._graph.sizes import MLDynamicDimension, dimensions
+from .._graph.sizes import Dimension, dimensions
 from ._foreign import Foreign, Scope
 from ._tensor import ImportBuilder
 
@@ -76,7 +76,7 @@ def stages(scope: Scope, b: ImportBuilder) -> list[Stage]:
     return found[::-1]
 
 
-def graph_of(stage: Stage, b: ImportBuilder) -> tuple[Graph, list[MLDynamicDimension]]:
+def graph_of(stage: Stage, b: ImportBuilder) -> tuple[Graph, list[Dimension]]:
     """A WebNN stage as a graph, and the dimensions that none of its inputs tells.
 
     Each of those gets one more input, after the others, of shape [dimension, 0]: it has a size and no data.
@@ -111,9 +111,9 @@ def _numbered(values: Iterable[Value]) -> dict[str, Value]:
     return {str(index): value for index, value in enumerate(values)}
 
 
-def _dimensions(node: Node) -> set[MLDynamicDimension]:
+def _dimensions(node: Node) -> set[Dimension]:
     sizes = (*map(dimensions, node.dynamic_sizes()), *(condition.dimensions() for condition, _ in node.conditions))
-    return set[MLDynamicDimension]().union(*sizes)
+    return set[Dimension]().union(*sizes)
 
 
 def _through_free(keys: Iterable[Hashable], b: ImportBuilder) -> set[Hashable]:

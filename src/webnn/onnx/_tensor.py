@@ -16,7 +16,7 @@ from .._graph.data_types import ALL, Array, DataType, pack
 from .._graph.descriptor import is_static
 from .._graph.nodes import Node, Value
 from .._graph.signature import evaluate_shape
-from .._graph.sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, Shape, Size, dimensions
+from .._graph.sizes import MAX_DIMENSION, Dimension, DynamicSize, Shape, Size, dimensions
 from .._operators.builder import Builder
 
 BOOL = TensorProto.BOOL
@@ -181,11 +181,11 @@ class ImportBuilder(Builder[Operand]):
         else:
             self.entries.append(node)
 
-    def dimension(self, name: str, min_size: int = 0, max_size: int | None = None) -> MLDynamicDimension:
+    def dimension(self, name: str, min_size: int = 0, max_size: int | None = None) -> Dimension:
         """The dimension of this name, declared on first use."""
-        return self._dimensions.setdefault(name, MLDynamicDimension(name, min_size, max_size))
+        return self._dimensions.setdefault(name, Dimension(name, min_size, max_size))
 
-    def fresh_dimension(self, hint: str) -> MLDynamicDimension:
+    def fresh_dimension(self, hint: str) -> Dimension:
         while hint in self._dimensions:
             hint += "'"
         return self.dimension(hint)

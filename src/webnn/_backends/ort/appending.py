@@ -16,7 +16,7 @@ import onnxruntime
 from ..._formats.onnx.emitter import ELEMENT_TYPES
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
-from ..._graph.sizes import MLDynamicDimension
+from ..._graph.sizes import Dimension
 from ..base import Buffer, HostBuffer, Plan
 from ..kv_cache import continued
 from .program import OrtProgram
@@ -34,7 +34,7 @@ def appends(graph: Graph) -> list[tuple[int, int]]:
             pairs = list(zip((node.operands["past_key"], node.operands["past_value"]), node.outputs[1:], strict=True))
             if all(
                 past in inputs and present in outputs and readers[past] == readers[present] == 1
-                and isinstance(length := past.shape[2], MLDynamicDimension) and past.shape.count(length) == 1
+                and isinstance(length := past.shape[2], Dimension) and past.shape.count(length) == 1
                 for past, present in pairs
             ):  # fmt: skip
                 found += [(inputs[past], outputs[present]) for past, present in pairs]

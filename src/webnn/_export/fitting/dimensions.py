@@ -9,7 +9,7 @@ from typing import Any, cast
 from ..._errors import ValidationError, brief, listed, suggestion
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.signature import Signature, evaluate_shape
-from ..._graph.sizes import MAX_DIMENSION, DynamicSize, MLDynamicDimension, dimensions, evaluate, whole_number
+from ..._graph.sizes import MAX_DIMENSION, Dimension, DynamicSize, dimensions, evaluate, whole_number
 
 
 def fixed(value: Value) -> tuple[int, ...]:
@@ -17,7 +17,7 @@ def fixed(value: Value) -> tuple[int, ...]:
     return cast(tuple[int, ...], value.shape)
 
 
-def dynamic_dimensions(graph: Graph) -> dict[str, MLDynamicDimension]:
+def dynamic_dimensions(graph: Graph) -> dict[str, Dimension]:
     sizes = (size for value in graph.inputs.values() for size in value.shape)
     return {dimension.name: dimension for size in sizes for dimension in sorted(dimensions(size), key=str)}
 
@@ -45,7 +45,7 @@ def fix_dimensions(graph: Graph, dims: Mapping[str, int] | None) -> Graph:
     return dataclasses.replace(graph, inputs=each(graph.inputs), nodes=nodes, outputs=each(graph.outputs))
 
 
-def _read_sizes(known: Mapping[str, MLDynamicDimension], dims: object) -> dict[str, int]:
+def _read_sizes(known: Mapping[str, Dimension], dims: object) -> dict[str, int]:
     if not isinstance(dims, Mapping):
         raise ValidationError(f"dims must map names of dimensions to sizes, not be {brief(dims)}")
     for name in dims:

@@ -14,7 +14,7 @@ from onnx import AttributeProto, TensorProto, helper
 from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
-from ..._graph.sizes import DynamicSize, Factor, MLDynamicDimension, Size, nested_factors, terms
+from ..._graph.sizes import Dimension, DynamicSize, Factor, Size, nested_factors, terms
 
 if TYPE_CHECKING:
     from .rules import RuleTable
@@ -60,7 +60,7 @@ class Emitter:
         self._symbols: dict[DynamicSize, str] = {}
         self._computed: set[str] = set()
         self._sources: dict[str, tuple[Value, int]] = {}
-        told = list(dict.fromkeys(size for value in roomy if isinstance(size := value.shape[2], MLDynamicDimension)))
+        told = list(dict.fromkeys(size for value in roomy if isinstance(size := value.shape[2], Dimension)))
         self.lengths = [size.name for size in told]
         tellers = [Value((size, 0), "uint8") for size in told]
         self._sources.update({name: (value, 0) for name, value in zip(self.lengths, tellers, strict=True)})
@@ -70,7 +70,7 @@ class Emitter:
             if value in roomy:
                 self._target.input[-1].type.tensor_type.shape.dim[2].dim_param = self.fresh()
             for axis, size in enumerate(value.shape):
-                if isinstance(size, MLDynamicDimension):
+                if isinstance(size, Dimension):
                     self._sources.setdefault(size.name, (value, axis))
 
     def fresh(self) -> str:

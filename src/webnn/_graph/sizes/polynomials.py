@@ -1,9 +1,9 @@
 """Sizes: whole numbers, or integer polynomials over named dimensions.
 
-A polynomial is kept in a normal form, so `==` on two sizes means "equal whatever the dimensions are", and one that
-reduces to a constant is a plain `int`. What is not polynomial (a quotient, a minimum) becomes an opaque factor.
-So does a long sum of such factors, which bounds the work on a size however many operators went into it. Sizes that
-differ in form may still be equal: what is not proved about them is checked when the graph runs.
+A polynomial is kept in a normal form, so `==` on two sizes means "equal whatever the dimensions are". A polynomial
+that reduces to a constant is an `int`. An expression that is not polynomial (a quotient, a minimum) becomes an opaque
+factor. So does a long sum of such factors, which bounds the work on a size however many operators went into it. Sizes
+that differ in form may still be equal: whatever cannot be proved about them is checked when the graph runs.
 """
 
 from __future__ import annotations
@@ -13,22 +13,20 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
-from .._errors import NotSupportedError, ValidationError, brief, users_line
-from .proofs import Bounds as Bounds
-from .proofs import Monomial, Polynomial, dimension_samples, interval, proves_not_negative, samples
-from .tracing import asked_by_traced_code
+from ..._errors import NotSupportedError, ValidationError, brief, users_line
+from .proofs import Bounds, Monomial, Polynomial, dimension_samples, interval, proves_not_negative, samples
 
 MAX_DIMENSION = 2**31 - 1
 _LONGEST_TEXT = 200
-# Multiplying sizes out takes time that is exponential in what a file spends on them.
+# Without these limits, a few bytes of a file could ask for a product that takes exponential time to expand.
 _MAX_TERMS, _MAX_DEGREE, _MAX_DIVISION_STEPS = 65536, 32, 1024
 _MAX_OPAQUE_TERMS = 32  # More than the sizes of real models have.
-# Budgets for a proof: where the run can settle the question instead, and where the graph is refused without an answer.
+# How many steps a proof may take: few if a check at run time can replace it, many if the graph is refused without it.
 QUICK, _THOROUGH = 128, 8192
-_GREATEST_BOUND = 2**512  # Each level of nesting can square a bound, so a greater one counts as none.
+_GREATEST_BOUND = 2**512  # Each level of nesting can square a bound, so a greater bound counts as infinite.
 
 Size: TypeAlias = "int | DynamicSize"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -50,11 +48,17 @@ class Factor:
     name: str = field(compare=False)
     samples: tuple[int, ...] = field(compare=False)  # Its value at each of the prover's sample points.
     arguments: tuple[Size, ...] = field(compare=False, default=())
-    # The bounds of the dimensions within, which the text leaves out. Caches would otherwise mix up two graphs' sizes.
+    # The bounds of the dimensions in its arguments. `text` omits them, so caches would mix up two graphs' sizes.
     within: tuple[tuple[str, Bounds], ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.text)
+
+    def __setstate__(self, state: list[object]) -> None:
+        if len(state) == 5:  # The first release had no `samples`. Unpickling rebuilds each factor, and so adds them.
+            state.insert(3, ())
+        for slot, value in zip(fields(self), state, strict=True):
+            object.__setattr__(self, slot.name, value)
 
     @property
     def polynomials(self) -> list[Polynomial]:
@@ -62,7 +66,7 @@ class Factor:
 
     @classmethod
     def applied(cls, text: str, bounds: Bounds, name: str, a: Size, b: Size) -> DynamicSize:
-        if len(text) > _LONGEST_TEXT:  # A factor can mention another twice, so whole texts would grow exponentially.
+        if len(text) > _LONGEST_TEXT:  # Unabridged texts would grow exponentially, as a factor can repeat another.
             import hashlib
 
             text = f"size_{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:24]}(...)"
@@ -76,20 +80,26 @@ class Factor:
         least, most = max(bounds[0], -_GREATEST_BOUND), min(bounds[1], _GREATEST_BOUND)
         clamped = tuple(int(min(max(value, least), most)) for value in values)
         size = DynamicSize({(cls(text, bounds, name, clamped, (a, b), within),): 1})
-        dimensions(size)  # Cached now, while those of its arguments are, so that finding them never recurses far.
+        dimensions(size)  # Caching the dimensions at each level of nesting keeps the recursion shallow.
         return size
 
 
 class DynamicSize:
-    """A size that is known only when the graph runs. Combine it with `+`, `-`, `*` and `//`."""
+    """A size that is known only when the graph runs. `==` compares formulas, and never raises."""
 
-    __slots__ = ("_bounds", "_dimensions", "_hash", "_terms")
+    __slots__ = ("_bounds", "_dimensions", "_hash", "_name", "_terms")
 
-    def __init__(self, terms: Polynomial) -> None:
+    def __init__(self, terms: Polynomial, name: str = "") -> None:
         self._terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self._hash = hash(tuple(self._terms.items()))
-        self._dimensions: frozenset[MLDynamicDimension] | None = None
-        self._bounds = interval(terms)
+        self._dimensions: frozenset[Dimension] | None = None
+        self._bounds, self._name = interval(terms), name
+
+    def _copy_as(self, kind: type[DynamicSize]) -> DynamicSize:
+        copy = object.__new__(kind)
+        copy._terms, copy._hash, copy._dimensions = self._terms, self._hash, self._dimensions
+        copy._bounds, copy._name = self._bounds, self._name
+        return copy
 
     @property
     def min_size(self) -> int | None:
@@ -126,16 +136,7 @@ class DynamicSize:
     __rmul__ = __mul__
 
     def __eq__(self, other: object) -> bool:
-        if self is other or (isinstance(other, DynamicSize) and self._terms == other._terms):
-            return True
-        if asked_by_traced_code() and isinstance(other, int | DynamicSize):
-            _refuse_if_undecided(self, other)
-        return False
-
-    def __bool__(self) -> bool:
-        if asked_by_traced_code():
-            _refuse_if_undecided(self, 0)
-        return True
+        return self is other or (isinstance(other, DynamicSize) and self._terms == other._terms)
 
     def __ge__(self, other: Size) -> bool:
         return _decided(self - other, f"{self} >= {other}") if _is_size(other) else NotImplemented
@@ -153,7 +154,7 @@ class DynamicSize:
         return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _normal, (self._terms,)  # The cached hash is only valid in this process.
+        return normal_form, (self._terms,)  # The cached hash is only valid in this process.
 
     def __repr__(self) -> str:
         text = ""
@@ -165,13 +166,10 @@ class DynamicSize:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
 
-class MLDynamicDimension(DynamicSize):
-    """A named dimension whose size is chosen at each run, from `min_size` to `max_size` inclusive.
+class Dimension(DynamicSize):
+    """A size that is one named dimension, from `min_size` to `max_size` inclusive."""
 
-    Within a graph one name means one size. A dimension can be 0 only if `min_size` is 0.
-    """
-
-    __slots__ = ("_name",)
+    __slots__ = ()
 
     def __init__(self, name: str, min_size: int = 1, max_size: int | None = None) -> None:
         if not isinstance(name, str) or not name:
@@ -180,9 +178,8 @@ class MLDynamicDimension(DynamicSize):
         high = math.inf
         if max_size is not None:
             high = whole_number(max_size, f"max_size of {name!r}", max(low, 1), MAX_DIMENSION)
-        self._name = name
         text = name if name.isidentifier() else repr(name)
-        super().__init__({(Factor(text, (low, high), name, dimension_samples(name, low, high)),): 1})
+        super().__init__({(Factor(text, (low, high), name, dimension_samples(name, low, high)),): 1}, name)
 
     @property
     def name(self) -> str:
@@ -213,7 +210,7 @@ def bounds(size: Size) -> Bounds:
 
 
 def greatest_sample(size: Size) -> int:
-    """A value that the size really takes. It is the greatest one if the size grows with its dimensions."""
+    """A value that the size can really take. It is the maximum if the size grows with its dimensions."""
     return max(samples(terms(size)))
 
 
@@ -229,7 +226,7 @@ def total(sizes: Iterable[Size]) -> Size:
     for size in sizes:
         for monomial, coefficient in terms(size).items():
             result[monomial] = result.get(monomial, 0) + coefficient
-    return _normal(result)
+    return normal_form(result)
 
 
 def ceil_div(a: Size, b: int) -> Size:
@@ -253,7 +250,7 @@ def maximum(a: Size, b: Size) -> Size:
 
 
 def broadcast(a: Size, b: Size) -> Size:
-    """The size that results from two which are equal, or of which one is 1."""
+    """The result of broadcasting two sizes, assuming that they are equal or that one of them is 1."""
     if a == b or b == 1 or _absorbs(a, b):
         return a
     if a == 1 or _absorbs(b, a):
@@ -271,12 +268,12 @@ def never_negative(size: Size, budget: int = _THOROUGH) -> bool:
     return low >= 0 or (high >= 0 and proves_not_negative(terms(size), budget))
 
 
-def dimensions(size: Size) -> frozenset[MLDynamicDimension]:
+def dimensions(size: Size) -> frozenset[Dimension]:
     """The named dimensions that a size depends on."""
     if not isinstance(size, DynamicSize):
         return frozenset()
     if size._dimensions is None:
-        found: set[MLDynamicDimension] = set()
+        found: set[Dimension] = set()
         for factor in {factor for monomial in size._terms for factor in monomial}:
             found.update(*map(dimensions, factor.arguments)) if factor.arguments else found.add(_dimension(factor))
         size._dimensions = frozenset(found)
@@ -296,10 +293,10 @@ def nested_factors(size: Size, done: Container[Factor]) -> Iterator[Factor]:
 
 
 def evaluate(size: Size, values: dict[Any, int]) -> int:
-    """The value of a size, given that of each dimension by name. `values` also keeps those of the factors met."""
+    """The value of a size, given each dimension's value by name. The values of factors are cached in `values`."""
     if not isinstance(size, DynamicSize):
         return size
-    if isinstance(size, MLDynamicDimension):
+    if isinstance(size, Dimension):
         return values[size._name]
     for factor in nested_factors(size, values):
         if not factor.arguments:
@@ -308,14 +305,14 @@ def evaluate(size: Size, values: dict[Any, int]) -> int:
         a, b = (_polynomial_value(argument, values) for argument in factor.arguments)
         if b == 0 and factor.name == "//":
             raise ValidationError(f"the size {size} divides by {factor.arguments[1]}, which is 0")
-        if min(a, b) < -(2**63) or max(a, b) >= 2**63:  # In an engine, only sums and products wrap harmlessly.
+        if min(a, b) < -(2**63) or max(a, b) >= 2**63:  # In an engine, wraparound would change this result.
             raise ValidationError(f"the size {size} overflows 64 bits as it is worked out")
         values[factor] = FUNCTIONS[factor.name](a, b)
     return _polynomial_value(size, values)
 
 
 def substitute(size: Size, values: dict[Any, Size]) -> Size:
-    """As `evaluate`, where the values may be dynamic themselves."""
+    """Replace each dimension with a size, which may be dynamic itself. `values` is used as in `evaluate`."""
 
     def polynomial(size: Size) -> Size:
         return total(k * product(values[factor] for factor in monomial) for monomial, k in terms(size).items())
@@ -327,7 +324,7 @@ def substitute(size: Size, values: dict[Any, Size]) -> Size:
 
 
 def applied(name: str, a: Size, b: Size) -> Size:
-    """One of FUNCTIONS, on sizes."""
+    """Apply one of FUNCTIONS to two sizes."""
     if name == "//" and b == 0:
         raise ValidationError(f"the size {a} cannot be divided by 0")
     if name == "max" and a == b:
@@ -344,36 +341,29 @@ def _polynomial_value(size: Size, values: Mapping[Any, int]) -> int:
     return result
 
 
-def _refuse_if_undecided(size: Size, other: Size) -> None:
-    """We compare formulas, but a user means the numbers, and a trace would follow the wrong branch."""
-    low, high = bounds(size - other)
-    if low <= 0 <= high:
-        raise _undecided(f"{size} is {other}")
-
-
 def _decided(margin: Size, question: str) -> bool:
     if never_negative(margin) or never_negative(-margin - 1):
         return never_negative(margin)
-    raise _undecided(question)
+    raise undecided(question)
 
 
-def _undecided(question: str) -> ValidationError:
+def undecided(question: str) -> ValidationError:
     return ValidationError(
         f"whether {question} is not known until the graph runs, at {users_line()}; trace with a fixed size"
     )
 
 
 def _is_size(value: object) -> bool:
-    return isinstance(value, (int, DynamicSize, numbers.Integral))  # The last is slow to test.
+    return isinstance(value, (int, DynamicSize, numbers.Integral))  # The test for an abstract class is slow.
 
 
 @functools.lru_cache(maxsize=4096)
-def _dimension(factor: Factor) -> MLDynamicDimension:
+def _dimension(factor: Factor) -> Dimension:
     low, high = factor.bounds
-    return MLDynamicDimension(factor.name, int(low), None if high == math.inf else int(high))
+    return Dimension(factor.name, int(low), None if high == math.inf else int(high))
 
 
-def _normal(polynomial: Polynomial) -> Size:
+def normal_form(polynomial: Polynomial) -> Size:
     kept = {monomial: coefficient for monomial, coefficient in polynomial.items() if coefficient}
     if len(kept) <= 1:
         monomial, coefficient = next(iter(kept.items()), ((), 0))
@@ -392,7 +382,7 @@ def _opaque_terms(polynomial: Polynomial) -> Polynomial:
 
 
 def _as_one_factor(size: Size) -> Size:
-    """A sum of opaque terms as `max(sum, sum)`, which arithmetic does not look into and every back end can compute."""
+    """Wrap a sum of opaque terms in `max(sum, sum)`: arithmetic will not expand that, and back ends can compute it."""
     is_opaque_sum = len(terms(size)) > 1 and _opaque_terms(terms(size))
     return _symmetric("max", size, size, bounds(size)) if is_opaque_sum else size
 
@@ -412,7 +402,7 @@ def _multiply(a: Size, b: Size) -> Size:
         for right, y in terms(b).items():
             monomial = tuple(sorted(left + right))
             result[monomial] = result.get(monomial, 0) + x * y
-    return _normal(result)
+    return normal_form(result)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -431,7 +421,7 @@ def _divide(a: Size, b: Size) -> Size:
         raise ValidationError(f"the size {a} cannot be divided by 0")
     if b < 0:
         return -a // -b
-    whole = _normal({monomial: coefficient // b for monomial, coefficient in terms(a).items()})
+    whole = normal_form({monomial: coefficient // b for monomial, coefficient in terms(a).items()})
     rest = a - whole * b
     low, high = (_floor(bound, b) for bound in bounds(rest))
     if low == high:
@@ -439,11 +429,11 @@ def _divide(a: Size, b: Size) -> Size:
     for monomial, coefficient in terms(rest).items():
         if coefficient == 1 and len(monomial) == 1 and monomial[0].name == "//" and monomial[0].arguments:
             inner, divisor = monomial[0].arguments
-            # (x // k + y) // b is (x + k*y) // (k*b), which keeps strides flat.
+            # (x // k + y) // b is (x + k*y) // (k*b), so a chain of strides does not nest quotients.
             if isinstance(divisor, int) and divisor * b <= MAX_DIMENSION:
-                return whole + (inner + divisor * (rest - _normal({monomial: 1}))) // (divisor * b)
+                return whole + (inner + divisor * (rest - normal_form({monomial: 1}))) // (divisor * b)
     common = math.gcd(b, *(coefficient for monomial, coefficient in terms(rest).items() if monomial))
-    rest = _normal({monomial: coefficient // common for monomial, coefficient in terms(rest).items()})
+    rest = normal_form({monomial: coefficient // common for monomial, coefficient in terms(rest).items()})
     return whole + _quotient(rest, b // common, (low, high))
 
 
@@ -460,7 +450,7 @@ def _exact_quotient(a: Size, b: Size) -> Size | None:
         factors = list(monomial)
         for factor in leading:
             factors.remove(factor)
-        step = _normal({tuple(factors): coefficient // scale})
+        step = normal_form({tuple(factors): coefficient // scale})
         quotient, a = quotient + step, a - step * b
     return None
 
@@ -470,7 +460,7 @@ def _floor(bound: float, divisor: int) -> float:
 
 
 def _quotient(a: Size, b: Size, limits: Bounds) -> Size:
-    left, right = (str(x) if isinstance(x, int | MLDynamicDimension) else f"({x})" for x in (a, b))
+    left, right = (str(x) if isinstance(x, int | Dimension) else f"({x})" for x in (a, b))
     return Factor.applied(f"({left} // {right})", limits, "//", a, b)
 
 
@@ -480,7 +470,7 @@ def _symmetric(name: str, a: Size, b: Size, limits: Bounds) -> Size:
 
 
 def _absorbs(size: Size, other: Size, effort: int = 4) -> bool:
-    """Whether broadcasting the two can only give `size`: it came from `other`, or `other` is `size` with a cap."""
+    """Whether broadcasting the two gives `size`, because it is `broadcast(other, x)` or `other` is `min(size, x)`."""
     match list(terms(size).items()), list(terms(other).items()):
         case _, [((Factor(name="min", arguments=(a, b)),), 1)] if size in (a, b):
             return bounds(a if b == size else b)[0] >= 1

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from .sizes import Factor
+    from .polynomials import Factor
 
 Monomial: TypeAlias = "tuple[Factor, ...]"
 Polynomial: TypeAlias = Mapping[Monomial, int]

@@ -1,0 +1,90 @@
+"""The dynamic sizes that users hold, and the conversions between those and plain sizes.
+
+On a plain size, `==` compares formulas. A user who writes `if x.shape[0] == 3` means the numbers, and a trace would
+silently take the wrong branch. So during a trace, a public size refuses a comparison that only the run can decide.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from .polynomials import Dimension, DynamicSize, Shape, bounds, dimensions, normal_form, substitute, undecided
+from .proofs import Polynomial
+
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+in_trace = contextvars.ContextVar("webnn.in_trace", default=False)
+
+
+def _on_plain_sizes(method: Method) -> Method:
+    return cast(Method, lambda *sizes: public_size(method(*map(plain_size, sizes))))
+
+
+class PublicSize(DynamicSize):
+    """A size that is known only when the graph runs. Combine it with `+`, `-`, `*` and `//`."""
+
+    __slots__ = ()
+
+    __add__ = __radd__ = _on_plain_sizes(DynamicSize.__add__)
+    __mul__ = __rmul__ = _on_plain_sizes(DynamicSize.__mul__)
+    __sub__ = _on_plain_sizes(DynamicSize.__sub__)
+    __rsub__ = _on_plain_sizes(DynamicSize.__rsub__)
+    __floordiv__ = _on_plain_sizes(DynamicSize.__floordiv__)
+    __rfloordiv__ = _on_plain_sizes(DynamicSize.__rfloordiv__)
+    __neg__ = _on_plain_sizes(DynamicSize.__neg__)
+    __hash__ = DynamicSize.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if super().__eq__(other):
+            return True
+        if in_trace.get() and isinstance(other, int | DynamicSize):
+            low, high = bounds(self - other)
+            if low <= 0 <= high:
+                raise undecided(f"{self} is {other}")
+        return False
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return unpickled, (self._terms,)
+
+
+class MLDynamicDimension(PublicSize, Dimension):
+    """A named dimension whose size is chosen at each run, from `min_size` to `max_size` inclusive.
+
+    Within a graph one name means one size. A dimension can be 0 only if `min_size` is 0.
+    """
+
+    __slots__ = ()
+
+
+def public_size(size: T) -> T:
+    """A size as users get it. Any other value is returned as it is."""
+    if not isinstance(size, DynamicSize):
+        return size
+    return cast(T, size._copy_as(MLDynamicDimension if isinstance(size, Dimension) else PublicSize))
+
+
+def plain_size(size: T) -> T:
+    """The inverse of `public_size`."""
+    if not isinstance(size, PublicSize):
+        return size
+    return cast(T, size._copy_as(Dimension if isinstance(size, Dimension) else DynamicSize))
+
+
+def public_shape(shape: Shape) -> Shape:
+    return tuple([size if type(size) is int else public_size(size) for size in shape])
+
+
+def plain_shape(shape: Shape) -> Shape:
+    return tuple([size if type(size) is int else plain_size(size) for size in shape])
+
+
+def unpickled(terms: Polynomial) -> object:
+    """Substitution rebuilds the factors, since older pickles restore their arguments as public sizes too."""
+    size = normal_form(terms)
+    return public_size(substitute(size, {dimension.name: dimension for dimension in dimensions(size)}))
