@@ -6,7 +6,7 @@ from support import unavailable
 
 import webnn
 from webnn._export.browser import open_chrome
-from webnn._export.fitting.fit import fit
+from webnn._export.browser_graph import for_browser
 from webnn._graph.data_types import numpy_type
 
 
@@ -29,7 +29,7 @@ def build(context, function, **inputs):
 
 
 def fitted(graph, support, dims=None):
-    return fit(graph._live("test").graph, dims, support)
+    return for_browser(graph._live("test").graph, dims, support)
 
 
 def sizes_of(graph, feeds):
@@ -38,7 +38,7 @@ def sizes_of(graph, feeds):
 
 
 def is_within_spans(result, feeds):
-    return all(low <= value <= high for name, (low, high) in result.spans.items() for value in feeds[name].flat)
+    return all(low <= value <= high for name, (low, high) in result.input_ranges.items() for value in feeds[name].flat)
 
 
 def run_fitted(reference, result, feeds):

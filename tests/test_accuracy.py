@@ -14,7 +14,7 @@ import webnn
 from webnn import nn, ops
 from webnn._conformance.compare import ulp_distance
 from webnn._operators.definition import OPERATORS
-from webnn._passes.specialization import resized
+from webnn._passes.specialization import specialize
 
 # WPT's tolerances, for float32 and float16. An integer counts ULPs, and a float is absolute. Where its versions
 # differ, as for tanh, this is the newer and stricter one.
@@ -238,7 +238,7 @@ def test_each_node_of_a_graph_keeps_its_own_accuracy(reference, isolated_on, tmp
         context.save_graph("key", graph)
         graph = context.load_graph("key")
     elif route == "resized":  # As the command line does for `--dim`.
-        graph = webnn.MLGraph._compile(context, resized(graph._executable.graph, {"length": len(TAILS)}))
+        graph = webnn.MLGraph._compile(context, specialize(graph._executable.graph, {"length": len(TAILS)}))
     results = context.compute(graph, {"x": TAILS})
     assert_within_tolerance(reference, "gelu", TAILS, [results["operator"]])
     np.testing.assert_array_equal([results["imported"], results["layer"]], [from_kernel("Gelu")] * 2)

@@ -1,5 +1,6 @@
 """`export_js` without a browser: its rewrites before against after on the reference, its errors and its files."""
 
+import dataclasses
 import json
 import math
 
@@ -11,15 +12,14 @@ from sampling import SPEC_OPERATORS, Draw, Recording, arguments, chain, first_op
 from support import assert_close
 
 import webnn
-from webnn._export.fitting.limits import Support, read_support
-from webnn._export.fitting.required import required_support
 from webnn._export.javascript import export_js
+from webnn._export.limits import read_target, required_target
 from webnn._operators.definition import OPERATORS
 from webnn._operators.support import camel_case
 
-REQUIRED = required_support()
-NHWC = Support(REQUIRED.operators, "nhwc")
-NCHW = Support(REQUIRED.operators, "nchw")
+REQUIRED = required_target()
+NHWC = dataclasses.replace(REQUIRED, layout="nhwc")
+NCHW = dataclasses.replace(REQUIRED, layout="nchw")
 WIDE = ("int64", "uint64", "uint32", "int32")
 
 
@@ -67,7 +67,7 @@ def test_the_required_limits_are_the_specs():
     }
     expected["dequantize_linear", "zero_point"][0].remove("int32")  # It must be of the input's type, which never is.
     ours = REQUIRED.operators.items()
-    assert {(op, role): ({*x[0]}, *x[1:]) for op, roles in ours if op for role, x in roles.items()} == expected
+    assert {(op, role): ({*x[0]}, *x[1:]) for op, support in ours for role, x in support.roles.items()} == expected
 
 
 @pytest.mark.parametrize("op", SPEC_OPERATORS)
@@ -95,7 +95,7 @@ def test_dynamic_and_empty_sizes_are_folded_away(reference, op):
         except webnn.ValidationError:  # The operator has no result for this empty operand.
             continue
         if any(array.size for array in results.values()):
-            nodes = assert_same_after(reference, graph, feeds, read_support(None)).graph.nodes
+            nodes = assert_same_after(reference, graph, feeds, read_target(None)).graph.nodes
             assert all(OPERATORS[node.op].in_spec for node in nodes)
             assert all(size > 0 for node in nodes for x in (*node.inputs, *node.outputs) for size in x.shape)
             compared += 1
@@ -123,7 +123,7 @@ def test_chains_of_operators_fit_with_the_same_result(reference):
     "sigmoid softmax softsign tile triangular".split(),
 )
 def test_an_operator_that_the_browser_lacks_is_spelled_in_others(reference, op):
-    support = read_support(without(reference.op_support_limits(), op))
+    support = read_target(without(reference.op_support_limits(), op))
     for seed in range(12):
         d = Draw(f"{op} {seed}", types={leader(op): "float32"})
         recording = Recording(reference, seed, constants=0)
@@ -133,7 +133,7 @@ def test_an_operator_that_the_browser_lacks_is_spelled_in_others(reference, op):
 
 
 def test_float16_is_carried_in_float32_but_an_explicit_cast_must_round(reference):
-    support = read_support(without(reference.op_support_limits(), data_type="float16"))
+    support = read_target(without(reference.op_support_limits(), data_type="float16"))
     graph = build(reference, lambda b, x: b.tanh(b.mul(x, b.constant(3, "float16"))), x=([4], "float16"))
     assert ops(assert_same_after(reference, graph, {"x": np.float16([0.1, -2, 0, 9])}, support)) == ["mul", "tanh"]
     graph = build(reference, lambda b, x: b.cast(b.cast(x, "float16"), "float32"), x=([4],))
@@ -143,7 +143,7 @@ def test_float16_is_carried_in_float32_but_an_explicit_cast_must_round(reference
 def test_wide_inputs_are_bounded_as_tightly_as_the_arithmetic_needs(reference):
     def spans(function):
         graph = build(reference, function, x=([1000], "int64"))
-        return assert_same_after(reference, graph, {"x": np.arange(1000)}, REQUIRED).spans["x"]
+        return assert_same_after(reference, graph, {"x": np.arange(1000)}, REQUIRED).input_ranges["x"]
 
     assert spans(lambda b, x: b.gather(b.constant(np.arange(9.0)), x)) == (-(2**31) + 1, 2**31 - 1)
     assert spans(lambda b, x: b.add(x, b.constant(1, "int64"))) == (-(2**24), 2**24)

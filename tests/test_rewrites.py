@@ -10,7 +10,8 @@ from support import f32
 
 import webnn
 from webnn import MLDynamicDimension, ops
-from webnn._backends.ort.lowering import optimize
+from webnn._backends.ort.lowering import target_for
+from webnn._passes.pipeline import optimize
 
 rng = np.random.default_rng(0)
 LOWEST = float(np.finfo(np.float32).min)
@@ -36,7 +37,7 @@ def check(cpu, reference):
         for expected, actual in zip(*results, strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance)
-        graph = optimize(concrete.graph._executable.graph, "cpu", reduced=context._backend.settings.reduced)
+        graph = optimize(concrete.graph._executable.graph, target_for("cpu", context._backend.settings.reduced))
         return [node.op for node in graph.nodes]
 
     return compare

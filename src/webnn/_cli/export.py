@@ -15,7 +15,7 @@ import webnn
 
 from .._errors import listed
 from .._export.browser import Chrome, open_chrome
-from .._export.fitting.fit import Fitted, fit
+from .._export.browser_graph import BrowserGraph, for_browser
 from .._export.javascript import write_export
 from .._graph.data_types import FLOATS, Array
 from .._graph.nodes import Graph
@@ -24,7 +24,7 @@ from .models import Dims, Model, takes_model, working
 from .output import UserError, assignments, echo, print_json, print_table
 from .ports import ports
 from .sizing import Partitions, choose_sizes, dim_options
-from .targets import Finding, Target, misfits, print_findings, print_spans, takes_target, whole_graph
+from .targets import BrowserChoice, Finding, print_findings, print_input_ranges, takes_target, violations, whole_graph
 
 _TOLERANCES = {"float32": 1e-3, "float16": 1e-2}
 
@@ -66,26 +66,26 @@ def command(
     any node that needs more. With --limits or --browser such a node is an error. The exit status is 1 if the model
     cannot be exported, or if the browser's result differs.
     """
-    opened, fitted, files = Model.find(model, dims), None, list[Path]()
+    opened, prepared, files = Model.find(model, dims), None, list[Path]()
     with contextlib.ExitStack() as stack:
         with working(f"Exporting {model}"):
-            target = Target.choose(limits, browser, stack)
+            target = BrowserChoice.choose(limits, browser, stack)
             chrome = (target.chrome or stack.enter_context(open_chrome())) if verify else None
             graph, findings = whole_graph(opened)
             if graph:
-                fitted = fit(graph, _sizes(graph, dims), target.support)
-                if not (findings := misfits(fitted)) or not (limits or browser):
-                    files = write_export(fitted, directory)
+                prepared = for_browser(graph, _sizes(graph, dims), target.limits)
+                if not (findings := violations(prepared)) or not (limits or browser):
+                    files = write_export(prepared, directory)
         if not as_json:
-            _print_export(model, target, fitted, findings, files)
+            _print_export(model, target, prepared, findings, files)
         agreements, failure = list[Agreement](), None
-        if chrome and graph and fitted and files:
+        if chrome and graph and prepared and files:
             with working("Running it in the browser"):
-                agreements, failure = _verify(chrome, directory, graph, fitted, tolerance)
+                agreements, failure = _verify(chrome, directory, graph, prepared, tolerance)
     verified = not failure and all(x.holds for x in agreements) if verify and files else None
     if as_json:
         report: dict[str, Any] = {"model": model, "limits": target.description, "problems": list(map(asdict, findings))}
-        report["input_ranges"] = fitted.spans if fitted else {}
+        report["input_ranges"] = prepared.input_ranges if prepared else {}
         report["files"] = {str(path): path.stat().st_size for path in files}
         print_json({**report, "verified": verified, "error": failure, "outputs": list(map(asdict, agreements))})
     elif verified is not None:
@@ -106,11 +106,11 @@ def _sizes(graph: Graph, dims: Dims) -> dict[str, int]:
 
 
 def _verify(
-    chrome: Chrome, directory: Path, graph: Graph, fitted: Fitted, tolerance: float | None
+    chrome: Chrome, directory: Path, graph: Graph, prepared: BrowserGraph, tolerance: float | None
 ) -> tuple[list[Agreement], str | None]:
     """Python runs the graph as it was before any rewrite. Also returns the browser's error, if it has one."""
     chrome.limits()  # A browser without WebNN is no fault of the export.
-    feeds = random_feeds(ports(fitted.inputs), {}).arrays
+    feeds = random_feeds(ports(prepared.inputs), {}).arrays
     with webnn.create_context(device="cpu") as context:
         expected = context.compute(webnn.MLGraph._compile(context, graph), feeds)
     try:
@@ -135,15 +135,15 @@ def _agreement(name: str, actual: Array, expected: Array, tolerance: float | Non
 
 
 def _print_export(
-    model: str, target: Target, fitted: Fitted | None, findings: list[Finding], files: list[Path]
+    model: str, target: BrowserChoice, prepared: BrowserGraph | None, findings: list[Finding], files: list[Path]
 ) -> None:
-    if fitted is None or not files:
-        cause = "WebNN cannot express these" if fitted is None else f"these go beyond {target.description}"
+    if prepared is None or not files:
+        cause = "WebNN cannot express these" if prepared is None else f"these go beyond {target.description}"
         echo(f"{model} cannot be exported, because {cause}:", err=True)
         print_findings(findings, err=True)
         return
     print_table(["file", "bytes"], ([path, f"{path.stat().st_size:,}"] for path in files))
-    print_spans(fitted)
+    print_input_ranges(prepared)
     if findings:
         echo(f"Warning: these go beyond {target.description}, so some browsers will refuse them:", err=True)
         print_findings(findings, err=True)

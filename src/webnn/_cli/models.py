@@ -16,11 +16,13 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import webnn
 
+from .._errors import listed, suggestion
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
+from .._graph.descriptor import parse_descriptor
 from .._graph.nodes import Graph, Value
-from .._graph.sizes import Dimension, Size
-from .._passes.specialization import resized
+from .._graph.sizes import Dimension, Size, bounds
+from .._passes.specialization import dynamic_dimensions, specialize
 from .._runtime.creation import Precision
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
@@ -136,7 +138,11 @@ class Model:
     def source(self) -> Graph:
         """All of it as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
         if self.is_saved_graph:
-            return resized(read_graph(self.path)[0], self.dims)
+            graph = read_graph(self.path)[0]
+            graph = specialize(graph, self._sizes_for(graph))
+            for given in graph.inputs.values():
+                parse_descriptor(given.shape, given.data_type)  # It refuses an input that has become too large.
+            return graph
         proto, scratch = open_model(self.name), ImportBuilder()
         chosen: dict[str, Size] = chosen_sizes(proto, *self._overrides_and_bounds())
         # WebNN has no fixed size of 0, so that is a dimension which has almost no room.
@@ -147,6 +153,21 @@ class Model:
                 if isinstance(value := declare_input(scratch, info, chosen).key, Value):
                     inputs[info.name] = b.input(info.name, value.shape, value.data_type)
             return b._graph(webnn.onnx.load(self.name, b, inputs))
+
+    def _sizes_for(self, graph: Graph) -> dict[str, Size]:
+        """Each dimension becomes a number, or gets a least and a greatest size. One that is 0 stays dynamic."""
+        known, sizes = dynamic_dimensions(graph), dict[str, Size]()
+        for name, wanted in self.dims.items():
+            if name not in known:
+                asked = f"there is no dimension {name!r}{suggestion(name, known)}"
+                raise webnn.ValidationError(f"{asked}; there are: {listed(known)}")
+            old = known[name]
+            low, high = (wanted, wanted) if isinstance(wanted, int) else wanted
+            if not bounds(old)[0] <= low <= high <= bounds(old)[1]:
+                limits = f"min_size={old.min_size}, max_size={old.max_size}"
+                raise webnn.ValidationError(f"{name!r} cannot be {wanted}: it has {limits}")
+            sizes[name] = low if low == high > 0 else Dimension(name, low, max(high, 1))
+        return sizes
 
     def _overrides_and_bounds(self) -> tuple[dict[str, int], dict[str, tuple[int, int | None]]]:
         fixed = {name: size for name, size in self.dims.items() if isinstance(size, int)}

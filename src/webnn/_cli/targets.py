@@ -11,10 +11,10 @@ import click
 
 from .._errors import NotSupportedError, printable
 from .._export.browser import Chrome, open_chrome
-from .._export.fitting.fit import Fitted
-from .._export.fitting.limits import Kind, Support, read_support
-from .._export.fitting.required import required_support
+from .._export.browser_graph import BrowserGraph
+from .._export.limits import read_target, required_target
 from .._graph.nodes import Graph
+from .._passes.target import Target, ViolationKind
 from ..onnx._foreign import Foreign
 from ..onnx._importer import Importer
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
@@ -24,7 +24,7 @@ from .models import F, Model
 from .output import echo
 
 _SHOWN_NODES = 5
-_MISFIT_FIXES: dict[Kind, str] = {
+_VIOLATION_FIXES: dict[ViolationKind, str] = {
     "operator": "Compute it with other operators, or aim at a browser that has it.",
     "data type": "Use a supported type here. A narrower one is taken only where the values provably fit it.",
     "rank": "Merge or drop axes before it, or aim at a browser with higher ranks.",
@@ -52,21 +52,21 @@ def takes_target(command: F) -> F:
 
 
 @dataclass(frozen=True)
-class Target:
+class BrowserChoice:
     description: str
-    support: Support
+    limits: Target
     chrome: Chrome | None = None
 
     @classmethod
-    def choose(cls, limits: Path | None, browser: bool, stack: contextlib.ExitStack) -> Target:
+    def choose(cls, limits: Path | None, browser: bool, stack: contextlib.ExitStack) -> BrowserChoice:
         if limits and browser:
             raise click.UsageError("Give --limits or --browser, not both.")
         if limits:
-            return cls(f"the limits in {limits}", read_support(limits))
+            return cls(f"the limits in {limits}", read_target(limits))
         if not browser:
-            return cls("the spec's required limits", required_support())
+            return cls("the spec's required limits", required_target())
         chrome = stack.enter_context(open_chrome())
-        return cls(f"the limits of the browser, version {chrome.version}", read_support(chrome.limits()), chrome)
+        return cls(f"the limits of the browser, version {chrome.version}", read_target(chrome.limits()), chrome)
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,8 @@ def _fallbacks(model: Model) -> list[Finding]:
     return found
 
 
-def misfits(fitted: Fitted) -> list[Finding]:
-    return [Finding(x.subject, x.kind, x.reason, _MISFIT_FIXES[x.kind]) for x in fitted.problems]
+def violations(prepared: BrowserGraph) -> list[Finding]:
+    return [Finding(x.subject, x.kind, x.reason, _VIOLATION_FIXES[x.kind]) for x in prepared.problems]
 
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
@@ -122,7 +122,7 @@ def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
         echo(f"\n{', '.join(nodes[:_SHOWN_NODES] + more)}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
 
 
-def print_spans(fitted: Fitted) -> None:
-    for name, (low, high) in fitted.spans.items():
-        narrow = fitted.graph.inputs[name].data_type
+def print_input_ranges(prepared: BrowserGraph) -> None:
+    for name, (low, high) in prepared.input_ranges.items():
+        narrow = prepared.graph.inputs[name].data_type
         echo(f"The input {name!r} is computed as {narrow}, so run() takes values from {low} to {high}.")

@@ -12,8 +12,8 @@ import xxhash
 from .._errors import NotSupportedError, OperationError, ValidationError, brief
 from .._formats.atomic import parse_path, replacing
 from .._runtime.graph import MLGraph
-from .fitting.fit import Fitted, fit
-from .fitting.limits import LimitsSource, read_support
+from .browser_graph import BrowserGraph, for_browser
+from .limits import LimitsSource, read_target
 from .module import MARK, declarations, module_source, template
 from .weights import MAGIC, Weights
 
@@ -40,26 +40,26 @@ def export_js(
         raise ValidationError(f"export_js: graph must be an MLGraph, not {brief(graph)}")
     source, target = graph._live("export_js").graph, parse_path("export_js: directory", directory)
     try:
-        fitted = fit(source, dims, read_support(limits))
-        refuse_problems(fitted)
-        write_export(fitted, target)
+        prepared = for_browser(source, dims, read_target(limits))
+        refuse_problems(prepared)
+        write_export(prepared, target)
     except (ValidationError, NotSupportedError, OperationError) as error:
         raise type(error)(f"export_js: {error}") from error.__cause__
 
 
-def refuse_problems(fitted: Fitted) -> None:
-    if problems := fitted.problems:
+def refuse_problems(prepared: BrowserGraph) -> None:
+    if problems := prepared.problems:
         more = [f"and {len(problems) - _SHOWN_PROBLEMS} more"] * (len(problems) > _SHOWN_PROBLEMS)
         lines = "".join(f"\n  {line}" for line in [*problems[:_SHOWN_PROBLEMS], *more])
         raise NotSupportedError(f"no rewrite with the same result brings these within the limits:{lines}")
 
 
-def write_export(fitted: Fitted, directory: Path) -> list[Path]:
+def write_export(prepared: BrowserGraph, directory: Path) -> list[Path]:
     """Returns the files. None is replaced until all are written."""
-    if not fitted.graph.outputs:
+    if not prepared.graph.outputs:
         raise NotSupportedError("every output is empty at these sizes, and WebNN has no empty tensors")
     weights = Weights()
-    texts = {"model.mjs": module_source(fitted, weights), "model.d.mts": declarations(fitted)}
+    texts = {"model.mjs": module_source(prepared, weights), "model.d.mts": declarations(prepared)}
     files: dict[str, Sequence[bytes | memoryview]] = {file.name: file.content() for file in weights.files}
     files |= {
         name: [_signed(name, text.encode())] for name, text in {**texts, "index.html": template("index.html")}.items()

@@ -11,11 +11,11 @@ from typing import Any
 
 from .._errors import ValidationError
 from .._graph.data_types import BITS, FOUR_BIT, DataType
-from .._graph.nodes import Graph, Node, Value
+from .._graph.nodes import Node, Value
 from .._operators.definition import OPERATORS
 from .._operators.support import camel_case
-from .fitting.carriers import unpacks_weights
-from .fitting.fit import Fitted
+from .._passes.legalization.data_types import is_unpacked_on_load
+from .browser_graph import BrowserGraph
 from .literals import Code, key, literal
 from .weights import Weights
 
@@ -28,22 +28,22 @@ def template(name: str) -> str:
     return resources.files(__package__).joinpath("templates", name).read_text("utf-8")
 
 
-def module_source(fitted: Fitted, weights: Weights) -> str:
+def module_source(prepared: BrowserGraph, weights: Weights) -> str:
     """Also adds the constants to `weights`."""
-    graph = fitted.graph
-    inputs, outputs = _graph_names("inputs", fitted.inputs), _graph_names("outputs", fitted.outputs)
-    body = "".join(f"  {line}\n" for line in _Calls(graph, weights).lines(inputs, outputs))
+    graph = prepared.graph
+    inputs, outputs = _graph_names("inputs", prepared.inputs), _graph_names("outputs", prepared.outputs)
+    body = "".join(f"  {line}\n" for line in _Calls(prepared, weights).lines(inputs, outputs))
     files = [{"name": file.name, "byteLength": file.length, "stamp": file.stamp.hex()} for file in weights.files]
     return (
         f"// {MARK}. `load(context?)` resolves to {{graph, inputs, outputs, run(feeds)}}.\n\n"
-        f"export const inputs = {_ends(fitted.inputs, graph.inputs, inputs, fitted.spans)};\n\n"
-        f"export const outputs = {_ends(fitted.outputs, graph.outputs, outputs, {})};\n\n"
+        f"export const inputs = {_tensor_table(prepared.inputs, graph.inputs, inputs, prepared.input_ranges)};\n\n"
+        f"export const outputs = {_tensor_table(prepared.outputs, graph.outputs, outputs, {})};\n\n"
         f"const weightFiles = {literal(files)};\n\n"
         f"function record(builder, weight) {{\n{body}}}\n\n{template('runtime.mjs')}"
     )
 
 
-def declarations(fitted: Fitted) -> str:
+def declarations(prepared: BrowserGraph) -> str:
     def fields(values: Mapping[str, Value], present: Mapping[str, Value]) -> str:
         return "".join(
             f"  /** {value.descriptor} */\n"
@@ -53,8 +53,8 @@ def declarations(fitted: Fitted) -> str:
 
     return (
         f"// {MARK}.\n\n"
-        f"export interface Feeds {{\n{fields(fitted.inputs, fitted.graph.inputs)}}}\n\n"
-        f"export interface Results {{\n{fields(fitted.outputs, fitted.outputs)}}}\n\n{template('model.d.mts')}"
+        f"export interface Feeds {{\n{fields(prepared.inputs, prepared.graph.inputs)}}}\n\n"
+        f"export interface Results {{\n{fields(prepared.outputs, prepared.outputs)}}}\n\n{template('model.d.mts')}"
     )
 
 
@@ -81,14 +81,14 @@ def _descriptor(value: Value) -> dict[str, Any]:
     return {"dataType": value.data_type, "shape": value.shape}
 
 
-def _ends(
-    declared: Mapping[str, Value], actual: Mapping[str, Value], names: Mapping[str, str], spans: Mapping[str, object]
+def _tensor_table(
+    declared: Mapping[str, Value], actual: Mapping[str, Value], names: Mapping[str, str], ranges: Mapping[str, object]
 ) -> str:
     lines = []
     for name, value in declared.items():
         entry = _descriptor(value)
-        if name in spans:
-            entry["range"] = spans[name]
+        if name in ranges:
+            entry["range"] = ranges[name]
         if name not in actual:
             entry["inGraph"] = None
         elif actual[name].descriptor != value.descriptor or names[name] != name:
@@ -100,8 +100,8 @@ def _ends(
 class _Calls:
     """The builder's calls, with each constant just before its first reader."""
 
-    def __init__(self, graph: Graph, weights: Weights) -> None:
-        self._graph, self._weights = graph, weights
+    def __init__(self, prepared: BrowserGraph, weights: Weights) -> None:
+        self._graph, self._target, self._weights = prepared.graph, prepared.target, weights
         self._names: dict[Value, Code] = {}
         self._serials: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
 
@@ -110,7 +110,7 @@ class _Calls:
         for name, value in graph.inputs.items():
             yield f"const {self._define('input', value)} = {_call('builder.input', inputs[name], _descriptor(value))};"
         for node in graph.nodes:
-            if unpacks_weights(node, graph.constants):
+            if is_unpacked_on_load(node, graph.constants, self._target):
                 yield self._weight(node.output, node.inputs[0])
                 continue
             for value in node.inputs:

@@ -15,7 +15,6 @@ from .._formats.onnx.emitter import Emitter
 from .._formats.onnx.lowering import lower
 from .._graph.data_types import Array
 from .._graph.nodes import Graph
-from .._passes.driver import sweep
 from .._runtime.graph import MLGraph
 from .._version import __version__
 from . import onnx_names
@@ -53,8 +52,8 @@ def write_onnx(what: str, path: Path, graph: Graph) -> list[Path]:
 
 def _lowered(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Array]]]:
     """The model, and those of its initializers that have no data yet, each with its bytes."""
-    e = Emitter(graph, EXPORT, "onnx")
-    outputs = lower(e, sweep(graph, decompose_inexpressible))
+    e = Emitter(graph, EXPORT, EXPORT.target(workaround=decompose_inexpressible))
+    outputs = lower(e, graph)
     origins = dict(e.origins)  # What `finish` adds belongs to no operator.
     e.finish(outputs)
     model = e.model

@@ -9,7 +9,8 @@ import onnx
 
 from .._errors import ValidationError, printable
 from .._graph.nodes import Graph, Node
-from .._graph.sizes import Dimension, DynamicSize, dimensions
+from .._graph.sizes import Dimension, DynamicSize
+from .._passes.specialization import dynamic_dimensions
 from ..onnx._model import subgraphs
 
 
@@ -28,7 +29,7 @@ class _Namespace:
 
 
 def check_names(what: str, graph: Graph) -> None:
-    for kind, names in {"input": graph.inputs, "output": graph.outputs, "dimension": _dimension_names(graph)}.items():
+    for kind, names in {"input": graph.inputs, "output": graph.outputs, "dimension": dynamic_dimensions(graph)}.items():
         for name in names:
             if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name):
                 raise ValidationError(
@@ -60,7 +61,7 @@ def name_values(model: onnx.GraphProto, graph: Graph) -> None:
 
 def name_dimensions(model: onnx.GraphProto, graph: Graph, symbols: Mapping[DynamicSize, str]) -> None:
     """A derived size is named by its formula. To a runtime one name means one size, so no two may share one."""
-    namespace = _Namespace(_dimension_names(graph))
+    namespace = _Namespace(dynamic_dimensions(graph))
     names = {
         symbol: size.name if isinstance(size, Dimension) else namespace.claim(str(size))
         for size, symbol in symbols.items()
@@ -79,10 +80,6 @@ def name_nodes(model: onnx.GraphProto, origins: Mapping[str, Node]) -> None:
     namespace = _Namespace(alone)
     for node, label in zip(nodes, labels, strict=True):
         node.name = label if label in alone else namespace.claim(f"{label}/{node.op_type}" if label else node.op_type)
-
-
-def _dimension_names(graph: Graph) -> list[str]:
-    return sorted({d.name for value in graph.inputs.values() for size in value.shape for d in dimensions(size)})
 
 
 def _declarations(scope: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

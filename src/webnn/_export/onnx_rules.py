@@ -8,7 +8,7 @@ from .._graph.data_types import FOUR_BIT
 from .._graph.descriptor import is_static
 from .._graph.nodes import Node, Value
 from .._graph.sizes import Shape
-from .._passes.driver import Replacement, Rewriter
+from .._passes.driver import Replacement, Rewriter, on
 
 EXPORT = RuleTable("export", STANDARD)
 
@@ -29,10 +29,9 @@ def _granularity(node: Node) -> tuple[Shape, dict[str, int]] | None:
     return (blocks, {"axis": axis, "block_size": length}) if isinstance(length, int) and not others else None
 
 
+@on("dequantize_linear")
 def decompose_inexpressible(b: Rewriter, node: Node) -> Replacement:
-    """Sweep with this before lowering, whose rules cannot decline a node by what is constant in it."""
-    if node.op != "dequantize_linear":
-        return None
+    """A lowering rule cannot decline a node by what is constant in it, so this does."""
     (input, _, zero_point), granularity = node.inputs, _granularity(node)
     zeros = b.data(zero_point)
     if (

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._graph.conditions import equal
-from .._graph.data_types import FOUR_BIT, Array, DataType
+from .._graph.data_types import FOUR_BIT, Array
 from .._graph.descriptor import is_static
 from .._graph.nodes import Graph, Node, Value, reader_counts
 from .._graph.sizes import Size
@@ -74,17 +74,9 @@ class Rewriter(Builder[Value]):
         return results if isinstance(results, list) else [results]
 
     def decompose(self, node: Node) -> Replacement:
-        """Compute the node with simpler operators, as its definition says."""
+        """Compute the node with simpler operators, as its definition says. None if it has no decomposition."""
         decompose = OPERATORS[node.op].rule(self, **node.operands, **node.options).decompose
-        if decompose is None:
-            raise AssertionError(f"{node.op} has no decomposition")
-        replacement: Replacement = decompose()
-        return replacement
-
-    def retyped(self, node: Node, types: Mapping[DataType, DataType]) -> list[Value]:
-        """Compute the node in other data types, and cast its results back."""
-        operands = mapped(node, lambda x: self.to(x, types.get(x.data_type, x.data_type)))
-        return [self.to(x, old.data_type) for x, old in zip(self.repeat(node, **operands), node.outputs, strict=True)]
+        return decompose() if decompose else None
 
     def fused(self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], *like: Value) -> list[Value]:
         """A node that has no definition, only a lowering rule. Its outputs are `like` these values."""
@@ -98,10 +90,10 @@ class Rewriter(Builder[Value]):
 
 
 def on(*ops: str) -> Callable[[Rule], Rule]:
-    """Name the operators that a rule can match, for `first_of`."""
+    """Name the operators that a rule can match, so that the driver offers it no others."""
 
     def mark(rule: Rule) -> Rule:
-        rule.__dict__["ops"] = ops
+        rule.__dict__["ops"] = frozenset(ops)
         return rule
 
     return mark
@@ -119,7 +111,15 @@ def first_of(*rules: Rule) -> Rule:
                 return replacement
         return None
 
-    return first_match
+    return on(*by_op)(first_match)
+
+
+def reopen(graph: Graph) -> Rewriter:
+    """A builder that holds the graph's nodes, for adding more after them."""
+    b = Rewriter(graph.constants)
+    for node in graph.nodes:
+        b.record(node)
+    return b
 
 
 def fragment(record: Callable[[Rewriter], Sequence[Value]], inputs: Mapping[str, Value], parent: Node) -> Graph:
@@ -137,6 +137,9 @@ def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, ob
 
 def sweep(graph: Graph, rule: Rule) -> Graph:
     """Offer each node to the rule once; None from it means no match. Returns `graph` itself if nothing matched."""
+    ops = rule.__dict__.get("ops")
+    if ops is not None and {node.op for node in graph.nodes}.isdisjoint(ops):
+        return graph
     b, replaced = Rewriter(graph.constants), dict[Value, Value]()
     b._readers = reader_counts(graph)
 
@@ -148,7 +151,7 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
         if not (replaced.keys().isdisjoint(node.inputs) and b._preferred.keys().isdisjoint(node.inputs)):
             node = node.reading(mapped(node, current))
         b.replacing = node
-        replacement = rule(b, node)
+        replacement = rule(b, node) if ops is None or node.op in ops else None
         if replacement is None:
             b.record(node)
             continue
@@ -163,11 +166,12 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
 
 
 def sweep_until_stable(graph: Graph, rule: Rule) -> Graph:
+    """Odd limits can set two rewrites against each other, so this gives up in the end. The caller checks the result."""
     for _ in range(_MAX_SWEEPS):
         graph, before = sweep(graph, rule), graph
         if graph is before:
-            return graph
-    raise AssertionError(f"{rule.__name__} still matches after {_MAX_SWEEPS} sweeps")
+            break
+    return graph
 
 
 def mapped(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:

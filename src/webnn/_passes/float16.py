@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from .._graph.nodes import Graph, Node, Value
+from .._operators.definition import OPERATORS
 from .driver import Replacement, Rewriter, mapped, sweep
+from .target import Target
 
 # A small change to their input can change the result entirely, so these see it rounded, as the spec has it.
 _DISCONTINUOUS = frozenset(
     "arg_max arg_min cast ceil equal floor greater greater_or_equal is_infinite is_nan lesser lesser_or_equal "
     "not_equal quantize_linear round_even sign".split()
 )
-# These only move elements. They run in float16, unless what they move is in float32 already.
-_MOVING = frozenset(
-    "concat expand gather gather_elements gather_nd identity reshape reverse slice split tile transpose".split()
-)
 
 
-def widen_half(graph: Graph) -> Graph:
+def widen_float16(graph: Graph, target: Target) -> Graph:
+    if not target.widens_float16 or not any(x.data_type == "float16" for node in graph.nodes for x in node.inputs):
+        return graph
     unrounded: dict[Value, Value] = {}
     widened: dict[Value, Value] = {}
 
     def widen(b: Rewriter, node: Node) -> Replacement:
         halves = [value for value in node.inputs if value.data_type == "float16"]
-        if not halves or node.op in _DISCONTINUOUS or (node.op in _MOVING and unrounded.keys().isdisjoint(halves)):
+        if not halves or node.op in _DISCONTINUOUS:
             return None
+        if node.op in OPERATORS and OPERATORS[node.op].moves and unrounded.keys().isdisjoint(halves):
+            return None  # Elements are moved in float16, unless they are in float32 already.
 
         def wide(value: Value) -> Value:
             if value.data_type != "float16" or value in unrounded:

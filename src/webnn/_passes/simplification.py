@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from .._graph.data_types import FOUR_BIT
-from .._graph.descriptor import is_static
 from .._graph.nodes import Graph, Node, Value
 from .driver import Replacement, Rewriter, first_of, on, sweep
+from .folding import fold
 from .matching import made_by
+from .target import Target
 
-_FOLDED_ELEMENTS = 1 << 16
 _COMPARED_BYTES = 64
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, target: Target) -> Graph:
     seen: dict[Hashable, Any] = {}
-    rules = first_of(fold_constants, unwrap_product, merge_reshapes, merge_transposes, drop_round_trip)
+    rules = first_of(unwrap_product, merge_reshapes, merge_transposes, drop_round_trip)
 
     def simplified(b: Rewriter, node: Node) -> Replacement:
         key = (
@@ -32,7 +28,7 @@ def simplify(graph: Graph) -> Graph:
         )
         if key in seen:
             return seen[key]  # type: ignore[no-any-return]
-        replacement = rules(b, node)
+        replacement = fold(b, node, target) or rules(b, node)
         seen[key] = list(node.outputs) if replacement is None else replacement
         return replacement
 
@@ -44,20 +40,6 @@ def _identity(b: Rewriter, value: Value) -> Hashable:
         return value
     contents = data.tobytes() if data.nbytes <= _COMPARED_BYTES else (data.ctypes.data, data.strides)
     return value.shape, value.data_type, contents
-
-
-@on("reshape", "expand", "transpose")
-def fold_constants(b: Rewriter, node: Node) -> Replacement:
-    """Those that only move, so that the fusions see constants. The engine folds the arithmetic."""
-    data, shape = b.data(node.inputs[0]), node.output.shape
-    if data is None or not is_static(shape) or node.output.data_type in FOUR_BIT:
-        return None
-    sizes: Any = shape
-    if node.op == "reshape":
-        return b.array(data.reshape(sizes))
-    if math.prod(sizes) > _FOLDED_ELEMENTS:
-        return None
-    return b.array(np.broadcast_to(data, sizes) if node.op == "expand" else data.transpose(node.options["permutation"]))
 
 
 @on("reshape")

@@ -1,74 +1,56 @@
-"""Fixing or narrowing a graph's dynamic dimensions."""
+"""Specialization: giving dynamic dimensions a fixed size, or narrower bounds."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._errors import ValidationError, listed, subject, suggestion
-from .._graph import sizes
-from .._graph.conditions import Condition, at_most, either, equal
-from .._graph.descriptor import parse_descriptor
-from .._graph.nodes import Graph, Value
-from .._graph.sizes import Dimension, DynamicSize, Size
-from .._operators.builder import Builder
-from .._operators.definition import OPERATORS
+from .._errors import ValidationError, subject
+from .._graph.conditions import Undecided, at_most, either, equal
+from .._graph.nodes import Graph, Node, Value
+from .._graph.sizes import Dimension, DynamicSize, Size, dimensions, substitute
 
 
-def resized(graph: Graph, dims: Mapping[str, int | tuple[int, int]]) -> Graph:
-    """Each dimension becomes a number, or gets a least and a greatest size. One that is 0 stays dynamic."""
-    if not dims:
+def dynamic_dimensions(graph: Graph) -> dict[str, Dimension]:
+    """The dimensions of the inputs, by name."""
+    sizes = (size for value in graph.inputs.values() for size in value.shape)
+    return {dimension.name: dimension for size in sizes for dimension in sorted(dimensions(size), key=str)}
+
+
+def specialize(graph: Graph, sizes: Mapping[str, Size]) -> Graph:
+    """Substitute sizes for dimensions, by name. A run-time condition that they make false raises `ValidationError`."""
+    if not sizes:
         return graph
-    known = {d.name: d for value in graph.inputs.values() for size in value.shape for d in sizes.dimensions(size)}
-    chosen: dict[Any, Size] = dict(known)
-    for name, wanted in dims.items():
-        if name not in known:
-            raise ValidationError(
-                f"there is no dimension {name!r}{suggestion(name, known)}; there are: {listed(known)}"
-            )
-        low, high = (wanted, wanted) if isinstance(wanted, int) else wanted
-        if not sizes.bounds(old := known[name])[0] <= low <= high <= sizes.bounds(old)[1]:
-            raise ValidationError(
-                f"{name!r} cannot be {wanted}: it has min_size={old.min_size}, max_size={old.max_size}"
-            )
-        chosen[name] = low if low == high > 0 else Dimension(name, low, max(high, 1))
-    return _Resizer(chosen).graph(graph)
+    chosen: dict[Any, Size] = {**dynamic_dimensions(graph), **sizes}
+    values = {value: value for value in graph.constants}
 
-
-class _Resizer(Builder[Value]):
-    _lenient_about_empty = True
-
-    def __init__(self, chosen: dict[Any, Size]) -> None:
-        super().__init__()
-        self._dimensions = {name: size for name, size in chosen.items() if isinstance(size, Dimension)}
-        self._chosen = chosen
-        self._values: dict[Value, Value] = {}
-
-    def graph(self, graph: Graph) -> Graph:
-        for value in graph.inputs.values():
-            self._values[value] = Value(*parse_descriptor(self._new(value.shape), value.data_type))
-        for node in graph.nodes:
-            arguments = {name: self._new(item) for name, item in (*node.operands.items(), *node.options.items())}
-            self._call(op := OPERATORS[node.op], (), op.restated(arguments), node.label, node.accuracy)
-            conditions = dict(self._nodes[-1].conditions)
-            for old, complaint in node.conditions:
-                parts = [equal(x, 0) for x in self._new(old.zero)] + [
-                    at_most(0, x) for x in self._new(old.not_negative)
-                ]
-                condition: Condition = either(*parts)
-                if condition is False:
-                    raise ValidationError(f"{subject(node.op, node.label)}: {complaint}")
-                if condition is not True:
-                    conditions.setdefault(condition, complaint)
-            self._nodes[-1] = dataclasses.replace(self._nodes[-1], conditions=tuple(conditions.items()))
-            self._values.update(zip(node.outputs, self._nodes[-1].outputs, strict=True))
-        inputs, outputs = ({k: self._values[x] for k, x in side.items()} for side in (graph.inputs, graph.outputs))
-        return dataclasses.replace(graph, inputs=inputs, nodes=self._nodes, outputs=outputs)
-
-    def _new(self, item: Any) -> Any:
+    def replace(item: Any) -> Any:
         if isinstance(item, tuple):
-            return tuple(map(self._new, item))
+            return tuple(map(replace, item))
         if isinstance(item, Value):
-            return self._values.get(item, item)
-        return sizes.substitute(item, self._chosen) if isinstance(item, DynamicSize) else item
+            return values.get(item) or values.setdefault(item, Value(replace(item.shape), item.data_type))
+        return substitute(item, chosen) if isinstance(item, DynamicSize) else item
+
+    def replace_each(items: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: replace(item) for name, item in items.items()}
+
+    def open_conditions(node: Node) -> Iterator[tuple[Undecided, str]]:
+        for old, complaint in node.conditions:
+            new = either(*(equal(x, 0) for x in replace(old.zero)), *(at_most(0, x) for x in replace(old.not_negative)))
+            if new is False:
+                raise ValidationError(f"{subject(node.op, node.label)}: {complaint}")
+            if new is not True:
+                yield new, complaint
+
+    nodes = [
+        dataclasses.replace(
+            node,
+            conditions=tuple(open_conditions(node)),
+            operands=replace_each(node.operands),
+            options=replace_each(node.options),
+            outputs=replace(node.outputs),
+        )
+        for node in graph.nodes
+    ]
+    return Graph(replace_each(graph.inputs), graph.constants, nodes, replace_each(graph.outputs))

@@ -1,6 +1,16 @@
 """The lowering rules of each kind of provider. The modules of rules add to these tables."""
 
+from ..._formats.onnx import recurrent
 from ..._formats.onnx.rules import STANDARD, RuleTable
 
 CPU = RuleTable("cpu", STANDARD)
 WEBGPU = RuleTable("webgpu", STANDARD)
+OPENVINO = RuleTable("openvino", STANDARD)
+
+# In a branch, WebGPU can fail to find the weights and OpenVINO cannot compile the loop.
+for _table in (WEBGPU, OPENVINO):
+    _table.lowers("gru", "lstm")(recurrent.without_branch)
+
+
+def table_for(device: str) -> RuleTable:
+    return next((table for table in (CPU, WEBGPU, OPENVINO) if device.startswith(table.name)), STANDARD)

@@ -15,6 +15,7 @@ from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Dimension, DynamicSize, Factor, Size, nested_factors, terms
+from ..._passes.target import Target
 
 if TYPE_CHECKING:
     from .rules import RuleTable
@@ -36,10 +37,10 @@ class Emitter:
     `e[value]` is the ONNX name of a value, and `e("Add", a, b)` adds a node and returns its output's name.
     """
 
-    def __init__(self, graph: Graph, rules: RuleTable, device: str, roomy: Sequence[Value] = ()) -> None:
+    def __init__(self, graph: Graph, rules: RuleTable, target: Target, roomy: Sequence[Value] = ()) -> None:
         """A `roomy` input may be longer on axis 2 than its shape says: see `appending`."""
-        self.rules = rules
-        self.device = device  # It says which special rules apply.
+        self.rules, self.target = rules, target
+        self.device = target.name
         self.cpu_only: list[str] = []  # The nodes that the provider must leave to the CPU.
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
         self.model.graph.name = "webnn"

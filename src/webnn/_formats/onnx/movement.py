@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, bounds
+from ..._passes.target import Promotions
 from .emitter import Emitter
-from .rules import WRAPPING, Promotions, direct, lowers
+from .rules import WRAPPING, direct, lowers
 
 _BEFORE_FIRST = -(2**63)
 TRIANGULAR_PROMOTIONS: Promotions = {**WRAPPING, "int8": "int32", "uint8": "int32"}

@@ -20,19 +20,26 @@ _ONNX_DIRECTIONS = {"forward": "forward", "backward": "reverse", "both": "bidire
 
 @lowers("gru", "lstm")
 def _recurrent(e: Emitter, node: Node) -> list[str]:
-    if "peephole_weight" in node.operands:  # ONNX's output gate sees the new cell state, and WebNN's the previous one.
+    """The kernels clip what goes into a gate, which turns NaN into a number. So they get finite data only."""
+    if _has_peephole(node):
         return _loops(e, node)
-    # The kernels clip what goes into a gate, which turns NaN into a number. So they get finite data only.
     kernel_inputs = _kernel_inputs(e, node)
-    # In a branch, WebGPU can fail to find the weights and OpenVINO cannot compile the loop. Neither keeps every NaN.
-    if e.device.startswith(("webgpu", "openvino")):
-        return _kernel(e, node, kernel_inputs)
     total = e("Sum", *(e("ReduceSum", e[value], keepdims=0) for value in node.inputs))
     with e.subgraph() as exact:
         _declare(exact.output, _loops(e, node))
     with e.subgraph() as fast:
         _declare(fast.output, _kernel(e, node, kernel_inputs))
     return e.several(len(node.outputs), "If", e("IsNaN", e("Sub", total, total)), then_branch=exact, else_branch=fast)
+
+
+def without_branch(e: Emitter, node: Node) -> list[str]:
+    """The rule for a provider that cannot run the branch. It does not keep every NaN."""
+    return _loops(e, node) if _has_peephole(node) else _kernel(e, node, _kernel_inputs(e, node))
+
+
+def _has_peephole(node: Node) -> bool:
+    """There the kernel differs: ONNX's output gate sees the new cell state, and WebNN's the previous one."""
+    return "peephole_weight" in node.operands
 
 
 def _declare(field: Any, names: Iterable[str]) -> None:

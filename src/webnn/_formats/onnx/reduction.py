@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import bounds
+from ..._passes.target import Promotions
 from .emitter import Emitter
-from .rules import HALF, WRAPPING, Promotions, is_float, lowers
+from .rules import HALF, WRAPPING, is_float, lowers
 
 _ORDERED: Promotions = {**HALF, "uint32": "int64"}
 _SIGN_BIT = -(2**63)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias, get_args
 
-from ..._graph.data_types import DataType
 from ..._graph.nodes import Accuracy, Node
+from ..._passes.legalization.guards import GUARDS
+from ..._passes.target import Promotions, Support, Target
 from .emitter import Emitter
 
 Emit: TypeAlias = Callable[[Emitter, Node], str | Sequence[str]]
-Promotions: TypeAlias = Mapping[DataType, DataType]
 
 # The CPU has few float16 kernels, and we promise float32 accumulation, so float16 is computed in float32.
 HALF: Promotions = {"float16": "float32"}
@@ -37,6 +37,20 @@ class RuleTable:
     def find(self, op: str, accuracy: Accuracy | None = None) -> Lowering | None:
         found = self._rules.get((op, accuracy)) or self._rules.get((op, None))
         return self._parent.find(op, accuracy) if self._parent and not found else found
+
+    def target(self, **facts: Any) -> Target:
+        """The target that has a kernel wherever this table has a rule. `facts` are its other fields."""
+        operators = {op: self._support(op) for op in self._operators()}
+        # ONNX leaves undefined all that WebNN does.
+        return Target(self.name, operators, promotions=HALF, folds_constants=True, guarded=frozenset(GUARDS), **facts)
+
+    def _operators(self) -> set[str]:
+        return {op for op, _ in self._rules}.union(self._parent._operators() if self._parent else ())
+
+    def _support(self, op: str) -> Support:
+        rules = {accuracy: rule for accuracy in get_args(Accuracy) if (rule := self.find(op, accuracy))}
+        promotions = {old: new for rule in rules.values() for old, new in rule.promotions.items()}
+        return Support({}, promotions, lambda node: node.accuracy in rules and rules[node.accuracy].when(node))
 
     def lowers(
         self,

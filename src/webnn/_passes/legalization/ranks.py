@@ -1,18 +1,16 @@
-"""Running an operator at another rank, between reshapes."""
+"""Rank legalization: running an operator at a lower or higher rank, between reshapes."""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ..._graph.nodes import Node, Value
+from ..._graph.sizes import Size, product
 from ..._operators.definition import OPERATORS
-from ..._passes.driver import Replacement, Rewriter
-from .dimensions import fixed
+from ..driver import Replacement, Rewriter
 
-_FAMILIES = ("Elementwise", "Activation")
 # Options with an item for each axis, and the item that leaves an axis alone. None stands for the axis's size.
 _PER_AXIS: dict[str, dict[str, int | None]] = {
     "slice": {"starts": 0, "sizes": None, "strides": 1},
@@ -21,14 +19,12 @@ _PER_AXIS: dict[str, dict[str, int | None]] = {
 }
 
 
-def is_elementwise(node: Node) -> bool:
-    return OPERATORS[node.op].rule.__qualname__.startswith(_FAMILIES) and "axis" not in node.options
-
-
-def rerank(b: Rewriter, node: Node) -> Replacement:
+def change_rank(b: Rewriter, node: Node) -> Replacement:
     """None if the operator has no other form, or has that form already."""
-    if is_elementwise(node) or node.op in ("matmul", "triangular"):
-        results = _broadcasting(b, node, 0 if is_elementwise(node) else 2)
+    if OPERATORS[node.op].elementwise:
+        results = _broadcasting(b, node, 0)
+    elif node.op in ("matmul", "triangular"):
+        results = _broadcasting(b, node, 2)
     elif "axis" in node.options:
         results = _around_axis(b, node)
     elif node.op.startswith("reduce_"):
@@ -37,44 +33,51 @@ def rerank(b: Rewriter, node: Node) -> Replacement:
         results = _axis_by_axis(b, node)
     else:
         results = _OTHERS[node.op](b, node) if node.op in _OTHERS else None
-    return results and [b.shaped(result, fixed(value)) for result, value in zip(results, node.outputs, strict=True)]
+    return results and [b.shaped(result, value.shape) for result, value in zip(results, node.outputs, strict=True)]
 
 
-def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[int]], **options: object) -> list[Value] | None:
+def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[Size]], **options: object) -> list[Value] | None:
     operands = node.operands
     if all(operands[name].shape == tuple(shape) for name, shape in shapes.items()):
         return None
     return b.repeat(node, **{name: b.shaped(operands[name], shape) for name, shape in shapes.items()}, **options)
 
 
-def _runs(shape: Sequence[int], keys: Sequence[Hashable]) -> list[list[int]]:
+def _runs(shape: Sequence[Size], keys: Sequence[Hashable]) -> list[list[int]]:
     """Neighbouring axes with the same key, which can be one axis. Those of size 1 are left out."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     return [list(run) for _, run in itertools.groupby(axes, keys.__getitem__)] or [[]]
 
 
-def _merged(shape: Sequence[int], runs: Sequence[Sequence[int]]) -> list[int]:
-    return [math.prod(shape[axis] for axis in run) for run in runs]
+def _merged(shape: Sequence[Size], runs: Sequence[Sequence[int]]) -> list[Size]:
+    return [product(shape[axis] for axis in run) for run in runs]
 
 
-def around(shape: Sequence[int], axis: int) -> list[int]:
+def around(shape: Sequence[Size], axis: int) -> list[Size]:
     """The shape of rank 3 that has this axis in the middle."""
-    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
+    return [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])]
 
 
 def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[Value] | None:
     """Merge the axes that broadcast alike, but for the last `kept`. If there are none, broadcast beforehand."""
     rank = len(node.output.shape)
-    shapes = {name: (1,) * (rank - len(value.shape)) + fixed(value) for name, value in node.operands.items()}
+    shapes = {name: (1,) * (rank - len(value.shape)) + value.shape for name, value in node.operands.items()}
     cut = rank - kept
-    lead = fixed(node.output)[:cut]
-    runs = _runs(lead, [tuple(shape[axis] == 1 for shape in shapes.values()) for axis in range(cut)])
+    lead = node.output.shape[:cut]
+    runs = _runs(
+        lead, [tuple(_role(shape[axis], lead[axis], axis) for shape in shapes.values()) for axis in range(cut)]
+    )
     if len(runs) != cut:
         return _repeat(b, node, {name: [*_merged(shape, runs), *shape[cut:]] for name, shape in shapes.items()})
     if cut == 1:
         return None
     whole = {name: b.expand(operand, lead + shapes[name][cut:]) for name, operand in node.operands.items()}
-    return b.repeat(node, **{name: b.reshape(x, [math.prod(lead), *x.shape[cut:]]) for name, x in whole.items()})
+    return b.repeat(node, **{name: b.reshape(x, [product(lead), *x.shape[cut:]]) for name, x in whole.items()})
+
+
+def _role(size: Size, whole: Size, axis: int) -> Hashable:
+    """Whether an operand is broadcast on an axis. Where only a run can tell, the axis is unlike any other."""
+    return size == 1 if size in (1, whole) else (axis,)
 
 
 def _around_axis(b: Rewriter, node: Node) -> list[Value] | None:
@@ -84,7 +87,7 @@ def _around_axis(b: Rewriter, node: Node) -> list[Value] | None:
         return None if len(node.output.shape) == 3 else b.repeat(node, inputs=parts, axis=1)
     vectors = node.op == "batch_normalization"
     shapes = {
-        name: [math.prod(fixed(value))] if (node.op, name) == ("gather", "indices") else around(fixed(value), axis)
+        name: [product(value.shape)] if (node.op, name) == ("gather", "indices") else around(value.shape, axis)
         for name, value in node.operands.items()
         if name == "input" or not vectors
     }
@@ -92,7 +95,7 @@ def _around_axis(b: Rewriter, node: Node) -> list[Value] | None:
 
 
 def _reduction(b: Rewriter, node: Node) -> list[Value] | None:
-    shape, axes = fixed(node.inputs[0]), node.options["axes"]
+    shape, axes = node.inputs[0].shape, node.options["axes"]
     runs = _runs(shape, [axis in axes for axis in range(len(shape))])
     chosen = [index for index, run in enumerate(runs) if run and run[0] in axes]
     if results := _repeat(b, node, {"input": _merged(shape, runs)}, axes=chosen):
@@ -105,10 +108,10 @@ def _reduction(b: Rewriter, node: Node) -> list[Value] | None:
 
 
 def _axis_by_axis(b: Rewriter, node: Node) -> list[Value] | None:
-    result, shape = node.operands["input"], list(fixed(node.inputs[0]))
+    result, shape = node.operands["input"], list(node.inputs[0].shape)
     if len(shape) == 3:
         return None
-    for axis, size in enumerate(fixed(node.output)):
+    for axis, size in enumerate(node.output.shape):
         if size != shape[axis]:
             view = around(shape, axis)
             options: dict[str, Any] = {
@@ -125,14 +128,14 @@ def _reshape(b: Rewriter, node: Node) -> list[Value] | None:
 
 
 def _reverse(b: Rewriter, node: Node) -> list[Value] | None:
-    result, shape = node.operands["input"], fixed(node.output)
+    result, shape = node.operands["input"], node.output.shape
     for axis in node.options["axes"]:
         result = b.reverse(b.shaped(result, around(shape, axis)), axes=[1])
     return None if len(shape) == 3 else [result]
 
 
 def _expand(b: Rewriter, node: Node) -> list[Value] | None:
-    result, target = node.operands["input"], fixed(node.output)
+    result, target = node.operands["input"], node.output.shape
     shape = [1] * (len(target) - len(result.shape)) + list(result.shape)
     for axis, size in enumerate(target):
         if size != shape[axis]:
@@ -142,7 +145,7 @@ def _expand(b: Rewriter, node: Node) -> list[Value] | None:
 
 
 def _transpose(b: Rewriter, node: Node) -> list[Value] | None:
-    shape = fixed(node.inputs[0])
+    shape = node.inputs[0].shape
     order = [axis for axis in node.options["permutation"] if shape[axis] != 1]
     # Axes that stay neighbours move by the same distance.
     moves = {axis: order.index(axis) - place for place, axis in enumerate(sorted(order))}
@@ -162,15 +165,15 @@ def _transpose(b: Rewriter, node: Node) -> list[Value] | None:
 
 
 def _quantization(b: Rewriter, node: Node) -> list[Value] | None:
-    shape, blocks = fixed(node.inputs[0]), fixed(node.operands["scale"])
-    keys = [blocks[axis] == 1 if blocks[axis] in (1, size) else (axis,) for axis, size in enumerate(shape)]
+    shape, blocks = node.inputs[0].shape, node.operands["scale"].shape
+    keys = [_role(blocks[axis], size, axis) for axis, size in enumerate(shape)]
     runs = _runs(shape, keys)
-    return _repeat(b, node, {name: _merged(fixed(value), runs) for name, value in node.operands.items()})
+    return _repeat(b, node, {name: _merged(value.shape, runs) for name, value in node.operands.items()})
 
 
 def _addressed(b: Rewriter, node: Node) -> list[Value] | None:
-    shape, (*lead, depth) = fixed(node.inputs[0]), fixed(node.operands["indices"])
-    count, rest = math.prod(lead), [math.prod(shape[depth:])] * (depth < len(shape))
+    shape, (*lead, depth) = node.inputs[0].shape, node.operands["indices"].shape
+    count, rest = product(lead), [product(shape[depth:])] * (depth < len(shape))
     shapes = {"input": [*shape[:depth], *rest], "indices": [count, depth], "updates": [count, *rest]}
     return _repeat(b, node, {name: shapes[name] for name in node.operands})
 

@@ -10,20 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.data_types import BITS, FLOATS, numpy_type
-from ..._graph.nodes import Node, Value
-from ..._operators.windows import permutation, rearranged, windows
-from ..._passes.driver import Replacement, Rewriter
-from .dimensions import fixed
-from .folding import constant
-from .ranks import around, rerank
-from .substitutes import substitute
+from .._graph.data_types import BITS, FLOATS, numpy_type
+from .._graph.nodes import Node, Value
+from .._graph.signature import evaluate_shape
+from .._operators.windows import permutation, rearranged, windows
+from .._passes.driver import Replacement, Rewriter
+from .._passes.folding import constant_like
+from .._passes.legalization.ranks import around, change_rank
 
 _TRUE_MAX_RANK = 6
 
 
-def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
-    """A mended node may match again, so sweep with this once."""
+def avoid_chromium_faults(b: Rewriter, node: Node) -> Replacement:
     options, x = node.options, node.operands.get("input")
     match node.op:
         case "average_pool2d" | "l2_pool2d" | "max_pool2d" if options["dilations"] != (1, 1):
@@ -37,7 +35,7 @@ def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
         case "gather_elements" | "scatter_elements" if b.data(node.operands["indices"]) is None:
             return _by_coordinates(b, node)
         case "pad" if options["mode"] == "edge":
-            return substitute(b, node)
+            return b.decompose(node)
         case "pow" if node.output.data_type not in FLOATS:  # This and the next are inexact at the ends of the range.
             return b.decompose(node)
         case "quantize_linear" if BITS[node.output.data_type] == 32:
@@ -45,7 +43,7 @@ def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
         case "resample2d" if options["mode"] == "nearest-neighbor" and not _is_magnification(node):
             return b.decompose(node)  # It gives a tie between two neighbours to the second.
         case op if (op == "concat" or op.startswith("reduce_")) and len(node.inputs[0].shape) > _TRUE_MAX_RANK:
-            return rerank(b, node)
+            return change_rank(b, node)
         case "sign" if node.output.data_type in FLOATS:  # It keeps NaN.
             return b.decompose(node)
         case "slice" if any(step > size for step, size in zip(options["strides"], options["sizes"], strict=True)):
@@ -55,22 +53,26 @@ def avoid_quirks(b: Rewriter, node: Node) -> Replacement:
     return None
 
 
+def _fixed(value: Value) -> tuple[int, ...]:
+    return evaluate_shape(value.shape, {})
+
+
 def _is_magnification(node: Node) -> bool:
-    return all(new % old == 0 for old, new in zip(fixed(node.inputs[0]), fixed(node.output), strict=True))
+    return all(new % old == 0 for old, new in zip(_fixed(node.inputs[0]), _fixed(node.output), strict=True))
 
 
 def _by_coordinates(b: Rewriter, node: Node) -> Value:
     """It takes only constant indices of elements, but any coordinates."""
     views: dict[str, Any] = {
-        name: b.shaped(x, around(fixed(x), node.options["axis"])) for name, x in node.operands.items()
+        name: b.shaped(x, around(_fixed(x), node.options["axis"])) for name, x in node.operands.items()
     }
     indices = views["indices"]
-    shape = (*fixed(indices), 1)
+    shape = (*_fixed(indices), 1)
     before, after = (
         b.expand(b.along(b.range(0, shape[axis], data_type=indices.data_type), axis, 4), shape) for axis in (0, 2)
     )
     views["indices"] = b.concat([before, b.reshape(indices, shape), after], 3)
-    return b.shaped(b.scatter_nd(**views) if "updates" in views else b.gather_nd(**views), fixed(node.output))
+    return b.shaped(b.scatter_nd(**views) if "updates" in views else b.gather_nd(**views), _fixed(node.output))
 
 
 def _geometry(node: Node) -> dict[str, Any]:
@@ -89,7 +91,7 @@ def _framed(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]], 
 def _average_without_padding(b: Rewriter, node: Node) -> Replacement:
     """It counts padding and overhang in the divisor. So pad outright, and scale each mean to the true count."""
     layout, kernel = node.options["layout"], node.options["window_dimensions"]
-    image, sizes = (rearranged(fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
+    image, sizes = (rearranged(_fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
     margins, counts = [], []
     for window, span, length, size in zip(windows(kernel, **_geometry(node)), kernel, image, sizes, strict=True):
         starts = np.arange(size) * window.stride - window.before
@@ -99,16 +101,16 @@ def _average_without_padding(b: Rewriter, node: Node) -> Replacement:
         return None
     x = _framed(b, node.operands["input"], layout, margins)
     means = b.average_pool2d(x, window_dimensions=kernel, strides=node.options["strides"], layout=layout)
-    cuts = [(0, size - have) for size, have in zip(sizes, rearranged(fixed(means), layout, "nchw")[2:], strict=True)]
+    cuts = [(0, size - have) for size, have in zip(sizes, rearranged(_fixed(means), layout, "nchw")[2:], strict=True)]
     scale = math.prod(kernel) / np.maximum(np.outer(*counts), 1).reshape(rearranged([1, 1, *sizes], "nchw", layout))
-    return b.mul(_framed(b, means, layout, cuts), constant(b, scale.astype(numpy_type(x.data_type)), node.output))
+    return b.mul(_framed(b, means, layout, cuts), constant_like(b, scale.astype(numpy_type(x.data_type)), node.output))
 
 
 def _extra(node: Node) -> list[int]:
     """How far a transposed convolution's output goes beyond the least that it can be, in height and width."""
     layout = node.options["input_layout"]
-    image, sizes = (rearranged(fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
-    kernel = rearranged(fixed(node.operands["filter"]), node.options["filter_layout"], "iohw")[2:]
+    image, sizes = (rearranged(_fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
+    kernel = rearranged(_fixed(node.operands["filter"]), node.options["filter_layout"], "iohw")[2:]
     least: list[Any] = [w.least_length(n) for w, n in zip(windows(kernel, **_geometry(node)), image, strict=True)]
     return [size - other for size, other in zip(sizes, least, strict=True)]
 
@@ -128,7 +130,7 @@ def _as_convolution(b: Rewriter, node: Node) -> Value:
     layout, groups, (down, across) = options["input_layout"], options["groups"], options["strides"]
     x = b.transpose(operands["input"], permutation=permutation(layout, "nchw"))
     filter = b.transpose(operands["filter"], permutation=permutation(options["filter_layout"], "iohw"))
-    (batch, channels, height, width), (_, per_group, *kernel) = fixed(x), fixed(filter)
+    (batch, channels, height, width), (_, per_group, *kernel) = _fixed(x), _fixed(filter)
     x = b.pad(b.reshape(x, [batch * channels * height, 1, width, 1]), [0] * 4, [0, down - 1, 0, across - 1])
     x = b.reshape(x, [batch, channels, height * down, width * across])
     margins: list[Any] = [
