@@ -1,51 +1,68 @@
-"""Back ends: each compiles valid graphs for a device and runs them. One is imported when a context first needs it."""
+"""Back ends: each compiles valid graphs for its devices and runs them. It is imported when a context first needs it."""
 
 from __future__ import annotations
 
 import importlib
-import os
-import sys
-from collections.abc import Callable, Mapping
-from types import ModuleType
+import typing
+from collections.abc import Mapping
 
 from .._errors import NotSupportedError
 from .base import Backend
 from .devices import CPU, REFERENCE, Device
 from .settings import Settings
 
+# The registry: each back end's module or package, and the devices that it offers on every computer.
+_BACKENDS: dict[str, tuple[Device, ...]] = {
+    "ort": (CPU,),
+    "reference": (REFERENCE,),
+}
+
+
+class BackendModule(typing.Protocol):
+    """What a registered module or package provides."""
+
+    def open_backend(self, device: Device, settings: Settings) -> Backend: ...
+
+
+@typing.runtime_checkable
+class AcceleratorModule(BackendModule, typing.Protocol):
+    """What it also provides if it has devices that depend on the hardware, or on what is installed."""
+
+    REMEDIES: Mapping[str, str]
+
+    def accelerators(self) -> list[Device]: ...
+
+    def diagnosis(self, wanted: str) -> str: ...
+
 
 def installed_devices() -> list[Device]:
     """Every device that a back end offers. Some may not work here."""
-    return [CPU, REFERENCE, *_load("ort").accelerators()]
+    always = [device for devices in _BACKENDS.values() for device in devices]
+    return always + [device for module in _with_accelerators() for device in module.accelerators()]
 
 
-def remedies() -> Mapping[str, str]:
+def remedies() -> dict[str, str]:
     """What to install for a device, by its name or kind."""
-    found: Mapping[str, str] = _load("ort").REMEDIES
-    return found
+    return {wanted: remedy for module in _with_accelerators() for wanted, remedy in module.REMEDIES.items()}
 
 
 def diagnosis(wanted: str) -> str:
     """What is wrong with the installed packages for a device of this name or kind, or "" if nothing can be seen."""
-    return str(_load("ort").diagnosis(wanted))
+    return "; ".join(filter(None, (module.diagnosis(wanted) for module in _with_accelerators())))
 
 
 def open_backend(device: Device, settings: Settings) -> Backend:
-    backend: Backend = _load("reference" if device == REFERENCE else "ort").open_backend(device, settings)
-    return backend
+    for name, devices in _BACKENDS.items():
+        if device in devices:
+            return _load(name).open_backend(device, settings)
+    return next(x for x in _with_accelerators() if device in x.accelerators()).open_backend(device, settings)
 
 
-def open_isolated(choose_device: Callable[[], Device], settings: Settings) -> Backend:
-    """A back end in a child process. `choose_device` is pickled, and called there."""
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
-        raise NotSupportedError(f"isolated contexts need Linux with memfd_create, and this is {sys.platform}")
-    if not sys.executable or getattr(sys, "frozen", False):
-        raise NotSupportedError("isolated contexts need a Python interpreter to start, and sys.executable is not one")
-    backend: Backend = _load("isolated").IsolatedBackend(choose_device, settings)
-    return backend
+def _with_accelerators() -> list[AcceleratorModule]:
+    return [module for module in map(_load, _BACKENDS) if isinstance(module, AcceleratorModule)]
 
 
-def _load(name: str) -> ModuleType:
+def _load(name: str) -> BackendModule:
     try:
         return importlib.import_module(f"{__name__}.{name}")
     except ImportError as error:

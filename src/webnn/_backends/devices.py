@@ -1,4 +1,4 @@
-"""What a device is, and which one a policy wants."""
+"""Devices, and the order in which each compute policy prefers them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ REFERENCE = Device("reference", "cpu", "NumPy in double precision: exact and slo
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """What a small graph showed of a device. Each field is a reason in words, or ""."""
+    """The result of probing a device with a small graph. Each field is a reason for the user, or ""."""
 
     fault: str = ""  # Why it cannot be used.
     rounding: str = ""  # Why it cannot be used at full precision.
@@ -49,7 +49,7 @@ _PREFERENCES: dict[ComputePolicy, tuple[str, ...]] = {
 
 
 def preferred(devices: Iterable[Device], policy: ComputePolicy) -> list[Device]:
-    """The devices that a policy would take, best first. Equals keep their order."""
+    """The devices that a policy would take, best first. Equally good devices keep their order."""
     wanted = _PREFERENCES[policy]
     classes = {
         device: "discrete gpu" if device.kind == "gpu" and device.discrete else device.kind

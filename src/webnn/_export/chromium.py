@@ -1,4 +1,4 @@
-"""Steering around the calls that Chromium 158's CPU back end gets wrong or refuses, though its limits list them.
+"""Workarounds for the calls that Chromium 158's CPU back end gets wrong or refuses, though its limits list them.
 
 Nothing tells a page which back end it has, so every export gets these forms. They are right in any browser.
 """
@@ -30,25 +30,25 @@ def avoid_chromium_faults(b: Rewriter, node: Node) -> Replacement:
             return _average_without_padding(b, node)
         case "conv_transpose2d" if options["groups"] != 1 or options["dilations"] != (1, 1):
             return _as_convolution(b, node)
-        case "conv_transpose2d" if any(options["padding"]) or _extra(node) != [0, 0]:
+        case "conv_transpose2d" if any(options["padding"]) or _output_padding(node) != [0, 0]:
             return _cropped_afterwards(b, node)
         case "gather_elements" | "scatter_elements" if b.data(node.operands["indices"]) is None:
             return _by_coordinates(b, node)
         case "pad" if options["mode"] == "edge":
             return b.decompose(node)
-        case "pow" if node.output.data_type not in FLOATS:  # This and the next are inexact at the ends of the range.
+        case "pow" if node.output.data_type not in FLOATS:  # This and the next are inexact for the largest integers.
             return b.decompose(node)
         case "quantize_linear" if BITS[node.output.data_type] == 32:
             return b.decompose(node)
         case "resample2d" if options["mode"] == "nearest-neighbor" and not _is_magnification(node):
-            return b.decompose(node)  # It gives a tie between two neighbours to the second.
+            return b.decompose(node)  # Chromium breaks a tie between two neighbours toward the second.
         case op if (op == "concat" or op.startswith("reduce_")) and len(node.inputs[0].shape) > _TRUE_MAX_RANK:
             return change_rank(b, node)
-        case "sign" if node.output.data_type in FLOATS:  # It keeps NaN.
+        case "sign" if node.output.data_type in FLOATS:  # Chromium returns NaN for NaN.
             return b.decompose(node)
         case "slice" if any(step > size for step, size in zip(options["strides"], options["sizes"], strict=True)):
             return b.repeat(node, strides=list(map(min, options["strides"], options["sizes"])))
-        case "softplus" if x is not None:  # It overflows above 88.
+        case "softplus" if x is not None:  # Chromium overflows above 88.
             return b.add(b.relu(x), b.softplus(b.neg(b.abs(x))))
     return None
 
@@ -62,7 +62,7 @@ def _is_magnification(node: Node) -> bool:
 
 
 def _by_coordinates(b: Rewriter, node: Node) -> Value:
-    """It takes only constant indices of elements, but any coordinates."""
+    """Chromium's element-wise gather and scatter take only constant indices, but its N-D ones take any."""
     views: dict[str, Any] = {
         name: b.shaped(x, around(_fixed(x), node.options["axis"])) for name, x in node.operands.items()
     }
@@ -79,8 +79,8 @@ def _geometry(node: Node) -> dict[str, Any]:
     return {name: node.options[name] for name in ("padding", "strides", "dilations")}
 
 
-def _framed(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]], value: float = 0) -> Value:
-    """Add to each side of an image, or with a negative margin cut from it."""
+def _pad_or_crop(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]], value: float = 0) -> Value:
+    """Pad each side of an image, or crop it where the margin is negative."""
     before, after = (rearranged([0, 0, *side], "nchw", layout) for side in zip(*margins, strict=True))
     if max(*before, *after) > 0:
         x = b.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
@@ -89,7 +89,7 @@ def _framed(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]], 
 
 
 def _average_without_padding(b: Rewriter, node: Node) -> Replacement:
-    """It counts padding and overhang in the divisor. So pad outright, and scale each mean to the true count."""
+    """Chromium counts padding in the divisor. So pad explicitly, and scale each mean to the true count."""
     layout, kernel = node.options["layout"], node.options["window_dimensions"]
     image, sizes = (rearranged(_fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
     margins, counts = [], []
@@ -99,14 +99,16 @@ def _average_without_padding(b: Rewriter, node: Node) -> Replacement:
         counts.append(np.clip(starts + span, 0, length) - np.clip(starts, 0, length))
     if margins == [(0, 0), (0, 0)] and not any(node.options["padding"]):
         return None
-    x = _framed(b, node.operands["input"], layout, margins)
+    x = _pad_or_crop(b, node.operands["input"], layout, margins)
     means = b.average_pool2d(x, window_dimensions=kernel, strides=node.options["strides"], layout=layout)
     cuts = [(0, size - have) for size, have in zip(sizes, rearranged(_fixed(means), layout, "nchw")[2:], strict=True)]
     scale = math.prod(kernel) / np.maximum(np.outer(*counts), 1).reshape(rearranged([1, 1, *sizes], "nchw", layout))
-    return b.mul(_framed(b, means, layout, cuts), constant_like(b, scale.astype(numpy_type(x.data_type)), node.output))
+    return b.mul(
+        _pad_or_crop(b, means, layout, cuts), constant_like(b, scale.astype(numpy_type(x.data_type)), node.output)
+    )
 
 
-def _extra(node: Node) -> list[int]:
+def _output_padding(node: Node) -> list[int]:
     """How far a transposed convolution's output goes beyond the least that it can be, in height and width."""
     layout = node.options["input_layout"]
     image, sizes = (rearranged(_fixed(value), layout, "nchw")[2:] for value in (node.inputs[0], node.output))
@@ -116,16 +118,16 @@ def _extra(node: Node) -> list[int]:
 
 
 def _cropped_afterwards(b: Rewriter, node: Node) -> Value:
-    """It refuses most paddings of a transposed convolution."""
+    """Chromium refuses most paddings of a transposed convolution, so its result is cropped instead."""
     layout, padding, bias = node.options["input_layout"], node.options["padding"], node.operands.get("bias")
     (whole,) = b.repeat(node, padding=None, output_padding=None, output_sizes=None, bias=None)
-    margins = [(-padding[2 * i], extra - padding[2 * i + 1]) for i, extra in enumerate(_extra(node))]
-    result = _framed(b, whole, layout, margins)
+    margins = [(-padding[2 * i], extra - padding[2 * i + 1]) for i, extra in enumerate(_output_padding(node))]
+    result = _pad_or_crop(b, whole, layout, margins)
     return result if bias is None else b.add(result, b.along(bias, layout.index("c"), 4))
 
 
 def _as_convolution(b: Rewriter, node: Node) -> Value:
-    """It refuses groups and dilations. Spread the input out by the strides, and convolve with the mirrored filter."""
+    """Chromium refuses groups and dilations here. So dilate the input, and convolve it with the flipped filter."""
     operands, options = node.operands, node.options
     layout, groups, (down, across) = options["input_layout"], options["groups"], options["strides"]
     x = b.transpose(operands["input"], permutation=permutation(layout, "nchw"))
@@ -135,10 +137,10 @@ def _as_convolution(b: Rewriter, node: Node) -> Value:
     x = b.reshape(x, [batch, channels, height * down, width * across])
     margins: list[Any] = [
         (w.span - 1 - w.before, w.span - w.after + extra - w.stride)
-        for w, extra in zip(windows(kernel, **_geometry(node)), _extra(node), strict=True)
+        for w, extra in zip(windows(kernel, **_geometry(node)), _output_padding(node), strict=True)
     ]
     filter = b.reshape(b.reverse(filter, axes=[2, 3]), [groups, channels // groups, per_group, math.prod(kernel)])
     filter = b.reshape(b.transpose(filter, permutation=[0, 2, 1, 3]), [groups * per_group, channels // groups, *kernel])
-    x = _framed(b, x, "nchw", margins)
+    x = _pad_or_crop(b, x, "nchw", margins)
     result = b.conv2d(x, filter, groups=groups, dilations=options["dilations"], bias=operands.get("bias"))
     return b.transpose(result, permutation=permutation("nchw", layout))

@@ -55,14 +55,15 @@ def refuse_problems(prepared: BrowserGraph) -> None:
 
 
 def write_export(prepared: BrowserGraph, directory: Path) -> list[Path]:
-    """Returns the files. None is replaced until all are written."""
+    """Returns the files. No file is replaced until all are written."""
     if not prepared.graph.outputs:
         raise NotSupportedError("every output is empty at these sizes, and WebNN has no empty tensors")
     weights = Weights()
     texts = {"model.mjs": module_source(prepared, weights), "model.d.mts": declarations(prepared)}
     files: dict[str, Sequence[bytes | memoryview]] = {file.name: file.content() for file in weights.files}
     files |= {
-        name: [_signed(name, text.encode())] for name, text in {**texts, "index.html": template("index.html")}.items()
+        name: [_with_checksum(name, text.encode())]
+        for name, text in {**texts, "index.html": template("index.html")}.items()
     }
     try:
         for name in files:
@@ -76,8 +77,8 @@ def write_export(prepared: BrowserGraph, directory: Path) -> list[Path]:
     return [directory / name for name in files]
 
 
-def _signed(name: str, text: bytes) -> bytes:
-    """With a last line by which a later export can tell that nobody has edited it."""
+def _with_checksum(name: str, text: bytes) -> bytes:
+    """Append a checksum, by which a later export can tell that nobody has edited the file."""
     line = "<!-- checksum {} -->\n" if name.endswith(".html") else "// checksum {}\n"
     return text + line.format(xxhash.xxh3_64_hexdigest(text)).encode()
 
@@ -90,5 +91,5 @@ def _refuse_foreign(path: Path) -> None:
             raise ValidationError(f"{path} is not from an earlier export; move it, or choose another directory")
         if head and not head.startswith(MAGIC):
             text = path.read_bytes().replace(b"\r\n", b"\n")
-            if _signed(path.name, text[: text.rfind(b"\n", 0, -1) + 1]) != text:
+            if _with_checksum(path.name, text[: text.rfind(b"\n", 0, -1) + 1]) != text:
                 raise ValidationError(f"{path} was edited after it was exported; move it, or choose another directory")

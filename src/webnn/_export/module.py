@@ -20,8 +20,8 @@ from .literals import Code, key, literal
 from .weights import Weights
 
 MARK = "Written by webnn.export_js"
-# A node spells these options out even where they do nothing, which is when every item is this one.
-_IDLE = {"padding": 0, "output_padding": 0, "strides": 1, "dilations": 1}
+# A node always has these options. They are left out of the module when every item is this default.
+_DEFAULT_ITEMS = {"padding": 0, "output_padding": 0, "strides": 1, "dilations": 1}
 
 
 def template(name: str) -> str:
@@ -65,7 +65,10 @@ def _array_type(data_type: DataType) -> str:
 
 
 def _graph_names(what: str, values: Mapping[str, Value]) -> dict[str, str]:
-    """The names that WebNN gets. It makes all lone surrogates alike, and Chromium crashes on two alike up to a NUL."""
+    """The names that WebNN gets.
+
+    It replaces every lone surrogate by one character, and Chromium crashes on names that differ only after a NUL.
+    """
     seen: dict[bytes, str] = {}
     names: dict[str, str] = {}
     for name in values:
@@ -141,7 +144,9 @@ class _Calls:
                 item = Code(f"{'-' * (item < 0)}Number.MAX_VALUE")
             if parameter.positional:
                 arguments.append(item)
-            elif literal(item) != literal(parameter.default) and not (name in _IDLE and set(item) <= {_IDLE[name]}):
+            elif literal(item) != literal(parameter.default) and not (
+                name in _DEFAULT_ITEMS and set(item) <= {_DEFAULT_ITEMS[name]}
+            ):
                 options[camel_case(name)] = item
         if node.label:
             options["label"] = node.label

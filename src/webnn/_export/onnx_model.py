@@ -63,7 +63,7 @@ def _lowered(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
         tensor.ClearField("external_data")
     onnx_names.name_nodes(model.graph, origins)
     onnx_names.name_values(model.graph, graph)
-    onnx_names.name_dimensions(model.graph, graph, e._symbols)
+    onnx_names.name_dimensions(model.graph, graph, e.symbols)
     return model, weights
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._graph.data_types import Array
 
 MAGIC = b"webnn-js"
-_HEADER = 16  # The magic, then a stamp of the content, by which the module knows its own weights from stale ones.
+_HEADER = 16  # The magic, then a digest of the content, by which the module detects stale weights.
 _ALIGNMENT = 16
 _FILE_BYTES = 2**30  # Browsers refuse an ArrayBuffer of about twice this.
 

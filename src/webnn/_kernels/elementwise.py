@@ -1,4 +1,4 @@
-"""Reference kernels that work element by element."""
+"""NumPy kernels that work element by element."""
 
 from __future__ import annotations
 

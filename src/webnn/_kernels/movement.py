@@ -1,4 +1,4 @@
-"""Reference kernels that move elements, or make them from sizes."""
+"""NumPy kernels that move elements, or make them from sizes."""
 
 from __future__ import annotations
 

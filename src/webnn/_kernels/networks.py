@@ -1,4 +1,4 @@
-"""Reference kernels for matrix products, convolution, pooling and resampling."""
+"""NumPy kernels for matrix products, convolution, pooling and resampling."""
 
 from __future__ import annotations
 

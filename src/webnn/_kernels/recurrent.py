@@ -1,4 +1,4 @@
-"""Reference kernels for GRU and LSTM."""
+"""NumPy kernels for GRU and LSTM."""
 
 from __future__ import annotations
 

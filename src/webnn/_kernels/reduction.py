@@ -1,4 +1,4 @@
-"""Reference kernels that combine elements along axes."""
+"""NumPy kernels that combine elements along axes."""
 
 from __future__ import annotations
 

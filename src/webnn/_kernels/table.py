@@ -1,4 +1,4 @@
-"""The table of reference kernels.
+"""The table of NumPy kernels.
 
 A kernel names the arguments that it wants: any of its node's operands and options, `output_shape` and `output_type`.
 Floats reach it as float64 and dynamic sizes as numbers. Its result is rounded, or wrapped, to the output's type.

@@ -1,4 +1,4 @@
-"""The driver that applies a rule to every node. It owns traversal, dead nodes and the fixed point."""
+"""The rewrite driver, which applies a rule to every node. It owns traversal, dead code and the fixed point."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Rewriter(Builder[Value]):
         return self._constants.get(value)
 
     def readers(self, value: Value) -> int:
-        """How many nodes and outputs read it as the sweep began."""
+        """How many nodes and outputs read the value when the sweep began."""
         return self._readers.get(value, 0)
 
     def shaped(self, x: Value, shape: Iterable[Size]) -> Value:
@@ -85,7 +85,7 @@ class Rewriter(Builder[Value]):
         return list(outputs)
 
     def prefer(self, old: Value, new: Value) -> None:
-        """Have later nodes, and the graph's outputs, read a value that the replacement makes on the side."""
+        """Redirect the later readers of an earlier value to one that the replacement also computes."""
         self._preferred[old] = new
 
 
@@ -100,6 +100,7 @@ def on(*ops: str) -> Callable[[Rule], Rule]:
 
 
 def first_of(*rules: Rule) -> Rule:
+    """A rule that tries these in order, and takes the first match."""
     by_op: dict[str, list[Rule]] = {}
     for rule in rules:
         for op in rule.__dict__["ops"]:

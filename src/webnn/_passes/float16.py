@@ -7,7 +7,7 @@ from .._operators.definition import OPERATORS
 from .driver import Replacement, Rewriter, mapped, sweep
 from .target import Target
 
-# A small change to their input can change the result entirely, so these see it rounded, as the spec has it.
+# A small change to their input can change the result entirely, so these read an input that was rounded to float16.
 _DISCONTINUOUS = frozenset(
     "arg_max arg_min cast ceil equal floor greater greater_or_equal is_infinite is_nan lesser lesser_or_equal "
     "not_equal quantize_linear round_even sign".split()

@@ -1,4 +1,4 @@
-"""Looking back from a value, for the rules that match patterns."""
+"""Pattern matching helpers, which follow a value back to the nodes that make it."""
 
 from __future__ import annotations
 
@@ -10,31 +10,32 @@ from .driver import Rewriter
 
 
 def made_by(b: Rewriter, value: Value, *ops: str) -> Node | None:
+    """The node that makes the value, if it is one of these operators."""
     node = b.producer(value)
     return node if node and node.op in ops else None
 
 
 def number(b: Rewriter, value: Value) -> float | None:
-    """A constant of one element."""
+    """The value of a constant that has one element."""
     data = b.data(value)
     return data.item() if data is not None and data.size == 1 else None
 
 
 def either_way(node: Node) -> Iterator[tuple[Value, Value]]:
-    """The operands of a commutative operator."""
+    """The operands of a commutative operator, in both orders."""
     a, b = node.inputs
     yield from ((a, b), (b, a))
 
 
 def unreshaped(b: Rewriter, value: Value, kept: int = 0) -> Value:
-    """What it is before the reshapes that leave its last `kept` sizes alone."""
+    """The value before any chain of reshapes that leave its last `kept` axes unchanged."""
     while (node := made_by(b, value, "reshape")) and last(node.inputs[0].shape, kept) == last(value.shape, kept):
         value = node.inputs[0]
     return value
 
 
 def scaled(b: Rewriter, value: Value) -> tuple[Value, float] | None:
-    """As another value of its shape, times a number that is neither tiny nor huge."""
+    """Match `x * factor`, with `x` of the same shape and a constant factor that is neither tiny nor huge."""
     if node := made_by(b, value, "mul", "div"):
         for x, other in either_way(node) if node.op == "mul" else [node.inputs]:
             if x.shape == value.shape and 1e-6 < (factor := number(b, other) or 0) < 1e6:

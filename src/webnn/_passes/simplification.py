@@ -1,4 +1,4 @@
-"""Rewrites that change no result on any device: less movement, no repeated work, and small constants folded."""
+"""Simplification, which changes no result: common subexpressions, constant folding, and merged data movement."""
 
 from __future__ import annotations
 

@@ -11,8 +11,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
-from .._backends import open_backend, open_isolated
+from .._backends import open_backend
 from .._backends.devices import ComputePolicy, Device
+from .._backends.isolated import open_isolated
 from .._backends.settings import Settings
 from .._errors import NotSupportedError, UnknownError, ValidationError, brief
 from .._forking import new_lock

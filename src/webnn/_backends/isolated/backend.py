@@ -1,4 +1,4 @@
-"""The back end and its programs, as the runtime sees them."""
+"""The proxies for a back end and its programs, which the runtime uses in the parent process."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class IsolatedBackend(Backend):
-    """A tensor is in shared memory, unless it is a small array that was adopted. That one travels with each call."""
+    """Tensors are in shared memory, except for small arrays, which are sent with each call."""
 
     isolated = True
 
@@ -61,7 +61,7 @@ class IsolatedBackend(Backend):
         return self._fingerprint
 
     def precompile(self, graph: Graph, folder: Path) -> None:
-        self.host(HostedBackend.precompile, self._hosted, graph, folder)  # Unlike a call, it reuses shared weights.
+        self.host(HostedBackend.precompile, self._hosted, graph, folder)  # Unlike a call, this reuses shared weights.
 
     def restore(self, outline: Graph, folder: Path) -> Program:
         hosted = self.host(HostedBackend.restore, self._hosted, outline, folder)
@@ -84,7 +84,7 @@ class IsolatedProgram(Program):
         results = zip(plan.output_shapes, self._output_types, strict=True)
         staged = [_new_buffer(self._heap, *result, zeroed=False).array for result in results]
         self._hosted.fill(inputs, staged, plan)
-        return [array.copy() for array in staged]  # They are the caller's, and a forked process must not share them.
+        return [array.copy() for array in staged]  # The caller owns them, and a fork must not share them.
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
         staged = [

@@ -31,12 +31,12 @@ class Channel(socket.socket):
         return self._exactly(*_LENGTH.unpack(self._exactly(_LENGTH.size)))
 
     def hang_up(self) -> None:
-        """End it for both sides, even if a forked process holds a copy of either."""
+        """Close the connection for both sides, even if a forked process holds a copy of either."""
         with contextlib.suppress(OSError):
             self.shutdown(socket.SHUT_RDWR)
 
     def drain(self) -> None:
-        """Say no more, and wait until the other side has hung up."""
+        """Stop sending, and wait until the other side has hung up."""
         with contextlib.suppress(ConnectionError):
             self.shutdown(socket.SHUT_WR)
             while self.recv(1 << 12):

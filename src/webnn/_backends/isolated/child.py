@@ -40,16 +40,16 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         return
-    with contextlib.suppress(OSError):  # When memory runs out, this is the one to kill.
+    with contextlib.suppress(OSError):  # When memory runs out, the kernel should kill this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
     control = Channel.around(descriptor)
     with contextlib.suppress(ConnectionError):
-        while _obey(control):
+        while _handle_control(control):
             pass
     os._exit(0)
 
 
-def _obey(control: Channel) -> bool:
+def _handle_control(control: Channel) -> bool:
     message, descriptors, _, _ = socket.recv_fds(control, 32, 1)
     if descriptors:
         channel = Channel.around(descriptors[0])
@@ -79,7 +79,7 @@ def _answer(request: bytearray) -> bytes:
         return pickle.dumps((None, error if isinstance(error, Error) else EngineError(cause(error)), _loss))
 
 
-# What the parent's requests are made of.
+# The functions that the parent's requests call.
 
 
 def keep(key: int, make: Callable[..., object], *args: object) -> None:
@@ -102,6 +102,6 @@ def view(place: Place, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def report_loss(message: str) -> None:
-    """It goes to the parent with the error of the call that found the device gone."""
+    """The message goes to the parent with the error of the call that found the device gone."""
     global _loss
     _loss = message

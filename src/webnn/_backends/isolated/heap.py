@@ -29,7 +29,7 @@ _MOST_IDLE_BYTES = 64 << 20  # A new page costs a fault in each process, so some
 
 
 class _File:
-    """It is closed by its last user, so that no thread is left with a number which has come to mean another file."""
+    """The shared file. Its last user closes it, so that no thread holds a descriptor that has been reused."""
 
     def __init__(self) -> None:
         self.descriptor, self.length = os.memfd_create("webnn"), 0
@@ -49,7 +49,7 @@ class _Segment(Mapping):
 
 
 class _Block(Span):
-    """What every view of one allocation keeps alive."""
+    """One allocation, which its views keep alive."""
 
     def __init__(self, heap: Heap, segment: _Segment, start: int, length: int) -> None:
         self.heap, self.segment, self.address, self.length = heap, segment, segment.address + start, length
@@ -61,7 +61,7 @@ class _LargeBlock(_Block):
 
 
 class _Loan(weakref.ref[_Block]):
-    """A slot that is in use. It goes back without running any Python, where Ctrl-C would be swallowed."""
+    """A slot that is in use. It is freed without running Python code, since a finalizer would swallow Ctrl-C."""
 
     __slots__ = ("size", "slot")
 
@@ -70,7 +70,7 @@ class _Loan(weakref.ref[_Block]):
 
 
 class Heap:
-    """Any thread may allocate. `on_free` is told the offset of each segment that is gone."""
+    """Any thread may allocate. `on_free` is called with the offset of each segment that is freed."""
 
     def __init__(self, on_free: Callable[[int], None]) -> None:
         self._file: _File | None = _File()
@@ -92,7 +92,7 @@ class Heap:
         return memory
 
     def place_of(self, array: Array) -> Place | None:
-        """Where an array is, if it is here and has no gaps."""
+        """Where an array is, if it is contiguous and in this heap."""
         block = root_of(array).base
         if not isinstance(block, _Block) or block.heap is not self or not array.flags.c_contiguous:
             return None

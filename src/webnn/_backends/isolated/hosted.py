@@ -49,7 +49,7 @@ class HostedProgram:
         self._placement = program.on_device, on_cpu, len(on_cpu) < len(program.on_cpu)
 
     def placement(self) -> tuple[bool, list[int], bool]:
-        """Whether any of it is on the device, which nodes are on the CPU, and whether others of the engine's are."""
+        """Whether any node is on the device, which nodes are on the CPU, and whether the engine added others there."""
         return self._placement
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], plan: Plan) -> None:

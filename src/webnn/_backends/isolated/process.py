@@ -1,4 +1,4 @@
-"""The parent's side of the child process: starting it, calling it, and seeing it end."""
+"""The parent's side of the child process: starting it, calling it, and noticing its end."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _REAPING_SECONDS = 5  # A process that is stuck in a driver may not die at all.
 
 
 class Process:
-    """Any number of threads may call it at once. `on_loss` is told if it ends in any way but by `close`."""
+    """A child that any number of threads may call at once. `on_loss` is called if it ends other than by `close`."""
 
     def __init__(self, on_loss: Callable[[str], None]) -> None:
         self._on_loss = on_loss
@@ -79,10 +79,10 @@ class Process:
         """Kill the child, whatever it is doing."""
         self._control, self._idle = None, []
         self.heap.close()
-        if (popen := self._popen) is None:  # It will find its control channel closed.
+        if (popen := self._popen) is None:  # The child will find its control channel closed.
             return
         if os.getpid() != self._parent:
-            popen.returncode = 0  # It is not a forked process's to kill, or to wait for.
+            popen.returncode = 0  # A forked process must neither kill the child nor wait for it.
             return
         popen.kill()
         if threading.current_thread() is not self._watcher:
@@ -140,7 +140,7 @@ class Process:
     def _failure(self) -> EngineError:
         if not self._ended.wait(_REAPING_SECONDS):
             return EngineError("the engine's process dropped the call, for lack of memory or of threads")
-        # Even if the watcher has begun to: `lost` must be resolved before the caller hears of it.
+        # The watcher reports this too, but `lost` must be resolved before the caller gets the error.
         self._on_loss(f"its engine's process {self._ending}")
         return EngineError(f"the engine's process {self._ending}")
 

@@ -14,7 +14,7 @@ from ..._graph.data_types import Array
 from . import child
 from .heap import Heap, root_of
 
-INLINE_BYTES = 4096  # Up to this size, an array costs less to send than to place.
+INLINE_BYTES = 4096  # Up to this size, sending an array costs less than copying it to shared memory.
 
 
 def shared_copy(heap: Heap, array: Array) -> Array:
@@ -40,7 +40,7 @@ class Weights:
 
 
 class _Identity(weakref.ref[Any]):
-    """Equal to another while both lead to one living object. Unlike an `id`, it cannot come to mean a later one."""
+    """A key for an object's identity. Unlike an `id`, it cannot be reused by a later object."""
 
     def __hash__(self) -> int:
         return 0

@@ -1,4 +1,4 @@
-"""One context's hold on one of ONNX Runtime's providers."""
+"""The back end of one context, on one of ONNX Runtime's execution providers."""
 
 from __future__ import annotations
 
@@ -82,17 +82,17 @@ class OrtBackend(Backend):
             raise self.failure(error, origins or {}) from error
 
     def failure(self, error: Exception, origins: Mapping[str, str]) -> EngineError:
-        """Word an error of the engine's. If it means that the device is gone, lose the context first."""
-        worded = explained(error, origins)
+        """Translate an error of the engine's. If it means that the device is gone, lose the context first."""
+        translated = explained(error, origins)
         if means_device_loss(error):
-            self._withdraw(worded, for_good=cuda.is_fatal(str(error)))
-            self.on_loss(f"its device, {self.provider.device.name}, is gone: {worded}")
-        return worded
+            self._withdraw(translated, is_fatal=cuda.is_fatal(str(error)))
+            self.on_loss(f"its device, {self.provider.device.name}, is gone: {translated}")
+        return translated
 
-    def _withdraw(self, error: EngineError, for_good: bool) -> None:
-        """Have the device tried again before it is next offered. CUDA, with all that runs on it, does not recover."""
+    def _withdraw(self, error: EngineError, is_fatal: bool) -> None:
+        """Have the device probed again before it is next offered. After a fatal error, no CUDA device recovers."""
         trials.pop(self.device, None)
-        if for_good and self.provider.name in ON_CUDA:
+        if is_fatal and self.provider.name in ON_CUDA:
             fault = f"CUDA had a fatal error ({error}), and works again only in a new process or an isolated context"
             trials.update({other.device: Trial(fault) for other in providers() if other.name in ON_CUDA})
 

@@ -25,6 +25,6 @@ def to_onnx(graph: Graph, device: str, *, reduced: bool = False) -> tuple[Emitte
     target = target_for(device, reduced)
     optimized = optimize(graph, target)
     pairs, inputs = appends(optimized), list(graph.inputs.values())
-    e = Emitter(optimized, table_for(device), target, roomy=[inputs[at] for at, _ in pairs])
+    e = Emitter(optimized, table_for(device), target, kv_caches=[inputs[at] for at, _ in pairs])
     e.finish(lower(e, optimized))
     return e, pairs

@@ -28,12 +28,12 @@ _NEED_DATA = frozenset(
 )
 # WebGPU promises to bind only this much of a buffer. Beyond the device's limit, many kernels silently ignore the rest.
 _BINDING_BYTES = 128 << 20
-# These were seen to work in segments.
+# The kernels of these were seen to work on larger buffers too.
 _ANY_SIZE = frozenset(
     "add cast concat expand gather gemm identity matmul mul reduce_sum relu reshape slice transpose".split()
 )
-_FAR_STEP = 1 << 15
-_STORAGE_BUFFERS = 8  # As many as it promises to a shader.
+_LARGE_STEP = 1 << 15
+_STORAGE_BUFFERS = 8  # The number that WebGPU guarantees to a shader.
 
 
 def _on_cpu_if(op: str, condition: Callable[[Emitter, Node], bool]) -> None:
@@ -54,16 +54,16 @@ def _has_risky_exponent(e: Emitter, node: Node) -> bool:
     return exponent is None or not np.all((exponent > 0) & np.isfinite(exponent))
 
 
-def _is_far(e: Emitter, node: Node) -> bool:
+def _has_large_steps(e: Emitter, node: Node) -> bool:
     """Shaders find a window's positions in 32 bits. Where those wrap they read the wrong elements, or never end."""
-    return bool(max(*node.options["padding"], *node.options["strides"], *node.options["dilations"]) >= _FAR_STEP)
+    return bool(max(*node.options["padding"], *node.options["strides"], *node.options["dilations"]) >= _LARGE_STEP)
 
 
 _on_cpu_if("pow", _has_risky_exponent)  # WGSL leaves open 0 to a power that is not positive, and infinite powers.
-# With groups, it is wrong for some numbers of channels.
-_on_cpu_if("conv_transpose2d", lambda e, node: node.options["groups"] > 1 or _is_far(e, node))
+# With groups, the kernel is wrong for some numbers of channels.
+_on_cpu_if("conv_transpose2d", lambda e, node: node.options["groups"] > 1 or _has_large_steps(e, node))
 for _op in ("conv2d", "average_pool2d", "l2_pool2d", "max_pool2d"):
-    _on_cpu_if(_op, _is_far)
+    _on_cpu_if(_op, _has_large_steps)
 _on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
 # The kernel can give the result for another epsilon, so it is decomposed.
 WEBGPU.lowers("instance_normalization", when=lambda node: False)(lambda e, node: "")
@@ -112,12 +112,12 @@ class SizeGuard:
     """
 
     def __init__(self, e: Emitter) -> None:
-        self._filled: dict[DynamicSize, Node] = {}
+        self._non_empty: dict[DynamicSize, Node] = {}
         self._bounded: dict[tuple[Shape, str], tuple[Value, Node]] = {}
         for node, names in e.nodes.items():
             if node.op in _NEED_DATA:
                 sizes = (size for value in node.inputs for size in value.shape if isinstance(size, DynamicSize))
-                self._filled |= dict.fromkeys(sizes, node.origin or node)
+                self._non_empty |= dict.fromkeys(sizes, node.origin or node)
             values = () if node.op in _ANY_SIZE else (*node.inputs, *node.outputs)
             if any(is_static(value.shape) and _too_large(value.shape, value) for value in values):
                 e.cpu_only += names
@@ -126,7 +126,7 @@ class SizeGuard:
                 self._bounded |= {(x.shape, x.data_type): (x, node.origin or node) for x in dynamic}
 
     def check(self, plan: Plan) -> None:
-        for size, node in self._filled.items():
+        for size, node in self._non_empty.items():
             if evaluate(size, plan.sizes) == 0:
                 raise _refusal(node, f"an empty tensor ({size} is 0)")
         for value, node in self._bounded.values():

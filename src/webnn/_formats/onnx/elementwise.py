@@ -88,6 +88,7 @@ def _quantization(e: Emitter, node: Node) -> str:
     if node.op == "dequantize_linear":
         return result
     known = e.constants.get(scale)
-    ordinary = known is not None and known.all() and np.isfinite(known).all()  # Else the division can make a NaN too.
-    quotient = e[input] if ordinary else e("Div", e[input], e[scale])
+    # NaN is quantized to 0. With a scale that is 0 or not finite, the division can make a NaN too.
+    is_ordinary = known is not None and known.all() and np.isfinite(known).all()
+    quotient = e[input] if is_ordinary else e("Div", e[input], e[scale])
     return e("Where", e("IsNaN", quotient), e.literal(0, zero_point.data_type), result)

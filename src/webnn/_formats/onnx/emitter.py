@@ -24,6 +24,7 @@ OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag 
 MICROSOFT = "com.microsoft"
 _IR_VERSION = 10
 _INLINE_BYTES = 1024
+# The engine's optimizer removes these where they change nothing.
 _MAY_VANISH = frozenset("Add Sub Mul Div Concat Expand Identity Reshape Slice".split())
 
 ELEMENT_TYPES: dict[str, int] = {
@@ -37,39 +38,44 @@ class Emitter:
     `e[value]` is the ONNX name of a value, and `e("Add", a, b)` adds a node and returns its output's name.
     """
 
-    def __init__(self, graph: Graph, rules: RuleTable, target: Target, roomy: Sequence[Value] = ()) -> None:
-        """A `roomy` input may be longer on axis 2 than its shape says: see `appending`."""
+    def __init__(self, graph: Graph, rules: RuleTable, target: Target, kv_caches: Sequence[Value] = ()) -> None:
+        """The inputs in `kv_caches` may be bound to buffers that have spare room on axis 2.
+
+        Their shapes then do not give their lengths, so each such dimension is passed as a shape-only input too.
+        """
         self.rules, self.target = rules, target
         self.device = target.name
-        self.cpu_only: list[str] = []  # The nodes that the provider must leave to the CPU.
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
         self.model.graph.name = "webnn"
-        self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
-        self.origins: dict[str, Node] = {}  # For each ONNX node, the operator call that it came from.
-        self.nodes: dict[Node, list[str]] = {}  # Those that were lowered, and the ONNX nodes that they became.
-        self._emitted: list[str] = []
-        self.has_transpose = False
-        self.recast: set[str] = set()  # What may be a Cast of a Transpose, once the engine has optimized it.
         self.constants: dict[Value, Array] = {}
-        self._target = self.model.graph
+        self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
+        self.symbols: dict[DynamicSize, str] = {}  # The name of each dynamic size in the model's shapes.
+        self.origins: dict[str, Node] = {}  # For each ONNX node, the user's operator call that it came from.
+        self.nodes: dict[Node, list[str]] = {}  # For each node that was lowered, the ONNX nodes that it became.
+        self.cpu_only: list[str] = []  # The ONNX nodes that the provider must leave to the CPU.
+        self.has_transpose = False
+        self.cast_transposes: set[str] = set()  # What may be a Cast of a Transpose, once the engine has optimized it.
+
+        self._scope = self.model.graph  # The graph or subgraph that nodes are added to.
         self._origin: Node | None = None
+        self._emitted: list[str] = []
         self._serial = itertools.count()
         self._names: dict[Value, str] = {}
         self._booleans: dict[Value, str] = {}
-        self._literals: dict[tuple[Any, ...], str] = {}
-        self._sizes: dict[Any, str] = {}
-        self._symbols: dict[DynamicSize, str] = {}
-        self._computed: set[str] = set()
-        self._sources: dict[str, tuple[Value, int]] = {}
-        told = list(dict.fromkeys(size for value in roomy if isinstance(size := value.shape[2], Dimension)))
-        self.lengths = [size.name for size in told]
-        tellers = [Value((size, 0), "uint8") for size in told]
-        self._sources.update({name: (value, 0) for name, value in zip(self.lengths, tellers, strict=True)})
-        for value in (*graph.inputs.values(), *tellers):
+        self._initializers: dict[tuple[Any, ...], str] = {}
+        self._shared: dict[Any, str] = {}  # Sizes and other results that are computed once in a scope.
+        self._computed: set[str] = set()  # The outputs of nodes, as opposed to inputs and initializers.
+
+        lengths = dict.fromkeys(size for value in kv_caches if isinstance(size := value.shape[2], Dimension))
+        shape_only = {size.name: Value((size, 0), "uint8") for size in lengths}
+        self.lengths = list(shape_only)
+        # The input and axis that give each dimension its size.
+        self._sources = {name: (value, 0) for name, value in shape_only.items()}
+        for value in (*graph.inputs.values(), *shape_only.values()):
             self._names[value] = self.fresh()
-            self._declare(self._target.input, self._names[value], value)
-            if value in roomy:
-                self._target.input[-1].type.tensor_type.shape.dim[2].dim_param = self.fresh()
+            self._declare(self._scope.input, self._names[value], value)
+            if value in kv_caches:
+                self._scope.input[-1].type.tensor_type.shape.dim[2].dim_param = self.fresh()
             for axis, size in enumerate(value.shape):
                 if isinstance(size, Dimension):
                     self._sources.setdefault(size.name, (value, axis))
@@ -82,10 +88,10 @@ class Emitter:
         self._origin = node.origin or node
 
     def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
-        """Say where a value is. A `boolean` one is an ONNX bool, and becomes uint8 only if something needs that."""
+        """Give a value its ONNX name. A `boolean` one is an ONNX bool, and becomes uint8 only if something needs that."""
         (self._booleans if boolean else self._names)[value] = name
         if declare and not boolean and not is_static(value.shape) and name in self._computed:
-            self._declare(self._target.value_info, name, value)  # The engine cannot infer all that we know.
+            self._declare(self._scope.value_info, name, value)  # The engine cannot infer all that we know.
 
     def finish(self, outputs: Sequence[Value]) -> None:
         for value in outputs:
@@ -94,7 +100,7 @@ class Emitter:
                 packed = value.data_type in FOUR_BIT  # Identity has no kernel for these.
                 name = self.cast(self.cast(name, "int8"), value.data_type) if packed else self("Identity", name)
             self._computed.remove(name)
-            self._declare(self._target.output, name, value)
+            self._declare(self._scope.output, name, value)
 
     def __getitem__(self, value: Value) -> str:
         if value not in self._names:
@@ -108,13 +114,14 @@ class Emitter:
         return self.several(1, op_type, *inputs, **attributes)[0]
 
     def several(self, count: int, op_type: str, *inputs: str, **attributes: Any) -> list[str]:
+        """Add a node with `count` outputs. `op_type` may start with a domain and a dot."""
         outputs = [self.fresh() for _ in range(count)]
         domain, _, op_type = op_type.rpartition(".")
-        node = self._target.node.add(op_type=op_type, domain=domain, name=outputs[0], input=inputs, output=outputs)
+        node = self._scope.node.add(op_type=op_type, domain=domain, name=outputs[0], input=inputs, output=outputs)
         if domain and len(self.model.opset_import) == 1:
             self.model.opset_import.add(domain=domain, version=1)
         for name, attribute in attributes.items():
-            if isinstance(attribute, int):  # These two are most, and the helper is slow to tell.
+            if isinstance(attribute, int):  # Most attributes are of these two kinds, and the helper is slow.
                 node.attribute.add(name=name, type=AttributeProto.INT, i=attribute)
             elif isinstance(attribute, list | tuple) and isinstance(attribute[0], int):
                 node.attribute.add(name=name, type=AttributeProto.INTS, ints=attribute)
@@ -124,24 +131,24 @@ class Emitter:
             self.origins[outputs[0]] = self._origin
         self._emitted.append(outputs[0])
         if self.has_transpose and (op_type == "Cast" or (op_type in _MAY_VANISH and self._follows_cast(inputs))):
-            self.recast.update(outputs)
+            self.cast_transposes.update(outputs)
         self._computed.update(outputs)
         return outputs
 
     def _follows_cast(self, inputs: Sequence[str]) -> bool:
         computed = self._computed.intersection(inputs)
-        return not self.recast.isdisjoint(inputs) and computed <= self.recast
+        return not self.cast_transposes.isdisjoint(inputs) and computed <= self.cast_transposes
 
     def fenced(self, name: str, shape: Sequence[Size]) -> str:
-        """The same tensor. The optimizer moves no transpose through Flatten, which copies nothing."""
+        """An optimization barrier: the engine moves no transpose through Flatten, which copies nothing."""
         return self.reshaped(self("Flatten", name), shape)
 
     def once(self, op_type: str, *inputs: str, **attributes: int) -> str:
-        """A node that all who ask for it share."""
+        """Add a node, unless this scope already has the same one."""
         key = op_type, *inputs, *attributes.items()
-        if key not in self._sizes:
-            self._sizes[key] = self(op_type, *inputs, **attributes)
-        return self._sizes[key]
+        if key not in self._shared:
+            self._shared[key] = self(op_type, *inputs, **attributes)
+        return self._shared[key]
 
     def require_opset(self, version: int) -> None:
         """Up to 23, the operators that we emit changed only by taking more types."""
@@ -150,12 +157,12 @@ class Emitter:
     @contextlib.contextmanager
     def subgraph(self) -> Iterator[onnx.GraphProto]:
         """Send nodes to the body of a loop or branch. What is computed there is not visible after it."""
-        outer = self._target, self._sizes
-        self._target, self._sizes = onnx.GraphProto(name=self.fresh()), dict(self._sizes)
+        outer = self._scope, self._shared
+        self._scope, self._shared = onnx.GraphProto(name=self.fresh()), dict(self._shared)
         try:
-            yield self._target
+            yield self._scope
         finally:
-            self._target, self._sizes = outer
+            self._scope, self._shared = outer
 
     def boolean(self, value: Value) -> str:
         """A uint8 value as an ONNX bool."""
@@ -193,29 +200,30 @@ class Emitter:
         if len(fixed) == len(sizes):
             return self.literal(fixed)
         key = tuple(sizes)
-        if key not in self._sizes:
+        if key not in self._shared:
             parts = [self._polynomial(size) if len(key) == 1 else self.sizes([size]) for size in key]
-            self._sizes[key] = parts[0] if len(parts) == 1 else self("Concat", *parts, axis=0)
-        return self._sizes[key]
+            self._shared[key] = parts[0] if len(parts) == 1 else self("Concat", *parts, axis=0)
+        return self._shared[key]
 
     def scalar_size(self, size: Size) -> str:
         return self.literal(size) if isinstance(size, int) else self.reshaped(self.sizes([size]), [])
 
     def _polynomial(self, size: Size) -> str:
-        for factor in nested_factors(size, self._sizes):
-            self._sizes[factor] = self._factor(factor)
+        for factor in nested_factors(size, self._shared):
+            self._shared[factor] = self._factor(factor)
         result = ""
         for monomial, coefficient in terms(size).items():
             term = self.literal([coefficient]) if coefficient != 1 or not monomial else ""
             for factor in monomial:
-                term = self("Mul", term, self._sizes[factor]) if term else self._sizes[factor]
+                term = self("Mul", term, self._shared[factor]) if term else self._shared[factor]
             result = self("Add", result, term) if result else term
         return result
 
     def _factor(self, factor: Factor) -> str:
         if not factor.arguments:
             value, axis = self._sources[factor.name]
-            shaped = self.converted(value, "int8") if value.data_type in FOUR_BIT else self[value]  # No kernel.
+            # Shape has no kernel for the 4-bit types.
+            shaped = self.converted(value, "int8") if value.data_type in FOUR_BIT else self[value]
             return self("Shape", shaped, start=axis, end=axis + 1)
         a, b = (self.sizes([argument]) for argument in factor.arguments)
         if factor.name == "//":  # Div truncates, but Mod takes the divisor's sign as Python's does.
@@ -227,10 +235,10 @@ class Emitter:
     def _initializer(self, stored: Array, shape: Sequence[Any], data_type: DataType) -> str:
         inline = _is_inline(stored)
         key = (data_type, tuple(shape), stored.tobytes() if inline else stored.ctypes.data)
-        if key not in self._literals:
-            name = self._literals[key] = self.fresh()
+        if key not in self._initializers:
+            name = self._initializers[key] = self.fresh()
             add_initializer(self.model.graph, self.weights, name, ELEMENT_TYPES[data_type], shape, stored)
-        return self._literals[key]
+        return self._initializers[key]
 
     def _declare(self, field: Any, name: str, value: Value) -> None:
         tensor_type = field.add(name=name).type.tensor_type
@@ -240,7 +248,7 @@ class Emitter:
             if isinstance(size, int):
                 tensor_type.shape.dim.add(dim_value=size)
             else:
-                tensor_type.shape.dim.add(dim_param=self._symbols.setdefault(size, f"d{len(self._symbols)}"))
+                tensor_type.shape.dim.add(dim_param=self.symbols.setdefault(size, f"d{len(self.symbols)}"))
 
 
 def _is_inline(stored: Array) -> bool:

@@ -66,7 +66,7 @@ class _Converter:
         return None
 
     def _filter_layout(self, node: Node) -> str:
-        """The one that the engines behind each image layout use themselves."""
+        """The filter layout that engines use natively with the new image layout."""
         if self._new == "nchw":
             return "oihw" if node.op == "conv2d" else "iohw"
         depthwise = node.op == "conv2d" and 1 < node.options["groups"] == node.inputs[0].shape[1]

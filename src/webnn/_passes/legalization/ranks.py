@@ -20,7 +20,7 @@ _PER_AXIS: dict[str, dict[str, int | None]] = {
 
 
 def change_rank(b: Rewriter, node: Node) -> Replacement:
-    """None if the operator has no other form, or has that form already."""
+    """Usually this merges axes. None if the operator has no such form, or is in that form already."""
     if OPERATORS[node.op].elementwise:
         results = _broadcasting(b, node, 0)
     elif node.op in ("matmul", "triangular"):
@@ -44,7 +44,7 @@ def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[Size]], **opt
 
 
 def _runs(shape: Sequence[Size], keys: Sequence[Hashable]) -> list[list[int]]:
-    """Neighbouring axes with the same key, which can be one axis. Those of size 1 are left out."""
+    """Groups of neighbouring axes with the same key, which can be merged. Axes of size 1 are left out."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     return [list(run) for _, run in itertools.groupby(axes, keys.__getitem__)] or [[]]
 
@@ -59,7 +59,7 @@ def around(shape: Sequence[Size], axis: int) -> list[Size]:
 
 
 def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[Value] | None:
-    """Merge the axes that broadcast alike, but for the last `kept`. If there are none, broadcast beforehand."""
+    """Merge neighbouring axes that broadcast alike, except the last `kept`. Failing that, expand the operands."""
     rank = len(node.output.shape)
     shapes = {name: (1,) * (rank - len(value.shape)) + value.shape for name, value in node.operands.items()}
     cut = rank - kept
