@@ -4,6 +4,7 @@ import ast
 import inspect
 import json
 import os
+import re
 import threading
 import typing
 from pathlib import Path
@@ -17,8 +18,8 @@ import webnn
 
 SOURCE = Path(webnn.__file__).parent
 LAYERS = """
-    _version _errors _forking _graph _operators _kernels _passes _formats _backends _runtime _builder ops _tracing
-    nn _quantization onnx _export _conformance _cli __main__
+    _version _cpython _errors _forking _graph _operators _kernels _passes _formats _backends _runtime
+    _builder ops _tracing nn _quantization onnx _export _conformance _cli __main__
 """.split()
 NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 
@@ -54,6 +55,11 @@ def test_public_names():
     assert public(webnn.onnx) == set(webnn.onnx.__all__)
     assert all(getattr(webnn, name).__name__ == name for name in webnn.__all__)
     assert {name: public(getattr(webnn, name)) for name in MEMBERS} == {k: set(v.split()) for k, v in MEMBERS.items()}
+
+
+def test_type_checkers_see_the_names_that_load():
+    typed = re.findall(r"(?m)^    from \.(\S+) import (\w+) as \2$", (SOURCE / "__init__.py").read_text())
+    assert set(typed) == {(module, name) for module, names in webnn._MODULES.items() for name in names}
 
 
 def test_every_public_member_has_a_docstring():

@@ -17,65 +17,40 @@ if _typing.TYPE_CHECKING:
     from . import nn as nn
     from . import onnx as onnx
     from . import ops as ops
-    from ._backends.devices import Device
-    from ._builder import MLGraphBuilder
-    from ._errors import Error, InvalidStateError, NotSupportedError, OperationError, UnknownError, ValidationError
-    from ._export.javascript import export_js
-    from ._export.onnx_model import export_onnx
-    from ._graph.descriptor import MLOperandDescriptor
-    from ._graph.sizes.public import MLDynamicDimension
-    from ._operators.operand import MLOperand
-    from ._quantization import quantize
-    from ._runtime.context import MLContext
-    from ._runtime.creation import create_context, create_context_async, default_context, use
-    from ._runtime.device_choice import devices
-    from ._runtime.eager import tensor
-    from ._runtime.graph import MLGraph
-    from ._runtime.loading import load
-    from ._runtime.numerics import check_numerics
-    from ._runtime.promise import Promise
-    from ._runtime.results import Results
-    from ._runtime.tensor import MLTensor
-    from ._runtime.timeline import MLContextLostInfo
-    from ._tracing.function import ConcreteFunction, Function, function, run_eagerly
-    from ._tracing.scope import Scope, scope
-
-__all__ = [
-    "ConcreteFunction",
-    "Device",
-    "Error",
-    "Function",
-    "InvalidStateError",
-    "MLContext",
-    "MLContextLostInfo",
-    "MLDynamicDimension",
-    "MLGraph",
-    "MLGraphBuilder",
-    "MLOperand",
-    "MLOperandDescriptor",
-    "MLTensor",
-    "NotSupportedError",
-    "OperationError",
-    "Promise",
-    "Results",
-    "Scope",
-    "UnknownError",
-    "ValidationError",
-    "check_numerics",
-    "create_context",
-    "create_context_async",
-    "default_context",
-    "devices",
-    "export_js",
-    "export_onnx",
-    "function",
-    "load",
-    "quantize",
-    "run_eagerly",
-    "scope",
-    "tensor",
-    "use",
-]
+    from ._backends.devices import Device as Device
+    from ._builder import MLGraphBuilder as MLGraphBuilder
+    from ._errors import Error as Error
+    from ._errors import InvalidStateError as InvalidStateError
+    from ._errors import NotSupportedError as NotSupportedError
+    from ._errors import OperationError as OperationError
+    from ._errors import UnknownError as UnknownError
+    from ._errors import ValidationError as ValidationError
+    from ._export.javascript import export_js as export_js
+    from ._export.onnx_model import export_onnx as export_onnx
+    from ._graph.descriptor import MLOperandDescriptor as MLOperandDescriptor
+    from ._graph.sizes.public import MLDynamicDimension as MLDynamicDimension
+    from ._operators.operand import MLOperand as MLOperand
+    from ._quantization import quantize as quantize
+    from ._runtime.context import MLContext as MLContext
+    from ._runtime.creation import create_context as create_context
+    from ._runtime.creation import create_context_async as create_context_async
+    from ._runtime.creation import default_context as default_context
+    from ._runtime.creation import use as use
+    from ._runtime.device_choice import devices as devices
+    from ._runtime.eager import tensor as tensor
+    from ._runtime.graph import MLGraph as MLGraph
+    from ._runtime.loading import load as load
+    from ._runtime.numerics import check_numerics as check_numerics
+    from ._runtime.promise import Promise as Promise
+    from ._runtime.results import Results as Results
+    from ._runtime.tensor import MLTensor as MLTensor
+    from ._runtime.timeline import MLContextLostInfo as MLContextLostInfo
+    from ._tracing.function import ConcreteFunction as ConcreteFunction
+    from ._tracing.function import Function as Function
+    from ._tracing.function import function as function
+    from ._tracing.function import run_eagerly as run_eagerly
+    from ._tracing.scope import Scope as Scope
+    from ._tracing.scope import scope as scope
 
 # A module is loaded when one of its names is first used, so a program pays only for the parts that it needs.
 _MODULES = {
@@ -103,10 +78,12 @@ _MODULES = {
     "_tracing.scope": ["Scope", "scope"],
 }
 
-if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
+if not _typing.TYPE_CHECKING:  # Type checkers read the imports above. With `__getattr__`, they would accept any name.
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
+    _SUBMODULES = ("nn", "onnx", "ops")  # They are not in `__all__`, where "onnx" would shadow the onnx package.
 
     def __getattr__(name: str) -> object:
-        if name in ("onnx", "nn", "ops"):  # Not in `__all__`, where the first would shadow the onnx package.
+        if name in _SUBMODULES:
             return _importlib.import_module(f"{__name__}.{name}")
         for module, names in _MODULES.items():
             if name in names:
@@ -114,6 +91,5 @@ if not _typing.TYPE_CHECKING:  # A type checker would otherwise accept any name.
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "nn", "onnx", "ops"})
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *_SUBMODULES})

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import linecache
 import reprlib
-import sys
-import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+_FILE_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    b"GGUF": "a GGUF file",
+    b"<": "a web page",
+    b"\x08": "an ONNX model, which webnn.onnx opens",
+}
 
 
 class Error(Exception):
@@ -71,6 +76,16 @@ def listed(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
+def abridged(items: Sequence[str], limit: int) -> list[str]:
+    """The first `limit` items of a list for a message, and "and N more" in place of the rest."""
+    return [*items[:limit], f"and {len(items) - limit} more"] if len(items) > limit else list(items)
+
+
+def looks_like(start: bytes) -> str:
+    """For a message about a file of the wrong kind, a guess at its kind from its first bytes. It may be empty."""
+    return next((f"; it looks like {kind}" for magic, kind in _FILE_SIGNATURES.items() if start.startswith(magic)), "")
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Offer the known name that is nearest to a misspelt one, if any is near."""
     import difflib
@@ -81,19 +96,10 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 class _Brief(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
-        """Python refuses to write out a very long one."""
+        """Python refuses to convert a very long integer to text."""
         return f"an integer of {x.bit_length()} bits" if x.bit_length() > 256 else super().repr_int(x, level)
 
 
 _BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 _BRIEF.maxlist = _BRIEF.maxtuple = 10
-
-
-def users_line() -> str:
-    """The file, number and text of the innermost running line that is neither ours nor NumPy's."""
-    for frame, number in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("webnn", "numpy"):
-            text = linecache.getline(path := frame.f_code.co_filename, number).strip()
-            return f"{path}:{number}" + (f" (`{text}`)" if text else "")
-    return "an unknown line"

@@ -1,4 +1,4 @@
-"""What must be put right in the child of a `fork`, which has all of its parent's objects and none of its threads."""
+"""Repairs for the child of a `fork`, which has all of its parent's objects and none of its other threads."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from ._cpython import never_free, reset_lock_after_fork
+
 T = TypeVar("T")
 
 
 class Living(Generic[T]):
-    """A weak set. Unlike `WeakSet`, it can be listed while threads add to it, and it runs no Python as members die.
+    """A weak set. Unlike `WeakSet`, it can be listed while threads add to it, and it has no callback in Python.
 
-    A KeyboardInterrupt that is raised in such a callback is swallowed.
+    Python swallows a KeyboardInterrupt that is raised in the callback of a weak reference.
     """
 
     def __init__(self) -> None:
@@ -32,12 +34,12 @@ class Living(Generic[T]):
 
 
 _locks: Living[threading.RLock] = Living()
-_precious: Living[Any] = Living()
+_kept: Living[Any] = Living()
 _forking = threading.local()
 
 
 def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
-    """Have the child call this, after the hooks that were given before it."""
+    """Register a hook for the child to call. Hooks run in the order of their registration."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=hook)
     return hook
@@ -48,35 +50,26 @@ def new_lock() -> threading.RLock:
     return _locks.add(threading.RLock())
 
 
-def free_if_orphaned(lock: Any) -> None:
-    if lock.acquire(False):  # The thread that forked may hold it, and will release it.
-        lock.release()
-    else:
-        lock._at_fork_reinit()
-
-
 def keep_after_fork(thing: T) -> T:
     """Never free this in the child, even at exit: its destructor may wait for threads that are not there."""
-    _precious.add(thing)
+    _kept.add(thing)
     return thing
 
 
 def _hold() -> None:
-    """The child drops the other threads' `threading.local` data before it calls any hook."""
-    _forking.held = _precious.members()
+    """Take references before the fork, since the child frees other threads' local data before it calls any hook."""
+    _forking.held = _kept.members()
 
 
-def _let_go() -> None:
+def _release() -> None:
     del _forking.held
 
 
-def _mend() -> None:
-    import ctypes
-
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_forking.held))
+def _repair_child() -> None:
+    never_free(_forking.held)
     for lock in _locks.members():
-        free_if_orphaned(lock)
+        reset_lock_after_fork(lock)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hold, after_in_parent=_let_go, after_in_child=_mend)
+    os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_repair_child)

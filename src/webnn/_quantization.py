@@ -10,7 +10,7 @@ import numpy as np
 
 from ._errors import ValidationError, brief, subject
 from ._graph.blocks import Blocks
-from ._graph.data_types import FLOATS, Array
+from ._graph.data_types import FLOATS, Array, memory_key
 from ._graph.nodes import Graph, Node, Value
 from ._operators.builder import Builder
 from ._runtime.graph import MLGraph
@@ -53,7 +53,7 @@ class _Rounder:
     def __call__(self, what: str, matrix: Array) -> Blocks | None:
         if matrix.dtype.name not in FLOATS or matrix.size < _LEAST_ELEMENTS or matrix.shape[1] % self._size:
             return None
-        key = matrix.ctypes.data, matrix.shape, matrix.strides
+        key = memory_key(matrix)
         if key not in self._done:
             if not np.isfinite([matrix.min(), matrix.max()]).all():
                 raise ValidationError(f"quantize: {what} holds a NaN or an infinity")

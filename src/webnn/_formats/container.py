@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from .._errors import NotSupportedError, UnknownError, ValidationError, brief
+from .._errors import NotSupportedError, UnknownError, ValidationError, brief, looks_like
 from .._graph.data_types import STANDARD, Array
 from .in_use import is_pinned, retrying
 
@@ -28,13 +28,6 @@ _START = f'{{"__metadata__":{{"format":"{FORMAT}"'.encode()
 _NO_CHECKSUM = "0" * 32
 _ALIGNMENT = 64
 _MAX_HEADER = 100_000_000  # The limit of safetensors.
-_LOOKALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
-    b"GGUF": "a GGUF file",
-    b"<": "a web page",
-    b"\x08": "an ONNX model, which webnn.onnx opens",
-}
 
 
 class Container:
@@ -144,8 +137,7 @@ def _header(path: Path, data: mmap.mmap) -> tuple[dict[str, Any], int]:
     start, end = data[:64], 8 + int.from_bytes(data[:8], "little")
     ours = start[8:].startswith(_START[: len(start) - 8]) and len(start) > 8
     if not ours and not is_safetensors(start):
-        kind = next((kind for magic, kind in _LOOKALIKES.items() if start.startswith(magic)), None)
-        hint = f"; it looks like {kind}" if kind else f"; with {len(data)} bytes, it may be truncated" * (len(data) < 9)
+        hint = looks_like(start) or f"; with {len(data)} bytes, it may be truncated" * (len(data) < 9)
         raise ValidationError(f"{path} is not a saved graph{hint}")
     if end > 8 + _MAX_HEADER:
         raise ValidationError(f"{path} was altered or damaged: its header claims {end} bytes, over the limit")

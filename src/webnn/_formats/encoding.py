@@ -7,7 +7,7 @@ import json
 import math
 from typing import Any
 
-from .._graph.data_types import FOUR_BIT, Array
+from .._graph.data_types import FOUR_BIT, Array, memory_key
 from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import DynamicSize, Factor, nested_factors, terms
 
@@ -18,7 +18,7 @@ def encode(graph: Graph) -> tuple[str, dict[str, Array]]:
     inputs = [{"name": name, **encoder.declared(value)} for name, value in graph.inputs.items()]
     constants = []
     for value, stored in graph.constants.items():
-        name = names.setdefault((stored.ctypes.data, stored.shape, stored.strides, stored.dtype), str(len(names)))
+        name = names.setdefault(memory_key(stored), str(len(names)))
         arrays[name] = stored
         declared = encoder.declared(value)
         constants.append({"tensor": name, **(declared if value.data_type in FOUR_BIT else {})})

@@ -96,6 +96,11 @@ def unpack(stored: Array, shape: tuple[int, ...], data_type: DataType) -> Array:
     return nibbles[: math.prod(shape)].view(numpy_type(data_type)).reshape(shape)
 
 
+def memory_key(array: Array) -> tuple[object, ...]:
+    """A key that is equal for identical views of the same memory, such as tied weights, as long as they are alive."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
 def view_bytes(memory: Array, shape: tuple[int, ...], data_type: DataType) -> Array:
     """See the first bytes of a flat uint8 array as a stored form, without copying."""
     used = memory[: byte_length(math.prod(shape), data_type)]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._errors import ValidationError, users_line
+from .._cpython import users_line
+from .._errors import ValidationError
 from .._graph.data_types import DataType
 from .._graph.nodes import Value
 from .._graph.sizes import Shape

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import OperationError, users_line
+from .._cpython import users_line
+from .._errors import OperationError
 from .._graph.data_types import FLOATS, Array
 from .._operators import activation, elementwise
 from .._operators.definition import Operator

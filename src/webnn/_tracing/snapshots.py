@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import xxhash
 
+from .._cpython import CLASS_BOOKKEEPING, is_immutable_type, referent
 from .._errors import ValidationError
 from .._runtime import host_data
 from .._runtime.cache import PLAIN
@@ -25,10 +26,7 @@ from .states import FieldNames, Fields, Items, State
 
 _Part: TypeAlias = tuple[str, object]  # An object that another leads to, after its path.
 
-_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which the built-in classes have.
 _NO_FIELDS: Mapping[str, object] = {}
-# Python itself adds these to a class, some of them as late as when it is pickled or inspected.
-_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slotnames__"}
 _BUFFERS = (bytearray, memoryview, array.array)
 # A Python module or a logger leads to most of the process. The others are constants.
 _NOT_FOLLOWED = (types.ModuleType, logging.Logger, enum.Enum, np.generic)
@@ -51,7 +49,7 @@ class Snapshot:
 
     def __init__(self, boundary: type, names: Names) -> None:
         self._boundary, self._names = boundary, names
-        self._list_class_names = _class_names if names is None else frozenset(names - _BOOKKEEPING).intersection
+        self._list_class_names = _class_names if names is None else frozenset(names - CLASS_BOOKKEEPING).intersection
         self._met: dict[int, tuple[object, list[State], list[_Part]]] = {}
 
     def within(self, roots: Iterable[_Part]) -> list[State]:
@@ -72,7 +70,7 @@ class Snapshot:
     def _inspect(self, value: Any, path: str) -> Iterator[State | _Part]:
         if not issubclass(type(value), (weakref.ref, *weakref.ProxyTypes)):
             yield from self._inspect_target(value, path, value)
-        elif (target := _referent(value)) is not None:
+        elif (target := referent(value)) is not None:
             yield State(value, path, [(_is_alive, reference := weakref.ref(target), None, True)])
             yield from self._inspect_target(target, path, reference)
 
@@ -103,7 +101,7 @@ class Snapshot:
 
     def _inspect_fields(self, value: object, path: str, owner: object) -> Iterator[State | _Part]:
         names = self._names
-        if not type(value).__flags__ & _IMMUTABLE_TYPE:
+        if not is_immutable_type(type(value)):
             slots = [name for name in slot_names(type(value)) if names is None or name in names]
             yield from self._followed(Fields(value, path, read_slot, owner, ["__class__", *slots]))
         if _namespace(owner) is not _NO_FIELDS:
@@ -111,7 +109,7 @@ class Snapshot:
             yield from self._followed(Fields(value, path, _read_field, owner, present.names))
 
     def _inspect_class(self, kind: type) -> Iterator[State | _Part]:
-        if kind.__flags__ & _IMMUTABLE_TYPE or kind is self._boundary:
+        if is_immutable_type(kind) or kind is self._boundary:
             return
         yield (present := FieldNames(kind, kind.__name__, self._list_class_names, members := vars(kind)))
         fields = Fields(kind, kind.__name__, types.MappingProxyType.get, members, present.names)
@@ -195,7 +193,7 @@ def _field_names(names: Names, owner: object) -> set[str]:
 
 
 def _class_names(members: Mapping[str, object]) -> set[str]:
-    return members.keys() - _BOOKKEEPING
+    return members.keys() - CLASS_BOOKKEEPING
 
 
 def _is_method(member: object) -> bool:
@@ -205,16 +203,6 @@ def _is_method(member: object) -> bool:
 
 def _is_ours(kind: type) -> bool:
     return str(kind.__module__).partition(".")[0] == "webnn"
-
-
-def _referent(weak: Any) -> object:
-    """The object of a weak reference or a proxy, or None if it is gone."""
-    if issubclass(type(weak), weakref.ref):
-        return weakref.ref.__call__(weak)
-    try:  # A proxy has no accessor for its object, but the methods that it forwards are bound to that object.
-        return getattr(weak, "mro" if isinstance(weak, type) else "__sizeof__").__self__
-    except ReferenceError:
-        return None
 
 
 def _is_alive(reference: Callable[[], object], *_: object) -> bool:

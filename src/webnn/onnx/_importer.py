@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from .._backends.base import Backend
-from .._errors import Error, NotSupportedError, UnknownError, ValidationError
+from .._errors import Error, NotSupportedError, UnknownError, ValidationError, abridged
 from .._graph.sizes import Shape, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
 from ._folding import SMALL, fold
@@ -292,8 +292,7 @@ class Importer:
 def refuse_fallback(importer: Importer, scope: Scope, why: str) -> None:
     reasons = [entry.reason for entry in scope.entries if isinstance(entry, Foreign)]
     if reasons:
-        more = [f"and {len(reasons) - _SHOWN_REASONS} more"] * (len(reasons) > _SHOWN_REASONS)
-        lines = "".join(f"\n  {line}" for line in reasons[:_SHOWN_REASONS] + more)
+        lines = "".join(f"\n  {line}" for line in abridged(reasons, _SHOWN_REASONS))
         raise NotSupportedError(f"{importer.model.name} has nodes that WebNN cannot run, and {why}:{lines}")
 
 

@@ -16,7 +16,7 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from .._errors import NotSupportedError, ValidationError, brief
+from .._errors import NotSupportedError, ValidationError, brief, looks_like
 from .._graph.data_types import Array, unpack
 from ._hub import HUB_PREFIX, blob_folders, download, download_beside, pinned
 from ._validation import screen
@@ -26,11 +26,6 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 _PLAIN: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
 _GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 _LFS_POINTER = b"version https://git-lfs"
-_FOREIGN_FORMATS = {
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
-    b"GGUF": "a GGUF file",
-    b"<": "a web page",
-}
 
 
 @dataclass(frozen=True)
@@ -219,10 +214,9 @@ def _parse(name: str, data: memoryview) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(cast(bytes, data))
     except DecodeError:
-        kind = next((kind for magic, kind in _FOREIGN_FORMATS.items() if start.startswith(magic)), None)
         if start.startswith(b"\x08"):  # Every model starts with its IR version.
             raise ValidationError(f"{name} is a truncated or damaged ONNX model ({len(data)} bytes)") from None
-        raise ValidationError(f"{name} is not an ONNX model" + (f"; it looks like {kind}" if kind else "")) from None
+        raise ValidationError(f"{name} is not an ONNX model{looks_like(start)}") from None
 
 
 def _refuse_lfs_pointer(what: str, start: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.data_types import Array
+from ..._graph.data_types import Array, memory_key
 from . import child
 from .heap import Heap, root_of
 
@@ -33,7 +33,7 @@ class Weights:
     def copy_of(self, array: Array) -> Array:
         if array.flags.writeable:
             return shared_copy(self._heap, array)
-        key = _Identity(root_of(array)), array.ctypes.data, array.shape, array.strides, array.dtype
+        key = _Identity(root_of(array)), memory_key(array)
         if (copy := self._copies.get(key)) is None:
             copy = self._copies[key] = shared_copy(self._heap, array)
         return copy

@@ -16,7 +16,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
-from ..._errors import NotSupportedError, ValidationError, brief, users_line
+from ..._cpython import users_line
+from ..._errors import NotSupportedError, ValidationError, brief
 from .proofs import Bounds, Monomial, Polynomial, dimension_samples, interval, proves_not_negative, samples
 
 MAX_DIMENSION = 2**31 - 1
