@@ -88,7 +88,7 @@ class Emitter:
         self._origin = node.origin or node
 
     def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
-        """Give a value its ONNX name. A `boolean` one is an ONNX bool, and becomes uint8 only if something needs that."""
+        """Give a value its ONNX name. A `boolean` value stays an ONNX bool until something needs it as uint8."""
         (self._booleans if boolean else self._names)[value] = name
         if declare and not boolean and not is_static(value.shape) and name in self._computed:
             self._declare(self._scope.value_info, name, value)  # The engine cannot infer all that we know.
