@@ -1,4 +1,4 @@
-"""The `webnn` command. Each subcommand is the `command` of the module that has its name."""
+"""The `webnn` command. Each subcommand is the `command` of the module of the same name."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "i
 
 
 class _LazyGroup(click.Group):
-    """Loads only the subcommand that is asked for, so that none pays for another's imports."""
+    """Loads only the subcommand that is asked for, so that no command pays for another's imports."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS

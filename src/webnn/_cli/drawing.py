@@ -1,4 +1,4 @@
-"""A model's outline as one page. This lays the graph out, and the script in `drawing.html` shows it."""
+"""A model's graph as one HTML page. This module lays the graph out, and the script in `drawing.html` draws it."""
 
 from __future__ import annotations
 
@@ -22,22 +22,22 @@ def render(title: str, outline: Outline, facts: Mapping[str, str]) -> str:
         *outline.calls,
         *(Call("output", name, _NO_PARTITION, [("value", edge)], []) for name, edge in outline.outputs.items()),
     ]
-    makers = {edge.key: index for index, call in enumerate(calls) for edge in call.outputs}
-    nodes = [_node(call, makers) for call in calls]
+    producers = {edge.key: index for index, call in enumerate(calls) for edge in call.outputs}
+    nodes = [_node(call, producers) for call in calls]
     sources = [sorted({source for _, _, source in node["inputs"] if source is not None}) for node in nodes]
     for node, trail in zip(nodes, lay_out([node["width"] for node in nodes], sources), strict=True):
         node |= {"row": trail[0].row, "trail": [round(spot.x) for spot in trail]}
     content = {"title": printable(title), "facts": facts, "partitions": outline.partitions, "nodes": nodes}
-    # With no `<` in it, no name can end the script element. The script sets names only as text.
+    # Escaping `<` keeps a name from ending the script element. The script inserts names only as text.
     data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     page = importlib.resources.files(__package__).joinpath("drawing.html").read_text(encoding="utf-8")
     return page.replace("{{model}}", data)
 
 
-def _node(call: Call, makers: Mapping[Any, int]) -> dict[str, Any]:
+def _node(call: Call, producers: Mapping[Any, int]) -> dict[str, Any]:
     label = printable(call.label)
     caption = label or " ".join(str(edge.port) for edge in call.outputs)
-    # The end of a label tells more than its start, which it shares with its neighbours.
+    # A long label keeps its end, since neighbouring nodes usually share the start.
     lines = [text if len(text) <= _LONGEST_LINE else "…" + text[1 - _LONGEST_LINE :] for text in (call.op, caption)]
     return {
         "op": call.op,
@@ -46,7 +46,7 @@ def _node(call: Call, makers: Mapping[Any, int]) -> dict[str, Any]:
         "width": round(max(map(len, lines)) * _CHARACTER) + _PADDING,
         "partition": call.partition,
         "reason": call.reason,
-        "inputs": [(name, str(edge.port), makers.get(edge.key)) for name, edge in call.inputs],
+        "inputs": [(name, str(edge.port), producers.get(edge.key)) for name, edge in call.inputs],
         "outputs": [str(edge.port) for edge in call.outputs],
         "options": {
             name: str(list(x) if isinstance(x, tuple) else x) for name, x in call.options.items() if x is not None

@@ -1,4 +1,4 @@
-"""The inputs of a run: read from NumPy's files, or made up."""
+"""The inputs of a run: read from NumPy's files, or generated at random."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .ports import Port
 from .sizing import Partitions, choose_sizes
 
 _SEED = 0
-_VOCABULARY = 100  # Less than any real one.
+_VOCABULARY = 100  # Random token ids stay below this, which is smaller than any real vocabulary.
 
 input_option = click.option(
     "--input",
@@ -39,7 +39,7 @@ input_option = click.option(
 class Feeds:
     arrays: dict[str, Array]
     files: list[Path]  # Empty if the arrays are random.
-    sizes: dict[str, int]  # Those that were chosen for the dimensions of random arrays.
+    sizes: dict[str, int]  # The sizes that were chosen for the dimensions of random arrays.
 
     def as_json(self) -> dict[str, object]:
         inputs = {name: {"data_type": x.dtype.name, "shape": list(x.shape)} for name, x in self.arrays.items()}
@@ -56,7 +56,7 @@ def gather_feeds(inputs: Mapping[str, Port], partitions: Partitions, sources: Se
 
 
 def read_feeds(inputs: Mapping[str, Port], sources: Sequence[str]) -> Feeds:
-    """Every input must be given: with random values for a forgotten one, a wrong result would look right."""
+    """Every input must be given: if a forgotten input got random values, a wrong result would look right."""
     arrays: dict[str, Array] = {}
     files = []
     for source in sources:
@@ -74,7 +74,7 @@ def read_feeds(inputs: Mapping[str, Port], sources: Sequence[str]) -> Feeds:
 
 
 def _name_and_path(source: str, inputs: Mapping[str, Port]) -> tuple[str | None, Path]:
-    """Both names and paths may hold `=`. No shell expands a `~` that follows one."""
+    """Split `NAME=FILE`, where both parts may contain `=`. Shells do not expand a `~` after `=`, so we do."""
     name = max((name for name in inputs if source.startswith(f"{name}=")), key=len, default=None)
     if name is None and ("=" not in source or os.path.exists(source)):
         return None, Path(source)
@@ -119,7 +119,7 @@ def _parse(path: Path, stream: BinaryIO) -> Array | dict[str, Array]:
 
 
 def random_feeds(inputs: Mapping[str, Port], dims: Dims, partitions: Partitions | None = None) -> Feeds:
-    """The same values on every run."""
+    """Random inputs from a fixed seed, so that every run gets the same values."""
     sizes = choose_sizes(inputs, partitions or Partitions(), dims)
     generator, arrays = np.random.default_rng(_SEED), {}
     for name, port in inputs.items():
@@ -134,7 +134,7 @@ def random_feeds(inputs: Mapping[str, Port], dims: Dims, partitions: Partitions 
 
 
 def _values(generator: np.random.Generator, name: str, data_type: str, shape: tuple[int, ...]) -> Array:
-    """Noise in a mask or a switch would have the model take a path that it never takes in use."""
+    """Plausible values for an input. A random mask or flag would take the model down an unrealistic path."""
     if "mask" in name:
         return np.ones(shape)
     if "float" in data_type or "complex" in data_type:

@@ -12,20 +12,20 @@ _SWEEPS = 4
 
 @dataclass(eq=False)
 class Spot:
-    """A node, or a place where the edges from one node pass through a row."""
+    """A node, or a dummy node where the edges from one node pass through a row."""
 
     row: int
     width: float
-    x: float = 0  # Of its middle.
+    x: float = 0  # The position of its centre.
     above: list[Spot] = field(default_factory=list)
     below: list[Spot] = field(default_factory=list)
 
 
 def lay_out(widths: Sequence[float], sources: Sequence[Sequence[int]]) -> list[list[Spot]]:
-    """For each node its own spot, and then one for each further row that its edges pass.
+    """For each node, a list of spots: the node's own, then a dummy for each further row that its edges cross.
 
-    `sources` has the nodes that each one reads, which come before it. Edges from one node share their way down, or the
-    mask that every layer of a transformer reads would fill the picture.
+    `sources` lists the predecessors of each node, in topological order. The edges from one node share their dummies;
+    otherwise the mask that every layer of a transformer reads would fill the picture.
     """
     rows = _rows(sources)
     trails = [[Spot(row, width)] for row, width in zip(rows, widths, strict=True)]
@@ -72,7 +72,7 @@ def _place(layer: list[Spot], upward: bool) -> None:
     wanted = {spot: statistics.fmean(x.x for x in (spot.below if upward else spot.above) or [spot]) for spot in layer}
     layer.sort(key=wanted.__getitem__)
     offsets, edge = [], 0.0
-    blocks: list[tuple[float, int]] = []  # Runs of spots that touch: the sum of the shifts they want, and their count.
+    blocks: list[tuple[float, int]] = []  # Runs of spots that touch: the sum of their ideal shifts, and their count.
     for spot in layer:
         offsets.append(edge + spot.width / 2)
         edge += spot.width + _GAP

@@ -1,4 +1,4 @@
-"""What a model is made of, found without compiling it: its operators by partition, its weights and its work."""
+"""What a model is made of, found without compiling it: its operators by partition, its weights and its FLOPs."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ from .output import UserError
 from .ports import Port
 from .sizing import Partitions, choose_sizes
 
-# A partition, or the branches of an If, each with its own work.
+# What FLOPs are counted over: a partition, or the branches of an If, each of which is a list of the same.
 _Work: TypeAlias = "Graph | list[list[_Work]]"
 
 
 @dataclass(frozen=True)
 class Edge:
-    key: Hashable  # The same where the value is made and where it is read.
+    key: Hashable  # It identifies the value, at its producer and at its readers.
     port: Port
 
     @classmethod
@@ -43,7 +43,7 @@ class Edge:
 
 @dataclass(frozen=True)
 class Call:
-    """A WebNN operator, or an ONNX node that is left to the fallback for a `reason`."""
+    """A WebNN operator, or an ONNX node that falls back to ONNX Runtime, with the `reason` why."""
 
     op: str
     label: str
@@ -57,8 +57,8 @@ class Call:
 class Outline:
     def __init__(self, model: Model) -> None:
         self.partitions: list[str] = []  # The kind of each, in the order of `InferenceSession.partitions`.
-        self.calls: list[Call] = []  # Each after those that it reads.
-        self.uncounted = 0  # The calls whose FLOPs are not known.
+        self.calls: list[Call] = []  # In topological order.
+        self.uncounted = 0  # The number of calls whose FLOPs are not known.
         self._seen: set[Node] = set()
         self._graphs = Partitions()
         if model.is_saved_graph:
@@ -74,10 +74,10 @@ class Outline:
             names = (info.name for info in source.proto.graph.output)
             self._declare(inputs, dict(zip(names, scope.results, strict=True)))
             work = self._add_scope(scope, b, in_branch=False)
-            # Those of the file, since the import makes a copy of a tied weight where it folds a transpose.
+            # Count the file's own tensors, since the importer copies a tied weight when it folds a transpose.
             weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(source.proto.graph)]
         self.sizes: dict[str, int] = {}
-        self.no_sizes = ""  # Why there are none, if the model accepts none.
+        self.no_sizes = ""  # The reason, if no valid sizes were found.
         try:
             self.sizes = choose_sizes({name: edge.port for name, edge in self.inputs.items()}, self._graphs, model.dims)
         except UserError as error:
@@ -107,7 +107,7 @@ class Outline:
         self.partitions.append("webnn")
         self._graphs.add(graph, in_branch)
         for node in graph.nodes:
-            if node not in self._seen:  # One that reads only constants is in every partition that needs it.
+            if node not in self._seen:  # A node that reads only constants is copied into several partitions.
                 self._seen.add(node)
                 names = (k for k, item in node.operands.items() for _ in (item if isinstance(item, tuple) else [item]))
                 inputs = list(zip(names, map(Edge.of, node.inputs), strict=True))
@@ -116,7 +116,7 @@ class Outline:
         return graph
 
     def _flops(self, work: Sequence[_Work]) -> int:
-        """Only one branch of an If runs, so the larger counts."""
+        """Only one branch of an If runs, so the more expensive branch is counted."""
         flops = 0
         for item in work:
             if not isinstance(item, Graph):
@@ -131,7 +131,7 @@ class Outline:
 
     def _add_foreign(self, node: Foreign, partition: int) -> None:
         operands = list(node.inputs.items())
-        if node.branches:  # Their own nodes read what they capture, so the If is shown choosing between their results.
+        if node.branches:  # The branches' nodes are drawn inline, so the If is shown choosing between their results.
             branches = zip(("then", "else"), node.branches, strict=True)
             operands = [("condition", node.condition), *((k, x) for k, branch in branches for x in branch.results)]
         else:
@@ -153,12 +153,12 @@ def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 def _stored_length(count: int, element: int) -> int:
     if element in DATA_TYPES:
         return byte_length(count, DATA_TYPES[element])
-    known = element in helper.get_all_tensor_dtypes()  # The import does not look at a tensor that nothing reads.
+    known = element in helper.get_all_tensor_dtypes()  # The importer does not validate an unused tensor.
     return count * helper.tensor_dtype_to_np_dtype(element).itemsize if known else 0
 
 
 def _multiplications(node: Node) -> Size:
-    """Those of matrix products, convolutions and recurrent layers, which is what a model's FLOPs usually count."""
+    """The multiplications in a matrix product, convolution or recurrent layer. FLOPs usually count only those."""
     operands, options, first = node.operands, node.options, node.inputs[0].shape if node.inputs else ()
     match node.op:
         case "matmul" | "gemm":

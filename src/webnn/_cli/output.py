@@ -20,7 +20,7 @@ from .._errors import printable
 
 
 class UserError(click.ClickException):
-    """A fault in what the user gave, for which the usage line would be no help."""
+    """An error in the user's input, for which the usage line would be no help."""
 
     exit_code = 2
 
@@ -29,14 +29,14 @@ class UserError(click.ClickException):
 
 
 def echo(text: str = "", *, err: bool = False) -> None:
-    """Print a line. What the stream's encoding lacks is escaped, as are the bytes of an undecodable file name."""
+    """Print a line. Characters that the stream cannot encode are escaped, as are undecodable bytes in file names."""
     stream = sys.stderr if err else sys.stdout
     try:
         click.echo(_encodable(text, stream), stream)
-    except BrokenPipeError:  # Click ends quietly on that.
+    except BrokenPipeError:  # Click handles this by exiting quietly.
         raise
     except OSError as error:
-        sys.stdout = io.StringIO()  # Or Python would fail again as it flushes at exit.
+        sys.stdout = io.StringIO()  # Otherwise Python would fail again as it flushes at exit.
         raise UserError(f"the output cannot be written: {error.strerror}") from error
 
 
@@ -58,7 +58,7 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, sh
     columns = (Column(heading, overflow="fold") for heading in headings)
     table = Table(*columns, box=None, pad_edge=False, show_header=show_header)
     for row in rows:
-        # A name in a model must not steer the terminal, and its escapes count towards the column's width.
+        # A name in a model must not send control codes to the terminal, and its escaped form counts towards the width.
         table.add_row(*(_encodable(printable(str(cell)), sys.stdout) for cell in row))
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:  # A program that reads the table wants each row on one line.
@@ -69,12 +69,12 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, sh
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
-    """One on each line, leaving out those that are None."""
+    """Print one fact on each line, leaving out those whose value is None."""
     print_table(["", ""], (pair for pair in facts.items() if pair[1] is not None), show_header=False)
 
 
 def scaled(number: float, unit: str = "") -> str:
-    """To three digits, with a decimal prefix: `90.4 MB`."""
+    """Format a number to three digits, with a decimal prefix: `90.4 MB`."""
     prefixes = ["", *"kMGTP"]
     while number >= 999.5 and len(prefixes) > 1:
         number, prefixes = number / 1000, prefixes[1:]
@@ -90,7 +90,7 @@ def assignments(sizes: Mapping[str, int]) -> str:
 
 
 def check_output(path: Path, *inputs: Path) -> None:
-    """Refuse, before the long work, a file that plainly cannot be written or that the command reads."""
+    """Before any slow work, refuse an output file that clearly cannot be written or that is also an input."""
     if not os.path.isdir(path.parent):
         raise UserError(f"{path} cannot be written: there is no folder {path.parent}")
     if os.path.isdir(path):

@@ -1,4 +1,4 @@
-"""An input or output of a model, whichever kind of file it is from."""
+"""An input or output of a model, from either an ONNX file or a saved graph."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Port:
         return self.data_type + ("" if self.shape is None else f"[{', '.join(map(str, self._sizes()))}]")
 
     def _sizes(self) -> Iterable[int | str]:
-        """A dimension is given as `--dim` takes it, without the quotes that it has in a formula."""
+        """A dimension is named as `--dim` takes it, without the quotes that it has in a formula."""
         return (size if isinstance(size, int) else getattr(size, "name", str(size)) for size in self.shape or ())
 
 

@@ -25,7 +25,7 @@ _CHECKED_SIZE = 8  # Not 1, since an export can drop an axis of that size to fit
 
 @dataclass(frozen=True)
 class Partitions:
-    """A model's WebNN graphs. What its fallback nodes ask of sizes is not known."""
+    """A model's WebNN graphs. The constraints that its fallback nodes put on sizes are unknown."""
 
     always: list[Graph] = field(default_factory=list)
     in_branches: list[Graph] = field(default_factory=list)
@@ -39,11 +39,11 @@ def choose_sizes(
 ) -> dict[str, int]:
     """A size that the model accepts for each dimension of its inputs.
 
-    It is near the usual size for the dimension's name and place. For the `worst_case` it is near the upper bound.
+    Each is near the usual size for the dimension's name and axis or, for the `worst_case`, near its upper bound.
     """
     choices = _choices(inputs, dims, worst_case)
     needed = _conditions(partitions.always)
-    # If possible, also every branch of an If can run, no index is clamped, and nothing is empty unless a cache is.
+    # Optional conditions: every branch of an If can run, no index is clamped, and only KV caches are empty.
     wanted: list[Condition] = [*_conditions(partitions.in_branches)]
     shapes = [port.shape or () for port in inputs.values()]
     for graph in (*partitions.always, *partitions.in_branches):
@@ -91,8 +91,8 @@ def _conditions(graphs: Iterable[Graph]) -> dict[Undecided, str]:
 
 
 def _indices_in_range(graph: Graph) -> Iterator[Condition]:
-    """For each gather whose indices are computed from sizes, as positions are, that they lie within its table."""
-    greatest: dict[Value, Size] = {  # Of the values that have no negative element.
+    """Conditions that keep a gather within its table, where its indices are computed from sizes, as positions are."""
+    greatest: dict[Value, Size] = {  # The maximum of each value that is known to have no negative element.
         value: data.item()
         for value, data in graph.constants.items()
         if data.size == 1 and value.data_type in ("int32", "int64") and data.item() >= 0
@@ -121,7 +121,7 @@ def _choices(inputs: Mapping[str, Port], dims: Dims, worst_case: bool) -> dict[s
         for axis, size in enumerate(shape := port.shape or ()):
             for dimension in sorted(dimensions(size), key=str):
                 name, most = dimension.name, dimension.max_size or MAX_DIMENSION
-                # Only a cache may be empty. An empty batch would satisfy most conditions, and compute nothing.
+                # Only a KV cache may be empty. An empty batch would satisfy most conditions, and compute nothing.
                 is_cache = re.match("past", name, re.I) or (axis and re.search("past|cache", name + input_name, re.I))
                 least = dimension.min_size or (0 if is_cache else 1)
                 usual = (dimension.max_size or _CHECKED_SIZE) if worst_case else _usual_size(name.lower(), axis, shape)
@@ -132,7 +132,7 @@ def _choices(inputs: Mapping[str, Port], dims: Dims, worst_case: bool) -> dict[s
 
 
 def _usual_size(name: str, axis: int, shape: Shape) -> int:
-    if re.fullmatch(r"past\w*", name):  # With an empty cache, a mask over past and new tokens is as long as the new.
+    if re.fullmatch(r"past\w*", name):  # With an empty KV cache, the attention mask is as long as the input ids.
         return 0
     if "batch" in name or (axis == 0 and len(shape) > 1 and "seq" not in name):
         return 1

@@ -14,7 +14,7 @@ from .values import Json, number, snake_case
 
 
 def replay(context: webnn.MLContext, case: Json) -> None:
-    """Make the calls in order. One that returns or throws what it should not raises `CaseFailure`."""
+    """Make the calls in order. Raise `CaseFailure` if a call returns or throws something unexpected."""
     builders: dict[int, webnn.MLGraphBuilder] = collections.defaultdict(lambda: webnn.MLGraphBuilder(context))
     operands: dict[int, webnn.MLOperand] = {}
     for position, step in enumerate(case["calls"], 1):

@@ -1,4 +1,4 @@
-"""Cases, and the form that each must have."""
+"""Test cases, and the validation of their JSON."""
 
 from __future__ import annotations
 
@@ -42,32 +42,32 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Suite:
-    """`unread` is what should have given cases and did not. `skipped` is the tests that are scripts, not graphs."""
+    """`unread` lists the files and cases that could not be read, and `skipped` the tests that declare no graph."""
 
     cases: list[Case] = field(default_factory=list)
     unread: list[Note] = field(default_factory=list)
     skipped: list[Note] = field(default_factory=list)
 
 
-def fault(case: Any) -> str | None:
-    """What is wrong with the form of a case, if anything."""
+def case_problem(case: Any) -> str | None:
+    """Why a case is malformed, or None if it is well formed."""
     match case:
         case {"name": str(), "graph": graph}:
-            return _graph_fault(graph) or _tolerance_fault(case.get("tolerance"))
+            return _graph_problem(graph) or _tolerance_problem(case.get("tolerance"))
         case {"name": str(), "calls": [_, *_] as calls}:
-            return next(filter(None, map(_step_fault, calls)), None)
+            return next(filter(None, map(_step_problem, calls)), None)
     return 'it needs a "name", and a "graph" or a list of "calls"'
 
 
-def _graph_fault(graph: Any) -> str | None:
+def _graph_problem(graph: Any) -> str | None:
     match graph:
         case {"inputs": dict(inputs), "operators": list(calls), "expectedOutputs": dict(outputs)} if outputs:
-            tensors = (_tensor_fault(name, tensor) for name, tensor in [*inputs.items(), *outputs.items()])
-            return next(filter(None, [*tensors, *map(_operator_fault, calls)]), None)
+            tensors = (_tensor_problem(name, tensor) for name, tensor in [*inputs.items(), *outputs.items()])
+            return next(filter(None, [*tensors, *map(_operator_problem, calls)]), None)
     return 'its graph needs "inputs", "operators" and at least one of "expectedOutputs"'
 
 
-def _tensor_fault(name: str, tensor: Any) -> str | None:
+def _tensor_problem(name: str, tensor: Any) -> str | None:
     match tensor:
         case {"data": data, "descriptor": {"shape": list(shape), "dataType": data_type}}:
             if data_type not in ALL:
@@ -82,7 +82,7 @@ def _tensor_fault(name: str, tensor: Any) -> str | None:
     return f'{name!r} needs "data", and a "descriptor" with "shape" and "dataType"'
 
 
-def _operator_fault(call: Any) -> str | None:
+def _operator_problem(call: Any) -> str | None:
     match call:
         case {"name": str(), "arguments": list(arguments), "outputs": str() | list()}:
             if all(isinstance(item, dict) and isinstance(item.get("options", {}), dict) for item in arguments):
@@ -90,14 +90,14 @@ def _operator_fault(call: Any) -> str | None:
     return 'each operator needs a "name", "outputs", and "arguments" that are objects'
 
 
-def _tolerance_fault(tolerance: Any) -> str | None:
+def _tolerance_problem(tolerance: Any) -> str | None:
     match tolerance:
         case {"metric": "ULP" | "ATOL", "value": int(value) | float(value)} if 0 <= value < math.inf:
             return None
     return 'it needs a "tolerance" with a "metric" of "ULP" or "ATOL" and a "value" of 0 or more'
 
 
-def _step_fault(step: Any) -> str | None:
+def _step_problem(step: Any) -> str | None:
     match step:
         case {"builder": int(), "method": str(), "args": list(), "throws": str()}:
             return None

@@ -8,16 +8,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .cases import Case, Note, Suite, UnreadableError, fault
+from .cases import Case, Note, Suite, UnreadableError, case_problem
 from .graphs import descriptors
 from .values import Json
 
 _FOLDER = "conformance_tests"
-_RENAMED_OPTIONS = {"roundingType": "outputShapeRounding"}  # Older checkouts have the name that the spec had then.
+_RENAMED_OPTIONS = {"roundingType": "outputShapeRounding"}  # Older checkouts use the spec's former name.
 
 
 def find(path: Path) -> list[Path]:
-    """The test scripts, if `path` is a checkout, a folder on the way down to its scripts, or one of them."""
+    """The test scripts under `path`: a checkout, its `webnn` or `conformance_tests` folder, or a single script."""
     path = path.resolve()
     if path.is_file():
         return [path] if path.suffix == ".js" else []
@@ -28,10 +28,10 @@ def find(path: Path) -> list[Path]:
 
 
 def read(scripts: list[Path]) -> Suite:
-    """The scripts are those of one folder."""
+    """Read the cases of some scripts, which must all be in one folder."""
     folder = scripts[0].parent
     files = _evaluate(folder, {script.name: [] for script in scripts})
-    # Some tolerances depend on the shapes of intermediate operands, which only a builder can tell.
+    # Some tolerances depend on the shapes of intermediate operands, which only a builder can compute.
     operands = {
         name: [descriptors(body["graph"]) if _needs_operands(body) else None for body in file["cases"]]
         for name, file in files.items()
@@ -48,7 +48,7 @@ def read(scripts: list[Path]) -> Suite:
         elif not file["cases"]:
             suite.skipped.append(Note(label, "it declares no graphs"))
         for body in file["cases"]:
-            if problem := body.get("error") or fault(body):
+            if problem := body.get("error") or case_problem(body):
                 suite.unread.append(Note(label, f"{body.get('name')}: {problem}"))
             else:
                 suite.cases.append(Case(label, body))
@@ -56,7 +56,7 @@ def read(scripts: list[Path]) -> Suite:
 
 
 def _needs_operands(body: Json) -> bool:
-    return bool(body.get("needsOperands")) and not fault(body)
+    return bool(body.get("needsOperands")) and not case_problem(body)
 
 
 def _evaluate(folder: Path, operands: dict[str, list[Json | None]]) -> dict[str, Json]:

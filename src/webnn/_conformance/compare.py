@@ -15,10 +15,10 @@ def ulp_distance(actual: Array, expected: Array) -> Array:
     """WPT's distance in ULPs, as exact integers. Any two NaNs are 0 apart."""
     if actual.dtype.kind != "f":
         return np.asarray(abs(actual.astype(object) - expected.astype(object)), object)
-    return np.where(actual == expected, 0, np.abs(_pattern(actual) - _pattern(expected)))
+    return np.where(actual == expected, 0, np.abs(_bit_pattern(actual) - _bit_pattern(expected)))
 
 
-def _pattern(values: Array) -> Array:
+def _bit_pattern(values: Array) -> Array:
     values = np.where(np.isnan(values), np.nan, values).astype(values.dtype)
     if values.dtype == np.float16:  # WPT leaves the sign bit in, so values of opposite sign are always far apart.
         return values.view(np.uint16).astype(np.int64)
@@ -26,7 +26,7 @@ def _pattern(values: Array) -> Array:
 
 
 def compare(actual: Array, tensor: Json, tolerance: Json, *, output: str, call: str) -> Mismatch | None:
-    """Judge every element. A wrong shape or data type raises `CaseFailure`."""
+    """Check every element against the tolerance. A wrong shape or data type raises `CaseFailure`."""
     expected, shape = array(tensor), actual.shape
     if (shape, actual.dtype) != (expected.shape, expected.dtype):
         raise CaseFailure(f"{output!r} is {actual.dtype} {list(shape)}, not {expected.dtype} {list(expected.shape)}")

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from . import checkout
-from .cases import Case, Suite, UnreadableError, fault
+from .cases import Case, Suite, UnreadableError, case_problem
 
 
 def read(path: Path) -> Suite:
@@ -20,7 +20,7 @@ def read(path: Path) -> Suite:
 
 
 def read_file(path: Path, label: str) -> list[Case]:
-    """The cases of a JSON file. One that has no "cases" key holds something else, and gives none."""
+    """The cases of a JSON file. A file without a "cases" key is some other kind of data, and is skipped."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -32,6 +32,6 @@ def read_file(path: Path, label: str) -> list[Case]:
     if not isinstance(content["cases"], list):
         raise UnreadableError(f'{path}: "cases" is not a list')
     for position, body in enumerate(content["cases"], 1):
-        if problem := fault(body):
+        if problem := case_problem(body):
             raise UnreadableError(f"{path}: case {position} is malformed: {problem}")
     return [Case(label, body) for body in content["cases"]]

@@ -1,4 +1,4 @@
-"""What a run finds."""
+"""The results of conformance cases."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Summary:
 
     @property
     def share(self) -> str:
-        """The graphs that were wholly on the device, rounded down so that 100% means all."""
+        """The share of graphs that ran wholly on the device, rounded down so that 100% means all."""
         if not self.graphs:
             return "no graphs"
         return f"{self.on_device}/{self.graphs} ({1000 * self.on_device // self.graphs / 10}%)"

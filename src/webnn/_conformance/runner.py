@@ -24,14 +24,14 @@ _LOG_CHARACTERS = 1000
 
 
 def run(cases: Iterable[Case], device: str, timeout: float) -> Generator[Result]:
-    """Give a result for every case, in order. `timeout` is the seconds that each may take."""
+    """Yield a result for every case, in order. Each case may take `timeout` seconds."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(_Worker(device, Path(folder, "log"))) as worker:
         for case in cases:
             yield Result(device, case.file, case.name, case.operator, worker.judge(case, timeout))
 
 
 def open_context(device: str) -> webnn.MLContext:
-    """A device that cannot keep float32 is tested too: the cases' tolerances then show what it loses."""
+    """A device that lacks float32 is tested too: the cases' tolerances show what precision it loses."""
     try:
         return webnn.create_context(device=device)
     except webnn.NotSupportedError:
@@ -48,10 +48,10 @@ class _Child:
     def __init__(self, device: str, log: Path) -> None:
         spawn = multiprocessing.get_context("spawn")  # An engine's threads and drivers do not survive a fork.
         self._log = log
-        self._pipe, far_end = spawn.Pipe()
-        self._process = spawn.Process(target=_serve, args=(far_end, device, log), daemon=True)
+        self._pipe, child_end = spawn.Pipe()
+        self._process = spawn.Process(target=_serve, args=(child_end, device, log), daemon=True)
         self._process.start()
-        far_end.close()
+        child_end.close()
 
     def ask(self, request: object, timeout: float) -> Any:
         self._log.write_bytes(b"")
@@ -63,8 +63,8 @@ class _Child:
             self._process.join(_EXIT_SECONDS)
             code = self._process.exitcode or 0
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
-            last_words = self._log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:]
-            raise _NoAnswer("crashed", f"the process ended with {cause}\n{last_words}".strip()) from None
+            log_tail = self._log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:]
+            raise _NoAnswer("crashed", f"the process ended with {cause}\n{log_tail}".strip()) from None
         raise _NoAnswer("timeout", f"no result after {timeout:g} s")
 
     def close(self) -> None:
@@ -91,10 +91,10 @@ class _Worker:
                 return self._cannot_start
         outcome: Outcome
         try:
-            outcome, spent = self._child.ask(case.body, timeout)
+            outcome, needs_restart = self._child.ask(case.body, timeout)
         except _NoAnswer as error:
-            outcome, spent = Outcome(error.status, str(error)), True
-        if spent:
+            outcome, needs_restart = Outcome(error.status, str(error)), True
+        if needs_restart:
             self.close()
         return outcome
 

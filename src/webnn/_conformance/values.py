@@ -1,4 +1,4 @@
-"""How cases write names, numbers and tensors."""
+"""Conversions from and to the JSON form of a case's names, numbers and tensors."""
 
 from __future__ import annotations
 

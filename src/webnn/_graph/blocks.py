@@ -1,4 +1,4 @@
-"""A matrix of floats as small integers, with a scale and a zero point for each block of a row."""
+"""Blockwise quantization: a matrix as 4-bit or 8-bit integers, with a scale and a zero point for each block."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from .data_types import Array, DataType, pack, unpack
 
-_CHUNK = 1 << 16  # Elements at a time, so that the temporaries stay in the processor's cache.
-# How many steps from zero the extreme of a block may be put. The best is kept.
-_REACHES = {4: (7, 7.5, 8, 8.5, 9), 8: (127,)}
+_CHUNK = 1 << 16  # This many elements are quantized at a time, so that temporaries stay in the CPU's cache.
+# For each bit width, the quantization levels that are tried for the largest magnitude in a block.
+_EXTREME_LEVELS = {4: (7, 7.5, 8, 8.5, 9), 8: (127,)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +25,14 @@ class Blocks:
 
     @classmethod
     def of(cls, matrix: Array, bits: int, size: int) -> Blocks:
-        """`matrix` is finite, and `size` divides its rows."""
+        """Quantize a finite matrix. The block `size` must divide the length of its rows."""
         (rows, length), top = matrix.shape, 2**bits - 1
         numbers, zeros = np.empty(matrix.shape, np.uint8), np.empty((rows, length // size), np.uint8)
         scales, step = np.empty(zeros.shape, matrix.dtype), max(_CHUNK // length, 1)
         for part in (slice(start, start + step) for start in range(0, rows, step)):
-            # With a block in each column, its reductions run across whole rows, which is several times quicker.
+            # With one block in each column, NumPy reduces across whole rows, which is several times faster.
             x = np.ascontiguousarray(matrix[part].reshape(-1, size).T, np.float32)
-            scale, zero = _fitted(x, bits, matrix.dtype)
+            scale, zero = _scales_and_zero_points(x, bits, matrix.dtype)
             numbers[part] = np.clip(np.rint(x / scale) + zero, 0, top).T.reshape(-1, length)
             scales[part], zeros[part] = scale.reshape(-1, length // size), zero.reshape(-1, length // size)
         data_type: DataType = "uint4" if bits == 4 else "uint8"
@@ -45,18 +45,19 @@ class Blocks:
         return numbers.reshape(self.shape).astype(self.scales.dtype, copy=False)
 
 
-def _fitted(x: Array, bits: int, dtype: np.dtype[np.floating]) -> tuple[Array, Array]:
-    """A positive scale for each column, and a zero point that gives the odd step to the side of its extreme.
+def _scales_and_zero_points(x: Array, bits: int, dtype: np.dtype[np.floating]) -> tuple[Array, Array]:
+    """Fit a positive scale and a zero point to each column, by weighted least squares.
 
-    That keeps to what the engine's quickest kernels take. Errors count by the square of the weight: the large ones
-    matter most to a network, and a plain least squares fit gave a worse perplexity than no fit at all.
+    The range is almost symmetric, as the engine's fastest kernels require, with the one extra level on the side of the
+    largest magnitude. Each error is weighted by the square of its value, because large weights matter most to a
+    network: an unweighted fit gave a worse perplexity than no fit at all.
     """
     half, limits, low, high = 2 ** (bits - 1), np.finfo(dtype), x.min(0), x.max(0)
     extreme = np.where(high > -low, high, low)
     unit = x / np.where(extreme == 0, 1, -extreme)  # The extreme is at -1.
     weight, best, scale = unit * unit, np.zeros_like(extreme), np.zeros_like(extreme)
-    for reach in _REACHES[bits]:
-        steps = np.clip(np.rint(unit * reach), -half, half - 1)
+    for level in _EXTREME_LEVELS[bits]:
+        steps = np.clip(np.rint(unit * level), -half, half - 1)
         weighted = weight * steps
         along = np.einsum("ij,ij->j", weighted, unit)
         fit = along / np.maximum(np.einsum("ij,ij->j", weighted, steps), 1)

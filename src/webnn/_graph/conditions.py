@@ -1,4 +1,4 @@
-"""Statements about sizes: true, false, or open until the graph runs."""
+"""Statements about sizes: true, false, or undecided until the graph runs."""
 
 from __future__ import annotations
 

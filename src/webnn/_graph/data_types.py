@@ -59,11 +59,11 @@ def byte_length(count: int, data_type: DataType) -> int:
 
 
 def cast_number(value: float, data_type: DataType) -> float:
-    """Cast an MLNumber. A float type rounds to nearest even; an integer type truncates, saturates and has 0 for NaN.
+    """Cast an MLNumber. A float type rounds to nearest even; an integer type truncates, saturates and maps NaN to 0.
 
     The spec's text rounds for integer types too, but WPT's mlNumber tests truncate.
     """
-    if isinstance(value, np.generic):  # It would compare in its own type.
+    if isinstance(value, np.generic):  # A NumPy scalar would do the comparisons below in its own type.
         value = value.item()
     if data_type in FLOATS:
         if abs(value) >= 2**128:
@@ -102,6 +102,6 @@ def memory_key(array: Array) -> tuple[object, ...]:
 
 
 def view_bytes(memory: Array, shape: tuple[int, ...], data_type: DataType) -> Array:
-    """See the first bytes of a flat uint8 array as a stored form, without copying."""
+    """View the first bytes of a flat uint8 array as a tensor in stored form, without copying."""
     used = memory[: byte_length(math.prod(shape), data_type)]
     return used if data_type in FOUR_BIT else used.view(numpy_type(data_type)).reshape(shape)

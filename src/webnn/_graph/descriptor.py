@@ -103,29 +103,29 @@ def is_static(shape: Shape) -> bool:
 
 
 def least_size(size: Size, *, lenient: bool = False) -> int:
-    """0 for a size that depends on a dimension which may be empty or, if `lenient`, on any dimension. Else 1."""
+    """The least valid value: 0 if the size depends on a dimension that may be 0 (any, if `lenient`), otherwise 1."""
     return 0 if any(lenient or dimension.min_size == 0 for dimension in dimensions(size)) else 1
 
 
 def limit_conditions(
     shape: Shape, data_type: DataType, what: str, *, lenient: bool = False
 ) -> Iterator[tuple[Condition, str]]:
-    """The spec's "check dimensions": each condition that is not known to hold, with its complaint."""
+    """The spec's "check dimensions": each condition that is not known to hold, with its error message."""
     if len(shape) > MAX_RANK:
         yield False, f"{what} would have rank {len(shape)}, but the limit is {MAX_RANK}"
     for size in shape:
         if bounds(size)[0] < 1 and (condition := at_most(least := least_size(size, lenient=lenient), size)) is not True:
             yield condition, f"{what} would have shape {list(shape)}, in which {size} is less than {least}"
     count = product(shape)
-    room = min(MAX_DIMENSION, MAX_BYTE_LENGTH * 8 // BITS[data_type])
+    max_count = min(MAX_DIMENSION, MAX_BYTE_LENGTH * 8 // BITS[data_type])
     most = bounds(count)[1]
     if most == math.inf:
         most = max(bounds(count)[0], 0)
-    elif most > room:  # A bound can be far too high, so only a count that does occur is refused before the run.
+    elif most > max_count:  # The bound may be loose, so refuse now only a count that can really occur.
         most = greatest_sample(count)
     if most > MAX_DIMENSION:
         yield False, f"{what} of shape {list(shape)} would have {most} elements, but the limit is {MAX_DIMENSION}"
-    if most > room:
+    if most > max_count:
         yield False, f"{what}, {data_type}{list(shape)}, would exceed maxTensorByteLength ({MAX_BYTE_LENGTH} bytes)"
-    if (condition := at_most(count, room)) is not True:
-        yield condition, f"{what} of shape {list(shape)} would have more than the limit of {room} elements"
+    if (condition := at_most(count, max_count)) is not True:
+        yield condition, f"{what} of shape {list(shape)} would have more than the limit of {max_count} elements"

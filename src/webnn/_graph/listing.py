@@ -13,7 +13,7 @@ _SHOWN_ELEMENTS = 4
 
 
 def listing(graph: Graph, on_cpu: Container[Value | None] = ()) -> str:
-    """One line for each input, constant, node and output. A node whose first output is `on_cpu` says so."""
+    """One line for each input, constant, node and output. A node is marked if its first output is in `on_cpu`."""
     names: dict[Value, str] = {}
 
     def define(*values: Value) -> str:

@@ -52,7 +52,7 @@ def evaluate_shape(shape: Shape, values: dict[str, int]) -> tuple[int, ...]:
 
 
 def outline(graph: Graph) -> Graph:
-    """All that running a compiled graph needs: its inputs, its outputs, and a stub of a node for each condition."""
+    """Strip a compiled graph to what a run needs: its inputs, its outputs, and a stub node for each condition."""
     stubs: dict[Undecided, Node] = {}
     for node in graph.nodes:
         for pair in node.conditions:
@@ -62,7 +62,7 @@ def outline(graph: Graph) -> Graph:
 
 
 class Signature:
-    """What a graph asks of its input shapes: all that could not be decided while it was built."""
+    """The checks on a graph's input shapes that could not be decided while the graph was built."""
 
     def __init__(self, graph: Graph) -> None:
         self._inputs = {f"input {name!r}": value for name, value in graph.inputs.items()}
@@ -76,7 +76,7 @@ class Signature:
                 self._conditions.setdefault(condition, f"{subject(node.op, node.label)}: {message}")
 
     def bind(self, shapes: Iterable[Sequence[int]]) -> dict[str, int]:
-        """The size of each dimension, given the shape of each input in order."""
+        """Check the shapes of the inputs, given in order, and return the size of each dimension."""
         values = match_shapes(
             (what, value.shape, shape) for (what, value), shape in zip(self._inputs.items(), shapes, strict=True)
         )

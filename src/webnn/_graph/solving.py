@@ -1,7 +1,7 @@
 """Finding sizes for dimensions, near preferred ones, at which a graph's conditions hold.
 
-It is a backtracking search. Each step takes a condition that fails, and repairs it by moving one of its dimensions, or
-several equal ones together, such as an image's sides. NumPy tests thousands of candidates for that move at once.
+This is a backtracking search. Each step takes a failing condition, and repairs it by moving one of its dimensions, or
+several equal dimensions together, such as an image's sides. NumPy tests thousands of candidate sizes at once.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from .sizes import Size, nested_factors, terms
 
 _GREATEST = 2**22  # No size above this is tried.
 _CHUNK = 2**13  # How many candidates are tested at once.
-_ALTERNATIVES = 6  # How many sizes are tried for one move, before the search goes back.
-_MAX_OPERATIONS = 50_000  # On chunks. The search gives up after about a second, at the same point on every machine.
+_ALTERNATIVES = 6  # How many sizes are tried for one move, before the search backtracks.
+_MAX_OPERATIONS = 50_000  # About a second of array operations. Unlike a timeout, it is the same on every machine.
 
 # In float64 a product cannot wrap around. Rounding does no harm, since a solution is confirmed with integers.
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -41,14 +41,14 @@ class Choice(NamedTuple):
 
 
 class Unsolved(Exception):
-    """No sizes were found. Those that were tried fail at these `conditions`."""
+    """No sizes were found. The candidates that were tried failed these `conditions`."""
 
     def __init__(self, conditions: list[Undecided]) -> None:
         self.conditions = conditions
 
 
 def solve(conditions: Iterable[Undecided], choices: Mapping[str, Choice]) -> dict[str, int]:
-    """A size for each of `choices`. Conditions on any other dimension are ignored."""
+    """Find a size for each dimension in `choices`. Conditions on any other dimension are ignored."""
     search = _Search(conditions, choices)
     found = search.repaired({name: choice.preferred for name, choice in choices.items()}, frozenset())
     if found is None:
@@ -62,12 +62,12 @@ class _Search:
         self._names = dict(sorted((pair for pair in named if pair[1] <= choices.keys()), key=lambda pair: len(pair[1])))
         self._choices = choices
         self._operations = 0
-        self.obstacles: dict[Undecided, None] = {}  # In the order in which they were met.
+        self.obstacles: dict[Undecided, None] = {}  # The conditions that failed, as an ordered set.
 
     def repaired(self, sizes: dict[str, int], settled: frozenset[str]) -> dict[str, int] | None:
-        """Sizes at which every condition holds. The `settled` dimensions keep theirs."""
+        """Sizes at which every condition holds. The `settled` dimensions are not changed."""
         while (broken := self._first_broken(sizes)) is not None and len(self._names[broken]) == 1:
-            # Every later move respects the conditions on one dimension alone, so there is no need to come back here.
+            # Every later move respects the conditions on a single dimension, so this step never needs backtracking.
             if not (moves := self._moves(broken, sizes, settled)):
                 return None
             sizes = sizes | moves[0]
@@ -81,12 +81,12 @@ class _Search:
 
     def _first_broken(self, sizes: Mapping[str, int]) -> Undecided | None:
         values = dict(sizes)
-        self._operations += len(self._names) // 16  # One size is quicker to test than a chunk.
+        self._operations += len(self._names) // 16  # Testing one size is cheaper than testing a chunk.
         for condition in self._names:
             try:
                 if not condition.holds(values):
                     return condition
-            except ValidationError:  # It divides by 0, or overflows.
+            except ValidationError:  # The condition divides by 0, or overflows.
                 return condition
         return None
 
@@ -104,7 +104,7 @@ class _Search:
     ) -> list[dict[str, int]]:
         """The best size for each group of the condition's dimensions, then the next best, and so on.
 
-        Among those, growing comes before shrinking, and a small change before a large one.
+        Among moves of equal rank, growing comes before shrinking, and a small change before a large one.
         """
         self.obstacles[broken] = None
         free = [name for name in sizes if name in self._names[broken] and name not in settled]
@@ -124,7 +124,7 @@ class _Search:
     def _solutions(
         self, conditions: Sequence[Undecided], group: Sequence[str], sizes: Mapping[str, int], limit: int
     ) -> list[int]:
-        """A few sizes for a group of dimensions at which the conditions hold, while the others keep theirs."""
+        """A few sizes for a group of dimensions at which the conditions hold, with the other dimensions unchanged."""
         least, most = max(self._choices[x].least for x in group), min(self._choices[x].most for x in group)
         for candidates in _candidates(sizes[group[0]], least, min(most, limit)):
             if self._operations > _MAX_OPERATIONS:
@@ -142,7 +142,7 @@ class _Search:
         return []
 
     def _holds(self, condition: Undecided, values: dict[Any, Any]) -> Any:
-        """As `Undecided.holds`, where some of the values are arrays."""
+        """A vectorized `Undecided.holds`: some of the values are arrays of candidates."""
 
         def polynomial(size: Size) -> Any:
             self._operations += len(terms(size))
@@ -167,7 +167,10 @@ def _candidates(size: int, least: int, most: int) -> Iterator[Array]:
 
 
 def _best(solutions: Array) -> list[int]:
-    """The nearest, except that of a short run such as 192 to 207, which a patch of 16 allows, the roundest is first."""
+    """The nearest solutions. If they begin with a short run of consecutive sizes, the roundest of those comes first.
+
+    For example, patches of 16 pixels allow 192 to 207, of which 192 is the natural choice.
+    """
     run = solutions[abs(solutions - solutions[0]) == np.arange(len(solutions))].astype(int)
     first = run[np.argmax(run & -run)] if len(run) <= run[0] // 8 else run[0]
     return list(dict.fromkeys(map(int, [first, *solutions[: _ALTERNATIVES - 1]])))

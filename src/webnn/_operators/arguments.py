@@ -38,7 +38,7 @@ Operand = TypeVar("Operand", bound=Described)
 
 
 def parse_number(value: object, what: str) -> float:
-    """An MLNumber. Integers stay integers, so that 64-bit ones are exact."""
+    """An MLNumber. Integers stay integers, so that 64-bit values are exact."""
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):
@@ -101,7 +101,7 @@ _PLAIN: dict[object, Converter] = {int: _unsigned, float: _double, bool: parse_b
 def converter(annotation: Any) -> Converter:
     """The function that checks and normalises an argument with this annotation. Sequences become tuples."""
     if annotation is Operand:
-        return lambda value, what: value  # The recorder checks it.
+        return lambda value, what: value  # The recorder checks operands.
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         declared: Converter = parts[1]

@@ -15,18 +15,18 @@ def described(function: Callable[..., Any], op: Operator, *, method: bool = Fals
     """Give a function the name, documentation and parameters of an operator."""
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = op.rule.__doc__
-    function.__dict__["__wrapped__"] = _Unbound(op, method)
+    function.__dict__["__wrapped__"] = _LazySignature(op, method)
     return function
 
 
-class _Unbound:
-    """Works out a signature only when `inspect` asks for it."""
+class _LazySignature:
+    """Computes a signature only when `inspect` asks for it, which keeps importing fast."""
 
     def __init__(self, op: Operator, method: bool) -> None:
         self._op, self._method = op, method
 
     def __call__(self) -> None:
-        """`inspect` wants a callable."""
+        """`inspect.signature` accepts only callables."""
 
     @property
     def __signature__(self) -> inspect.Signature:

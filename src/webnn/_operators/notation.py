@@ -35,13 +35,13 @@ def _binary(op: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _both_ways(op: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _with_reflected(op: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
     return _binary(op), _binary(op, reflected=True)
 
 
 class Notation(Chained):
     __slots__ = ()
-    __array_priority__ = 1000  # So that `array + x` comes here.
+    __array_priority__ = 1000  # This makes NumPy leave `array + x` to our `__radd__`.
 
     @property
     @abc.abstractmethod
@@ -55,15 +55,15 @@ class Notation(Chained):
     def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
         """Call an operator, as `webnn.ops` does."""
 
-    __add__, __radd__ = _both_ways("add")
-    __sub__, __rsub__ = _both_ways("sub")
-    __mul__, __rmul__ = _both_ways("mul")
-    __truediv__, __rtruediv__ = _both_ways("div")
-    __pow__, __rpow__ = _both_ways("pow")
-    __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = _both_ways("logical_and")
-    __or__, __ror__ = _both_ways("logical_or")
-    __xor__, __rxor__ = _both_ways("logical_xor")
+    __add__, __radd__ = _with_reflected("add")
+    __sub__, __rsub__ = _with_reflected("sub")
+    __mul__, __rmul__ = _with_reflected("mul")
+    __truediv__, __rtruediv__ = _with_reflected("div")
+    __pow__, __rpow__ = _with_reflected("pow")
+    __matmul__, __rmatmul__ = _with_reflected("matmul")
+    __and__, __rand__ = _with_reflected("logical_and")
+    __or__, __ror__ = _with_reflected("logical_or")
+    __xor__, __rxor__ = _with_reflected("logical_xor")
     __lt__ = _binary("lesser")
     __le__ = _binary("lesser_or_equal")
     __gt__ = _binary("greater")
@@ -85,7 +85,7 @@ class Notation(Chained):
         chosen, x = Selection(plain_shape(self.shape), index), self
         if chosen.reversed_axes:
             x = x._unary("reverse", axes=chosen.reversed_axes)
-        if chosen.cuts:
+        if chosen.needs_slice:
             x = x._unary("slice", chosen.starts, chosen.sizes, strides=chosen.strides)
         return x._unary("reshape", chosen.shape) if x is self or plain_shape(x.shape) != chosen.shape else x
 
@@ -101,8 +101,8 @@ class Notation(Chained):
 
     def reshape(self, new_shape: Any, *more: Size, label: str = "") -> Self:
         """The `reshape` operator. The sizes may be separate arguments, and one of them may be -1."""
-        spread = more or isinstance(new_shape, numbers.Integral | DynamicSize)
-        sizes: list[Any] = [new_shape, *more] if spread else list(parse_sequence(new_shape, "reshape: new_shape"))
+        are_separate = more or isinstance(new_shape, numbers.Integral | DynamicSize)
+        sizes: list[Any] = [new_shape, *more] if are_separate else list(parse_sequence(new_shape, "reshape: new_shape"))
         free = [axis for axis, size in enumerate(sizes) if isinstance(size, numbers.Integral) and size == -1]
         if free:
             others = [int(x) if isinstance(x, numbers.Integral) else x for x in sizes[: free[0]] + sizes[free[0] + 1 :]]

@@ -68,5 +68,5 @@ def value_of(operand: MLOperand) -> Value:
 
 
 def builder_of(operand: MLOperand) -> Any:
-    """The `MLGraphBuilder` that it belongs to, which is in a higher layer."""
+    """The operand's `MLGraphBuilder`. It is typed as `Any` because that class is in a higher layer."""
     return operand._builder

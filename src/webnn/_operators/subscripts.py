@@ -17,7 +17,7 @@ class Selection:
         self.sizes: list[Size] = []
         self.strides: list[int] = []
         kept: list[Size] = []
-        for item in _spelled_out(index, len(shape)):
+        for item in _expanded_index(index, len(shape)):
             if item is None:
                 kept.append(1)
             elif isinstance(item, slice):
@@ -25,7 +25,7 @@ class Selection:
             else:
                 self._take_one(_position(item), shape[len(self.starts)])
         self.shape = tuple(kept)
-        self.cuts = tuple(self.sizes) != shape or any(self.starts) or any(step > 1 for step in self.strides)
+        self.needs_slice = tuple(self.sizes) != shape or any(self.starts) or any(step > 1 for step in self.strides)
 
     def _take_one(self, position: Size, size: Size) -> None:
         if isinstance(position, int) and not -bounds(size)[1] <= position < bounds(size)[1]:
@@ -56,16 +56,16 @@ class Selection:
         self.strides.append(stride)
 
 
-def _spelled_out(index: object, rank: int) -> list[Any]:
-    """The items of an index, with a whole slice for each axis that it passes over."""
+def _expanded_index(index: object, rank: int) -> list[Any]:
+    """The items of an index, with `:` for each axis that an ellipsis stands for or that is left out."""
     items = list(index) if isinstance(index, tuple) else [index]
-    gaps = [at for at, item in enumerate(items) if item is Ellipsis]
-    if len(gaps) > 1:
+    ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
+    if len(ellipses) > 1:
         raise IndexError("an index can have only one ellipsis")
-    used = sum(item is not None for item in items) - len(gaps)
+    used = sum(item is not None for item in items) - len(ellipses)
     if used > rank:
         raise IndexError(f"there are {used} indices, but the rank is {rank}")
-    at = gaps[0] if gaps else len(items)
+    at = ellipses[0] if ellipses else len(items)
     return [*items[:at], *[slice(None)] * (rank - used), *items[at + 1 :]]
 
 

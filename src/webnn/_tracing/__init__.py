@@ -1,1 +1,1 @@
-"""Python functions as graphs, and scopes."""
+"""Tracing Python functions into graphs, with guards on the state that they read; and scopes that free tensors."""

@@ -1,4 +1,4 @@
-"""Nests: lists, tuples, dicts and dataclasses, with anything else as their leaves."""
+"""Nests, which JAX calls pytrees: lists, tuples, dicts and dataclasses, with anything else as their leaves."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .._runtime.tensor import MLTensor
 
 
 def is_tensor(value: object) -> bool:
-    """Operands and arrays count. NumPy's scalars are numbers, and so do not."""
+    """True for tensors, operands and arrays. NumPy's scalars count as numbers instead."""
     kind = type(value)
     return (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")) and not isinstance(value, np.generic)
 
@@ -41,7 +41,7 @@ def _children(value: Any) -> dict[Any, Any] | None:
 
 
 def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> Any:
-    """A like nest, with `function(path, leaf)` for each leaf. A path is such as "batch.images.0"."""
+    """Copy a nest, replacing each leaf with `function(path, leaf)`. A path looks like "batch.images.0"."""
     if (kind := type(nest)) is list or kind is tuple:
         return kind([mapped(function, child, f"{path}.{at}" if path else str(at)) for at, child in enumerate(nest)])
     if kind is MLTensor or kind is object or (children := _children(nest)) is None:
@@ -51,7 +51,7 @@ def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> An
         return new
     if isinstance(nest, list | tuple):
         return getattr(type(nest), "_make", type(nest))(new.values())
-    made = copy.copy(nest)  # Not by its constructor, whose checks may want values that an operand lacks.
+    made = copy.copy(nest)  # The constructor is bypassed, since its checks may need data that an operand lacks.
     for key, child in new.items():
         if isinstance(made, dict):
             made[key] = child
@@ -61,7 +61,7 @@ def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> An
 
 
 def flattened(nest: Any, tensors: list[Any]) -> Hashable:
-    """Collect the tensors and descriptors in the order of `mapped`, and return a key for all the rest."""
+    """Collect the tensors and descriptors in the order of `mapped`, and return a cache key for everything else."""
     if (kind := type(nest)) is MLTensor or is_tensor(nest) or kind is MLOperandDescriptor:
         tensors.append(nest)
         return None
@@ -76,7 +76,7 @@ def flattened(nest: Any, tensors: list[Any]) -> Hashable:
 
 
 def _may_change_unseen(value: object) -> bool:
-    """Whether it holds data, but is known to a cache only by its identity."""
+    """Whether an object holds data but hashes by identity, so that a cache key would miss changes to it."""
     kind: Any = type(value)
     is_opaque = value is None or kind in (object, types.ModuleType, type(...)) or callable(value)
     return kind.__hash__ is object.__hash__ and not is_opaque and not isinstance(value, Resource)

@@ -1,8 +1,8 @@
-"""Pickling a decorated function. Its traces stay behind.
+"""Pickling a decorated function. Its traces are not pickled.
 
 `pickle` sends a function by its name, but that name now leads to the decorator's result. Dask and Ray use cloudpickle,
-which sends the code itself where the worker could not import it. So that one form serves both, we send a twin of the
-body, whose name is that of the attribute which holds it.
+which sends the code itself where the worker could not import it. To serve both, we pickle a copy of the undecorated
+function, `_twin`, whose qualified name is the path to that attribute, such as `f._twin`.
 """
 
 from __future__ import annotations
@@ -31,22 +31,22 @@ class Picklable:
         if isinstance(body, types.MethodType):
             if isinstance(getattr(type(body.__self__), body.__name__, None), Picklable):
                 return getattr, (body.__self__, body.__name__)
-        elif isinstance(body, types.FunctionType) and _found(body.__module__, body.__qualname__) is self:
+        elif isinstance(body, types.FunctionType) and _look_up(body.__module__, body.__qualname__) is self:
             return _restored, (type(self), self._twin)
         return type(self), (body,)
 
 
 def _restored(kind: type[Picklable], twin: Any) -> Picklable:
-    """The function that this process has already, with its traces, or else a new one."""
+    """The decorated function, with its traces, if this process already has it. Otherwise decorate the copy."""
     name = twin.__qualname__.removesuffix(_SUFFIX)
-    found = _found(twin.__module__, name)
+    found = _look_up(twin.__module__, name)
     if isinstance(found, Picklable) and found._twin is twin:
         return found
     twin.__qualname__ = name
     return kind(twin)
 
 
-def _found(module: str, name: str) -> object:
+def _look_up(module: str, name: str) -> object:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
 
 

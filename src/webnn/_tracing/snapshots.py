@@ -1,4 +1,4 @@
-"""The states of all the objects that a value leads to."""
+"""Snapshots: guards on every object that is reachable from some values."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from .._runtime.tensor import MLTensor, write_count
 from .names import SPECIAL_NAMES, Names, is_reflective
 from .states import FieldNames, Fields, Items, State
 
-_Part: TypeAlias = tuple[str, object]  # An object that another leads to, after its path.
+_Reached: TypeAlias = tuple[str, object]  # The path by which an object was reached, and the object.
 
 _NO_FIELDS: Mapping[str, object] = {}
 _BUFFERS = (bytearray, memoryview, array.array)
-# A Python module or a logger leads to most of the process. The others are constants.
+# Most of the process is reachable from a Python module or a logger. The other two types are constants.
 _NOT_FOLLOWED = (types.ModuleType, logging.Logger, enum.Enum, np.generic)
-# Calling one of these reads these fields, though no code names them.
+# Calling an object of one of these types reads the listed fields, though no code names them.
 _CALLED_FIELDS: dict[type, tuple[str, ...]] = {
     types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     types.CellType: ("cell_contents",),
@@ -42,39 +42,39 @@ _CALLED_FIELDS: dict[type, tuple[str, ...]] = {
 
 
 class Snapshot:
-    """Objects as they were when each was first met. Instances of `boundary` are left to guard themselves.
+    """The state of each object when it was first visited. The walk stops at instances of `boundary`.
 
-    Of a plain object or a class, it notes only the fields in `names`.
+    Of a plain object or a class, only the fields in `names` are guarded.
     """
 
     def __init__(self, boundary: type, names: Names) -> None:
         self._boundary, self._names = boundary, names
         self._list_class_names = _class_names if names is None else frozenset(names - CLASS_BOOKKEEPING).intersection
-        self._met: dict[int, tuple[object, list[State], list[_Part]]] = {}
+        self._visited: dict[int, tuple[object, list[State], list[_Reached]]] = {}
 
-    def within(self, roots: Iterable[_Part]) -> list[State]:
-        """The states of some objects, and of all that they lead to."""
+    def reachable_states(self, roots: Iterable[_Reached]) -> list[State]:
+        """The states of the roots, and of every object that is reachable from them."""
         found: dict[int, list[State]] = {}
         waiting = collections.deque(roots)
         while waiting:
             path, value = waiting.popleft()
             if type(value) not in PLAIN and id(value) not in found:
-                if id(value) not in self._met:
+                if id(value) not in self._visited:
                     findings = list(self._inspect(value, path))
                     states = [x for x in findings if isinstance(x, State) and x.guards]
-                    self._met[id(value)] = value, states, [x for x in findings if not isinstance(x, State)]
-                _, found[id(value)], parts = self._met[id(value)]
-                waiting += parts
+                    self._visited[id(value)] = value, states, [x for x in findings if not isinstance(x, State)]
+                _, found[id(value)], children = self._visited[id(value)]
+                waiting += children
         return [state for states in found.values() for state in states]
 
-    def _inspect(self, value: Any, path: str) -> Iterator[State | _Part]:
+    def _inspect(self, value: Any, path: str) -> Iterator[State | _Reached]:
         if not issubclass(type(value), (weakref.ref, *weakref.ProxyTypes)):
             yield from self._inspect_target(value, path, value)
         elif (target := referent(value)) is not None:
             yield State(value, path, [(_is_alive, reference := weakref.ref(target), None, True)])
             yield from self._inspect_target(target, path, reference)
 
-    def _inspect_target(self, value: Any, path: str, owner: object) -> Iterator[State | _Part]:
+    def _inspect_target(self, value: Any, path: str, owner: object) -> Iterator[State | _Reached]:
         """`owner` is the value, or a weak reference to it, through which its fields are read."""
         kind = type(value)  # `isinstance` would ask the object for its `__class__`, which may run the user's code.
         if kind is MLTensor and not value.constant:
@@ -85,7 +85,7 @@ class Snapshot:
             return
         if called := _CALLED_FIELDS.get(kind) or (_is_ours(kind) and getattr(kind, "_called_fields", None)):
             yield (fields := Fields(value, path, read_slot, owner, called))
-            yield from ((path, part) for part in fields.values.values())
+            yield from ((path, child) for child in fields.values.values())
         if _is_ours(kind) or kind is types.MethodType:
             return
         if issubclass(kind, tuple | frozenset):
@@ -99,7 +99,7 @@ class Snapshot:
                 return
         yield from self._inspect_fields(value, path, owner)
 
-    def _inspect_fields(self, value: object, path: str, owner: object) -> Iterator[State | _Part]:
+    def _inspect_fields(self, value: object, path: str, owner: object) -> Iterator[State | _Reached]:
         names = self._names
         if not is_immutable_type(type(value)):
             slots = [name for name in slot_names(type(value)) if names is None or name in names]
@@ -108,7 +108,7 @@ class Snapshot:
             yield (present := FieldNames(value, path, functools.partial(_field_names, names), owner))
             yield from self._followed(Fields(value, path, _read_field, owner, present.names))
 
-    def _inspect_class(self, kind: type) -> Iterator[State | _Part]:
+    def _inspect_class(self, kind: type) -> Iterator[State | _Reached]:
         if is_immutable_type(kind) or kind is self._boundary:
             return
         yield (present := FieldNames(kind, kind.__name__, self._list_class_names, members := vars(kind)))
@@ -118,30 +118,30 @@ class Snapshot:
         yield from self._followed(fields, fields_to_follow)
         yield from ((base.__name__, base) for base in (*kind.__bases__, type(kind)))
 
-    def _followed(self, fields: Fields, values: Mapping[str, object] | None = None) -> Iterator[State | _Part]:
+    def _followed(self, fields: Fields, values: Mapping[str, object] | None = None) -> Iterator[State | _Reached]:
         yield fields
         for name, value in (fields.values if values is None else values).items():
-            if self._follows(name, part := (f"{fields.path}.{name}", value)):
-                yield part
+            if self._follows(name, child := (f"{fields.path}.{name}", value)):
+                yield child
 
-    def _follows(self, name: str, part: _Part) -> bool:
+    def _follows(self, name: str, child: _Reached) -> bool:
         return True
 
 
 class GrowingSnapshot(Snapshot):
-    """Objects as they were before the traced code reached them. It follows a field once some code has named it."""
+    """The state of each object before the traced code reached it. A field is followed once some code names it."""
 
     def __init__(self, boundary: type) -> None:
         super().__init__(boundary, None)
         self.names: set[str] | None = set(SPECIAL_NAMES)
         self.states: set[State] = set()
-        self._unnamed: dict[str, list[_Part]] = {}
+        self._unnamed: dict[str, list[_Reached]] = {}
 
-    def add(self, roots: Iterable[_Part]) -> None:
-        self.states.update(self.within(roots))
+    def add(self, roots: Iterable[_Reached]) -> None:
+        self.states.update(self.reachable_states(roots))
 
     def add_fields(self, states: Iterable[State]) -> None:
-        """Add what some fields hold, for those that are named now or later."""
+        """Add the values of these fields, each as soon as some code names the field."""
         findings = [x for state in states if isinstance(state, Fields) for x in self._followed(state)]
         self.add([x for x in findings if not isinstance(x, State)])
 
@@ -149,17 +149,17 @@ class GrowingSnapshot(Snapshot):
         if self.names is not None:
             self.names = None if names is None else self.names | names
             named = list(self._unnamed if names is None else names)
-            self.add([part for name in named for part in self._unnamed.pop(name, ())])
+            self.add([child for name in named for child in self._unnamed.pop(name, ())])
 
-    def _inspect(self, value: Any, path: str) -> Iterator[State | _Part]:
+    def _inspect(self, value: Any, path: str) -> Iterator[State | _Reached]:
         if is_reflective(value):
             self.add_names(None)
         return super()._inspect(value, path)
 
-    def _follows(self, name: str, part: _Part) -> bool:
+    def _follows(self, name: str, child: _Reached) -> bool:
         if self.names is None or name in self.names:
             return True
-        self._unnamed.setdefault(name, []).append(part)
+        self._unnamed.setdefault(name, []).append(child)
         return False
 
 
@@ -167,7 +167,7 @@ def read_slot(owner: object, name: str, default: object) -> Any:
     """`getattr` for a slot, without the user's `__getattr__`. The owner may be given by a weak reference."""
     try:
         return object.__getattribute__(owner() if type(owner) is weakref.ref else owner, name)
-    except (AttributeError, ValueError):  # An empty cell raises the second.
+    except (AttributeError, ValueError):  # An empty closure cell raises ValueError.
         return default
 
 
@@ -177,7 +177,7 @@ def slot_names(kind: type) -> list[str]:
 
 
 def _namespace(owner: Any) -> Mapping[str, object]:
-    """The `__dict__` of an object. That of a `threading.local` is the current thread's."""
+    """The `__dict__` of an object. For a `threading.local`, it is the current thread's."""
     value = owner() if type(owner) is weakref.ref else owner
     is_local = issubclass(type(value), threading.local)
     found: Mapping[str, object] = vars(value) if is_local else read_slot(value, "__dict__", _NO_FIELDS)
@@ -197,7 +197,7 @@ def _class_names(members: Mapping[str, object]) -> set[str]:
 
 
 def _is_method(member: object) -> bool:
-    """Whether it is a function, or a decorator's wrapper around one."""
+    """Whether a member of a class is a function, or a decorator's wrapper around a function."""
     return types.FunctionType in (type(member), type(read_slot(member, "__wrapped__", None)))
 
 
@@ -218,7 +218,7 @@ def _has_data(value: object, key: Hashable, _: object) -> bool:
 
 
 def _data_key(value: Any) -> Hashable:
-    """The shape, the type and a digest of an array. One that is read-only, or has its items guarded, is not read."""
+    """An array's shape, type and digest. The digest is omitted if the array is read-only, or `Items` guards it."""
     if not issubclass(type(value), np.ndarray):
         try:
             value = host_data.as_array("", value, None)

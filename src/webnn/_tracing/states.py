@@ -1,6 +1,6 @@
-"""What one Python object holds, as guards that are cheap to check again.
+"""Guards: cheap checks that a Python object still holds what it held when a function was traced.
 
-A list, a dict or an array cannot report a change, and a proxy that could would not be the user's own object.
+A list, a dict or an array cannot report a change, and wrapping it in a proxy would replace the user's own object.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .names import Names
 
 MISSING: Any = object()
 
-Reader: TypeAlias = Callable[[Any, Any, Any], object]  # It is called like `dict.get`.
+Reader: TypeAlias = Callable[[Any, Any, Any], object]  # A reader is called like `dict.get`.
 # `(read, owner, key, expected)` holds while `read(owner, key, MISSING)` is `expected`.
 Guard: TypeAlias = tuple[Reader, object, object, object]
 
@@ -26,8 +26,8 @@ _MAPPINGS = (collections.OrderedDict, dict, types.MappingProxyType)
 _COLLECTIONS: tuple[type, ...] = (list, set, collections.deque, type({}.keys()), type({}.values()), np.ndarray)
 
 
-def hold(guards: Iterable[Guard]) -> bool:
-    """Whether all is as it was. A number or a string may have been replaced by an equal one."""
+def guards_hold(guards: Iterable[Guard]) -> bool:
+    """Whether every guard passes. A number or a string may have been replaced by an equal one."""
     for read, owner, key, expected in guards:
         if (found := read(owner, key, MISSING)) is not expected and not _is_same(found, expected):
             return False
@@ -39,19 +39,19 @@ def _is_same(a: object, b: object) -> bool:
 
 
 class Change(NamedTuple):
-    place: tuple[int, Hashable]  # The `id` of an object, and a field or key. None stands for the object as a whole.
+    place: tuple[int, Hashable]  # The `id` of an object, and a field or key, or None for the whole object.
     is_first_value: bool  # The place was absent or None, as before a lazy initialization.
 
 
 class State:
-    """One aspect of an object, as it was when this was made. `path` says how the object was reached."""
+    """The guards on one aspect of an object, such as its fields. `path` says how the object was reached."""
 
     def __init__(self, value: object, path: str, guards: list[Guard]) -> None:
         self.identity, self.path, self.guards = id(value), path, guards
 
     def changes(self, names: Names) -> Iterator[Change]:
-        """Where it differs now. `names` are those that the traced code uses."""
-        if not hold(self.guards):
+        """Where the object has changed. `names` are the names that the traced code uses."""
+        if not guards_hold(self.guards):
             yield Change((self.identity, None), False)
 
     def describe_change(self) -> str:
@@ -76,12 +76,12 @@ class Fields(_NamedState):
 
     def changes(self, names: Names) -> Iterator[Change]:
         for (name, old), guard in zip(self.values.items(), self.guards, strict=True):
-            if not hold([guard]):
+            if not guards_hold([guard]):
                 yield Change((self.identity, name), old is None or old is MISSING)
 
 
 class FieldNames(_NamedState):
-    """Which fields `value` has, as `list_names(owner)` gives them. `Fields` notices those that are deleted."""
+    """Which fields `value` has, as `list_names(owner)` gives them. A deleted field is noticed by `Fields`."""
 
     def __init__(self, value: object, path: str, list_names: Callable[[Any], Set[str]], owner: object) -> None:
         self._list_names, self._owner, self.names = list_names, owner, list_names(owner)
@@ -96,7 +96,7 @@ def _count(owner: object, list_names: Callable[[Any], Set[str]], _: object) -> i
 
 
 class Items(State):
-    """The items of a container, in order. Those of a mapping are its keys and then its values."""
+    """The items of a container, in order. For a mapping, they are its keys and then its values."""
 
     def __init__(self, container: Any, path: str, base: Any) -> None:
         self._container, self._base = container, base
@@ -109,7 +109,7 @@ class Items(State):
         return None if base is None or (base is np.ndarray and value.dtype != object) else cls(value, path, base)
 
     def labelled(self) -> Iterator[tuple[str, object]]:
-        """The items that may hold others, each with its path."""
+        """The items that may refer to other objects, each with its path."""
         half = len(self.items) // 2 if self._base in _MAPPINGS else None
         for index, item in enumerate(self.items):
             if type(item) not in PLAIN:
@@ -117,13 +117,14 @@ class Items(State):
                 yield f"{self.path}[{repr(key) if type(key) in PLAIN else '...'}]", item
 
     def changes(self, names: Names) -> Iterator[Change]:
-        if hold(self.guards) or self._base not in (list, *_MAPPINGS):
+        if guards_hold(self.guards) or self._base not in (list, *_MAPPINGS):
             yield from super().changes(names)
             return
         old, new = self._by_key(self.items), self._by_key(_list_items(self._container, self._base))
         for key in old | new:
             if not _is_same(before := old.get(key, MISSING), after := new.get(key, MISSING)):
-                # A cache gains other keys in each trace, so a key that comes or goes is a place only if it is named.
+                # A user's cache gains different keys in each trace. So adding or removing a key counts as a change to
+                # the whole container, unless the traced code names that key.
                 is_named = isinstance(key, str) and (names is None or key in names)
                 place = key if is_named or (before is not MISSING and after is not MISSING) else None
                 yield Change((self.identity, place), self._base is not list and (before is None or before is MISSING))

@@ -1,7 +1,7 @@
 """Which attributes of which modules a trace has read, and whether they have changed since.
 
 Reads are noted by a `__getattribute__` that modules have only while some thread is tracing, so eager code does not pay
-for it. Changes in place are found by checking a snapshot of those attributes before each call. An assignment outside a
+for it. In-place changes are found by checking a snapshot of those attributes before each call. An assignment outside a
 trace outdates every trace that used the module.
 """
 
@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from .._forking import Living, new_lock
 from .names import Names, reporting_names
 from .snapshots import GrowingSnapshot, Snapshot, read_slot, slot_names
-from .states import Change, FieldNames, Fields, Guard, State, hold
+from .states import Change, FieldNames, Fields, Guard, State, guards_hold
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ _RECORDS = "_Watched__records"
 _current: contextvars.ContextVar[Reads | None] = contextvars.ContextVar("webnn.reads", default=None)
 _in_progress: set[Reads] = set()
 _hook_lock = new_lock()
-_writers: Living[Reads] = Living()  # Those whose traces wrote to the state that they reached.
+_writers: Living[Reads] = Living()  # The traces that modified some of the state that they read.
 
 
 class Watched:
@@ -36,7 +36,7 @@ class Watched:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if own := vars(cls).get("__getattribute__"):  # It may go straight to that of `object`.
+        if own := vars(cls).get("__getattribute__"):  # An override may skip ours by calling `object`'s directly.
             cls.__getattribute__ = _noting_reads(own)  # type: ignore[method-assign, assignment]
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -74,29 +74,31 @@ def outdate_traces(module: Watched, cause: str) -> None:
 class _Record:
     """What one trace read from one module.
 
-    The module owns it, and the trace holds it weakly. A method's traces must not keep their object alive, and its
-    attributes may well refer back to it.
+    The module owns the record, and the trace holds it weakly. A method's traces must not keep their object alive, and
+    the attributes in the record may refer back to that object.
     """
 
     def __init__(self, module: Watched) -> None:
         self.module = weakref.ref(module)
         self.read: set[str] = set()
-        self.has_hidden_reads = False  # Its `__getattr__` ran, and may have used `object.__getattribute__`.
+        self.has_hidden_reads = False  # The module's `__getattr__` ran, and may have used `object.__getattribute__`.
         self.states: list[State] = []
 
-    def take(self, snapshot: Snapshot, names: Names) -> None:
-        """Note what the attributes that were read hold now."""
+    def take_snapshot(self, snapshot: Snapshot, names: Names) -> None:
+        """Guard the current values of the attributes that were read."""
         if (module := self.module()) is None:
             return
         read = set(self.read)
         if self.has_hidden_reads:
             read |= {name for name in (*attributes(module), *_slots(module)) if names is None or name in names}
         states = _attribute_states(module, read)
-        self.states = states + snapshot.within(part for x in states if isinstance(x, Fields) for part in x.labelled())
+        self.states = states + snapshot.reachable_states(
+            pair for x in states if isinstance(x, Fields) for pair in x.labelled()
+        )
 
 
 def _attribute_states(module: Watched, names: Set[str]) -> list[State]:
-    """The states of some attributes, without what they lead to. The name `__dict__` stands for all that are in it."""
+    """Shallow guards on some attributes. The name `__dict__` stands for every attribute in that dictionary."""
     values, slots, path = attributes(module), names & _slots(module), type(module).__name__
     states: list[State] = [Fields(module, path, read_slot, weakref.ref(module), slots)]
     if "__dict__" in names:
@@ -114,36 +116,37 @@ class Reads:
     """The state of modules that one trace depends on.
 
     What the traced code itself writes, such as a counter or a cached mask, is guarded as the trace left it. When
-    another trace writes to those same places, the guards are renewed; otherwise the two would outdate each other for
-    ever. A lazy initialization does not repeat, so for such a place only another trace of the same function is excused.
+    another trace writes to those same places, the guards are renewed; otherwise the two traces would outdate each other
+    forever. A lazy initialization happens only once, so there the guards are renewed only for a write by another trace
+    of the same function.
     """
 
     def __init__(self, function: object) -> None:
-        self.outdated_by: str | None = None  # An assignment, or the loading of weights, outside any trace.
+        self.outdated_by: str | None = None  # Names the assignment or the loading of weights that outdated the trace.
         self._function = id(getattr(function, "__func__", function))
         self._records: list[weakref.ref[_Record]] = []
-        self._classes: set[type] = set()  # They are guarded here, since they outlast a temporary module.
+        self._classes: set[type] = set()  # Classes are guarded here, since they outlive a temporary module.
         self._class_states: list[State] = []
-        self._class_guards: list[Guard] = []  # Those of `_class_states` in one list, which is quicker to check.
-        self._before: GrowingSnapshot | None = None  # Only while the trace runs.
+        self._class_guards: list[Guard] = []  # The guards of `_class_states` in one list, for a faster check.
+        self._before: GrowingSnapshot | None = None  # It is set only while the trace runs.
         self._names: Names = None
         self._written: set[Change] = set()
-        self._states: list[weakref.ref[State]] = []  # Those of a module that is gone are gone too.
+        self._states: list[weakref.ref[State]] = []  # Weak, so that a module's states are freed with it.
 
     def changed(self) -> bool:
-        if self.outdated_by is not None or not hold(self._class_guards):
+        if self.outdated_by is not None or not guards_hold(self._class_guards):
             return True
         for reference in self._states:  # noqa: SIM110  (This runs at every call, and `any` is slower.)
-            if (state := reference()) is not None and not hold(state.guards):
+            if (state := reference()) is not None and not guards_hold(state.guards):
                 return True
         return False
 
     def describe_change(self) -> str | None:
-        return next((x.describe_change() for x in self._all_states() if not hold(x.guards)), self.outdated_by)
+        return next((x.describe_change() for x in self._all_states() if not guards_hold(x.guards)), self.outdated_by)
 
     @contextlib.contextmanager
     def recording(self, given: Iterable[object]) -> Iterator[None]:
-        """Note the reads of a block. A module among `given` counts as used, since `type(self)` is not seen."""
+        """Note the reads of a block. A module in `given` counts as read, since `type(self)` triggers no hook."""
         others = [reads for reads in _writers.members() if not reads.changed()]
         before = self._before = GrowingSnapshot(Watched)
         token = _current.set(self)
@@ -157,11 +160,11 @@ class Reads:
             _current.reset(token)
             self._before, self._names = None, before.names
             self._written = {change for state in before.states for change in state.changes(self._names)}
-            self._take()
+            self._take_snapshot()
             if self._written:
                 _writers.add(self)
             for reads in others:
-                reads._excuse_writes_of(self)
+                reads._renew_after_writes_of(self)
 
     def note_names(self, names: Set[str]) -> None:
         if self._before:
@@ -200,23 +203,23 @@ class Reads:
     def _all_states(self) -> list[State]:
         return self._class_states + _living(self._states)
 
-    def _take(self) -> None:
+    def _take_snapshot(self) -> None:
         snapshot, records = Snapshot(Watched, self._names), _living(self._records)
-        outgoing = _living(self._states)  # Other threads check these until the new ones are in place.
-        self._class_states = snapshot.within(("", kind) for kind in self._classes)
+        outgoing = _living(self._states)  # Keep the old states alive for other threads until they are replaced.
+        self._class_states = snapshot.reachable_states(("", kind) for kind in self._classes)
         self._class_guards = [guard for state in self._class_states for guard in state.guards]
         for record in records:
-            record.take(snapshot, self._names)
+            record.take_snapshot(snapshot, self._names)
         states = dict.fromkeys(state for record in records for state in record.states)
         self._states = list(map(weakref.ref, states))
         del outgoing
 
-    def _excuse_writes_of(self, other: Reads) -> None:
+    def _renew_after_writes_of(self, other: Reads) -> None:
         is_sibling = self._function == other._function
-        excused = {change.place for change in self._written if is_sibling or not change.is_first_value}
+        expected = {change.place for change in self._written if is_sibling or not change.is_first_value}
         changed = {change.place for state in self._all_states() for change in state.changes(self._names)}
-        if changed and changed <= excused:
-            self._take()
+        if changed and changed <= expected:
+            self._take_snapshot()
 
 
 def _living(references: Iterable[weakref.ref[T]]) -> list[T]:

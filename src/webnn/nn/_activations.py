@@ -1,6 +1,6 @@
 """Modules without parameters.
 
-A layer need not meet WPT's tolerance. Where the engine's own kernel is faster, it asks for that with `_relaxed`.
+A layer need not meet WPT's tolerance. Where the engine's own kernel is faster, the layer passes `_relaxed=True`.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ class SiLU(Module):
     """`x * sigmoid(x)`."""
 
     def forward(self, x: Any) -> Any:
-        return x.mul(x.sigmoid(), _relaxed=True)  # The kernel that fuses the two has the accuracy of the product.
+        return x.mul(x.sigmoid(), _relaxed=True)  # The fused kernel takes its accuracy from the `mul` node.
 
 
 class Hardswish(Module):

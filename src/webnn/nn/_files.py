@@ -14,7 +14,7 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array]:
         import safetensors.numpy
     except ImportError:
         raise NotSupportedError("load_state_dict: reading a file needs the extra `nn` (safetensors)") from None
-    importlib.import_module("ml_dtypes")  # It teaches NumPy bfloat16.
+    importlib.import_module("ml_dtypes")  # Importing it registers bfloat16 with NumPy.
     try:
         return safetensors.numpy.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:

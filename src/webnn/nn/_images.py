@@ -99,7 +99,7 @@ class _Pool(_Windowed):
             raise ValidationError(f"{type(self).__name__}: padding={padding} is over half of kernel_size={kernel_size}")
 
     def _pooling(self, before: Sequence[int]) -> dict[str, Any]:
-        """With `ceil_mode` a last window may overhang, but not start in the padding. More padding does just that."""
+        """Emulate `ceil_mode` with extra end padding: a last window may overhang, but not start in the padding."""
         padding = []
         for axis, start in enumerate(before):
             reach = (self.kernel_size[axis] - 1) * self.dilation[axis] - self.padding[axis]
@@ -152,7 +152,7 @@ class AvgPool2d(_Pool):
 
 
 class AdaptiveAvgPool2d(Module):
-    """The means of as many windows as give `output_size`. Unless that is 1, the image's size must be fixed."""
+    """Average pooling to a given `output_size`. Unless that is 1, the image's size must be fixed."""
 
     def __init__(self, output_size: Pair) -> None:
         self.output_size = _pair(self, "output_size", output_size)

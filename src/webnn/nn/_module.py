@@ -26,7 +26,7 @@ _TRAINING_ONLY = "num_batches_tracked"
 class Module(Watched):
     """Configure it in `__init__`, and compute in `forward`.
 
-    Its parameters are those among its attributes, in lists and dicts too, and those of the modules there.
+    Parameters and submodules are found among its attributes, including inside lists and dicts.
     """
 
     forward: Callable[..., Any]
@@ -49,7 +49,7 @@ class Module(Watched):
         super().__setattr__(name, value)
 
     def _note_replaced(self, value: object) -> None:
-        """A trace may have reached the parameters in the old value by another name, which is rebound along with it."""
+        """Outdate the traces that read the old value's parameters, as they may have reached those through an alias."""
         for _, parameter in _parameters(value):
             parameter._outdate()
 
@@ -62,7 +62,7 @@ class Module(Watched):
         return {name: parameter.numpy() for name, parameter in self.named_parameters()}
 
     def load_state_dict(self, weights: Mapping[str, Any] | str | os.PathLike[str], *, strict: bool = True) -> Self:
-        """Take values from a mapping or a safetensors file: all of them or, after an error, none.
+        """Take values from a mapping or a safetensors file: all of them or, if there is an error, none.
 
         With `strict=False`, names may be missing or unexpected.
         """
@@ -138,7 +138,7 @@ class Sequential(Module):
 
 
 def named_members(name: str, value: object, outer: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-    """A value, and all that is within it, by dotted name. It does not follow a reference back to a parent."""
+    """A value and everything nested in it, by dotted name. A reference back to a parent is not followed."""
     if id(value) in outer:
         return
     yield name, value

@@ -120,7 +120,7 @@ class MultiheadAttention(Module):
         need_weights: bool = True,
         attn_mask: Any = None,
     ) -> tuple[Any, Any]:
-        """A mask is added to the scores if it holds floats, and otherwise hides where it is true.
+        """A float mask is added to the scores. A boolean mask hides the keys where it is true.
 
         As in PyTorch, a query whose keys are all hidden gives NaN, but attends to nothing if `need_weights` is false.
         """
@@ -150,7 +150,7 @@ class MultiheadAttention(Module):
         return self.out_proj(mixed.flatten(2)), weights.reduce_mean(axes=[1]) if need_weights else None
 
     def _heads(self, x: Any, part: int, width: int) -> Any:
-        """Project, into [batch, heads, steps, width]."""
+        """Project the query, key or value (`part` 0, 1 or 2), and split it into [batch, heads, steps, width]."""
         _check_rank(self, x)
         rows = slice(part * self.embed_dim, (part + 1) * self.embed_dim)
         y = linear(x, self.in_proj_weight[rows], None if self.in_proj_bias is None else self.in_proj_bias[rows])

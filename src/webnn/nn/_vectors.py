@@ -76,7 +76,7 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(_Norm):
-    """Divides by the root mean square of the last axes, then scales. `eps` is by default that of float32."""
+    """Divides by the root mean square of the last axes, then scales. `eps` defaults to float32's epsilon."""
 
     def __init__(
         self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True

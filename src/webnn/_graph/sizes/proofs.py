@@ -1,8 +1,8 @@
 """Proving that a polynomial over sizes is never negative, in a bounded number of steps.
 
-A proof replaces one quotient, minimum or maximum at a time with what bounds it, until interval arithmetic decides.
-That search is exponential, so two things cut it short. A goal that is negative at a sample point is dropped at once,
-which loses no proof. And the search gives up after a number of goals, not a time, so every machine proves the same.
+A proof replaces one quotient, minimum or maximum at a time with a bound on it, until interval arithmetic decides.
+That search is exponential, so two things cut it short. A goal that is negative at a sample point is false, so it is
+dropped at once. And the search has a budget of goals rather than of time, so every machine finds the same proofs.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def proves_not_negative(claim: Polynomial, budget: int) -> bool:
 
 
 def interval(polynomial: Polynomial) -> Bounds:
-    """Bounds on its value, from those of its factors."""
+    """Bound a polynomial by interval arithmetic on its factors' bounds."""
     low: float = 0
     high: float = 0
     for monomial, coefficient in polynomial.items():
@@ -55,7 +55,7 @@ def interval(polynomial: Polynomial) -> Bounds:
 
 
 def samples(polynomial: Polynomial) -> list[int]:
-    """Its value at each sample point."""
+    """A polynomial's value at each sample point."""
     sums = [0] * _SAMPLE_COUNT
     for monomial, coefficient in polynomial.items():
         for point, values in enumerate(zip([coefficient] * _SAMPLE_COUNT, *(x.samples for x in monomial), strict=True)):
@@ -64,7 +64,7 @@ def samples(polynomial: Polynomial) -> list[int]:
 
 
 def dimension_samples(name: str, low: int, high: float) -> tuple[int, ...]:
-    """A dimension's size at each sample point: at both ends, and between them where its name decides."""
+    """A dimension's size at each sample point: both bounds, and values between them seeded by its name."""
     seed = sum(place * ord(letter) for place, letter in enumerate(name, 1))
     offsets = 0, 1, 2 + seed % 5, 100 + seed * 37 % 101, 4000 + seed * 59 % 211, 2**64
     return tuple(int(min(low + offset, high)) for offset in offsets)
@@ -78,16 +78,15 @@ def _sufficient_goals(goal: Polynomial) -> Iterator[list[Polynomial]]:
         name, (a, b) = monomial[0].name, monomial[0].polynomials
         rest = {other: k for other, k in goal.items() if other is not monomial}
         if name in ("min", "max"):
-            cases = [_combined((1, rest), (coefficient, x)) for x in ([a] if a == b else [a, b])]
+            cases = [_weighted_sum((1, rest), (coefficient, x)) for x in ([a] if a == b else [a, b])]
             yield from ([case] for case in cases) if (name == "max") == (coefficient > 0) else [cases]
         elif name == "//" and b.keys() == {()}:
             # d * (a // d) lies from a - (d - 1) to a, and a multiple of d that exceeds -d is not negative.
             slack = (b[()] - 1) * (1 - max(coefficient, 0))
-            yield [_combined((b[()], rest), (coefficient, a), (slack, {(): 1}))]
+            yield [_weighted_sum((b[()], rest), (coefficient, a), (slack, {(): 1}))]
 
 
-def _combined(*parts: tuple[int, Polynomial]) -> Polynomial:
-    """A weighted sum."""
+def _weighted_sum(*parts: tuple[int, Polynomial]) -> Polynomial:
     result: dict[Monomial, int] = {}
     for weight, polynomial in parts:
         for monomial, coefficient in polynomial.items():
