@@ -43,7 +43,8 @@ class Rewriter(Builder[Value]):
 
     def _record(self, node: Node) -> None:
         self._nodes.append(node)
-        self._producers.update(dict.fromkeys(node.outputs, node))
+        for value in node.outputs:
+            self._producers[value] = node
 
     def producer(self, value: Value) -> Node | None:
         return self._producers.get(value)
@@ -149,12 +150,12 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
         return b._preferred.get(value, value)
 
     for node in graph.nodes:
-        if not (replaced.keys().isdisjoint(node.inputs) and b._preferred.keys().isdisjoint(node.inputs)):
+        if replaced and not (replaced.keys().isdisjoint(node.inputs) and b._preferred.keys().isdisjoint(node.inputs)):
             node = node.reading(mapped(node, current))
         b.replacing = node
         replacement = rule(b, node) if ops is None or node.op in ops else None
         if replacement is None:
-            b.record(node)
+            b._record(node)
             continue
         for old, new in zip(node.outputs, replacement if isinstance(replacement, list) else [replacement], strict=True):
             if not _compatible(old, new):
