@@ -21,13 +21,14 @@ FLOATS: tuple[DataType, ...] = ("float32", "float16")
 FOUR_BIT: tuple[DataType, ...] = ("int4", "uint4")
 STANDARD: tuple[DataType, ...] = tuple(name for name in ALL if name not in FOUR_BIT)
 BITS: dict[DataType, int] = {name: int(name.lstrip("floatuin")) for name in ALL}
+_NAMES = {np.dtype(name): name for name in STANDARD}  # NumPy takes microseconds to work out `dtype.name`.
 
 
 def parse_data_type(value: object, what: str = "data_type") -> DataType:
     """Read one of the spec's strings, or a NumPy dtype or scalar type."""
     name = value
     if isinstance(value, np.dtype):
-        name = value.name
+        name = _NAMES.get(value) or value.name
     elif isinstance(value, type) and issubclass(value, np.generic):
         name = {"longlong": "int64", "ulonglong": "uint64"}.get(value.__name__, value.__name__)
     if isinstance(name, str) and name in ALL:

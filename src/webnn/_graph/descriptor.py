@@ -89,6 +89,8 @@ def _parse_shape(value: object) -> Shape:
     declared = {d.name: d for size in sizes if isinstance(size, DynamicSize) for d in dimensions(size)}
 
     def parse(axis: int, size: object) -> Size:
+        if type(size) is int and 1 <= size <= MAX_DIMENSION:  # This skips wording the error below, which is slow.
+            return size
         if isinstance(size, str):
             return declared.get(size) or Dimension(size)
         if isinstance(size, DynamicSize):

@@ -24,11 +24,11 @@ from .definition import Operator, Result
 class Recorder(abc.ABC, Generic[Operand]):
     """The base of every operator family. It turns calls into nodes.
 
-    `MLGraphBuilder` inherits from it, so all that is meant for subclasses has a leading underscore. Other internal code
-    uses `Builder`.
+    `MLGraphBuilder` inherits from it, so every member meant for subclasses has a leading underscore. Other internal
+    code uses `Builder`.
     """
 
-    # Rewrites record on trust: their intermediate values may go beyond the ranks, sizes and types of the public API.
+    # Passes turn this off, since their intermediate values may exceed the public API's ranks, sizes and data types.
     _enforces_limits = True
     # Imported models may compute an empty tensor from dimensions that are never 0 themselves.
     _lenient_about_empty = False
@@ -128,7 +128,7 @@ class Recorder(abc.ABC, Generic[Operand]):
     # Validation, for the bodies of operators.
 
     def _require(self, condition: Condition, complaint: str) -> None:
-        """Refuse the call now if the condition is false, or the run if it turns out to be."""
+        """Raise now if the condition is false. If it is undecided, store it to be checked at run time."""
         if isinstance(condition, Undecided):
             self._undecided.append((condition, complaint))
         elif not condition:
@@ -137,12 +137,12 @@ class Recorder(abc.ABC, Generic[Operand]):
     def _require_at_build(self, condition: Condition, complaint: str) -> None:
         """Like `_require`, for a call that WPT expects to succeed although its node cannot run.
 
-        `MLGraphBuilder` refuses it at `build`, if an output depends on it. Other recorders have no later step.
+        `MLGraphBuilder` raises at `build`, if an output depends on the node. Other recorders raise at once.
         """
         self._require(condition, complaint)
 
     def _size(self, what: str, size: SizeLike) -> Size:
-        """Look up a dimension that is given by name, and check that a dynamic size uses only declared ones."""
+        """Look up a dimension that is given by name, or check that a dynamic size uses only declared dimensions."""
         if isinstance(size, int):
             return size
         if not self._enforces_limits and not isinstance(size, str):
@@ -196,17 +196,17 @@ class Recorder(abc.ABC, Generic[Operand]):
                 self._require(condition, f"axis {axis} of the input, of shape {list(operand.shape)}, must not be empty")
 
     def _broadcast(self, **shapes: Shape) -> Shape:
-        """The spec's bidirectional broadcasting, of shapes by the name of their operand."""
+        """The spec's bidirectional broadcasting. Each keyword names an operand, for the error message."""
         result, *others = shapes.values()
         for shape in others:
             if shape == result or not shape:
                 continue
-            complaint = " and ".join(f"{name} {list(x)}" for name, x in shapes.items()) + " do not broadcast together"
             rank = max(len(result), len(shape))
             pairs = list(zip(padded(result, rank), padded(shape, rank), strict=True))
             for a, b in pairs:
-                if a != b and a != 1 and b != 1:
-                    self._require(either(equal(a, b), equal(a, 1), equal(b, 1)), complaint)
+                if b != 1 and a != b and a != 1:
+                    shown = " and ".join(f"{name} {list(x)}" for name, x in shapes.items())
+                    self._require(either(equal(a, b), equal(a, 1), equal(b, 1)), f"{shown} do not broadcast together")
             result = tuple([sizes.broadcast(a, b) for a, b in pairs])
         return result
 
@@ -244,7 +244,7 @@ def check_axes(what: str, axes: Sequence[int] | None, operand: Described, defaul
 
 
 def check_list(what: str, items: Sequence[int] | None, length: int, *, least: int) -> tuple[int, ...]:
-    """Read a list of fixed numbers, which defaults to the least value that they may have."""
+    """Check a list of fixed numbers. By default, each is `least`."""
     if items is None:
         return (least,) * length
     if len(items) != length:

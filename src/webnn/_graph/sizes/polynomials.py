@@ -88,19 +88,22 @@ class Factor:
 class DynamicSize:
     """A size that is known only when the graph runs. `==` compares formulas, and never raises."""
 
-    __slots__ = ("_bounds", "_dimensions", "_hash", "_name", "_terms")
+    __slots__ = ("_bounds", "_dimensions", "_hash", "_name", "_terms", "_twin")
 
     def __init__(self, terms: Polynomial, name: str = "") -> None:
         self._terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self._hash = hash(tuple(self._terms.items()))
         self._dimensions: frozenset[Dimension] | None = None
         self._bounds, self._name = interval(terms), name
+        self._twin: DynamicSize | None = None
 
-    def _copy_as(self, kind: type[DynamicSize]) -> DynamicSize:
-        copy = object.__new__(kind)
-        copy._terms, copy._hash, copy._dimensions = self._terms, self._hash, self._dimensions
-        copy._bounds, copy._name = self._bounds, self._name
-        return copy
+    def _twin_of_type(self, kind: type[DynamicSize]) -> DynamicSize:
+        """The public form of a plain size, or the reverse. It is made once, so a round trip gives the same object."""
+        if self._twin is None:
+            twin = object.__new__(kind)
+            DynamicSize.__init__(twin, self._terms, self._name)
+            twin._twin, self._twin = self, twin
+        return self._twin
 
     @property
     def min_size(self) -> int | None:
@@ -113,13 +116,13 @@ class DynamicSize:
         return None if self._bounds[1] == math.inf else int(self._bounds[1])
 
     def __add__(self, other: Size) -> Size:
-        return total((self, other)) if _is_size(other) else NotImplemented
+        return _add(self, other) if _is_size(other) else NotImplemented
 
     def __sub__(self, other: Size) -> Size:
-        return total((self, _multiply(other, -1))) if _is_size(other) else NotImplemented
+        return _add(self, _multiply(other, -1)) if _is_size(other) else NotImplemented
 
     def __rsub__(self, other: int) -> Size:
-        return total((-self, other)) if _is_size(other) else NotImplemented
+        return _add(-self, other) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
         return _multiply(self, other) if _is_size(other) else NotImplemented
@@ -386,6 +389,11 @@ def _as_one_factor(size: Size) -> Size:
     """Wrap a sum of opaque terms in `max(sum, sum)`: arithmetic will not expand that, and back ends can compute it."""
     is_opaque_sum = len(terms(size)) > 1 and _opaque_terms(terms(size))
     return _symmetric("max", size, size, bounds(size)) if is_opaque_sum else size
+
+
+@functools.lru_cache(maxsize=4096)
+def _add(a: Size, b: Size) -> Size:
+    return total((a, b))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -66,14 +66,14 @@ def public_size(size: T) -> T:
     """A size as users get it. Any other value is returned as it is."""
     if not isinstance(size, DynamicSize):
         return size
-    return cast(T, size._copy_as(MLDynamicDimension if isinstance(size, Dimension) else PublicSize))
+    return cast(T, size._twin_of_type(MLDynamicDimension if isinstance(size, Dimension) else PublicSize))
 
 
 def plain_size(size: T) -> T:
     """The inverse of `public_size`."""
     if not isinstance(size, PublicSize):
         return size
-    return cast(T, size._copy_as(Dimension if isinstance(size, Dimension) else DynamicSize))
+    return cast(T, size._twin_of_type(Dimension if isinstance(size, Dimension) else DynamicSize))
 
 
 def public_shape(shape: Shape) -> Shape:
