@@ -8,6 +8,7 @@ import webnn
 from webnn._export.browser import open_chrome
 from webnn._export.browser_graph import for_browser
 from webnn._graph.data_types import numpy_type
+from webnn._runtime.graph import compile_graph, executable_of
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def build(context, function, **inputs):
 
 
 def fitted(graph, support, dims=None):
-    return for_browser(graph._live("test").graph, dims, support)
+    return for_browser(executable_of("test", graph).graph, dims, support)
 
 
 def sizes_of(graph, feeds):
@@ -46,5 +47,5 @@ def run_fitted(reference, result, feeds):
         return array.astype(numpy_type(like.data_type)).reshape(like.shape)
 
     inputs = {name: converted(feeds[name], value) for name, value in result.graph.inputs.items()}
-    outputs = reference.compute(webnn.MLGraph._compile(reference, result.graph), inputs)
+    outputs = reference.compute(compile_graph("build", reference, result.graph), inputs)
     return {name: converted(array, result.outputs[name]) for name, array in outputs.items()}

@@ -12,11 +12,11 @@ from webnn._export.onnx_model import write_onnx
 from webnn._formats.graphs import write_graph
 from webnn._graph.data_types import unpack
 from webnn._graph.signature import evaluate_shape
-from webnn._runtime.graph import MLGraph
+from webnn._runtime.graph import compile_graph
 
 
 def compiled(case, context):
-    return MLGraph._compile(context, case.graph, "build")
+    return compile_graph("build", context, case.graph)
 
 
 def computed(case, context, folder=None):

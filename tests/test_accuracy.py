@@ -15,6 +15,7 @@ from webnn import nn, ops
 from webnn._conformance.compare import ulp_distance
 from webnn._operators.definition import OPERATORS
 from webnn._passes.specialization import specialize
+from webnn._runtime.graph import compile_graph
 
 # WPT's tolerances, for float32 and float16. An integer counts ULPs, and a float is absolute. Where its versions
 # differ, as for tanh, this is the newer and stricter one.
@@ -238,7 +239,7 @@ def test_each_node_of_a_graph_keeps_its_own_accuracy(reference, isolated_on, tmp
         context.save_graph("key", graph)
         graph = context.load_graph("key")
     elif route == "resized":  # As the command line does for `--dim`.
-        graph = webnn.MLGraph._compile(context, specialize(graph._executable.graph, {"length": len(TAILS)}))
+        graph = compile_graph("build", context, specialize(graph._executable.graph, {"length": len(TAILS)}))
     results = context.compute(graph, {"x": TAILS})
     assert_within_tolerance(reference, "gelu", TAILS, [results["operator"]])
     np.testing.assert_array_equal([results["imported"], results["layer"]], [from_kernel("Gelu")] * 2)

@@ -19,7 +19,7 @@ import webnn
 SOURCE = Path(webnn.__file__).parent
 LAYERS = """
     _version _cpython _errors _forking _graph _operators _kernels _passes _formats _backends _runtime
-    _builder ops _tracing nn _quantization onnx _export _conformance _cli __main__
+    _promotion _builder _eager _contexts _creation ops _tracing nn _quantization onnx _export _conformance _cli __main__
 """.split()
 NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 

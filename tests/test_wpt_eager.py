@@ -8,7 +8,7 @@ import webnn
 from webnn._conformance import graphs
 from webnn._conformance.compare import compare
 from webnn._conformance.values import array
-from webnn._runtime import eager
+from webnn._eager import operators as eager
 
 
 class Stepper:

@@ -19,6 +19,13 @@ if _typing.TYPE_CHECKING:
     from . import ops as ops
     from ._backends.devices import Device as Device
     from ._builder import MLGraphBuilder as MLGraphBuilder
+    from ._contexts import create_context as create_context
+    from ._contexts import create_context_async as create_context_async
+    from ._contexts import default_context as default_context
+    from ._contexts import use as use
+    from ._creation import load as load
+    from ._creation import tensor as tensor
+    from ._eager.numerics import check_numerics as check_numerics
     from ._errors import Error as Error
     from ._errors import InvalidStateError as InvalidStateError
     from ._errors import NotSupportedError as NotSupportedError
@@ -32,15 +39,8 @@ if _typing.TYPE_CHECKING:
     from ._operators.operand import MLOperand as MLOperand
     from ._quantization import quantize as quantize
     from ._runtime.context import MLContext as MLContext
-    from ._runtime.creation import create_context as create_context
-    from ._runtime.creation import create_context_async as create_context_async
-    from ._runtime.creation import default_context as default_context
-    from ._runtime.creation import use as use
     from ._runtime.device_choice import devices as devices
-    from ._runtime.eager import tensor as tensor
     from ._runtime.graph import MLGraph as MLGraph
-    from ._runtime.loading import load as load
-    from ._runtime.numerics import check_numerics as check_numerics
     from ._runtime.promise import Promise as Promise
     from ._runtime.results import Results as Results
     from ._runtime.tensor import MLTensor as MLTensor
@@ -64,16 +64,15 @@ _MODULES = {
     "_operators.operand": ["MLOperand"],
     "_quantization": ["quantize"],
     "_runtime.context": ["MLContext"],
-    "_runtime.creation": ["create_context", "create_context_async", "default_context", "use"],
+    "_contexts": ["create_context", "create_context_async", "default_context", "use"],
     "_runtime.device_choice": ["devices"],
     "_runtime.graph": ["MLGraph"],
-    "_runtime.loading": ["load"],
     "_runtime.promise": ["Promise"],
     "_runtime.results": ["Results"],
     "_runtime.tensor": ["MLTensor"],
     "_runtime.timeline": ["MLContextLostInfo"],
-    "_runtime.eager": ["tensor"],
-    "_runtime.numerics": ["check_numerics"],
+    "_creation": ["load", "tensor"],
+    "_eager.numerics": ["check_numerics"],
     "_tracing.function": ["ConcreteFunction", "Function", "function", "run_eagerly"],
     "_tracing.scope": ["Scope", "scope"],
 }

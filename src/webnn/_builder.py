@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -17,14 +20,14 @@ from ._graph.sizes import Dimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
 from ._operators.operand import MLOperand, builder_of, value_of
+from ._promotion import Call
 from ._runtime import host_data
-from ._runtime.context import MLContext, promising
-from ._runtime.eager import apply
-from ._runtime.graph import MLGraph
-from ._runtime.parameter import Parameter
+from ._runtime.context import MLContext, promising, timeline_of
+from ._runtime.graph import MLGraph, compile_graph
 from ._runtime.promise import Promise
 from ._runtime.resource import Resource
 from ._runtime.tensor import MLTensor, contents, live_storage
+from ._runtime.weights import Weight, contents_of
 
 _NEVER = Undecided()  # A condition with no alternatives, so it cannot hold.
 
@@ -39,12 +42,12 @@ class MLGraphBuilder(Operators[MLOperand]):
         if not isinstance(context, MLContext):
             raise ValidationError(f"MLGraphBuilder: context must be an MLContext, not {brief(context)}")
         super().__init__()
-        self._context = context
+        self._context, self._timeline = context, timeline_of(context)
         self._built = False
         self._inputs: dict[str, Value] = {}
         self._tensors: dict[Value, MLTensor] = {}
         self._owners: dict[Value, Callable[[Array], None]] = {}
-        self._held = context._timeline.adopt("MLGraphBuilder", _HeldConstants(self))
+        self._held = self._timeline.adopt("MLGraphBuilder", _HeldConstants(self._lock, self._constants, self._owners))
 
     def input(self, name: str, shape: Sequence[SizeLike], data_type: DataTypeLike = "float32") -> MLOperand:
         """Declare an input. A dimension is a whole number, a name or an `MLDynamicDimension`."""
@@ -86,7 +89,7 @@ class MLGraphBuilder(Operators[MLOperand]):
 
     def build(self, outputs: Mapping[str, MLOperand]) -> MLGraph:
         """Compile the graph that computes `outputs`. After that the builder is spent; a refusal leaves it usable."""
-        return self._context._timeline.wait(self._start_build(outputs))
+        return self._timeline.wait(self._start_build(outputs))
 
     @promising
     def build_async(self, outputs: Mapping[str, MLOperand]) -> Promise[MLGraph]:
@@ -110,7 +113,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         return value_of(operand)
 
     def _check_open(self, what: str) -> None:
-        self._context._timeline.check(what)
+        self._timeline.check(what)
         if self._built:
             raise InvalidStateError(f"{what}: this builder has already built its graph; make a new one")
 
@@ -118,7 +121,16 @@ class MLGraphBuilder(Operators[MLOperand]):
         self._require(_NEVER if condition is False else condition, complaint)
 
     def _invoke(self, op: str, args: Sequence[object], options: Mapping[str, object]) -> Any:
-        return apply(op, args, options)
+        return self._record_call(Call(op, args, options))
+
+    def _record_call(self, call: Call) -> Any:
+        """Add the node of a call, whose operands become constants if they are data."""
+        try:
+            self._check_open(call.what)
+            operands = list(map(self._capture, call.places, call.operands))
+        except ValidationError as error:
+            raise call.refusal(error) from None
+        return self._call(call.op, (), call.arguments(operands), call.label, call.accuracy)
 
     def _capture(self, what: str, value: object) -> MLOperand:
         """An operand of this builder as it is, and anything else as a constant with the contents that it has now."""
@@ -126,8 +138,8 @@ class MLGraphBuilder(Operators[MLOperand]):
             builder_of(value)._check_open(what)
             return value
         with self._lock:
-            if isinstance(value, Parameter):
-                if (held := value._read(what)).blocks:
+            if isinstance(value, Weight):
+                if (held := contents_of(what, value)).blocks:
                     return self._dequantized(held.blocks)
                 operand = self._stored_constant(held.stored, value.shape, value.data_type)
                 self._owners[value_of(operand)] = held.move
@@ -138,6 +150,54 @@ class MLGraphBuilder(Operators[MLOperand]):
             if isinstance(value, MLTensor) and not value.constant:
                 return self.constant(contents(what, value), value.data_type)
             return self.constant(value)
+
+    def _capture_output(self, what: str, value: object) -> MLOperand:
+        """As `_capture`, but copy an input or a constant, which a graph cannot return as it is."""
+        operand = self._capture(what, value)
+        is_leaf = value_of(operand) in self._constants or value_of(operand) in self._inputs.values()
+        return self._copied(operand) if is_leaf else operand
+
+    def _constant_data(self, operand: MLOperand) -> Array | None:
+        """The stored form of a constant. None for other operands, and for a tensor, which may yet be destroyed."""
+        return None if value_of(operand) in self._tensors else self._constants.get(value_of(operand))
+
+    def _declared_dimensions(self, what: str) -> dict[str, Dimension]:
+        """The dimensions of the inputs so far, by name. Raises if nothing more may be recorded."""
+        with self._lock:
+            self._check_open(what)
+            return dict(self._dimensions)
+
+    def _inline(self, what: str, graph: Graph, operands: Mapping[str, MLOperand]) -> dict[str, MLOperand]:
+        """Add a copy of a graph, and return its outputs. After an error the builder is unchanged.
+
+        `operands` stand for the graph's inputs of those names, and must have their shapes and types. Its other inputs
+        become inputs of the builder.
+        """
+        with self._lock:
+            self._check_open(what)
+            new = {name: value for name, value in graph.inputs.items() if name not in operands}
+            for name in new.keys() & self._inputs.keys():
+                raise ValidationError(f"{what}: the builder already has an input {name!r}; pass its operand in inputs")
+            used = [dimension for value in new.values() for size in value.shape for dimension in dimensions(size)]
+            self._check_bounds(used)
+            made = [*new.values(), *graph.constants, *(value for node in graph.nodes for value in node.outputs)]
+            copies = {value: Value(value.shape, value.data_type) for value in made}
+            for name, operand in operands.items():
+                wanted = graph.inputs[name]
+                given = copies[wanted] = self._unwrap(operand, f"{what}: input {name!r}")
+                if (given.shape, given.data_type) != (wanted.shape, wanted.data_type):
+                    raise ValidationError(f"{what}: input {name!r} is {given.descriptor}, not {wanted.descriptor}")
+
+            def copy(item: Any) -> Any:
+                return tuple(map(copy, item)) if isinstance(item, tuple) else copies[item]
+
+            self._inputs.update({name: copy(value) for name, value in new.items()})
+            self._dimensions.update({dimension.name: dimension for dimension in used})
+            self._constants.update({copy(value): data for value, data in graph.constants.items()})
+            for node in graph.nodes:
+                reads = {role: copy(item) for role, item in node.operands.items()}
+                self._record(dataclasses.replace(node, operands=reads, outputs=copy(node.outputs)))
+            return {name: self._wrap(copy(value)) for name, value in graph.outputs.items()}
 
     def _tensor_constant(self, tensor: MLTensor, data_type: object, shape: object) -> MLOperand:
         storage = live_storage("constant: the tensor", tensor, self._context)
@@ -154,15 +214,15 @@ class MLGraphBuilder(Operators[MLOperand]):
     def _start_build(self, outputs: Mapping[str, MLOperand]) -> Promise[MLGraph]:
         with self._lock:
             self._check_open("build")
-            graph = self._graph(outputs)
+            graph = self._recorded_graph(outputs)
             self._built = True
             owners = dict(self._owners)
             self._held.destroy()
             self._nodes, self._tensors, self._limit_conditions = [], {}, {}
-        context = self._context
-        return context._timeline.start("build", lambda: MLGraph._compile(context, graph, owners=owners))
+        return self._timeline.start("build", functools.partial(compile_graph, "build", self._context, graph, owners))
 
-    def _graph(self, outputs: Mapping[str, MLOperand]) -> Graph:
+    def _recorded_graph(self, outputs: Mapping[str, MLOperand]) -> Graph:
+        """The graph that `build` would compile."""
         if not isinstance(outputs, Mapping) or not outputs:
             raise ValidationError(f"build: outputs must map at least one name to an operand, not be {brief(outputs)}")
         declared = set(self._inputs.values())
@@ -207,16 +267,30 @@ class MLGraphBuilder(Operators[MLOperand]):
             kept.add(source)
 
 
+# What other front ends may do with a user's builder, on which only the spec's methods can be public.
+record_call = MLGraphBuilder._record_call
+capture = MLGraphBuilder._capture
+capture_output = MLGraphBuilder._capture_output
+constant_data = MLGraphBuilder._constant_data
+declared_dimensions = MLGraphBuilder._declared_dimensions
+inline = MLGraphBuilder._inline
+recorded_graph = MLGraphBuilder._recorded_graph
+
+
+def context_of_builder(builder: MLGraphBuilder) -> MLContext:
+    return builder._context
+
+
 class _HeldConstants(Resource):
     """Drops a builder's constants: after the build, or when its context is lost and it can never build."""
 
-    def __init__(self, builder: MLGraphBuilder) -> None:
-        self._lock, self._constants, self._owners = builder._lock, builder._constants, builder._owners
+    def __init__(self, lock: AbstractContextManager[object], *held: dict[Value, Any]) -> None:
+        self._lock, self._held = lock, held
 
     def destroy(self) -> None:
         with self._lock:
-            self._constants.clear()
-            self._owners.clear()
+            for held in self._held:
+                held.clear()
 
 
 def _check_name(what: str, name: object) -> None:

@@ -13,15 +13,15 @@ from ._graph.blocks import Blocks
 from ._graph.data_types import FLOATS, Array, memory_key
 from ._graph.nodes import Graph, Node, Value
 from ._operators.builder import Builder
-from ._runtime.graph import MLGraph
-from ._runtime.parameter import Contents, Parameter
-from .nn import Embedding, Linear, Module
+from ._runtime.graph import MLGraph, compile_graph, context_of_graph, executable_of
+from ._runtime.weights import assign, assign_from, contents_of
+from .nn import Embedding, Linear, Module, Parameter
 from .nn._module import named_members
 
 T = TypeVar("T", bound=MLGraph | Module)
 
 _BLOCK_SIZES = (16, 32, 64, 128, 256)
-_LEAST_ELEMENTS = 4096  # Less saves nothing, and such a table is often of the kind that every result depends on.
+_LEAST_ELEMENTS = 4096  # A smaller weight saves little memory, and is often one that every result is sensitive to.
 
 
 def quantize(graph_or_module: T, bits: int = 4, block_size: int = 32) -> T:
@@ -32,8 +32,8 @@ def quantize(graph_or_module: T, bits: int = 4, block_size: int = 32) -> T:
     """
     source: Any = graph_or_module
     if isinstance(source, MLGraph):
-        graph = quantized_graph(source._live("quantize").graph, bits, block_size)
-        result: Any = MLGraph._compile(source._context, graph, "quantize")
+        graph = quantized_graph(executable_of("quantize", source).graph, bits, block_size)
+        result: Any = compile_graph("quantize", context_of_graph(source), graph)
     elif isinstance(source, Module):
         result = _quantized_module(source, _Rounder(bits, block_size))
     else:
@@ -48,7 +48,7 @@ class _Rounder:
                 raise ValidationError(f"quantize: {name} is {brief(value)}, which is not one of {list(choices)}")
         sizes: Any = bits, block_size
         self._bits, self._size = map(int, sizes)
-        self._done: dict[tuple[Any, ...], Blocks] = {}  # By memory, so that tied weights stay tied.
+        self._done: dict[tuple[Any, ...], Blocks] = {}  # Keyed by memory, so that tied weights stay tied.
 
     def __call__(self, what: str, matrix: Array) -> Blocks | None:
         if matrix.dtype.name not in FLOATS or matrix.size < _LEAST_ELEMENTS or matrix.shape[1] % self._size:
@@ -72,12 +72,12 @@ def _quantized_module(module: Module, rounder: _Rounder) -> Module:
     copies: dict[int, Any] = {}
     for _, parameter in module.named_parameters():
         copies[id(parameter)] = twin = Parameter(parameter.shape, parameter.data_type)
-        twin._contents = parameter._contents and parameter._contents.renewed()
+        assign_from(twin, parameter)
     for name, member in named_members("", module):
         if isinstance(member, Linear | Embedding):
-            contents = member.weight._read("quantize")
+            contents = contents_of("quantize", member.weight)
             if not contents.blocks and (blocks := rounder(f"the weight of {name[1:]!r}", contents.stored)):
-                copies[id(member.weight)]._contents = Contents(blocks)
+                assign(copies[id(member.weight)], blocks)
     rounder.finish()
     return copy.deepcopy(module, copies)
 
@@ -108,7 +108,7 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
 
 
 def _may_be_learned(table: Array) -> bool:
-    """A mask is not, nor are the sines and cosines of positions, which start with a row of ones and zeros."""
+    """Whether a table may be an embedding, rather than a mask or sinusoids, whose first row is ones and zeros."""
     if table.dtype.name not in FLOATS:
         return False
     top = max(-table.min(), table.max())

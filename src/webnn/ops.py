@@ -5,13 +5,13 @@ The arguments are those of the `MLGraphBuilder` method of the same name.
 
 import typing as _typing
 
+from ._contexts import run_operator as _run_operator
 from ._operators.calls import described as _described
 from ._operators.definition import OPERATORS as _OPERATORS
-from ._runtime.eager import apply as _apply
 
 
 def _function(name: str) -> _typing.Callable[..., _typing.Any]:
-    return _described(lambda *args, **options: _apply(name, args, options), _OPERATORS[name])
+    return _described(lambda *args, **options: _run_operator(name, args, options), _OPERATORS[name])
 
 
 __all__ = [name for name, op in _OPERATORS.items() if op.in_spec]

@@ -15,7 +15,7 @@ import numpy as np
 import webnn
 
 from .._backends.ort import profiling
-from .._runtime.creation import Precision
+from .._contexts import Precision
 from ..onnx._foreign import ForeignSession
 from .feeds import Feeds, gather_feeds, input_option
 from .models import Dims, Model, device_option, precision_option, takes_model, working

@@ -19,6 +19,7 @@ from .._export.browser_graph import BrowserGraph, for_browser
 from .._export.javascript import write_export
 from .._graph.data_types import FLOATS, Array
 from .._graph.nodes import Graph
+from .._runtime.graph import compile_graph
 from .feeds import random_feeds
 from .models import Dims, Model, takes_model, working
 from .output import UserError, assignments, echo, print_json, print_table
@@ -112,7 +113,7 @@ def _verify(
     chrome.limits()  # A browser without WebNN is no fault of the export.
     feeds = random_feeds(ports(prepared.inputs), {}).arrays
     with webnn.create_context(device="cpu") as context:
-        expected = context.compute(webnn.MLGraph._compile(context, graph), feeds)
+        expected = context.compute(compile_graph("build", context, graph), feeds)
     try:
         with chrome.tab(directory) as tab:
             actual = tab.run(feeds)

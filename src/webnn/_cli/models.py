@@ -16,6 +16,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import webnn
 
+from .._builder import recorded_graph
+from .._contexts import Precision
 from .._errors import listed, suggestion
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
@@ -23,7 +25,7 @@ from .._graph.descriptor import parse_descriptor
 from .._graph.nodes import Graph, Value
 from .._graph.sizes import Dimension, Size, bounds
 from .._passes.specialization import dynamic_dimensions, specialize
-from .._runtime.creation import Precision
+from .._runtime.graph import compile_graph
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
 from ..onnx._model import open_model
@@ -133,7 +135,7 @@ class Model:
         return webnn.onnx.InferenceSession(self.name, context, *self._overrides_and_bounds())
 
     def graph(self, context: webnn.MLContext) -> webnn.MLGraph:
-        return webnn.MLGraph._compile(context, self.source())
+        return compile_graph("build", context, self.source())
 
     def source(self) -> Graph:
         """All of it as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
@@ -152,7 +154,7 @@ class Model:
             for info in graph_inputs(proto):
                 if isinstance(value := declare_input(scratch, info, chosen).key, Value):
                     inputs[info.name] = b.input(info.name, value.shape, value.data_type)
-            return b._graph(webnn.onnx.load(self.name, b, inputs))
+            return recorded_graph(b, webnn.onnx.load(self.name, b, inputs))
 
     def _sizes_for(self, graph: Graph) -> dict[str, Size]:
         """Each dimension becomes a number, or gets a least and a greatest size. One that is 0 stays dynamic."""

@@ -13,10 +13,10 @@ import numpy as np
 
 import webnn
 
+from .._contexts import Precision
 from .._errors import listed
 from .._formats.atomic import replacing
 from .._graph.data_types import Array
-from .._runtime.creation import Precision
 from .feeds import gather_feeds, input_option
 from .models import Dims, Model, device_option, precision_option, takes_model, working
 from .output import UserError, check_output, echo, print_facts, print_json, print_table

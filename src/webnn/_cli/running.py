@@ -8,6 +8,7 @@ from typing import Any
 import webnn
 
 from .._backends.base import Program
+from .._runtime.graph import executable_of
 from ..onnx import _steps
 from ..onnx._foreign import ForeignSession
 from .feeds import Feeds
@@ -22,7 +23,7 @@ class Runner:
         self._context = context
         self._compiled = compiled = model.graph(context) if model.is_saved_graph else model.session(context)
         if isinstance(compiled, webnn.MLGraph):
-            graph = compiled._live("run").graph
+            graph = executable_of("run", compiled).graph
             self.inputs = ports(graph.inputs)
             self.partitions = Partitions([graph])
             self.outputs = list(compiled.outputs)
@@ -53,7 +54,7 @@ class Runner:
     def parts(self) -> list[Program | ForeignSession]:
         """All that was compiled for it."""
         if isinstance(self._compiled, webnn.MLGraph):
-            return [self._compiled._live("run").program]
+            return [executable_of("run", self._compiled).program]
         steps = (step for step, _ in _leaves(self._compiled._program))
         parts = (x._compiled.latest.program if isinstance(x, _steps.WebNNStep) else x._session for x in steps)
         return list(dict.fromkeys(parts))  # Equal partitions may share a program.

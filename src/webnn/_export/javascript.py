@@ -11,7 +11,7 @@ import xxhash
 
 from .._errors import NotSupportedError, OperationError, ValidationError, brief
 from .._formats.atomic import parse_path, replacing
-from .._runtime.graph import MLGraph
+from .._runtime.graph import MLGraph, executable_of
 from .browser_graph import BrowserGraph, for_browser
 from .limits import LimitsSource, read_target
 from .module import MARK, declarations, module_source, template
@@ -38,7 +38,7 @@ def export_js(
     """
     if not isinstance(graph, MLGraph):
         raise ValidationError(f"export_js: graph must be an MLGraph, not {brief(graph)}")
-    source, target = graph._live("export_js").graph, parse_path("export_js: directory", directory)
+    source, target = executable_of("export_js", graph).graph, parse_path("export_js: directory", directory)
     try:
         prepared = for_browser(source, dims, read_target(limits))
         refuse_problems(prepared)

@@ -15,7 +15,7 @@ from .._formats.onnx.emitter import Emitter
 from .._formats.onnx.lowering import lower
 from .._graph.data_types import Array
 from .._graph.nodes import Graph
-from .._runtime.graph import MLGraph
+from .._runtime.graph import MLGraph, executable_of
 from .._version import __version__
 from . import onnx_names
 from .onnx_rules import EXPORT, decompose_inexpressible
@@ -31,7 +31,7 @@ def export_onnx(graph: MLGraph, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(graph, MLGraph):
         raise ValidationError(f"export_onnx: graph must be an MLGraph, not {brief(graph)}")
-    write_onnx("export_onnx", parse_path("export_onnx: path", path), graph._live("export_onnx").graph)
+    write_onnx("export_onnx", parse_path("export_onnx: path", path), executable_of("export_onnx", graph).graph)
 
 
 def write_onnx(what: str, path: Path, graph: Graph) -> list[Path]:

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import ValidationError, brief
 from .._forking import new_lock
+from .._graph.data_types import STANDARD
+from .._graph.descriptor import MAX_RANK
 from .resource import Resource
+from .tensor import MLTensor
+from .weights import Weight
+
+if TYPE_CHECKING:
+    from .context import MLContext
 
 PLAIN = frozenset({int, float, bool, str, type(None)})  # `repr` tells any two values of these types apart.
+_STORED = frozenset(map(np.dtype, STANDARD))  # An array of one of these needs no conversion.
 _KEPT_SHORTCUTS = 1024
 
 
 class Cache(Resource):
-    """Keeps what was used last. Threads that want the same missing entry make it once.
+    """An LRU cache. Threads that want the same missing entry make it once.
 
-    `shortcuts` is for quicker keys to the entries. It is emptied whenever one is made, so it outlives none.
+    `shortcuts` is the fast path: it maps a `call_key` to what a repeated call needs. It is emptied whenever an entry is
+    made, so that it never keeps an evicted entry alive.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -51,6 +60,37 @@ class Cache(Resource):
 
     def destroy(self) -> None:
         self.entries, self.shortcuts = OrderedDict(), {}
+
+
+def call_key(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, MLContext | None, list[Any]]:
+    """Recognize a repeated call, eager or traced, without parsing its arguments.
+
+    It returns a key, the context of the first tensor, and the tensors, weights and arrays in the order given. The key
+    is None unless all other arguments are plain values, or short lists of them.
+    """
+    key: Any = (name, tuple(kwargs)) if kwargs else (name,)
+    context, tensors = None, []
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        kind = type(x)
+        if kind is MLTensor:
+            key += x._shape, x._data_type
+            context = context or x._context
+            tensors.append(x)
+        elif kind is np.ndarray and x.dtype in _STORED:
+            key += x.shape, x.dtype
+            tensors.append(x)
+        elif kind is int:  # Python refuses the `repr` of a very long integer.
+            key += (x,)
+        elif kind in PLAIN:
+            key += (repr(x),)
+        elif isinstance(x, Weight):
+            key += x._shape, x._data_type
+            tensors.append(x)
+        elif kind in (tuple, list) and len(x) <= MAX_RANK and PLAIN.issuperset(map(type, x)):
+            key += kind, tuple([item if type(item) is int else repr(item) for item in x])
+        else:
+            return None, None, []
+    return key, context, tensors
 
 
 def frozen(value: Any) -> Hashable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -23,12 +23,13 @@ from .._operators.support import support_limits
 from . import host_data
 from .cache import Cache
 from .executable import Executable, check_names
-from .graph import MLGraph
+from .executor import Destination, place_all, run_on_tensors
+from .graph import MLGraph, executable_of, new_graph
 from .pool import BufferPool
 from .promise import Promise, rejected
 from .resource import Resource
 from .results import Results
-from .tensor import MLTensor, Storage, check_destination, live_storage, readable_storage
+from .tensor import MLTensor, Storage, check_destination, live_storage, new_tensor, readable_storage, run_storage
 from .timeline import MLContextLostInfo, Timeline
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 Out = TypeVar("Out", bound="Array | bytearray | memoryview")
+RunOperator: TypeAlias = Callable[[str, Sequence[Any], Mapping[str, Any]], Any]  # Takes a name and the arguments.
 
 # About the cost of waking another thread and hearing back from it. A dispatch that has been seen to take less runs on
 # the caller's thread.
@@ -68,25 +70,12 @@ class MLContext(Resource):
     _cache_dir: Path | None
     _timeline: Timeline
     _pool: BufferPool
+    _run_operator: RunOperator
     _kernels: Cache
-    _weights: weakref.WeakKeyDictionary[object, Storage]  # Where eager operators find the value of a Parameter.
+    _weights: weakref.WeakKeyDictionary[object, Storage]  # The uploaded value of each parameter, for eager calls.
 
     def __init__(self) -> None:
         raise ValidationError("an MLContext is made by webnn.create_context()")
-
-    @classmethod
-    def _make(cls, device: Device, policy: ComputePolicy, backend: Backend, cache_dir: Path | None = None) -> MLContext:
-        context = object.__new__(cls)
-        context._device, context._policy, context._backend = device, policy, backend
-        context._cache_dir = cache_dir
-        context._timeline = Timeline(backend.interrupt)
-        context._pool = context._timeline.adopt("create_context", BufferPool(backend))
-        context._kernels = context._timeline.adopt("create_context", Cache(_KEPT_KERNELS))
-        weights = context._weights = weakref.WeakKeyDictionary()
-        context._timeline.lost.add_done_callback(lambda _: weights.clear())
-        backend.on_loss = context._timeline.lose
-        weakref.finalize(context, context._timeline.lose, "its last reference was dropped").atexit = False
-        return keep_after_fork(context)  # There it is lost in another way, once its locks are free.
 
     @property
     def device(self) -> Device:
@@ -173,7 +162,7 @@ class MLContext(Resource):
                 storage = Storage.allocate(descriptor, self._backend)
             finally:
                 self._timeline.check("create_tensor")
-            return MLTensor._make(self, storage, plain_shape(descriptor.shape), **usage)
+            return new_tensor(self, storage, plain_shape(descriptor.shape), **usage)
 
         return make
 
@@ -182,7 +171,7 @@ class MLContext(Resource):
         stored, descriptor = host_data.read_constant("create_constant_tensor", value, data_type, shape)
         sizes: Any = descriptor.shape
         storage = Storage(HostBuffer.around(stored, sizes, descriptor.data_type))
-        return lambda: MLTensor._make(self, storage, readable=False, writable=False, constant=True)
+        return lambda: new_tensor(self, storage, readable=False, writable=False, constant=True)
 
     # Moving data.
 
@@ -250,13 +239,12 @@ class MLContext(Resource):
         plan = executable.plan("dispatch", tuple([buffer.shape for buffer in given]))
         filled = [storage.buffer for storage in targets]
         if [buffer.shape for buffer in filled] != plan.output_shapes:
-            shapes = dict(zip(executable.outputs, plan.output_shapes, strict=True))
-            for name, shape in shapes.items():
-                outputs[name]._check_fits(f"dispatch: output {name!r} does not fit its tensor: the result", shape)
-            filled = [
-                outputs[name]._resize(storage, shapes[name]) for name, storage in zip(shapes, targets, strict=True)
+            destinations = [
+                Destination(f"dispatch: output {name!r}", self, storage.buffer.data_type, outputs[name], storage)
+                for name, storage in zip(executable.outputs, targets, strict=True)
             ]
-        work = functools.partial(executable.dispatch, sources, given, targets, filled, plan)
+            filled = place_all(list(zip(destinations, plan.output_shapes, strict=True)))
+        work = functools.partial(run_on_tensors, "dispatch", sources, targets, executable.dispatch, given, filled, plan)
         if plan.seconds > _HAND_OVER_SECONDS or not self._timeline.now(work):
             self._timeline.post(work)
 
@@ -268,20 +256,23 @@ class MLContext(Resource):
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=False)
         try:
-            results = executable.compute(arrays, plan)
+            results = executable.compute("compute", arrays, plan)
         except Error:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             self._timeline.check("compute")
             raise
         self._timeline.check("compute")
-        return results
+        return Results(executable.positions, results)
 
     @promising
     def compute_async(self, graph: MLGraph, inputs: Mapping[str, object]) -> Promise[Results[Array]]:
         """Start `compute` on the timeline. The inputs are captured before this returns."""
         executable = self._executable("compute", graph)
         arrays, plan = executable.read_inputs(inputs, copy=True)
-        captured = sum(array.nbytes for array in arrays)
-        return self._timeline.start("compute", lambda: executable.compute(arrays, plan), holding=captured)
+        return self._timeline.start(
+            "compute",
+            lambda: Results(executable.positions, executable.compute("compute", arrays, plan)),
+            holding=sum(array.nbytes for array in arrays),
+        )
 
     # The cache of compiled graphs.
 
@@ -291,7 +282,7 @@ class MLContext(Resource):
 
     def load_graph(self, key: str) -> MLGraph:
         """The graph that `save_graph` kept. It is compiled again only if the engine, processor or device differs."""
-        return MLGraph._make("load_graph", self, self._cache("load_graph").load(key))
+        return new_graph("load_graph", self, self._cache("load_graph").load(key))
 
     def list_graphs(self) -> list[str]:
         """The keys in the cache, sorted."""
@@ -302,7 +293,7 @@ class MLContext(Resource):
         self._cache("delete_graph").delete(key)
 
     def _cache(self, what: str) -> GraphCache:
-        from .graph_cache import GraphCache  # Few programs need its imports.
+        from .graph_cache import GraphCache  # Its imports are slow, and few programs use the cache.
 
         self._timeline.check(what)
         return GraphCache(self._cache_dir, self._backend)
@@ -312,7 +303,7 @@ class MLContext(Resource):
             raise ValidationError(f"{what}: graph must be an MLGraph, not {brief(graph)}")
         if graph._context is not self:
             raise ValidationError(f"{what}: the graph belongs to another context")
-        return graph._live(what)
+        return executable_of(what, graph)
 
     def _storages(
         self, kind: str, tensors: Mapping[str, MLTensor], declared: Mapping[str, Value], seen: dict[Storage, str]
@@ -321,9 +312,7 @@ class MLContext(Resource):
         storages = []
         for name, value in declared.items():
             tensor, role = tensors[name], f"{kind} {name!r}"
-            storage = live_storage("dispatch: " + role, tensor, self)
-            if tensor._constant:
-                raise ValidationError(f"dispatch: {role} is a constant tensor, which only a builder can use")
+            storage = run_storage("dispatch: " + role, tensor, self)
             if storage in seen:
                 raise ValidationError(f"dispatch: {role} is the same tensor as {seen[storage]}; each needs its own")
             if storage.buffer.data_type != value.data_type:
@@ -331,3 +320,33 @@ class MLContext(Resource):
             seen[storage] = role
             storages.append(storage)
         return storages
+
+
+def new_context(
+    policy: ComputePolicy, backend: Backend, cache_dir: Path | None, run_operator: RunOperator
+) -> MLContext:
+    """Eager mode is a layer above the runtime, so `x + y` on the context's tensors calls the given `run_operator`."""
+    context = object.__new__(MLContext)
+    context._device, context._policy, context._backend = backend.device, policy, backend
+    context._cache_dir, context._run_operator = cache_dir, run_operator
+    timeline = context._timeline = Timeline(backend.interrupt)
+    context._pool = timeline.adopt("create_context", BufferPool(backend))
+    context._kernels = timeline.adopt("create_context", Cache(_KEPT_KERNELS))
+    weights = context._weights = weakref.WeakKeyDictionary()
+    timeline.lost.add_done_callback(lambda _: weights.clear())
+    backend.on_loss = timeline.lose
+    weakref.finalize(context, timeline.lose, "its last reference was dropped").atexit = False
+    return keep_after_fork(context)  # In a forked child the timeline ends itself, once its locks are free.
+
+
+def backend_of(context: MLContext) -> Backend:
+    return context._backend
+
+
+def timeline_of(context: MLContext) -> Timeline:
+    return context._timeline
+
+
+def kernels_of(context: MLContext) -> Cache:
+    """The compiled operators of eager mode, which go when the context is lost."""
+    return context._kernels

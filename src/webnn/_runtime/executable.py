@@ -17,14 +17,12 @@ from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape
 from .._graph.sizes import Shape
 from . import host_data
-from .results import Results
-from .tensor import Storage
 
 _KEPT_PLANS = 1024
 
 
 class Executable:
-    """What queued work holds of a graph, and so what outlives `destroy()` until that work is done."""
+    """A compiled graph. Queued work holds this rather than the `MLGraph`, so `destroy()` leaves that work whole."""
 
     def __init__(
         self,
@@ -36,7 +34,7 @@ class Executable:
         program: Program | None = None,
         source: Callable[[], Graph] | None = None,
     ) -> None:
-        """With a `program`, `graph` may be an outline, and `source` give the whole when it is asked for."""
+        """With a ready `program`, `graph` may be only an outline, and `source` then loads the whole graph."""
         try:
             self.program = program or backend.compile(graph, part=part)
         except Exception as error:
@@ -49,7 +47,7 @@ class Executable:
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
         self._shapes: dict[Shape, int] = {}
         self._shape_of = [self._shapes.setdefault(x.shape, len(self._shapes)) for x in graph.outputs.values()]
-        self._positions = {name: position for position, name in enumerate(graph.outputs)}
+        self.positions = {name: position for position, name in enumerate(graph.outputs)}
         self.output_types = [value.data_type for value in graph.outputs.values()]
         self.unpacks = not set(FOUR_BIT).isdisjoint(self.output_types)
         # An array of this dtype and rank is in stored form already.
@@ -63,7 +61,7 @@ class Executable:
         return self._source()
 
     def plan(self, what: str, shapes: tuple[tuple[int, ...], ...]) -> Plan:
-        """Check the shapes of the inputs, once for each set of them."""
+        """Check the inputs' shapes and work out the outputs'. The result is cached for each set of shapes."""
         plan = self._plans.get(shapes)
         if plan is None:
             try:
@@ -78,6 +76,7 @@ class Executable:
         return plan
 
     def read_inputs(self, inputs: Mapping[str, object], *, copy: bool) -> tuple[list[Array], Plan]:
+        """Check the arguments of `MLContext.compute`, and convert them to stored form."""
         check_names("compute", "input", inputs, self.inputs)
         items: list[Any] = []
         converting = False
@@ -92,41 +91,23 @@ class Executable:
             items = [item if type(item) is np.ndarray else item.stored(copy=copy) for item in items]
         return items, plan
 
-    def compute(self, arrays: Sequence[Array], plan: Plan) -> Results[Array]:
+    # These two are the only ways into the engine.
+
+    def compute(self, what: str, arrays: Sequence[Array], plan: Plan) -> list[Array]:
+        """Run from host arrays in stored form to new, unpacked arrays. Any number of threads may do so at once."""
         try:
             results = self.program.compute(arrays, plan)
             if self.unpacks:
-                outputs = zip(results, plan.output_shapes, self.outputs.values(), strict=True)
-                results = [unpack(stored, shape, value.data_type) for stored, shape, value in outputs]
+                return list(map(unpack, results, plan.output_shapes, self.output_types))
+            return results
         except Exception as error:
-            raise OperationError(f"compute: {cause(error)}") from error
-        return Results(self._positions, results)
+            raise OperationError(f"{what}: {cause(error)}") from error
 
-    def dispatch(
-        self,
-        sources: Sequence[Storage],
-        inputs: Sequence[Buffer],
-        targets: Sequence[Storage],
-        outputs: Sequence[Buffer],
-        plan: Plan,
-    ) -> None:
-        """Run on the timeline. A failure, of this run or of one that made an input, is left in the outputs."""
-        failure = None
-        for source in sources:
-            failure = failure or source.failure
-        try:
-            if failure is None:
-                failure = "a dispatch that was interrupted"
-                start = time.perf_counter()
-                self.program.dispatch(inputs, outputs, plan)
-                plan.seconds = min(plan.seconds, time.perf_counter() - start)
-                failure = None
-        except Exception as error:
-            failure = f"a dispatch that failed: {cause(error)}"
-        finally:
-            for target in targets:
-                target.failure = failure
-                target.writes += 1
+    def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
+        """Run from buffers into buffers, on the timeline."""
+        start = time.perf_counter()
+        self.program.dispatch(inputs, outputs, plan)
+        plan.seconds = min(plan.seconds, time.perf_counter() - start)
 
 
 def check_names(what: str, kind: str, given: object, declared: Mapping[str, object]) -> None:

@@ -37,25 +37,6 @@ class MLGraph(Resource):
     def __init__(self) -> None:
         raise ValidationError("an MLGraph is made by MLGraphBuilder.build()")
 
-    @classmethod
-    def _compile(cls, context: MLContext, source: Graph, what: str = "build", owners: Owners | None = None) -> MLGraph:
-        """`owners` are given the arrays that the graph ends up with, so that they need not keep others."""
-        constants: Any = source.constants
-        spill(constants)
-        for value, owner in (owners or {}).items():
-            if value in constants:
-                owner(constants[value])
-        return cls._make(what, context, Executable(what, source, context._backend))
-
-    @classmethod
-    def _make(cls, what: str, context: MLContext, executable: Executable) -> MLGraph:
-        graph = object.__new__(cls)
-        graph._context, graph._executable = context, executable
-        graph._devices = executable.devices
-        graph._inputs = {name: value.descriptor for name, value in executable.inputs.items()}
-        graph._outputs = {name: value.descriptor for name, value in executable.outputs.items()}
-        return context._timeline.adopt(what, graph)
-
     @property
     def inputs(self) -> dict[str, MLOperandDescriptor]:
         """The inputs that the outputs depend on, in the order declared."""
@@ -73,7 +54,7 @@ class MLGraph(Resource):
 
     def compute_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """The shape of each output, given that of each input. It refuses the shapes that a run would refuse."""
-        executable = self._live("compute_shapes")
+        executable = executable_of("compute_shapes", self)
         check_names("compute_shapes", "input", input_shapes, executable.inputs)
         shapes = []
         for name in self._inputs:
@@ -87,7 +68,7 @@ class MLGraph(Resource):
         from .._formats.atomic import parse_path
         from .._formats.graphs import write_graph
 
-        write_graph("save", parse_path("save: path", path), self._live("save").graph)
+        write_graph("save", parse_path("save: path", path), executable_of("save", self).graph)
 
     def destroy(self) -> None:
         """Refuse further runs, and free the graph once its queued dispatches have run."""
@@ -102,8 +83,37 @@ class MLGraph(Resource):
         state = "destroyed" if self._executable is None else f"on {self._context.device.name}"
         return f"<MLGraph ({inputs}) -> ({outputs}), {state}>"
 
-    def _live(self, what: str) -> Executable:
-        if (executable := self._executable) is None:
-            self._context._timeline.check(what)
-            raise InvalidStateError(f"{what}: the graph was destroyed")
-        return executable
+
+def compile_graph(what: str, context: MLContext, source: Graph, owners: Owners | None = None) -> MLGraph:
+    """`owners` are given the arrays that the graph ends up with, so that they need not keep others."""
+    constants: Any = source.constants
+    spill(constants)
+    for value, owner in (owners or {}).items():
+        if value in constants:
+            owner(constants[value])
+    return new_graph(what, context, Executable(what, source, context._backend))
+
+
+def new_graph(what: str, context: MLContext, executable: Executable) -> MLGraph:
+    """The user's handle to an executable."""
+    graph = object.__new__(MLGraph)
+    graph._context, graph._executable, graph._devices = context, executable, executable.devices
+    graph._inputs = {name: value.descriptor for name, value in executable.inputs.items()}
+    graph._outputs = {name: value.descriptor for name, value in executable.outputs.items()}
+    return context._timeline.adopt(what, graph)
+
+
+def executable_of(what: str, graph: MLGraph) -> Executable:
+    """Raises if the graph was destroyed, or its context lost."""
+    if (executable := graph._executable) is None:
+        graph._context._timeline.check(what)
+        raise InvalidStateError(f"{what}: the graph was destroyed")
+    return executable
+
+
+def is_destroyed(graph: MLGraph) -> bool:
+    return graph._executable is None
+
+
+def context_of_graph(graph: MLGraph) -> MLContext:
+    return graph._context

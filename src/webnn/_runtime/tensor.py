@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from .._graph.data_types import FOUR_BIT, Array, DataType, byte_length, unpack
 from .._graph.descriptor import MLOperandDescriptor, least_size
 from .._graph.signature import match_shapes
 from .._graph.sizes import Shape, bounds
+from .._operators.notation import Notation
 from . import host_data, scopes
-from .concrete import Concrete
 from .resource import Resource
 
 if TYPE_CHECKING:
@@ -27,11 +28,11 @@ _new, _innermost_scope = object.__new__, scopes.innermost.get
 
 
 class Storage:
-    """What queued work holds of a tensor, and so what outlives `destroy()` until that work is done.
+    """A tensor's memory. Queued work holds this rather than the `MLTensor`, so `destroy()` leaves that work whole.
 
-    `buffer` runs ahead of the timeline: it has the shape that the last *call* gave it. Work keeps the buffer that it
-    was called with. `failure` runs with the timeline: it is the cause, while the contents are those of a failed run.
-    So does `writes`, by which a trace tells that a tensor has changed.
+    `buffer` changes when a call is made, ahead of the timeline, so each piece of work keeps the buffer of its own call.
+    The other two change when the work runs. `failure` is the cause, while the contents come from a failed run.
+    `writes` is a version counter, by which a trace tells that the tensor has changed.
     """
 
     __slots__ = ("buffer", "failure", "writes")
@@ -43,7 +44,7 @@ class Storage:
 
     @classmethod
     def allocate(cls, descriptor: MLOperandDescriptor, backend: Backend) -> Storage:
-        """Zeros, with room for the largest shape, seen at the smallest."""
+        """Allocate zeros for the largest shape that the descriptor allows, and start at the smallest."""
         largest = tuple(int(bounds(size)[1]) for size in descriptor.shape)
         smallest = tuple(int(max(bounds(size)[0], least_size(size))) for size in descriptor.shape)
         try:
@@ -88,32 +89,13 @@ class Storage:
             raise OperationError(f"{what}: the tensor's contents come from {self.failure}")
 
 
-class MLTensor(Resource, Concrete):
+class MLTensor(Resource, Notation):
     """An input or output of graphs, in the engine's memory. Make one with `webnn.tensor` or `create_tensor`."""
 
     __slots__ = ("_constant", "_context", "_data_type", "_declared", "_readable", "_shape", "_storage", "_writable")
 
     def __init__(self) -> None:
         raise ValidationError("an MLTensor is made by MLContext.create_tensor() or create_constant_tensor()")
-
-    @classmethod
-    def _make(
-        cls,
-        context: MLContext,
-        storage: Storage,
-        declared: Shape | None = None,
-        readable: bool = True,
-        writable: bool = True,
-        constant: bool = False,
-    ) -> MLTensor:
-        """`declared` is needed only for bounded dimensions."""
-        tensor, buffer = _new(cls), storage.buffer
-        tensor._context, tensor._storage = context, storage
-        tensor._shape, tensor._data_type, tensor._declared = buffer.shape, buffer.data_type, declared or buffer.shape
-        tensor._readable, tensor._writable, tensor._constant = readable, writable, constant
-        if (scope := _innermost_scope()) is not None:
-            scope.add(tensor)
-        return context._timeline.adopt("create_constant_tensor" if constant else "create_tensor", tensor)
 
     _context: MLContext
     _declared: Shape
@@ -213,6 +195,9 @@ class MLTensor(Resource, Concrete):
         flags = [flag for flag in ("readable", "writable", "constant", "destroyed") if getattr(self, flag)]
         return f"<MLTensor {', '.join([f'{self.data_type}{list(self.shape)} on {self.device.name}', *flags])}>"
 
+    def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
+        return self._context._run_operator(op, args, options)
+
     def _item(self, use: str) -> Any:
         if math.prod(self.shape) != 1:
             raise ValidationError(f"a tensor of shape {list(self.shape)} is not {use}; reduce it to one element first")
@@ -228,6 +213,29 @@ class MLTensor(Resource, Concrete):
         return buffer
 
 
+def new_tensor(
+    context: MLContext,
+    storage: Storage,
+    declared: Shape | None = None,
+    readable: bool = True,
+    writable: bool = True,
+    constant: bool = False,
+) -> MLTensor:
+    """The user's handle to a storage. `declared` is needed only for bounded dimensions."""
+    tensor, buffer = _new(MLTensor), storage.buffer
+    tensor._context, tensor._storage = context, storage
+    tensor._shape, tensor._data_type, tensor._declared = buffer.shape, buffer.data_type, declared or buffer.shape
+    tensor._readable, tensor._writable, tensor._constant = readable, writable, constant
+    if (scope := _innermost_scope()) is not None:
+        scope.add(tensor)
+    return context._timeline.adopt("create_constant_tensor" if constant else "create_tensor", tensor)
+
+
+def context_among(values: Iterable[object]) -> MLContext | None:
+    """The context of the first tensor, if any of the values is a tensor."""
+    return next((value._context for value in values if isinstance(value, MLTensor)), None)
+
+
 def live_storage(what: str, tensor: object, context: MLContext) -> Storage:
     """The storage of an argument, which must be a tensor of this context that was not destroyed."""
     if not isinstance(tensor, MLTensor):
@@ -240,6 +248,14 @@ def live_storage(what: str, tensor: object, context: MLContext) -> Storage:
     return storage
 
 
+def run_storage(what: str, tensor: MLTensor, context: MLContext) -> Storage:
+    """The storage of an input or output of a run."""
+    storage = live_storage(what, tensor, context)
+    if tensor._constant:
+        raise ValidationError(f"{what} is a constant tensor, which only a builder can use")
+    return storage
+
+
 def contents(what: str, tensor: MLTensor) -> Array:
     """A copy of the values for our own use, whether or not the tensor is readable."""
     storage = live_storage(what, tensor, tensor._context)
@@ -248,7 +264,7 @@ def contents(what: str, tensor: MLTensor) -> Array:
 
 
 def write_count(tensor: MLTensor) -> int | None:
-    """How often it has been written, once earlier work is done. None if it was destroyed."""
+    """The tensor's version counter, once earlier work is done. None if the tensor was destroyed."""
     if (storage := tensor._storage) is None:
         return None
     return tensor._context._timeline.call("a module's tensor", lambda: storage.writes)

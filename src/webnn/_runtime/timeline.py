@@ -24,7 +24,7 @@ from .resource import Resource
 T = TypeVar("T")
 R = TypeVar("R", bound=Resource)
 
-MOST_QUEUED_BYTES = 128 << 20  # Beyond this, whoever queues more work is held back.
+MOST_QUEUED_BYTES = 128 << 20  # Backpressure: beyond this, a caller that queues more work waits.
 _ENTRY_BYTES = 1024  # What a piece of work is taken to hold besides its data.
 _FORKED = "it was made before this process was forked; make a new one"
 
@@ -50,7 +50,7 @@ class Timeline:
         self.lost: Promise[MLContextLostInfo] = Promise()
         self.loss: str | None = None
         self._interrupt = interrupt
-        self._turn = new_lock()  # Never taken twice. It is reentrant only because that kind knows its holder.
+        self._turn = new_lock()  # It is never taken twice, but only a reentrant lock can tell who holds it.
         self._has_turn: Callable[[], bool] = self._turn._is_owned  # type: ignore[attr-defined]
         self.release = self._turn.release
         self._reading = new_lock()
@@ -58,7 +58,7 @@ class Timeline:
         self._queue: deque[tuple[Callable[[], Any], Promise[Any] | None, int]] = deque()
         self._queued_bytes = 0
         self._pending: dict[Promise[Any], tuple[str, object]] = {}  # Whoever removes a promise settles it.
-        self._doomed: dict[Promise[Any], str] = {}
+        self._to_reject: dict[Promise[Any], str] = {}
         self._resources: set[weakref.ref[Resource]] = set()  # A WeakSet would double the cost of making a tensor.
         self._forget = self._resources.discard
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -101,8 +101,8 @@ class Timeline:
             self._turn.release()
         return True
 
-    def post(self, work: Callable[[], None], holding: int = 0) -> None:
-        """Queue work that has no result, and keeps its own failures. It is `holding` so many bytes until it has run."""
+    def post(self, work: Callable[[], object], holding: int = 0) -> None:
+        """Queue work that nobody waits for, and that records its own failures. It keeps `holding` bytes alive."""
         with self._lock:
             room = self._room()
             if self.loss is None:
@@ -154,8 +154,8 @@ class Timeline:
         """
         with self._lock:
             if self.loss is None:
-                doomed = {promise: what for promise, (what, _) in self._pending.items()}
-                self.loss, self._doomed, self._pending = message, doomed, {}
+                pending = {promise: what for promise, (what, _) in self._pending.items()}
+                self.loss, self._to_reject, self._pending = message, pending, {}
             self._wake.put(False)
             self._queue.clear()
             info, resources = MLContextLostInfo(self.loss), self._resources.copy()
@@ -165,8 +165,8 @@ class Timeline:
                 resource.destroy()
         with contextlib.suppress(futures.InvalidStateError):
             self.lost.set_result(info)
-        self._reject({promise: self._lost_error(what) for promise, what in self._doomed.items()})
-        self._doomed = {}
+        self._reject({promise: self._lost_error(what) for promise, what in self._to_reject.items()})
+        self._to_reject = {}
 
     def _reject(self, errors: Mapping[Promise[Any], Exception]) -> None:
         with self._reading:  # A read that has begun must be done with the caller's buffer before the caller is told.
@@ -182,7 +182,8 @@ class Timeline:
         with self._lock:
             room = self._room() if holding else None
             if queued := self.loss is None:
-                self._enqueue(functools.partial(contextvars.copy_context().run, work), promise, holding)  # For scopes.
+                in_callers_scope = functools.partial(contextvars.copy_context().run, work)
+                self._enqueue(in_callers_scope, promise, holding)
                 self._pending[promise] = what, owner
         if not queued:
             promise.set_exception(self._lost_error(what))
@@ -190,11 +191,11 @@ class Timeline:
         return promise
 
     def _room(self) -> Promise[None] | None:
-        """If the queue is full, a promise that all which is in it now has run."""
+        """If the queue is full, a promise that resolves when the work now in the queue has run."""
         return self.start("queueing", lambda: None) if self._queued_bytes >= MOST_QUEUED_BYTES else None
 
     def _hold_back(self, room: Promise[None] | None) -> None:
-        """The caller's own work is queued already, so the device stays busy and Ctrl-C here loses nothing."""
+        """Wait for room. The caller's work is queued already, so the device stays busy and Ctrl-C loses nothing."""
         if room is not None:
             with contextlib.suppress(InvalidStateError):
                 self.wait(room)
@@ -207,7 +208,7 @@ class Timeline:
             except RuntimeError as error:
                 raise UnknownError(f"the context's thread could not start, for lack of memory: {error}") from error
             self._worker = worker
-        self._wake.put(True)  # First, since a call with nothing to do is harmless, and work with no call is not.
+        self._wake.put(True)  # First, since a needless wake-up is harmless, but a missed one would leave work stuck.
         self._queued_bytes += holding + _ENTRY_BYTES
         self._queue.append((work, promise, holding + _ENTRY_BYTES))
 

@@ -13,22 +13,22 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from .._builder import capture, context_of_builder
+from .._contexts import Recipe, context_from, context_of, default_context, recipe, use
+from .._creation import lifted
+from .._eager.numerics import checking
 from .._errors import ValidationError, brief
 from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.signature import match_shapes
 from .._graph.sizes.public import plain_shape
-from .._operators.operand import MLOperand
+from .._operators.operand import MLOperand, builder_of
 from .._operators.tracing import recording
 from .._runtime import host_data
-from .._runtime.cache import Cache
-from .._runtime.creation import Recipe, context_from, recipe, use
-from .._runtime.eager import context_of, lifted
+from .._runtime.cache import PLAIN, Cache, call_key
 from .._runtime.graph import MLGraph
-from .._runtime.numerics import checking
 from .._runtime.tensor import MLTensor
 from .nests import flattened, is_tensor, leaves, mapped
 from .pickling import Picklable
-from .shortcuts import has_plain_defaults, shortcut
 from .trace import Trace
 
 _KEPT_TRACES = 32
@@ -55,13 +55,13 @@ def function(body: Callable[..., Any]) -> Function:
 
 
 class _Traces(Cache):
-    """Those of a function, or of a method on one object."""
+    """The traces of a function, or of a method on one object."""
 
     def __init__(self) -> None:
         super().__init__(_KEPT_TRACES)
         self.count = self.misses_in_a_row = self.changes_in_a_row = 0
         self.last: dict[str, str] = {}
-        self.signature: tuple[object, inspect.Signature] | None = None  # With the function that it is of.
+        self.signature: tuple[object, inspect.Signature] | None = None  # Cached, with the function that it describes.
 
 
 class Function(Picklable):
@@ -78,7 +78,7 @@ class Function(Picklable):
 
     @property
     def _signature(self) -> inspect.Signature:
-        """For a module it is that of `forward`, which may be replaced."""
+        """The body's signature. For a module that is the signature of `forward`, which may be replaced."""
         target = getattr(self._body, "forward", self._body)
         unbound, known = getattr(target, "__func__", target), self._traces.signature
         if known is None or known[0] is not unbound:
@@ -96,7 +96,8 @@ class Function(Picklable):
         return ConcreteFunction(self, bound, structure, self._trace(bound, structure, self._read(given)))
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        key, tensors = shortcut(args, kwargs)
+        key, context, tensors = call_key("", args, kwargs)
+        key = key and (context or default_context(), key)
         if (known := self._traces.shortcuts.get(key)) and not known[0].outdated and not self._steps_through(()):
             self._traces.misses_in_a_row = 0
             return known[0].run(tensors, {}, known[1])
@@ -108,7 +109,7 @@ class Function(Picklable):
             raise ValidationError(f"{self._name}: a descriptor holds no data; pass it to concrete()")
         trace = self._trace(bound, structure, values)
         plan = trace.plan(values)
-        if key and has_plain_defaults(self._signature):
+        if key and _is_repeatable(self._signature, kwargs):
             self._traces.remember(key, (trace, plan))
         return trace.run(values, {}, plan)
 
@@ -194,12 +195,12 @@ class Function(Picklable):
 
     def _step_through(self, bound: inspect.BoundArguments, values: Sequence[Any]) -> Any:
         """Call the body itself: on operands inside a graph, and on tensors otherwise."""
-        builder: Any = next((x._builder for x in values if isinstance(x, MLOperand)), recording.get())
-        context, remaining = builder._context if builder else context_of(values), iter(values)
+        builder: Any = next((builder_of(x) for x in values if isinstance(x, MLOperand)), recording.get())
+        context, remaining = context_of_builder(builder) if builder else context_of(values), iter(values)
 
         def lift(value: Any) -> Any:
             if builder:
-                return builder._capture(f"{self._name}: an argument", value)
+                return capture(builder, f"{self._name}: an argument", value)
             return value if isinstance(value, MLTensor) else lifted(value, context)
 
         arguments = mapped(lambda _, leaf: lift(next(remaining)) if is_tensor(leaf) else leaf, dict(bound.arguments))
@@ -245,8 +246,8 @@ class ConcreteFunction:
         return self._trace.graph
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        trace, (quick, tensors) = self._trace, shortcut(args, kwargs, self._latest.context)
-        if (known := self._calls.shortcuts.get(quick)) and not self._function._steps_through(()):
+        trace, (key, _, tensors) = self._trace, call_key("", args, kwargs)
+        if (known := self._calls.shortcuts.get(key)) and not self._function._steps_through(()):
             return trace.run(tensors, *known)
         function, name = self._function, self._function._name
         try:
@@ -256,7 +257,7 @@ class ConcreteFunction:
         partial.arguments = {**self._fixed, **partial.arguments}
         for parameter in function._signature.parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD and (named := partial.arguments.get(parameter.name)):
-                order = [key for key in self._bound.arguments[parameter.name] if key in named]
+                order = [word for word in self._bound.arguments[parameter.name] if word in named]
                 partial.arguments[parameter.name] = dict.fromkeys(order) | named
         bound, structure, given = function._bind(partial.args, partial.kwargs)
         if structure != self._structure:
@@ -277,9 +278,9 @@ class ConcreteFunction:
         if function._steps_through(values):
             return function._step_through(bound, values)
         plan = trace.plan(values)
-        unconverted = quick and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
-        if unconverted and has_plain_defaults(function._signature):
-            self._calls.remember(quick, (sizes, plan))
+        unconverted = key and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
+        if unconverted and _is_repeatable(function._signature, kwargs):
+            self._calls.remember(key, (sizes, plan))
         return trace.run(values, sizes, plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -292,6 +293,16 @@ class ConcreteFunction:
 def _traced_again(function: Function, args: Sequence[object], kwargs: Any, context: Recipe) -> ConcreteFunction:
     with use(context_from(context)):
         return function.concrete(*args, **kwargs)
+
+
+def _is_repeatable(signature: inspect.Signature, kwargs: Mapping[str, object]) -> bool:
+    """Whether a later call with the same `call_key` may skip binding its arguments.
+
+    The key leaves out the defaults, so those must be immutable. And only positional tensors are in the graph's order.
+    """
+    defaults = [parameter.default for parameter in signature.parameters.values()]
+    immutable = all(x is inspect.Parameter.empty or type(x) in PLAIN for x in defaults)
+    return immutable and not any(map(is_tensor, kwargs.values()))
 
 
 def _stands_for_tensor(value: object) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from .._backends.base import Plan
-from .._builder import MLGraphBuilder
+from .._builder import MLGraphBuilder, capture_output
+from .._contexts import use
 from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor
 from .._graph.signature import evaluate_shape
@@ -16,10 +17,10 @@ from .._graph.sizes import DynamicSize
 from .._graph.sizes.public import in_trace
 from .._operators.operand import MLOperand
 from .._operators.tracing import recording
-from .._runtime.context import MLContext
-from .._runtime.creation import use
-from .._runtime.launching import launch
-from .._runtime.parameter import Contents, dependencies
+from .._runtime.context import MLContext, timeline_of
+from .._runtime.executor import launch
+from .._runtime.graph import executable_of, is_destroyed
+from .._runtime.weights import Contents, dependencies
 from .nests import is_tensor, leaves, mapped
 from .watching import Reads
 
@@ -39,7 +40,7 @@ class TraceBuilder(MLGraphBuilder):
 
 
 _TENSOR = object()  # Stands for a tensor in the function's result.
-_OWNER = object()  # And for the object of a method.
+_OWNER = object()  # Stands for the object of a method in that method's result.
 
 
 class Trace:
@@ -71,10 +72,7 @@ class Trace:
                     )
                 # A trace that held the object of its method would keep it alive for good.
                 return _OWNER if leaf is not None and leaf is getattr(function, "__self__", None) else leaf
-            operand = builder._capture(f"{name}: the result", leaf)
-            if operand._value in builder._constants or operand._value in builder._inputs.values():
-                operand = builder._copied(operand)
-            outputs[_unused(path or "output", outputs)] = operand
+            outputs[_unused(path or "output", outputs)] = capture_output(builder, f"{name}: the result", leaf)
             return _TENSOR
 
         self._weights: set[Contents] = set()
@@ -103,22 +101,22 @@ class Trace:
     @property
     def outdated(self) -> bool:
         """Whether a parameter or a module's attribute that it read has changed, or its graph alone was destroyed."""
-        if self.graph._executable is None:
-            return self.context._timeline.loss is None
-        if (epoch := Contents.epoch) is not self._checked:
+        if is_destroyed(self.graph):
+            return timeline_of(self.context).loss is None
+        if (version := Contents.version) is not self._checked:
             if any(contents.outdated for contents in self._weights):
                 return True
-            self._checked = epoch
+            self._checked = version
         return self.reads.changed()
 
     def plan(self, values: Sequence[Any]) -> Plan:
-        return self.graph._live(self._name).plan(self._name, tuple([values[at].shape for at in self._used]))
+        return executable_of(self._name, self.graph).plan(self._name, tuple([values[at].shape for at in self._used]))
 
     def run(self, values: Sequence[Any], sizes: dict[str, int], plan: Plan) -> Any:
         """`values` has a tensor or host data for each of `inputs`, and `sizes` the dimensions that they give."""
         if len(values) > len(self._used):
             values = [values[position] for position in self._used]
-        tensors = launch(self._name, self.context, self.graph._live(self._name), values, self._names, plan)
+        tensors = launch(self._name, self.context, executable_of(self._name, self.graph), values, self._names, plan)
         if self._result is _TENSOR:
             return tensors[0]
         remaining = iter(tensors)

@@ -11,8 +11,8 @@ from webnn import ops
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
 from .._graph.sizes import MAX_DIMENSION, bounds, whole_number
-from .._runtime.parameter import Parameter
 from ._module import Module, filled
+from ._parameter import Parameter
 
 Pair: TypeAlias = int | Sequence[int]
 

@@ -9,16 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._contexts import context_of
+from .._creation import lifted
 from .._errors import ValidationError, brief, listed
 from .._graph.data_types import Array
 from .._operators.notation import Notation
 from .._runtime import host_data
-from .._runtime.eager import context_of, lifted
-from .._runtime.parameter import Parameter
 from .._runtime.tensor import MLTensor
+from .._runtime.weights import assign, assign_from
 from .._tracing.nests import is_tensor, leaves, mapped
 from .._tracing.watching import Watched, attributes, outdate_traces
 from ._files import read_weights
+from ._parameter import Parameter
 
 _TRAINING_ONLY = "num_batches_tracked"
 
@@ -51,7 +53,7 @@ class Module(Watched):
     def _note_replaced(self, value: object) -> None:
         """Outdate the traces that read the old value's parameters, as they may have reached those through an alias."""
         for _, parameter in _parameters(value):
-            parameter._outdate()
+            assign_from(parameter, parameter)  # The same value, as a new version.
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter, with its dotted name."""
@@ -92,10 +94,11 @@ class Module(Watched):
         if problems:
             raise ValidationError("load_state_dict: " + "; ".join(problems))
         values = [
-            parameter._converted(f"load_state_dict: {name!r}", weights[name]) for name, parameter in found.items()
+            host_data.read_constant(f"load_state_dict: {name!r}", weights[name], x.data_type, x.shape)[0]
+            for name, x in found.items()
         ]
         for parameter, stored in zip(found.values(), values, strict=True):
-            parameter._replace(stored)
+            assign(parameter, stored)
         for _, member in named_members("", self):
             if isinstance(member, Module):
                 outdate_traces(member, f"the weights of {type(self).__name__}")

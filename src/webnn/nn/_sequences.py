@@ -11,8 +11,8 @@ from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
 from .._graph.sizes import MAX_DIMENSION, whole_number
 from .._graph.sizes.public import plain_shape
-from .._runtime.parameter import Parameter
 from ._module import Module
+from ._parameter import Parameter
 from ._vectors import Linear, linear
 
 _SWAPPED = (1, 0, 2)

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._errors import ValidationError
 from .._graph.sizes.public import plain_shape
-from .._runtime.parameter import Parameter
 from ._module import Module, filled
+from ._parameter import Parameter
 
 
 def linear(x: Any, weight: Any, bias: Any) -> Any:

@@ -17,7 +17,7 @@ from .._graph.signature import evaluate_shape, match_shapes
 from .._graph.sizes import dimensions
 from .._runtime import host_data
 from .._runtime.context import MLContext
-from .._runtime.tensor import MLTensor, Storage, live_storage
+from .._runtime.tensor import MLTensor, Storage, live_storage, new_tensor
 from ._steps import Program, Run, needs_of, on_host, stored
 from ._tensor import BOOL, DATA_TYPES, NUMERIC, Tensor, element_name
 
@@ -56,7 +56,7 @@ class Destination:
                 self(value.shape).write(stored(value, self._data_type))
         if self.tensor is not None:
             return self.tensor
-        return MLTensor._make(self._context, Storage(self(value.shape)))
+        return new_tensor(self._context, Storage(self(value.shape)))
 
 
 class Call:

@@ -10,12 +10,12 @@ from typing import Any, Literal, TypeAlias
 import onnx
 
 from .._backends.devices import CPU
+from .._contexts import Recipe, context_from, default_context, recipe
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._formats.spilling import spill
 from .._graph.descriptor import parse_sequence
 from .._operators.arguments import parse_boolean, parse_choice
 from .._runtime.context import MLContext, promising
-from .._runtime.creation import Recipe, context_from, default_context, recipe
 from .._runtime.executable import check_names
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource

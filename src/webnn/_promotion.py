@@ -1,4 +1,4 @@
-"""Finding the tensors among an operator's arguments, and giving numbers and arrays their data type."""
+"""Type promotion: finding the tensors among an operator's arguments, and giving numbers and arrays a data type."""
 
 from __future__ import annotations
 
@@ -7,22 +7,42 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import ValidationError
-from .._graph.data_types import DataType
-from .._operators.definition import Operator
-from .._operators.notation import Notation
-from . import host_data
+from ._errors import ValidationError, brief, subject
+from ._graph.data_types import DataType
+from ._graph.nodes import Accuracy
+from ._operators.definition import OPERATORS
+from ._operators.notation import Notation
+from ._runtime import host_data
 
 
 class Call:
-    """A call whose `operands` are each an operand, a tensor or `HostData`. `places` has the parameter of each."""
+    """An operator's call, parsed. Each of its `operands` is an operand, a tensor, a weight or `HostData`.
 
-    def __init__(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
-        self.op = op
-        self.options = op.match(args, kwargs)
+    `places` has the name of each operand's parameter. Besides `label`, every operator takes the private keyword
+    `_relaxed`, which gives its node relaxed accuracy.
+    """
+
+    def __init__(self, name: str, args: Sequence[object], kwargs: Mapping[str, Any]) -> None:
+        self.op, options = OPERATORS[name], dict(kwargs)
+        self.label = options.pop("label", None) or ""
+        self.accuracy: Accuracy = "relaxed" if options.pop("_relaxed", False) else "strict"
+        if not isinstance(self.label, str):
+            raise ValidationError(f"{name}: label must be a string, not {brief(self.label)}")
+        self.what = subject(name, self.label)
+        try:
+            self.options = self.op.match(args, options)
+            self._find_operands()
+        except ValidationError as error:
+            raise self.refusal(error) from None
+
+    def refusal(self, error: ValidationError) -> ValidationError:
+        """An error, with the operator and label in front of its message."""
+        return ValidationError(f"{self.what}: {error}")
+
+    def _find_operands(self) -> None:
         self.places: list[str] = []
         self.operands: list[Any] = []
-        for name, parameter in op.parameters.items():
+        for name, parameter in self.op.parameters.items():
             if parameter.is_operand and (value := self.options.pop(name, None)) is not None:
                 if parameter.is_list and not isinstance(value, list | tuple):
                     raise ValidationError(f"{name} must be a list of tensors")

@@ -12,10 +12,9 @@ import numpy as np
 from .._cpython import users_line
 from .._errors import OperationError
 from .._graph.data_types import FLOATS, Array
-from .._operators import activation, elementwise
 from .._operators.definition import Operator
-from .host_data import HostData
-from .tensor import MLTensor, contents
+from .._runtime.host_data import HostData
+from .._runtime.tensor import MLTensor, contents
 
 checking: contextvars.ContextVar[bool] = contextvars.ContextVar("webnn.check_numerics", default=False)
 
@@ -39,11 +38,10 @@ def check_numbers(what: str, op: Operator, operands: Sequence[Any], results: Seq
             return np.asarray(x.source, float).reshape(x.shape) if as_written else x.stored(copy=False)
         return contents(what, x) if isinstance(x, MLTensor) else np.asarray(x)
 
-    by_element = op.rule.__module__ in (elementwise.__name__, activation.__name__) and op.name != "softmax"
     for result in (numbers(x) for x in results if x.data_type in FLOATS):
         for name, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
             new = test(result)
             for old in (test(numbers(x)) for x in operands if x.data_type in FLOATS) if new.any() else ():
-                new = new & ~(old if by_element else old.any())
+                new = new & ~(old if op.elementwise else old.any())
             if new.any():
                 raise OperationError(f"{what} made {name}, at {users_line()}")

@@ -1,4 +1,4 @@
-"""Making contexts, and the default one."""
+"""Making contexts, each from a back end, the runtime and eager mode; and the default context."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
-from .._backends import open_backend
-from .._backends.devices import ComputePolicy, Device
-from .._backends.isolated import open_isolated
-from .._backends.settings import Settings
-from .._errors import NotSupportedError, UnknownError, ValidationError, brief
-from .._forking import new_lock
-from .._graph.sizes import whole_number
-from .._operators.arguments import parse_boolean, parse_choice
-from .context import MLContext
-from .device_choice import choose_device
-from .promise import Promise
+from ._backends import open_backend
+from ._backends.devices import ComputePolicy, Device
+from ._backends.isolated import open_isolated
+from ._backends.settings import Settings
+from ._eager.operators import apply
+from ._errors import NotSupportedError, UnknownError, ValidationError, brief
+from ._forking import new_lock
+from ._graph.sizes import whole_number
+from ._operators.arguments import parse_boolean, parse_choice
+from ._runtime.context import MLContext, backend_of, new_context, timeline_of
+from ._runtime.device_choice import choose_device
+from ._runtime.promise import Promise
+from ._runtime.tensor import context_among
 
 PowerPreference: TypeAlias = Literal["default", "high-performance", "low-power"]
 Precision: TypeAlias = Literal["full", "reduced"]
@@ -73,7 +75,7 @@ def create_context(
             raise ValidationError(f"device must be a webnn.Device, a name or a kind, not {brief(device)}")
         folder = None
         if cache_dir is not None:
-            from .._formats.atomic import parse_path
+            from ._formats.atomic import parse_path
 
             folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
         choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision == "reduced")
@@ -81,7 +83,7 @@ def create_context(
             threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"
         )
         backend = open_isolated(choose, settings) if isolated else open_backend(choose(), settings)
-        return MLContext._make(backend.device, policy, backend, folder)
+        return new_context(policy, backend, folder, run_operator)
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
 
@@ -134,12 +136,28 @@ def default_context() -> MLContext:
     global _shared
     if (context := _in_use.get()) is not None:
         return context
-    if (context := _shared) is not None and context._timeline.loss is None:
+    if (context := _shared) is not None and timeline_of(context).loss is None:
         return context
     with _shared_lock:
-        if _shared is None or _shared._timeline.loss is not None:
+        if _shared is None or timeline_of(_shared).loss is not None:
             _shared = create_context()
         return _shared
+
+
+def context_or_default(what: str, context: object) -> MLContext:
+    """Check an optional `context` argument."""
+    if not isinstance(context, MLContext | None):
+        raise ValidationError(f"{what}: context must be an MLContext, not {brief(context)}")
+    return context or default_context()
+
+
+def context_of(values: Iterable[object]) -> MLContext:
+    """The context of the first tensor among the values, or else the default one."""
+    return context_among(values) or default_context()
+
+
+# What `webnn.ops` and the notation of tensors and parameters call, with an operator's name and its arguments.
+run_operator = functools.partial(apply, default_context)
 
 
 @contextlib.contextmanager
@@ -159,12 +177,12 @@ _made_from: weakref.WeakValueDictionary[Recipe, MLContext] = weakref.WeakValueDi
 
 
 def recipe(context: MLContext) -> Recipe:
-    """What is pickled in a context's place: its options, or None for the one of the whole process."""
+    """What is pickled in a context's place: its options, or None for the process-wide default context."""
     if context is _shared:
         return None
-    settings = context._backend.settings
+    settings = backend_of(context).settings
     options = {"compute_policy": context.compute_policy, "device": context.device.name, "threads": settings.threads}
-    options |= {"precision": "reduced" if settings.reduced else "full", "isolated": context._backend.isolated}
+    options |= {"precision": "reduced" if settings.reduced else "full", "isolated": backend_of(context).isolated}
     return tuple(options.items())
 
 
@@ -174,6 +192,6 @@ def context_from(recipe: Recipe) -> MLContext:
         return default_context()
     with _shared_lock:
         context = _made_from.get(recipe)
-        if context is None or context._timeline.loss is not None:
+        if context is None or timeline_of(context).loss is not None:
             context = _made_from[recipe] = create_context(**dict(recipe))
         return context

@@ -1,0 +1,1 @@
+"""Eager mode: operators that run as they are called, on top of the runtime."""
