@@ -29,7 +29,7 @@ def operators() -> str:
         "| --- | --- | --- |",
     ]
     for name, op in sorted(OPERATORS.items()):
-        if name.startswith("_"):
+        if name.startswith("_") or op.composite:
             continue
         method = getattr(webnn.MLGraphBuilder, name)
         given = [p for p in inspect.signature(method).parameters.values() if p.name in op.parameters]

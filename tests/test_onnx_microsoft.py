@@ -186,8 +186,8 @@ def test_matmul_n_bits_keeps_its_weights_packed(cpu, monkeypatch):
     graphs, compile = [], cpu._backend.compile
     monkeypatch.setattr(cpu._backend, "compile", lambda graph, **how: graphs.append(graph) or compile(graph, **how))
     matmul_n_bits(K=64).check(*SIZES, context=cpu)
-    (node,) = [node for node in graphs[0].nodes if node.op == "dequantize_linear"]
-    assert graphs[0].constants[node.inputs[0]].nbytes == 5 * 64 // 2
+    (node,) = [node for node in graphs[0].nodes if node.op == "blockwise_matmul"]
+    assert graphs[0].constants[node.operands["weight"]].nbytes == 5 * 64 // 2
 
 
 @pytest.mark.parametrize(

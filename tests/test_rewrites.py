@@ -1,5 +1,6 @@
 """Each rewrite: that it happens where it should and nowhere else, and that the result is the reference's."""
 
+import inspect
 import itertools
 import math
 
@@ -23,7 +24,10 @@ def normal(*shape):
 
 @pytest.fixture
 def check(cpu, reference):
-    """Returns the operators after the rewrites. `sizes` names the sizes that are dynamic."""
+    """Runs the rewritten graph on the engine and on the reference, and returns its operators.
+
+    `sizes` names the sizes that are dynamic.
+    """
 
     def compare(function, *arrays, sizes=None, tolerance=2e-5, context=cpu):
         named = sizes or {}
@@ -38,6 +42,14 @@ def check(cpu, reference):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance)
         graph = optimize(concrete.graph._executable.graph, target_for("cpu", context._backend.settings.reduced))
+        fused = webnn.MLGraph._compile(reference, graph, "build")
+        feeds = {
+            name: x
+            for name, x in zip(inspect.signature(function).parameters, arrays, strict=False)
+            if name in graph.inputs
+        }
+        for expected, actual in zip(results[0], reference.compute(fused, feeds).values(), strict=True):
+            np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance)
         return [node.op for node in graph.nodes]
 
     return compare
@@ -129,7 +141,7 @@ def test_attention(check, form, mask):
             normal(3, 1, 5, total),
         )
         found = check(attend, *arrays, sizes=sizes)
-        assert ("_attention" in found, "softmax" in found, "transpose" in found) == (True, False, False)
+        assert ("attention" in found, "softmax" in found, "transpose" in found) == (True, False, False)
 
 
 @pytest.mark.parametrize("length", [3, 600])
@@ -137,14 +149,14 @@ def test_attention_keeps_what_softmax_makes_of_rows_that_see_nothing(check, leng
     mask = np.zeros((length, length), np.float32)
     mask[0], mask[1], mask[2], mask[2, 0] = -np.inf, LOWEST, -np.inf, LOWEST
     arrays = *(normal(1, 2, length, 8) for _ in "qkv"), mask
-    assert "_attention" in check(lambda q, k, v, m: (q @ turned(k) + m).softmax(3) @ v, *arrays)
+    assert "attention" in check(lambda q, k, v, m: (q @ turned(k) + m).softmax(3) @ v, *arrays)
 
 
 @pytest.mark.parametrize("length", [3, 600])
 def test_attention_on_no_batch(check, length):
     sizes = {0: MLDynamicDimension("batch", 0)}
     found = check(lambda q: (q @ turned(q)).softmax(2) @ q, normal(0, length, 8), sizes=sizes)
-    assert "_attention" in found
+    assert "attention" in found
 
 
 @pytest.mark.parametrize(
@@ -173,7 +185,11 @@ def test_attention_with_a_cache(check, mask, batch, length, past):
     caches = normal(batch, 2, past, 8), normal(batch, 2, past, 8)
     arrays = normal(batch, length, 32), normal(batch, length, 16), *caches, normal(batch, 1, length, 20)
     found = check(attend, *arrays, sizes={past: MLDynamicDimension("past", 0), 5: "length"})
-    assert ("_attention" in found, "concat" in found) == (True, batch > 1 and length > 1)
+    assert (
+        {"attention", "concat"} <= {*found}
+        if batch > 1 and length > 1
+        else "cached_attention" in found and "concat" not in found
+    )
 
 
 def halves(x, cos, sin):
@@ -200,7 +216,7 @@ def test_rotary(check, rotate, fused):
         y = rotate(heads(x), cos, sin)
         return y, (y @ turned(y)).softmax(3) @ heads(x)
 
-    assert ("_rotary" in check(attend, normal(2, 5, 24), normal(5, 4), normal(5, 4), sizes={5: "n"})) == fused
+    assert ("rotary_embedding" in check(attend, normal(2, 5, 24), normal(5, 4), normal(5, 4), sizes={5: "n"})) == fused
 
 
 # Norms, gates and movement.
@@ -215,15 +231,15 @@ def mean(x):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: x / (mean(x * x) + 1e-5).sqrt() * WEIGHT, ["_rms_normalization"]),
-        (lambda x: WEIGHT * (x * (1 / (1e-5 + mean(x**2)).sqrt())), ["_rms_normalization"]),
+        (lambda x: x / (mean(x * x) + 1e-5).sqrt() * WEIGHT, ["rms_normalization"]),
+        (lambda x: WEIGHT * (x * (1 / (1e-5 + mean(x**2)).sqrt())), ["rms_normalization"]),
         (
             lambda x: (d := x - mean(x)) * (mean(d * d) + 0.1).sqrt().reciprocal() * WEIGHT + WEIGHT,
             ["layer_normalization"],
         ),
         (lambda x: x / (mean(x**4) + 1).sqrt(), ["pow", "reduce_mean", "add", "sqrt", "div"]),
-        (lambda x: (y := x * 8 + WEIGHT) * y.sigmoid(), ["mul", "add", "_silu"]),
-        (lambda x: x.flatten(0, 1).gemm(MATRIX, b_transpose=True).reshape(x.shape), ["_linear"]),
+        (lambda x: (y := x * 8 + WEIGHT) * y.sigmoid(), ["mul", "add", "silu"]),
+        (lambda x: x.flatten(0, 1).gemm(MATRIX, b_transpose=True).reshape(x.shape), ["fully_connected"]),
         (lambda x: x.T.transpose(permutation=[2, 1, 0]).flatten().reshape(x.shape).relu(), ["relu"]),
         (lambda x: x[:, :1].transpose(permutation=[1, 0, 2]), ["slice", "reshape"]),
         (lambda x: (x + 1).exp() * (x + 1).exp(), ["add", "exp", "mul"]),
@@ -282,20 +298,20 @@ ARRANGEMENTS = [  # Each makes [96, 6] of a weight of some shape, with some numb
 @pytest.mark.parametrize(("shape", "blocks", "arrange"), ARRANGEMENTS)
 def test_blockwise_products_and_lookups(check, data_type, shape, blocks, arrange):
     weight, x, bias = dequantized(data_type, shape, blocks), normal(5, 96), normal(6)
-    expected = "_blockwise_matmul" if "4" in data_type.__name__ else "dequantize_linear"
+    expected = "blockwise_matmul" if "4" in data_type.__name__ else "dequantize_linear"
     assert expected in check(lambda x: x @ arrange(weight(x)), x, sizes={5: "n"})
     assert expected in check(lambda x: x.gemm(arrange(weight(x)).T, c=bias, b_transpose=True), x[:1])
     rows = np.array([[0, 5, -1], [6, -7, 2**31 - 1]], np.int32)
-    assert check(lambda i: arrange(weight(i)).T.gather(i), rows)[-1] == "_blockwise_gather"
+    assert check(lambda i: arrange(weight(i)).T.gather(i), rows)[-1] == "blockwise_gather"
     with webnn.create_context(device="cpu", precision="reduced") as context:
         # Each of 96 terms is off by up to half a step, in 127.
-        assert check(lambda x: x @ arrange(weight(x)), x, tolerance=0.25, context=context) == ["_blockwise_matmul"]
+        assert check(lambda x: x @ arrange(weight(x)), x, tolerance=0.25, context=context) == ["blockwise_matmul"]
 
 
 def test_blocks_along_the_outputs_are_not_fused_and_none_is_needed_for_no_rows(check):
     across, along = (dequantized(ml_dtypes.int4, (32, 32), blocks, 0) for blocks in ((32, 1), (1, 32)))
     assert "matmul" in check(lambda x: x @ across(x), normal(2, 32))
-    assert check(lambda x: x @ along(x), normal(0, 32), sizes={0: MLDynamicDimension("n", 0)}) == ["_blockwise_matmul"]
+    assert check(lambda x: x @ along(x), normal(0, 32), sizes={0: MLDynamicDimension("n", 0)}) == ["blockwise_matmul"]
 
 
 @pytest.mark.parametrize(
@@ -311,8 +327,7 @@ def test_integer_products_do_not_saturate(check, input_type, weight_type, most):
         weight = ops.dequantize_linear(x._builder.constant(w), scales, zeros)
         return x.dequantize_linear(f32([[[0.1]]]), np.full((1, 1, 1), 3, input_type)) @ weight
 
-    is_exact = input_type == "u1" or (weight_type, most) == ("i1", 64)
-    assert ("_integer_matmul" in check(product, x)) == is_exact
+    assert "integer_matmul" in check(product, x)
 
 
 @pytest.mark.parametrize(("layout", "relu"), [("nchw", False), ("nhwc", True)])
@@ -328,7 +343,7 @@ def test_integer_convolution(check, layout, relu):
         y = y.conv2d(filter, bias=shift, groups=2, padding=[1, 0, 1, 2], strides=[2, 1], input_layout=layout)
         return (y.relu() if relu else y).quantize_linear(f32(one) * 2, one * 90)
 
-    assert "_integer_conv2d" in check(convolve, rng.integers(0, 256, (2, 4, 4, 4)).astype("u1"), tolerance=0)
+    assert "integer_conv2d" in check(convolve, rng.integers(0, 256, (2, 4, 4, 4)).astype("u1"), tolerance=0)
 
 
 @pytest.mark.parametrize(("batch", "length"), [(1, 5), (3, 1)])
@@ -344,4 +359,4 @@ def test_a_quantized_decoder_layer_is_a_product_and_one_kernel(check, batch, len
         return y.transpose(permutation=[0, 2, 1, 3]).flatten(2), keys, values
 
     arrays = normal(batch, length, 32), normal(batch, 1, 6, 16), normal(batch, 1, 6, 16)
-    assert check(layer, *arrays, sizes={6: "past", 5: "length"}) == ["_blockwise_matmul", "_attention"]
+    assert check(layer, *arrays, sizes={6: "past", 5: "length"}) == ["blockwise_matmul", "cached_attention"]

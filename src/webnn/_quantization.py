@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ._errors import ValidationError, brief, subject
-from ._graph.blocks import Blocks
+from ._graph.blocks import BLOCK_SIZES, Blocks
 from ._graph.data_types import FLOATS, Array, memory_key
 from ._graph.nodes import Graph, Node, Value
 from ._operators.builder import Builder
@@ -20,7 +20,6 @@ from .nn._module import named_members
 
 T = TypeVar("T", bound=MLGraph | Module)
 
-_BLOCK_SIZES = (16, 32, 64, 128, 256)
 _LEAST_ELEMENTS = 4096  # A smaller weight saves little memory, and is often one that every result is sensitive to.
 
 
@@ -43,7 +42,7 @@ def quantize(graph_or_module: T, bits: int = 4, block_size: int = 32) -> T:
 
 class _Rounder:
     def __init__(self, bits: object, block_size: object) -> None:
-        for name, value, choices in (("bits", bits, (4, 8)), ("block_size", block_size, _BLOCK_SIZES)):
+        for name, value, choices in (("bits", bits, (4, 8)), ("block_size", block_size, BLOCK_SIZES)):
             if not isinstance(value, int | np.integer) or value not in choices:
                 raise ValidationError(f"quantize: {name} is {brief(value)}, which is not one of {list(choices)}")
         sizes: Any = bits, block_size

@@ -1,6 +1,7 @@
 """The reference back end: NumPy in double precision, rounded once for each operator.
 
-It is the oracle, so it shares no kernel, guard or decomposition with any other back end.
+It is the oracle, so it shares no kernel or guard with any other back end, and decomposes none of the spec's operators.
+A composite runs as its decomposition, which is its definition.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Graph, Node
 from .._graph.signature import evaluate_shape
 from .._kernels import KernelCall
+from .._passes.decomposition import without_composites
 from .base import Backend, Buffer, EngineError, Plan, Program
 from .devices import REFERENCE, Device
 from .settings import Settings
@@ -20,7 +22,7 @@ from .settings import Settings
 
 class ReferenceProgram(Program):
     def __init__(self, graph: Graph, interrupted: threading.Event) -> None:
-        self._graph = graph
+        self._graph = graph = without_composites(graph)
         self._interrupted = interrupted
         self._last_reader = {value: node for node in graph.nodes for value in node.inputs}
         for value in graph.outputs.values():

@@ -107,7 +107,7 @@ class _Decoder(Builder[Value]):
         self._values.append(self.constant(stored, descriptor.shape, descriptor.data_type))
 
     def _read_node(self, entry: Any) -> None:
-        if entry["op"] not in OPERATORS:
+        if entry["op"] not in OPERATORS or OPERATORS[entry["op"]].composite:
             raise NotSupportedError(f"there is no operator {brief(entry['op'])}; a newer webnn may have it")
         op = OPERATORS[entry["op"]]
         arguments = op.restated({name: self._option(item) for name, item in entry.get("options", {}).items()})

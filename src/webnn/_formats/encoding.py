@@ -10,9 +10,12 @@ from typing import Any
 from .._graph.data_types import FOUR_BIT, Array, memory_key
 from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import DynamicSize, Factor, nested_factors, terms
+from .._passes.decomposition import without_composites
 
 
 def encode(graph: Graph) -> tuple[str, dict[str, Array]]:
+    """Composites are stored decomposed, so that any release can read the file."""
+    graph = without_composites(graph)
     encoder, arrays = _Encoder(), dict[str, Array]()
     names: dict[tuple[Any, ...], str] = {}  # Constants that share their memory, as tied weights do, are stored once.
     inputs = [{"name": name, **encoder.declared(value)} for name, value in graph.inputs.items()]

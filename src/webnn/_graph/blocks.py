@@ -8,6 +8,7 @@ import numpy as np
 
 from .data_types import Array, DataType, pack, unpack
 
+BLOCK_SIZES = (16, 32, 64, 128, 256)  # Those that engines have kernels for.
 _CHUNK = 1 << 16  # This many elements are quantized at a time, so that temporaries stay in the CPU's cache.
 # For each bit width, the quantization levels that are tried for the largest magnitude in a block.
 _EXTREME_LEVELS = {4: (7, 7.5, 8, 8.5, 9), 8: (127,)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from .._graph.conditions import Condition, at_most, divides, equal
 from .._graph.data_types import FLOATS
@@ -12,6 +12,8 @@ from .arguments import Extent, Layout, Operand
 from .definition import Result, of, one, operator
 from .recorder import Recorder, check_list
 from .windows import rearranged, windows
+
+FilterLayout: TypeAlias = Literal["oihw", "hwio", "ohwi", "ihwo"]
 
 
 def window_options(
@@ -40,7 +42,7 @@ class Convolution(Recorder[Operand]):
         dilations: Sequence[int] | None = None,
         groups: int = 1,
         input_layout: Layout = "nchw",
-        filter_layout: Literal["oihw", "hwio", "ohwi", "ihwo"] = "oihw",
+        filter_layout: FilterLayout = "oihw",
         bias: Operand | None = None,
         label: str = "",
     ) -> Result[Operand]:

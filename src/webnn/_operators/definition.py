@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import math
 import sys
 import typing
@@ -19,6 +20,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeAlias, TypeVar
 from .._errors import ValidationError, brief, listed, suggestion
 from .._graph.data_types import DataType, cast_number
 from .._graph.descriptor import MAX_RANK
+from .._graph.nodes import Value
 from .._graph.sizes import Shape, Size
 from .arguments import Converter, Described, Operand, converter
 from .operand import MLOperand
@@ -26,10 +28,12 @@ from .operand import MLOperand
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# What a pass may assume of an operator. Each is a boolean attribute of its `Operator`.
+# What a pass may assume of an operator.
 # - "elementwise": each element of the result depends only on the broadcast operands' elements at the same place.
 # - "moves": each element of the result is an element of a data operand, and nothing is computed.
-Trait: TypeAlias = Literal["elementwise", "moves"]
+# - "composite": the spec lacks it, and it is defined by its decomposition. No file or public API names it.
+# - "extension": the spec lacks it, but it is a primitive that graphs with dynamic dimensions need.
+Trait: TypeAlias = Literal["elementwise", "moves", "composite", "extension"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +56,7 @@ class Result(Generic[T]):
 
     shapes: Sequence[Shape]
     is_list: bool
-    data_type: DataType | None
+    data_types: Sequence[DataType]  # Empty where the limits decide them.
     decompose: Callable[[], T] | None
     resolved: Mapping[str, object]
 
@@ -69,14 +73,17 @@ def one(
     `output_type` is needed only where the limits leave a choice. `resolved` replaces options in the node, so that a
     default which depends on the operands is worked out here and nowhere else.
     """
-    return Result([tuple(shape)], False, output_type, decompose, resolved)
+    return Result([tuple(shape)], False, (output_type,) if output_type else (), decompose, resolved)
 
 
 def many(
-    shapes: Sequence[Shape], decompose: Callable[[], list[Operand]] | None = None, **resolved: object
+    shapes: Sequence[Shape],
+    decompose: Callable[[], list[Operand]] | None = None,
+    output_types: Sequence[DataType] = (),
+    **resolved: object,
 ) -> Result[list[Operand]]:
     """Describe a list of outputs, as `one` does a single one."""
-    return Result(shapes, True, None, decompose, resolved)
+    return Result(shapes, True, output_types, decompose, resolved)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,12 +99,11 @@ class Parameter:
 class Operator:
     """The definition of one operator."""
 
-    def __init__(
-        self, rule: Callable[..., Result[Any]], limits: Mapping[str, Limits], traits: Sequence[Trait], in_spec: bool
-    ) -> None:
+    def __init__(self, rule: Callable[..., Result[Any]], limits: Mapping[str, Limits], traits: Sequence[Trait]) -> None:
         self.name = rule.__name__
         self.rule = rule
-        self.in_spec = in_spec
+        self.composite = "composite" in traits
+        self.in_spec = not self.composite and "extension" not in traits
         self.elementwise = "elementwise" in traits
         self.moves = "moves" in traits
         self._declared = limits
@@ -189,7 +195,11 @@ class Operator:
             ranks = " to ".join(map(str, sorted({limits.min_rank, limits.max_rank})))
             raise ValidationError(f"{what} has shape {list(operand.shape)}, but its rank must be {ranks}")
 
-    def output_type(self, arguments: Mapping[str, Any]) -> DataType:
+    def outputs(self, result: Result[Any], arguments: Mapping[str, Any]) -> tuple[Value, ...]:
+        """New values for the results of a call."""
+        return tuple(map(Value, result.shapes, result.data_types or itertools.repeat(self._output_type(arguments))))
+
+    def _output_type(self, arguments: Mapping[str, Any]) -> DataType:
         data_types = next(reversed(self.limits.values())).data_types
         if not isinstance(data_types, str):
             return data_types[0]
@@ -210,13 +220,13 @@ _FOR_USERS = {
 
 
 def operator(
-    *traits: Trait, in_spec: bool = True, **limits: Limits | tuple[DataType, ...]
+    *traits: Trait, **limits: Limits | tuple[DataType, ...]
 ) -> Callable[[Callable[P, Result[T]]], Callable[P, T]]:
     """Define an operator, given its traits and the limits of its operands by name. Bare data types allow any rank."""
 
     def define(rule: Callable[P, Result[T]]) -> Callable[P, T]:
         declared = {name: item if isinstance(item, Limits) else Limits(item) for name, item in limits.items()}
-        definition = OPERATORS[rule.__name__] = Operator(rule, declared, traits, in_spec)
+        definition = OPERATORS[rule.__name__] = Operator(rule, declared, traits)
 
         @functools.wraps(rule)
         def method(self: Any, /, *args: object, label: object = "", **kwargs: object) -> Any:

@@ -21,13 +21,13 @@ AnySize = Annotated[
 
 
 class Dynamic(Recorder[Operand]):
-    @operator(input=ALL, output=of(("uint32",), rank=1), in_spec=False)
+    @operator("extension", input=ALL, output=of(("uint32",), rank=1))
     def shape(self, input: Operand, *, label: str = "") -> Result[Operand]:
         """The input's shape, as a uint32 vector."""
         self._require(len(input.shape) > 0, "the input is a scalar, so its shape would be an empty tensor")
         return one([len(input.shape)], lambda: self._size_vector(input.shape, "uint32"))
 
-    @operator(output=of(STANDARD, rank=1), in_spec=False)
+    @operator("extension", output=of(STANDARD, rank=1))
     def range(
         self, start: Offset, limit: Offset, delta: Step = 1, data_type: TypeName = "int32", *, label: str = ""
     ) -> Result[Operand]:
@@ -46,7 +46,7 @@ class Dynamic(Recorder[Operand]):
                 self._require(at_most(number, high), complaint)
         return one([count], output_type=target, start=first, limit=end)
 
-    @operator(output=of(STANDARD, rank=1), in_spec=False)
+    @operator("extension", output=of(STANDARD, rank=1))
     def _size_vector(self, sizes: Sequence[AnySize], data_type: TypeName, *, label: str = "") -> Result[Operand]:
         """Any sizes, as a vector."""
         return one([len(sizes)], output_type=parse_data_type(data_type))

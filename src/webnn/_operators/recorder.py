@@ -93,16 +93,16 @@ class Recorder(abc.ABC, Generic[Operand]):
         op.round_doubles(arguments)
         self._undecided = []
         result: Result[Any] = op.rule(self, **arguments)
-        data_type = result.data_type or op.output_type(arguments)
+        outputs = op.outputs(result, arguments)
         if self._enforces_limits:
-            for shape in result.shapes:
+            for value in outputs:
+                shape, data_type = value.shape, value.data_type
                 if (shape, data_type) not in self._limit_conditions:
                     found = limit_conditions(shape, data_type, "the output", lenient=self._lenient_about_empty)
                     self._limit_conditions[shape, data_type] = list(found)
                 for condition, message in self._limit_conditions[shape, data_type]:
                     self._require(condition, message)
         options = {name: item for name, item in arguments.items() if not op.parameters[name].is_operand}
-        outputs = tuple([Value(shape, data_type) for shape in result.shapes])
         node = self._node(op.name, operands, {**options, **result.resolved}, outputs, label)
         self._record(dataclasses.replace(node, accuracy=accuracy) if accuracy == "relaxed" else node)
         handles = [self._wrap(value) for value in outputs]

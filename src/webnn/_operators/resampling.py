@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from .._graph.conditions import at_most
 from .._graph.data_types import FLOATS
 from .._graph.sizes import Size
-from .activation import Activation
 from .arguments import Extent, Float32, Operand
-from .definition import Result, of, one, operator
-from .recorder import check_axes
+from .definition import OPERATORS, Result, of, one, operator
+from .recorder import Recorder, check_axes
 
 
-class Resampling(Activation[Operand]):
+class Resampling(Recorder[Operand]):
     @operator(input=of((*FLOATS, "int8", "uint8"), rank=4))
     def resample2d(
         self,
@@ -46,37 +45,18 @@ class Resampling(Activation[Operand]):
             self._require(at_most(1, size), f"axis {axis}, of size {input.shape[axis]}, would be resized to {size}")
             shape[axis] = size
 
-        def nearest() -> Operand:
-            result = input
-            for axis, size in zip(chosen, targets, strict=True):
-                if size != input.shape[axis]:
-                    result = self.gather(result, self._nearest_positions(input.shape[axis], size), axis=axis)
-            return result
+        def decompose() -> Operand:
+            """Only a `Builder` decomposes, and the composites have loaded with it."""
+            changed = {axis: shape[axis] for axis in chosen if shape[axis] != input.shape[axis]}
+            kind = "linear" if mode == "linear" else "round_prefer_floor"
+            resize: Any = OPERATORS["resize"].rule(self, input, [*changed], [*changed.values()], mode=kind)
+            resized: Operand = resize.decompose()
+            return resized
 
-        def linear_in_integers() -> Operand:
-            result = self.add(self.cast(input, "int64"), self._scalar(128, "int64"))  # So that `div` rounds down.
-            for axis, size in zip(chosen, targets, strict=True):
-                result = self._blend(result, axis, size)
-            half = self._size_vector([2 * targets[0] * targets[1]], "int64")
-            rounded = self.div(self.add(result, half), self.add(half, half))
-            return self.cast(self.sub(rounded, self._scalar(128, "int64")), input.data_type)
+        return one(shape, decompose, scales=None, sizes=targets, axes=chosen)
 
-        linear = None if input.data_type in FLOATS else linear_in_integers
-        return one(shape, linear if mode == "linear" else nearest, scales=None, sizes=targets, axes=chosen)
 
-    def _nearest_positions(self, old: Size, new: Size) -> Operand:
-        """`ceil((i + 0.5) * old / new - 1)` for each `i`, in integers so that ties are exact."""
-        return self.div(self._line(new, 2 * old, old - 1), self._size_vector([2 * new], "int64"))
-
-    def _blend(self, input: Operand, axis: int, new: Size) -> Operand:
-        """Linear resampling along one axis, times `2 * new`, which makes every weight a whole number."""
-        old, unit = input.shape[axis], self._size_vector([2 * new], "int64")
-        place = self.relu(self._line(new, 2 * old, old - new))
-        below = self.div(place, unit)
-        weight = self._along(self.sub(place, self.mul(below, unit)), axis, 4)
-        first, second = (self.gather(input, at, axis=axis) for at in (below, self.add(below, self._scalar(1, "int64"))))
-        return self.add(self.mul(first, self.sub(unit, weight)), self.mul(second, weight))
-
-    def _line(self, count: Size, slope: Size, offset: Size) -> Operand:
-        steps = self.mul(self.range(0, count, data_type="int64"), self._size_vector([slope], "int64"))
-        return self.add(steps, self._size_vector([offset], "int64"))
+def whole_factor(small: Size, large: Size) -> int:
+    """How many times one size goes into another, or 0 if that is not a fixed whole number."""
+    factor = large // small
+    return factor if isinstance(factor, int) and factor * small == large else 0

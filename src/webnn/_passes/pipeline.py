@@ -12,7 +12,7 @@ from typing import TypeAlias
 from .._graph.listing import listing
 from .._graph.nodes import Graph
 from .float16 import widen_float16
-from .fusion import fuse
+from .fusion import AFTER_FUSION, fuse
 from .legalization.graph_io import legalize_inputs, legalize_outputs
 from .legalization.guards import guard_undefined_behavior
 from .legalization.layout import convert_layout
@@ -29,7 +29,7 @@ _dump_numbers = itertools.count()
 
 def optimize(graph: Graph, target: Target) -> Graph:
     """A graph that computes the same with less work."""
-    return run_passes(graph, target, [decompose_composites, widen_float16, simplify, fuse])
+    return run_passes(graph, target, [decompose_composites, widen_float16, simplify, fuse, *AFTER_FUSION])
 
 
 def legalize(graph: Graph, target: Target) -> Graph:

@@ -16,7 +16,7 @@ _COMPARED_BYTES = 64
 
 def simplify(graph: Graph, target: Target) -> Graph:
     seen: dict[Hashable, Any] = {}
-    rules = first_of(unwrap_product, merge_reshapes, merge_transposes, drop_round_trip)
+    rules = first_of(merge_reshapes, merge_transposes)
 
     def simplified(b: Rewriter, node: Node) -> Replacement:
         key = (
@@ -50,18 +50,6 @@ def merge_reshapes(b: Rewriter, node: Node) -> Replacement:
     return b.shaped((inner or node).inputs[0], node.output.shape)
 
 
-@on("reshape")
-def unwrap_product(b: Rewriter, node: Node) -> Replacement:
-    """A fused product takes any rank, so it needs no reshapes to a matrix and back."""
-    product = made_by(b, node.inputs[0], "_linear", "_blockwise_matmul")
-    inner = product and made_by(b, product.inputs[0], "reshape")
-    if not product or not inner or b.readers(product.output) > 1 or node.output.shape[-1:] != product.output.shape[-1:]:
-        return None
-    if inner.inputs[0].shape != (*node.output.shape[:-1], inner.output.shape[-1]):
-        return None
-    return b.fused(product.op, {**product.operands, "input": inner.inputs[0]}, product.options, node.output)
-
-
 @on("transpose")
 def merge_transposes(b: Rewriter, node: Node) -> Replacement:
     order = node.options["permutation"]
@@ -81,12 +69,3 @@ def transposed(b: Rewriter, value: Value, order: Any) -> Value:
 def _moves_nothing(value: Value, order: Any) -> bool:
     moved = [axis for axis in order if value.shape[axis] != 1]
     return moved == sorted(moved)
-
-
-@on("cast")
-def drop_round_trip(b: Rewriter, node: Node) -> Replacement:
-    """An integer product that went through float32 only because WebNN has no other way to write it."""
-    inner = made_by(b, node.inputs[0], "cast")
-    if inner and node.output.data_type == "int32" and made_by(b, inner.inputs[0], "_integer_matmul"):
-        return inner.inputs[0] if inner.output.data_type == "float32" else None
-    return None

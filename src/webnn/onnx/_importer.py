@@ -20,7 +20,6 @@ from ._foreign_shapes import PartialShape, output_shapes
 from ._fractions import note_fraction, round_fraction
 from ._functions import bound_nodes, checked_version, function_body, mistyped_attribute, schema_of
 from ._model import Model, domain_of, names_read, opsets_of
-from ._native import is_native, native
 from ._registry import CONVERTERS
 from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
 
@@ -39,9 +38,8 @@ _NEVER_EVALUATED = frozenset(
 
 
 class Importer:
-    def __init__(self, model: Model, b: ImportBuilder, backend: Backend | None = None, *, on_cpu: bool = False) -> None:
+    def __init__(self, model: Model, b: ImportBuilder, backend: Backend | None = None) -> None:
         self._backend = backend  # What the engine works out during the import, it works out there.
-        self._on_cpu = on_cpu
         self.model = model
         self.b = b
         self.relied_on: set[Tensor] = set()  # Those whose shapes the mapped nodes were built for.
@@ -188,7 +186,6 @@ class Importer:
             raise Unsupported(f"WebNN has nothing that computes {node.op_type}{origin}")
         wanted = [index for index, name in enumerate(node.output) if name]
         self.b.begin(self.b.label)
-        before = len(self.b.entries)
         try:
             outputs = converter(self.b, inputs, attributes, version=version, output_count=len(node.output))
         except ValidationError as error:
@@ -198,8 +195,6 @@ class Importer:
         for index in wanted:
             if index >= len(outputs) or outputs[index] is None:
                 raise Unsupported(f"its output {index} is not supported")
-        if self._on_cpu and is_native(node, attributes):
-            return native(self.b, node, inputs, outputs, self.b.entries[before:])
         if outputs[0] and not domain_of(node):
             note_fraction(node.op_type, inputs, outputs[0])
         return outputs

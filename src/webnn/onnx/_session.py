@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeAlias
 
 import onnx
 
-from .._backends.devices import CPU
 from .._contexts import Recipe, context_from, default_context, recipe
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._formats.spilling import spill
@@ -85,7 +84,7 @@ class InferenceSession(Resource):
         self._inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
         self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
         self._optional = {name for name, x in self._inputs.items() if x.type and x.type.HasField("optional_type")}
-        importer = Importer(source, b, self._context._backend, on_cpu=self._context.device == CPU)
+        importer = Importer(source, b, self._context._backend)
         scope = importer.scope(graph, self._inputs)
         if not parse_boolean(fallback, "fallback"):
             refuse_fallback(importer, scope, "fallback=False")

@@ -8,11 +8,17 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import cast
 
+from ..._formats.onnx import resampling
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.lowering import lower
-from ..._graph.nodes import Node
-from ..._passes.driver import single_call
+from ..._graph.conditions import at_most
+from ..._graph.nodes import Node, Value
+from ..._graph.sizes import Size, maximum
+from ..._operators.resampling import whole_factor
+from ..._passes.driver import fragment
+from .branching import branch
 from .tables import CPU
 
 _strictly = functools.partial(CPU.lowers, accuracy="strict")
@@ -20,6 +26,9 @@ _strictly = functools.partial(CPU.lowers, accuracy="strict")
 # Tanh loses bits below about 1e-36, where a product inside it is subnormal. Up to this magnitude, tanh(x) and
 # expm1(x) both round to x.
 _TINY = 2.0**-60
+
+# Unless it resizes by a power of two, a weight of Resize is off by up to the input's length over 2**23.
+_ACCURATE_LENGTH = 1 << 10
 
 # Beyond this magnitude, gelu(x) rounds to x or to 0.
 _GELU_LIMIT = 14.5
@@ -95,12 +104,32 @@ _strictly("linear", when=lambda node: node.options["beta"] != 0 and abs(node.opt
 _strictly("hard_sigmoid")(lambda e, node: _clip(e, _linear(e, node), 0, 1))
 
 
-@_strictly("_silu", promotions={})
-@CPU.lowers("_silu", accuracy="half", promotions={})
-def _silu(e: Emitter, node: Node) -> str:
-    """The fused kernel has the fault of the engine's Sigmoid, so the two operators run apart."""
-    (gate,) = lower(e, single_call("sigmoid", node.operands, {}, node))
-    return e("Mul", e[node.inputs[0]], e[gate])
+def _excess(node: Node) -> Size:
+    """By how much an axis is too long for Resize, whose positions are float32, or 0 if none is."""
+    if node.options["mode"] != "linear":
+        return resampling.excess_length(node)
+    if node.accuracy == "relaxed":  # An imported model's framework rounds its positions too, and is ten times as fast.
+        return 0
+    excess = resampling.excess_length(node)
+    for old, new in resampling.resized_axes(node):
+        if (whole_factor(old, new) or whole_factor(new, old)).bit_count() != 1:
+            excess = maximum(excess, old - _ACCURATE_LENGTH)
+    return excess
+
+
+@CPU.lowers("resample2d", when=lambda node: resampling.has_kernel(node) and at_most(_excess(node), 0) is not False)
+def _resample2d(e: Emitter, node: Node) -> str:
+    def kernel() -> str:
+        # For a whole factor this convention agrees with the standard one, and has quicker kernels. It needs
+        # `3.0 / 3.0` to be 1, which a GPU does not promise.
+        return resampling.resize(e, node, "asymmetric", "floor")
+
+    def gathers() -> str:
+        (result,) = lower(e, fragment(lambda b: [cast(Value, b.decompose(node))], node.operands, node))
+        return e[result]
+
+    excess = _excess(node)
+    return kernel() if at_most(excess, 0) is True else branch(e, node, excess, gathers, kernel)
 
 
 def _float(e: Emitter, number: float) -> str:

@@ -30,7 +30,7 @@ def appends(graph: Graph) -> list[tuple[int, int]]:
     inputs, outputs = ({x: at for at, x in enumerate(side.values())} for side in (graph.inputs, graph.outputs))
     found = []
     for node in graph.nodes:
-        if node.op == "_attention" and "past_key" in node.operands:
+        if node.op == "cached_attention":
             pairs = list(zip((node.operands["past_key"], node.operands["past_value"]), node.outputs[1:], strict=True))
             if all(
                 past in inputs and present in outputs and readers[past] == readers[present] == 1

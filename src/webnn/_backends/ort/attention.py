@@ -1,87 +1,133 @@
-"""Lowering `_attention` to whichever of the engine's three kernels is the quickest for it."""
+"""The CPU's kernels for attention. Each node goes to whichever of the engine's three is the quickest for it."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from ..._formats.onnx.emitter import MICROSOFT, Emitter
+from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node, Value
-from ..._graph.sizes import bounds, product
-from .tables import CPU
+from ..._graph.sizes import Size, bounds, product
+from ..._operators.composites.attention import SWAP_HEADS
+from ..._passes.matching import never_empty
+from .branching import branch
+from .fused import kernel
 
-_SWAP = (0, 2, 1, 3)
 _TILED_SCORES = 1 << 18  # With more scores than this for a head, a kernel that works in tiles wins.
 
 
-@CPU.lowers("_attention", promotions={})
-def _attention(e: Emitter, node: Node) -> str | list[str]:
-    options, (length, total) = node.options, node.options["lengths"]
-    if "past_key" in node.operands:
-        return _with_cache(e, node)
-    mask = [_mask(e, node)] if "mask" in node.operands else []
+def _has_attention(node: Node) -> bool:
+    """The kernels take a scale of 0 for their default, and align a causal mask with the first key, not the last."""
+    length, total = (value.shape[-2] for value in node.inputs[:2])
+    return is_float(node) and node.options["scale"] > 0 and (length == total or not node.options["causal"])
+
+
+@kernel("attention", when=_has_attention)
+def _attention(e: Emitter, node: Node) -> str:
+    options, (length, total) = node.options, (value.shape[-2] for value in node.inputs[:2])
+    mask = [_mask(e, node, length, total)] if "mask" in node.operands else []
     work = product([node.output.shape[0], length, total])
     is_plain = options["heads"] == options["kv_heads"] and not options["causal"]
     if is_plain and bounds(length * total)[0] >= _TILED_SCORES:  # This kernel takes an empty batch.
-        inputs = [_merged(e, node, name) for name in ("query", "key", "value")] + ["", "", *mask] * len(mask)
-        return e(f"{MICROSOFT}.MultiHeadAttention", *inputs, num_heads=options["heads"], scale=options["scale"])
+        inputs = [_merged(e, value) for value in node.inputs[:3]] + ["", "", *mask] * len(mask)
+        result = e(f"{MICROSOFT}.MultiHeadAttention", *inputs, num_heads=options["heads"], scale=options["scale"])
+        return _as_output(e, node, result)
     if bounds(work)[0] > 0:
         return _standard(e, node, mask)
     # The kernel refuses empty tensors. A sum over no keys is 0.
-    for value in node.inputs:
-        e[value]  # What a branch is the first to ask for would be defined only there.
-    with e.subgraph() as some:
-        some.output.append(helper.make_tensor_value_info(_standard(e, node, mask), TensorProto.FLOAT, None))
-    with e.subgraph() as none:
-        none.output.append(helper.make_tensor_value_info(e.filled(node.output.shape, 0), TensorProto.FLOAT, None))
-    return e("If", e.once("Cast", e.sizes([work]), to=TensorProto.BOOL), then_branch=some, else_branch=none)
+    return branch(e, node, work, lambda: _standard(e, node, mask), lambda: e.filled(node.output.shape, 0))
 
 
 def _standard(e: Emitter, node: Node, mask: list[str]) -> str:
     e.require_opset(23)
-    options = node.options
+    options, (query, key, value) = node.options, node.inputs[:3]
     attributes: dict[str, Any] = {"scale": options["scale"], "is_causal": int(options["causal"])}
-    if all(len(node.operands[name].shape) == 3 for name in ("key", "value")):
-        inputs = (_merged(e, node, name) for name in ("query", "key", "value"))
+    if len(key.shape) == len(value.shape) == 3:
         counts = {"q_num_heads": options["heads"], "kv_num_heads": options["kv_heads"]}
-        return e("Attention", *inputs, *mask, **attributes, **counts)
-    result = e("Attention", *(_split(e, node, name) for name in ("query", "key", "value")), *mask, **attributes)
-    return e("Reshape", e.transposed(result, _SWAP), e.literal([0, 0, -1]))
+        return _as_output(e, node, e("Attention", _merged(e, query), e[key], e[value], *mask, **attributes, **counts))
+    pairs = (query, "heads"), (key, "kv_heads"), (value, "kv_heads")
+    inputs = (e[x] if len(x.shape) == 4 else _split(e, e[x], options[count], -1) for x, count in pairs)
+    result = e("Attention", *inputs, *mask, **attributes)
+    return result if len(query.shape) == 4 else _merge(e, result, node.output.shape[2])
 
 
-def _with_cache(e: Emitter, node: Node) -> list[str]:
-    options, total = node.options, node.options["lengths"][1]
-    count = e.once("Cast", e.sizes([total]), to=TensorProto.INT32)
-    lasts = e.once("Expand", e.once("Sub", count, e.literal([1], "int32")), e.sizes(node.output.shape[:1]))
-    inputs = [_merged(e, node, name) if name in node.operands else "" for name in ("query", "key", "value")]
-    inputs += [e[node.operands["past_key"]], e[node.operands["past_value"]], lasts, count]
-    rotates = "cos" in node.operands
-    inputs += [e[node.operands[name]] if rotates else "" for name in ("cos", "sin")]
-    inputs += ["", _mask(e, node)] if "mask" in node.operands else []
-    counts = {"num_heads": options["heads"], "kv_num_heads": options["kv_heads"], "do_rotary": int(rotates)}
-    causal = int(options["causal"] or (options["lengths"][0] == 1))
-    return e.several(3, f"{MICROSOFT}.GroupQueryAttention", *inputs, **counts, scale=options["scale"], causal=causal)
+def _fits_cache_kernel(node: Node) -> bool:
+    size: Any = node.outputs[1].shape[3]
+    return is_float(node) and node.options["scale"] != 0 and size % (16 if "cos" in node.operands else 8) == 0
 
 
-def _mask(e: Emitter, node: Node) -> str:
-    """With a row for each query. For a row that is all -infinity, or all the lowest float, a kernel may give zeros.
+def _has_cached_attention(node: Node) -> bool:
+    """The kernel takes several queries after a past only for a single sequence, and crashes on no batch."""
+    shape = node.output.shape
+    return _fits_cache_kernel(node) and 1 in (shape[0], shape[-2]) and never_empty(shape)
+
+
+@kernel("cached_attention", when=_has_cached_attention)
+def _cached_attention(e: Emitter, node: Node) -> list[str]:
+    length, total = node.output.shape[-2], node.outputs[1].shape[2]
+    last = e.once("Expand", e.once("Sub", _int32(e, total), e.literal([1], "int32")), e.sizes(node.output.shape[:1]))
+    mask = _mask(e, node, length, total) if "mask" in node.operands else ""
+    return _with_cache(e, node, last, total, mask, causal=int(node.options["causal"] or length == 1))
+
+
+def _has_group_query_attention(node: Node) -> bool:
+    """Where only the run shows several sequences with several queries after a past, the kernel refuses them then."""
+    batch, length, _ = node.output.shape
+    least = min(bounds(size)[0] for size in (batch - 1, length - 1, node.options["total"] - length))
+    return _fits_cache_kernel(node) and least < 1
+
+
+@kernel("group_query_attention", when=_has_group_query_attention)
+def _group_query_attention(e: Emitter, node: Node) -> list[str]:
+    options, last, mask = node.options, e[node.operands["last"]], ""
+    if "mask" in node.operands:  # The kernel reads the mask as far as `last`, so one beyond the total is made invalid.
+        last = e.once("Where", e.once("Less", last, _int32(e, options["total"])), last, e.literal(-1, "int32"))
+        mask = e[node.operands["mask"]]
+    attributes = {"local_window_size": options["window"] or -1, "rotary_interleaved": int(options["interleaved"])}
+    return _with_cache(e, node, last, options["total"], mask, softcap=float(options["softcap"]), **attributes)
+
+
+def _with_cache(e: Emitter, node: Node, last: str, total: Size, mask: str, **attributes: Any) -> list[str]:
+    operands, options = node.operands, node.options
+    inputs = [_merged(e, operands[name]) if name in operands else "" for name in ("query", "key", "value")]
+    past_key, past_value, cos, sin, positions = (
+        e[operands[name]] if name in operands else ""
+        for name in ("past_key", "past_value", "cos", "sin", "position_ids")
+    )
+    inputs += [past_key, past_value, last, _int32(e, total), cos, sin, positions, mask]
+    attributes |= {"num_heads": options["heads"], "kv_num_heads": options["kv_heads"], "do_rotary": int(bool(cos))}
+    result, *present = e.several(3, f"{MICROSOFT}.GroupQueryAttention", *inputs, scale=options["scale"], **attributes)
+    return [_as_output(e, node, result), *present]
+
+
+def _mask(e: Emitter, node: Node, length: Size, total: Size) -> str:
+    """Give the mask a row for each query. A kernel may give zeros for a row of -infinity, or of the lowest float.
 
     Halving what lies below -1e38 keeps the order, and `top - top` brings in the NaN that softmax would make.
     """
     mask, half, low = e[node.operands["mask"]], e.literal(0.5, "float32"), e.literal(-0.5e38, "float32")
     top = e.once("ReduceMax", mask, e.literal([3]))
     halved = e.once("Max", mask, e.once("Add", e.once("Mul", mask, half), low))
-    return e.once("Expand", e.once("Add", halved, e.once("Sub", top, top)), e.sizes([1, 1, *node.options["lengths"]]))
+    return e.once("Expand", e.once("Add", halved, e.once("Sub", top, top)), e.sizes([1, 1, length, total]))
 
 
-def _merged(e: Emitter, node: Node, name: str) -> str:
-    value: Value = node.operands[name]
-    return e[value] if len(value.shape) == 3 else e("Reshape", e.transposed(e[value], _SWAP), e.literal([0, 0, -1]))
+def _int32(e: Emitter, size: Size) -> str:
+    return e.once("Cast", e.sizes([size]), to=TensorProto.INT32)
 
 
-def _split(e: Emitter, node: Node, name: str) -> str:
-    value, heads = node.operands[name], node.options["heads" if name == "query" else "kv_heads"]
-    return (
-        e[value] if len(value.shape) == 4 else e.transposed(e("Reshape", e[value], e.literal([0, 0, heads, -1])), _SWAP)
-    )
+def _merge(e: Emitter, name: str, width: Any) -> str:
+    return e("Reshape", e.transposed(name, SWAP_HEADS), e.literal([0, 0, width]))
+
+
+def _split(e: Emitter, name: str, heads: int, size: Any) -> str:
+    return e.transposed(e("Reshape", name, e.literal([0, 0, heads, size])), SWAP_HEADS)
+
+
+def _merged(e: Emitter, value: Value) -> str:
+    return e[value] if len(value.shape) == 3 else _merge(e, e[value], value.shape[1] * value.shape[3])
+
+
+def _as_output(e: Emitter, node: Node, merged: str) -> str:
+    return merged if len(node.output.shape) == 3 else _split(e, merged, node.options["heads"], node.output.shape[3])

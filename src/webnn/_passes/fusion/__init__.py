@@ -1,38 +1,41 @@
-"""Rewrites that find a larger operator, usually a composite, in a pattern of smaller ones."""
+"""Fusion: rewrites that find a larger operator, usually a composite, in a pattern of smaller ones."""
 
 from __future__ import annotations
 
 from ..._graph.nodes import Graph
-from ..driver import first_of, sweep
+from ..driver import Rule, first_of, sweep
 from ..simplification import simplify
 from ..target import Target
-from .attention import fuse_attention
+from .attention import absorb_into_cached_attention, attention_rule
 from .blockwise import blockwise_rules
-from .integers import fuse_integer_convolution, fuse_integer_matmul
+from .integers import drop_round_trip, fuse_integer_convolution, fuse_integer_matmul
 from .normalization import fuse_layer_normalization, fuse_rms_normalization, fuse_scale_and_bias
-from .products import fuse_linear, fuse_silu
+from .products import fuse_fully_connected, fuse_silu, unwrap_products
 from .projections import merge_projections
 from .pruning import prune_rows
-from .rotary import absorb_into_cache_kernel, fuse_rotate_half, fuse_rotated_halves
+from .rotary import fuse_rotate_half, fuse_rotated_halves
+
+# The passes that work on what `fuse` has found, in order.
+AFTER_FUSION = [unwrap_products, prune_rows, merge_projections, absorb_into_cached_attention]
 
 
 def fuse(graph: Graph, target: Target) -> Graph:
-    if target.name != "cpu":
-        return sweep(graph, first_of(fuse_layer_normalization, fuse_scale_and_bias))
-    fusions = first_of(
-        fuse_layer_normalization,
-        fuse_rms_normalization,
-        fuse_scale_and_bias,
-        fuse_silu,
-        fuse_rotate_half,
-        fuse_rotated_halves,
-        fuse_attention,
-        fuse_integer_matmul,
-        fuse_integer_convolution,
-        *blockwise_rules(reduced=target.reduced),
-        fuse_linear,
-    )
-    if (fused := sweep(graph, fusions)) is not graph:
-        graph = simplify(fused, target)
-    graph = merge_projections(prune_rows(graph))
-    return sweep(graph, first_of(absorb_into_cache_kernel))
+    """The first rule that matches a node wins. A rule applies only if the target has the operator that it makes."""
+    fuse_blockwise_matmul, fuse_blockwise_gather = blockwise_rules(target)
+    rules: list[tuple[str, Rule]] = [
+        ("layer_normalization", fuse_layer_normalization),
+        ("rms_normalization", fuse_rms_normalization),
+        ("layer_normalization", fuse_scale_and_bias),
+        ("silu", fuse_silu),
+        ("rotary_embedding", fuse_rotate_half),
+        ("rotary_embedding", fuse_rotated_halves),
+        ("attention", attention_rule(target)),
+        ("integer_matmul", fuse_integer_matmul),
+        ("integer_matmul", drop_round_trip),
+        ("integer_conv2d", fuse_integer_convolution),
+        ("blockwise_matmul", fuse_blockwise_matmul),
+        ("blockwise_gather", fuse_blockwise_gather),
+        ("fully_connected", fuse_fully_connected),
+    ]
+    fused = sweep(graph, first_of(*(rule for op, rule in rules if target.has(op))))
+    return graph if fused is graph else simplify(fused, target)

@@ -1,26 +1,25 @@
-"""Finding `softmax(q @ k.T * scale + mask) @ v`, however its heads are laid out.
-
-The `_attention` node takes a query, key and value, each [batch, heads, length, size] or [batch, length, heads * size],
-and gives the latter form. It may have a mask, and the past keys and values; then it returns the present ones too.
-"""
+"""Finding `softmax(q @ k.T * scale + mask) @ v`, however its heads are laid out, and the KV cache before it."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..._graph.nodes import Node, Value
+from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Shape, Size, product
+from ..._operators.composites.attention import SWAP_HEADS
 from ..._operators.recorder import padded
-from ..driver import Replacement, Rewriter, on
-from ..matching import made_by, never_empty, scaled, unreshaped
+from ..driver import Replacement, Rewriter, Rule, on, sweep
+from ..matching import made_by, scaled, unreshaped
 from ..simplification import transposed
+from ..target import Target
 from .masks import Mask, additive, is_causal, peel_mask
 
-_SWAP = (0, 2, 1, 3)
+
+def attention_rule(target: Target) -> Rule:
+    return on("matmul")(lambda b, node: _fuse_attention(b, node, target))
 
 
-@on("matmul")
-def fuse_attention(b: Rewriter, node: Node) -> Replacement:
+def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     weights = unreshaped(b, node.inputs[0], 1)
     softmax = made_by(b, weights, "softmax")
     if not softmax or softmax.options["axis"] != len(weights.shape) - 1 or weights.data_type != "float32":
@@ -60,27 +59,34 @@ def fuse_attention(b: Rewriter, node: Node) -> Replacement:
     v = arranged(values, (batch, kv_heads, total, sizes[1]))
     pair = [_unrepeated(b, x) for x in (k, v)]
     pair = pair if pair[0].shape[1] == pair[1].shape[1] else [k, v]
-    result = _attend(b, q, pair, masks, scale)
-    return b.shaped(transposed(b, b.reshape(result, [batch, length, heads, sizes[1]]), _SWAP), node.output.shape)
+    result = _attend(b, q, pair, masks, scale, target)
+    if len(result.shape) == 3:
+        result = transposed(b, b.reshape(result, [batch, length, heads, sizes[1]]), SWAP_HEADS)
+    return b.shaped(result, node.output.shape)
 
 
-def _attend(b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: float) -> Value:
-    (batch, heads, length, _), (_, kv_heads, total, value_size) = q.shape, pair[1].shape
-    appends = _appends(b, pair, q.shape)
-    causal = len(masks) == 1 and bool(appends or total == length) and is_causal(b, masks[0], length, total)
-    operands = {"query": q, "key": pair[0], "value": pair[1]}
-    for name, append in zip(("key", "value"), appends, strict=False):
-        operands[f"past_{name}"], operands[name] = append.inputs
-    for name in ("query", "key", "value"):
-        operands[name] = _with_heads_merged(b, operands[name]) or operands[name]
-    if masks and not causal:
-        operands["mask"] = additive(b, masks)
-    options = {"heads": heads, "kv_heads": kv_heads, "scale": scale, "causal": causal, "lengths": (length, total)}
-    output = Value((batch, length, heads * value_size), "float32")
-    result, *presents = b.fused("_attention", operands, options, output, *(x.output for x in appends))
-    for append, present in zip(appends, presents, strict=True):
-        b.prefer(append.output, present)
-    return result
+def _attend(b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: float, target: Target) -> Value:
+    """Record `cached_attention` if the target has a kernel for that call, and otherwise `attention`."""
+    length, total = q.shape[2], pair[0].shape[2]
+    causal = len(masks) == 1 and is_causal(b, masks[0], length, total)
+    options: dict[str, Any] = {"heads": q.shape[1], "kv_heads": pair[0].shape[1], "scale": scale}
+
+    def merged(value: Value) -> Value:
+        return _with_heads_merged(b, value) or value
+
+    if appends := _appends(b, pair, q.shape):
+        (past_key, key), (past_value, value) = (append.inputs for append in appends)
+        mask = additive(b, masks) if masks and not causal else None
+        result, *presents = b.cached_attention(
+            merged(q), past_key, past_value, key=merged(key), value=merged(value), mask=mask, causal=causal, **options
+        )
+        if target.accepts(b.nodes[-1]):
+            for append, present in zip(appends, presents, strict=True):
+                b.prefer(append.output, present)
+            return result
+    causal = causal and length == total  # Otherwise engines disagree on where the diagonal is, so the mask stays.
+    mask = additive(b, masks) if masks and not causal else None
+    return b.attention(merged(q), merged(pair[0]), merged(pair[1]), mask=mask, causal=causal, **options)
 
 
 def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape | None:
@@ -94,7 +100,7 @@ def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape
     if len(shape) == 4 and not masks:
         shape = shape[0], shape[1] * shape[2], shape[3]
     if not masks and (append := made_by(b, unreshaped(b, values, 2), "concat")) and len(append.output.shape) == 4:
-        batch, _, length, _ = append.inputs[-1].shape  # A cache tells the layout, where heads may be rows or batches.
+        batch, _, length, _ = append.inputs[-1].shape  # Heads may be folded into rows or batches, but not in a cache.
         if isinstance(count := product(shape) // (batch * length), int) and count * batch * length == product(shape):
             shape = batch, count, length
     if len(shape) == 2:
@@ -103,7 +109,7 @@ def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape
 
 
 def _shared_heads(matmul: Node, batch: Size) -> int | None:
-    """How many matrices the right side has for each of the batch, if each serves a run of rows of the left side."""
+    """The number of key or value heads: the right side's matrices per batch item, if each serves a run of rows."""
     rank = len(matmul.output.shape)
     left, right = (padded(value.shape, rank)[:-2] for value in matmul.inputs)
     while right and right[-1] == 1:
@@ -125,25 +131,66 @@ def _unrepeated(b: Rewriter, value: Value) -> Value:
 
 
 def _appends(b: Rewriter, pair: list[Value], query: Shape) -> list[Node]:
-    """The two concatenations of a KV cache, if the engine's kernel for that can take them."""
+    """The two concatenations that append a key and a value for each query to a KV cache, or none."""
     batch, _, length, size = query
-    found: Any = [made_by(b, value, "concat") for value in pair]
-    if not all(x and x.options["axis"] == 2 and len(x.inputs) == 2 for x in found) or found[0] is found[1]:
-        return []
-    new = (batch, pair[0].shape[1], length, size)
-    fits = all(x.inputs[1].shape == new and x.inputs[0].shape == found[0].inputs[0].shape for x in found)
-    return found if fits and 1 in (batch, length) and size // 8 * 8 == size and never_empty(query) else []
+    found = [node for value in pair if (node := made_by(b, value, "concat"))]
+    shapes = [[value.shape for value in node.inputs] for node in found if node.options["axis"] == 2]
+    fits = len(shapes) == 2 and shapes[0] == shapes[1] and shapes[0][1:] == [(batch, pair[0].shape[1], length, size)]
+    return found if fits and found[0] is not found[1] else []
 
 
 def _with_heads_merged(b: Rewriter, value: Value) -> Value | None:
-    """[batch, length, heads * size], if that takes no transposing."""
+    """The value as [batch, length, heads * size], if that takes no transposing."""
     batch, heads, length, size = value.shape
     merged, node = (batch, length, heads * size), b.producer(value)
-    if node and node.op == "_rotary":
+    if node and node.op == "rotary_embedding":
         inner = _with_heads_merged(b, node.inputs[0])
-        return inner and b.fused(node.op, {**node.operands, "input": inner}, node.options, inner)[0]
-    if node and node.op == "transpose" and node.options["permutation"] == _SWAP:
+        return inner and b.repeat(node, input=inner)[0]
+    if node and node.op == "transpose" and node.options["permutation"] == SWAP_HEADS:
         value = node.inputs[0]
     elif 1 not in (heads, length):
         return None
     return b.shaped(unreshaped(b, value), merged)
+
+
+def absorb_into_cached_attention(graph: Graph, target: Target) -> Graph:
+    """Let `cached_attention` do the rotary embedding before it, and the split of a merged projection before that."""
+
+    @on("cached_attention")
+    def absorb(b: Rewriter, node: Node) -> Replacement:
+        replacement = None
+        for find in (_rotation, _packing):
+            if changes := find(b, node):
+                results = b.repeat(node, **changes)
+                if target.accepts(b.nodes[-1]):
+                    node, replacement = b.nodes[-1], results
+        return replacement
+
+    return sweep(graph, absorb)
+
+
+def _rotation(b: Rewriter, node: Node) -> dict[str, Value | None]:
+    """The new operands, if the query and the key are rotated by rows of two tables that start after the past."""
+    q, k = (made_by(b, node.operands.get(name, node.output), "rotary_embedding") for name in ("query", "key"))
+    if not q or not k or q.inputs[1:] != k.inputs[1:] or "cos" in node.operands:
+        return {}
+    cos, sin = (_table_of(b, rows, node.operands["past_key"].shape[2]) for rows in q.inputs[1:])
+    fits = cos and sin and cos.shape == sin.shape
+    return {"query": q.inputs[0], "key": k.inputs[0], "cos": cos, "sin": sin} if fits else {}
+
+
+def _table_of(b: Rewriter, rows: Value, first: Size) -> Value | None:
+    node = made_by(b, rows, "slice")
+    if node and (node.options["starts"], node.options["strides"]) == ((first, 0), (1, 1)):
+        return node.inputs[0] if node.inputs[0].shape[1] == rows.shape[1] else None
+    return None
+
+
+def _packing(b: Rewriter, node: Node) -> dict[str, Value | None]:
+    """The new operands, if the query, key and value are the three parts of one tensor."""
+    query, key, value = (node.operands.get(name) for name in ("query", "key", "value"))
+    split = made_by(b, node.inputs[0], "split")
+    fits = (
+        split and split.outputs == (query, key, value) and split.options["axis"] == 2 and len(split.output.shape) == 3
+    )
+    return {"query": split.inputs[0], "key": None, "value": None} if split and fits else {}

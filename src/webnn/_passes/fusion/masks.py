@@ -13,7 +13,7 @@ from ..._operators.recorder import padded
 from ..driver import Rewriter
 from ..matching import either_way, made_by, number, scaled, unreshaped
 
-_ABSORBING = -1e30  # Adding a score to this leaves it as it is, so adding it is the same as selecting it.
+_ABSORBING = -1e30  # A score is lost in rounding beside this number, so adding it is the same as selecting it.
 _MAX_MASKS = 3
 
 
@@ -25,6 +25,7 @@ class Mask(NamedTuple):
 
 
 def peel_mask(b: Rewriter, value: Value, depth: int = _MAX_MASKS) -> Mask | None:
+    """Match the outermost mask on some scores."""
     node = made_by(b, value, "add", "where")
     if node is None or not depth:
         return None
@@ -42,7 +43,7 @@ def peel_mask(b: Rewriter, value: Value, depth: int = _MAX_MASKS) -> Mask | None
 
 
 def additive(b: Rewriter, masks: list[Mask]) -> Value:
-    """One mask of rank 4 that does what these do, innermost first."""
+    """Combine masks, given innermost first, into one additive mask of rank 4."""
     total = None
     for mask in masks:
         value = mask.value
@@ -59,7 +60,7 @@ def additive(b: Rewriter, masks: list[Mask]) -> Value:
 
 
 def is_causal(b: Rewriter, mask: Mask, length: Size, total: Size) -> bool:
-    """Whether it hides just the keys after each query, where the last query is at the last key."""
+    """Whether the mask hides just the keys after each query, where the last query is at the last key."""
     value = unreshaped(b, mask.value, 2)
     if (expand := made_by(b, value, "expand")) and expand.inputs[0].shape[-2:] == value.shape[-2:]:
         value = unreshaped(b, expand.inputs[0], 2)
@@ -90,7 +91,7 @@ def _filled_with(b: Rewriter, value: Value) -> float:
 def _marks_the_past(b: Rewriter, condition: Value, length: Size, total: Size) -> bool | None:
     """True for `key <= past + query`, False for its opposite, and None for anything else.
 
-    The sizes are those of the scores. A condition that is broadcast to them does not tell every position apart.
+    The sizes are those of the scores. A condition that is broadcast to them may not distinguish every position.
     """
     node = made_by(b, condition, "lesser", "lesser_or_equal", "greater", "greater_or_equal")
     if node is None:
@@ -105,7 +106,7 @@ def _marks_the_past(b: Rewriter, condition: Value, length: Size, total: Size) ->
 
 
 def _counts_from(b: Rewriter, value: Value, shape: tuple[Size, Size]) -> Size | None:
-    """The first of consecutive integers, which lie along one of the last two axes."""
+    """The first value of a `range` that lies along one of the last two axes."""
     if padded(value.shape, 2)[-2:] != shape or value.data_type not in ("int32", "int64"):
         return None
     node = made_by(b, unreshaped(b, value), "range")

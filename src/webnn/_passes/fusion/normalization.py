@@ -6,6 +6,7 @@ import math
 
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Node, Value
+from ..._operators.definition import OPERATORS
 from ..driver import Replacement, Rewriter, on
 from ..matching import either_way, made_by, number
 
@@ -33,28 +34,28 @@ def fuse_rms_normalization(b: Rewriter, node: Node) -> Replacement:
     x, mean, epsilon = found
     if mean.options["axes"] != (len(x.shape) - 1,) or not isinstance(x.shape[-1], int):
         return None
-    return b.fused("_rms_normalization", {"input": x}, {"epsilon": epsilon}, x)
+    return b.rms_normalization(x, epsilon=epsilon)
 
 
 @on("mul", "add")
 def fuse_scale_and_bias(b: Rewriter, node: Node) -> Replacement:
+    """Fold a constant factor, and then a constant term, into the normalization before them."""
     role = "scale" if node.op == "mul" else "bias"
     for result, other in either_way(node):
-        norm = made_by(b, result, "layer_normalization", "_rms_normalization")
+        norm = made_by(b, result, "layer_normalization", "rms_normalization")
         if not norm or b.data(other) is None or {role, "bias"} & norm.operands.keys():
             continue
-        if norm.op == "_rms_normalization":
-            if role == "scale" and other.shape == result.shape[-1:]:
-                return b.fused(norm.op, {**norm.operands, role: other}, norm.options, result)
-            continue
-        rank, count = len(result.shape), len(other.shape)
-        if norm.options["axes"] == tuple(range(rank - count, rank)) and other.shape == result.shape[rank - count :]:
+        rank, first = len(result.shape), len(result.shape) - len(other.shape)
+        fits = (
+            norm.options.get("axes", (rank - 1,)) == tuple(range(first, rank)) and other.shape == result.shape[first:]
+        )
+        if fits and role in OPERATORS[norm.op].parameters:
             return b.repeat(norm, **{role: other})
     return None
 
 
 def _by_root_mean_square(b: Rewriter, node: Node) -> tuple[Value, Node, float] | None:
-    """What is divided, the node that averages its squares, and epsilon."""
+    """Match `x / sqrt(mean(x * x) + epsilon)`. Returns `x`, the node of the mean, and epsilon."""
     if node.output.data_type not in FLOATS:
         return None
     for x, other in either_way(node) if node.op == "mul" else [node.inputs]:

@@ -1,15 +1,15 @@
-"""Matrix products with constant weights, and the gates that follow them.
-
-A `_linear` node multiplies the last axis of its input by a weight of [outputs, inputs], as PyTorch stores it.
-"""
+"""Matrix products with a weight, and the gates that follow them."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._graph.nodes import Node, Value
-from ..driver import Replacement, Rewriter, on
+from ..._graph.nodes import Graph, Node, Value
+from ..driver import Replacement, Rewriter, on, sweep
 from ..matching import either_way, made_by, unreshaped
+from ..target import Target
+
+PRODUCTS = ("fully_connected", "blockwise_matmul")
 
 
 class Product(NamedTuple):
@@ -21,6 +21,7 @@ class Product(NamedTuple):
     is_transposed: bool
 
     def finished(self, b: Rewriter, result: Value) -> Value:
+        """Give the bare product the node's shape and its bias."""
         result, bias = b.shaped(result, self.node.output.shape), self.node.operands.get("c")
         return result if bias is None else b.add(result, bias)
 
@@ -40,18 +41,32 @@ def as_product(b: Rewriter, node: Node) -> Product | None:
 
 
 @on("gemm")
-def fuse_linear(b: Rewriter, node: Node) -> Replacement:
+def fuse_fully_connected(b: Rewriter, node: Node) -> Replacement:
     """Without a bias, `gemm` is only a way to transpose the weight, and the reshapes around it can go."""
     product = as_product(b, node)
     if not product or not product.is_transposed or "c" in node.operands or product.input is node.inputs[0]:
         return None
-    output = Value((*product.input.shape[:-1], product.weight.shape[0]), "float32")
-    return product.finished(b, b.fused("_linear", {"input": product.input, "weight": product.weight}, {}, output)[0])
+    return product.finished(b, b.fully_connected(product.input, product.weight))
 
 
 @on("mul")
 def fuse_silu(b: Rewriter, node: Node) -> Replacement:
     for x, gate in either_way(node):
         if (sigmoid := made_by(b, gate, "sigmoid")) and sigmoid.inputs == [x] and x.data_type == "float32":
-            return b.fused("_silu", {"input": x}, {}, x)
+            return b.silu(x)
     return None
+
+
+def unwrap_products(graph: Graph, target: Target) -> Graph:
+    """A composite product takes any rank, so it needs no reshapes to a matrix and back."""
+
+    @on("reshape")
+    def unwrap(b: Rewriter, node: Node) -> Replacement:
+        product, (*outer, width) = made_by(b, node.inputs[0], *PRODUCTS), node.output.shape or (0,)
+        inner = product and made_by(b, product.inputs[0], "reshape")
+        if not product or not inner or b.readers(product.output) > 1 or width != product.output.shape[-1]:
+            return None
+        fits = outer and inner.inputs[0].shape == (*outer, inner.output.shape[-1])
+        return b.repeat(product, input=inner.inputs[0]) if fits else None
+
+    return sweep(graph, unwrap) if any(node.op in PRODUCTS for node in graph.nodes) else graph

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
-
-from ..._graph.nodes import Graph, Node, Value, live_nodes
+from ..._graph.nodes import Graph, Node, Value, reader_counts
 from ..._graph.sizes import Size
+from ..._operators.definition import OPERATORS
 from ..._operators.recorder import replaced
-from ..driver import Rewriter, mapped
+from ..driver import Replacement, Rewriter, sweep
+from ..target import Target
+from .products import PRODUCTS
 
-_ELEMENTWISE = frozenset("add sub mul div erf gelu relu sigmoid tanh _silu".split())
-_BY_ROW = frozenset("matmul _linear _blockwise_matmul _rms_normalization layer_normalization _attention".split())
-_WORTH_IT = frozenset("matmul _linear _blockwise_matmul".split())
+_COSTLY = frozenset(("matmul", *PRODUCTS))
+_BY_ROW = _COSTLY | {"rms_normalization", "layer_normalization", "attention"}
 
 
-def prune_rows(graph: Graph) -> Graph:
+def prune_rows(graph: Graph, target: Target) -> Graph:
     for node in graph.nodes:
         if (row := _row_taken(graph, node)) is not None and (region := _region(graph, node)):
             return _pruned(graph, node, region, row)
@@ -23,7 +22,7 @@ def prune_rows(graph: Graph) -> Graph:
 
 
 def _row_taken(graph: Graph, node: Node) -> Size | None:
-    """For a node that takes one row, of [batch, rows, features]."""
+    """The row that the node takes of [batch, rows, features], if it takes just one."""
     if node.op not in ("gather", "slice") or len(shape := node.inputs[0].shape) != 3 or shape[1] == 1:
         return None
     if node.op == "slice":
@@ -39,10 +38,10 @@ def _row_taken(graph: Graph, node: Node) -> Size | None:
 
 
 def _followed(node: Node) -> list[Value] | None:
-    """The inputs whose rows are the node's, or None if it mixes rows."""
+    """The inputs whose rows map one to one to the output's, or None if the node mixes rows."""
     if len(node.outputs) != 1 or len(shape := node.output.shape) != 3:
         return None
-    if node.op in _ELEMENTWISE:
+    if OPERATORS[node.op].elementwise:
         tall = [x for x in node.inputs if len(x.shape) > 1 and x.shape[-2] != 1]
         return tall if all(x.shape == shape for x in tall) else None
     first, *others = node.inputs or [node.output]
@@ -53,36 +52,32 @@ def _followed(node: Node) -> list[Value] | None:
 
 
 def _region(graph: Graph, taker: Node) -> list[Node]:
-    """The nodes of which nothing but that row is used."""
-    unmet = collections.Counter([*graph.outputs.values(), *(x for node in graph.nodes for x in node.inputs)])
+    """The nodes whose results are used only for that row, if any of them is costly."""
+    unmet = reader_counts(graph)  # The readers that may need other rows.
     unmet[taker.inputs[0]] -= 1
     region = []
     for node in reversed(graph.nodes):
         if not unmet[node.output] and node is not taker and (followed := _followed(node)) is not None:
             region.append(node)
             unmet.subtract(followed)
-    return region[::-1] if any(node.op in _WORTH_IT for node in region) else []
+    return region[::-1] if any(node.op in _COSTLY for node in region) else []
 
 
 def _pruned(graph: Graph, taker: Node, region: list[Node], row: Size) -> Graph:
-    b, rows = Rewriter(graph.constants), dict[Value, Value]()
+    """Replace the node that takes the row by a copy of the region that computes only that row."""
 
-    def cut(value: Value) -> Value:
-        if value not in rows:
-            rows[value] = b.slice(value, [0, row, 0], replaced(value.shape, 1, 1))
-        return rows[value]
+    def prune(b: Rewriter, candidate: Node) -> Replacement:
+        if candidate is not taker:
+            return None
+        rows: dict[Value, Value] = {}
+        for node in region:
+            b.replacing, followed = node, _followed(node) or []
+            for value in followed:
+                if value not in rows:
+                    rows[value] = b.slice(value, [0, row, 0], replaced(value.shape, 1, 1))
+            changes = {name: rows[value] for name, value in node.operands.items() if value in followed}
+            (rows[node.output],) = b.repeat(node, **changes)
+        b.replacing = taker
+        return b.shaped(rows[taker.inputs[0]], taker.output.shape)
 
-    for node in region:
-        b.replacing, followed = node, _followed(node) or ()
-        operands = mapped(node, lambda value: cut(value) if value in followed else value)  # noqa: B023
-        options = (
-            {**node.options, "lengths": (1, node.options["lengths"][1])} if node.op == "_attention" else node.options
-        )
-        output = Value(replaced(node.output.shape, 1, 1), node.output.data_type)
-        rows[node.output] = b.fused(node.op, operands, options, output)[0]
-    last = Node(
-        "reshape", {"input": rows[taker.inputs[0]]}, {"new_shape": taker.output.shape}, taker.outputs, taker.label
-    )
-    at = graph.nodes.index(taker)
-    nodes, _ = live_nodes([*graph.nodes[:at], *b.nodes, last, *graph.nodes[at + 1 :]], graph.outputs.values())
-    return dataclasses.replace(graph, nodes=nodes)
+    return sweep(graph, prune)

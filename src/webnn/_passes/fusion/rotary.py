@@ -1,14 +1,11 @@
-"""Finding rotary position embeddings, which turn feature `i` of a head together with feature `i + size / 2`.
-
-The `_rotary` node takes its input in either of the forms of `_attention`, and tables of [length, size / 2].
-"""
+"""Finding rotary position embeddings, which rotate feature `i` of a head together with feature `i + size / 2`."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ..._graph.nodes import Node, Value
-from ..._graph.sizes import Size, product
+from ..._graph.sizes import product
 from ..driver import Replacement, Rewriter, on
 from ..matching import either_way, made_by, never_empty, scaled, unreshaped
 
@@ -54,18 +51,18 @@ def _rotate(b: Rewriter, node: Node, x: Value, cos: Value, sin: Value) -> Replac
         y.shape[-2:] != table or product(y.shape[:-2]) != 1 for y in (cos, sin)
     ):
         return None
-    tables = {name: b.shaped(y, table) for name, y in (("cos", cos), ("sin", sin))}
-    return b.fused("_rotary", {"input": x, **tables}, {"heads": heads}, x)
+    return b.rotary_embedding(x, b.shaped(cos, table), b.shaped(sin, table))
 
 
 def _products(b: Rewriter, value: Value, op: str, node: Node | None = None) -> list[Node]:
+    """The two `mul` nodes whose sum or difference the value is, or none."""
     node = node or made_by(b, value, op)
     found = [product for x in node.inputs if (product := made_by(b, x, "mul"))] if node else []
     return found if len(found) == 2 else []
 
 
 def _whole(b: Rewriter, first: Value, second: Value) -> Value | None:
-    """That whose last axis these are the two halves of."""
+    """The value that was cut along its last axis into these two halves."""
     a, c = b.producer(first), b.producer(second)
     if not a or not c or len(a.inputs) != 1 or a.inputs != c.inputs or len((x := a.inputs[0]).shape) != 4:
         return None
@@ -79,6 +76,7 @@ def _whole(b: Rewriter, first: Value, second: Value) -> Value | None:
 
 
 def _is_doubled(b: Rewriter, value: Value) -> bool:
+    """Whether the two halves of the last axis are provably equal."""
     while True:
         value = unreshaped(b, value, 1)
         if (data := b.data(value)) is not None:
@@ -94,29 +92,3 @@ def _is_doubled(b: Rewriter, value: Value) -> bool:
         if not rowwise and not (node.op == "gather" and node.options["axis"] < len(source.shape) - 1):
             return False
         value = source
-
-
-@on("_attention")
-def absorb_into_cache_kernel(b: Rewriter, node: Node) -> Replacement:
-    """With a cache, the kernel can itself rotate by position in a whole table, and part the query, key and value."""
-    if "past_key" not in node.operands:
-        return None
-    operands, past = dict(node.operands), node.operands["past_key"]
-    q, k = (made_by(b, operands[name], "_rotary") for name in ("query", "key"))
-    if q and k and q.inputs[1:] == k.inputs[1:] and past.shape[3] // 16 * 16 == past.shape[3]:
-        cos, sin = (_table_of(b, value, past.shape[2]) for value in q.inputs[1:])
-        if cos and sin and cos.shape == sin.shape:
-            operands |= {"query": q.inputs[0], "key": k.inputs[0], "cos": cos, "sin": sin}
-    parts = tuple(operands[name] for name in ("query", "key", "value"))
-    split = made_by(b, parts[0], "split")
-    if split and split.outputs == parts and split.options["axis"] == 2 and len(parts[0].shape) == 3:
-        operands["query"] = split.inputs[0]
-        del operands["key"], operands["value"]
-    return None if operands == node.operands else b.fused(node.op, operands, node.options, *node.outputs)
-
-
-def _table_of(b: Rewriter, rows: Value, first: Size) -> Value | None:
-    node = made_by(b, rows, "slice")
-    if node and (node.options["starts"], node.options["strides"]) == ((first, 0), (1, 1)):
-        return node.inputs[0] if node.inputs[0].shape[1] == rows.shape[1] else None
-    return None

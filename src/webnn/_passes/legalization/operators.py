@@ -14,8 +14,8 @@ from .ranks import change_rank
 
 def decompose_composites(graph: Graph, target: Target) -> Graph:
     """Those that the target lacks go first, so that the other passes see the operators that they are made of."""
-    lacking = [name for name, op in OPERATORS.items() if not op.in_spec and not target.has(name)]
-    return sweep_until_stable(graph, on(*lacking)(lambda b, node: b.decompose(node)))
+    composites = on(*(name for name, op in OPERATORS.items() if op.composite or not (op.in_spec or target.has(name))))
+    return sweep_until_stable(graph, composites(lambda b, node: None if target.accepts(node) else b.decompose(node)))
 
 
 def avoid_known_faults(graph: Graph, target: Target) -> Graph:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorProto
 
 from ..._graph.conditions import equal
 from ..._graph.data_types import FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.sizes import Size, ceil_div
-from ..._operators.recorder import replaced
+from ..._operators.recorder import padded, replaced
 from .._registry import MICROSOFT, converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
-from .matrix import as_matrices
 from .microsoft import assume_shape, wide_sum
+
+_INT8_ACTIVATIONS = 4
 
 
 def _constant(x: Tensor, what: str) -> Array:
@@ -45,7 +47,7 @@ def _matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # The least precision that is allowed, so float32 suits every level.
+    accuracy_level: int = 0,  # The least precision that is allowed.
     weight_prepacked: int = 0,
 ) -> Operand:
     if g_idx is not None or weight_prepacked:
@@ -58,19 +60,23 @@ def _matmul_n_bits(
     # The bytes are already in WebNN's stored form, so the weights are never copied.
     shape, each = (N, blocks, block_size), (N, blocks, 1)
     stored = np.ascontiguousarray(packed).reshape(-1 if bits == 4 else shape)
-    integers, factors = b.constant(stored, shape, data_type), b.to(b.shaped(scales, each), "float32")
-    if zeros is None or zeros.data_type == "uint8":
-        points = np.full(each, 2 ** (bits - 1), np.uint8)
-        if zeros is not None:
-            rows = _constant(zeros, "packed zero points").reshape(N, -(-blocks * bits // 8))
-            points = (_nibbles(rows, blocks) if bits == 4 else rows).reshape(each)
-        matrix = b.dequantize_linear(integers, factors, b.known(points.astype(numpy_type(data_type))))
-    else:  # WebNN's zero points are whole numbers.
-        one, zero = np.ones((1, 1, 1), np.float32), np.zeros((1, 1, 1), numpy_type(data_type))
-        whole = b.dequantize_linear(integers, b.known(one), b.known(zero))
-        matrix = b.mul(b.sub(whole, b.to(b.shaped(zeros, each), "float32")), factors)
-    matrix = b.narrowed(b.reshape(matrix, [N, blocks * block_size]), 1, 0, K)
-    result = as_matrices(b, b.to(x, "float32"), b.transpose(matrix), b.matmul)
+    integers = b.constant(stored, shape, data_type)
+    factors = b.to(
+        b.shaped(scales if scales.data is None else b.known(scales.data, TensorProto.FLOAT), each), "float32"
+    )
+    points: Operand | None = None
+    if zeros is not None and zeros.data_type == "uint8":
+        rows = _constant(zeros, "packed zero points").reshape(N, -(-blocks * bits // 8))
+        rows = _nibbles(rows, blocks) if bits == 4 else rows
+        if (rows != 2 ** (bits - 1)).any():  # Kernels are quicker with the default.
+            points = b.known(rows.reshape(each).astype(numpy_type(data_type)))
+    elif zeros is not None:
+        points = b.to(b.shaped(zeros, each), "float32")
+    reduced = accuracy_level == _INT8_ACTIVATIONS and x.data_type == "float32"
+    matrix = b.to(b.shaped(x, padded((*x.shape[:-1], K), 2)), "float32")
+    result = b.shaped(
+        b.blockwise_matmul(matrix, integers, factors, zero_point=points, reduced=reduced), [*x.shape[:-1], N]
+    )
     return b.to(wide_sum(b, result, bias), x.data_type)
 
 
@@ -127,7 +133,7 @@ def _gather_block_quantized(
 
 
 def _split_bytes(b: ImportBuilder, x: Operand) -> Operand:
-    """`_nibbles`, at run time."""
+    """Unpack two 4-bit numbers from each byte, as `_nibbles` does, but at run time."""
     pairs = b.cast(b.reshape(x, [*x.shape, 1]), "int32")
     high = b.div(pairs, b.like(16, pairs))
     both = b.concat([b.sub(pairs, b.mul(high, b.like(16, pairs))), high], len(x.shape))

@@ -13,13 +13,12 @@ from ..._graph.conditions import at_most, equal
 from ..._graph.data_types import DataType, numpy_type
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, bounds, product
+from ..._operators.composites.quantized import EXACT_IN_FLOAT32
 from ..._operators.recorder import padded, replaced
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of, data_type_of
 from .convolution import convolve
 from .matrix import as_matrices
-
-_EXACT = 2**24  # float32 holds every whole number up to this.
 
 
 def _blocks(b: ImportBuilder, x: Tensor, parameter: Tensor, axis: int, block_size: int) -> Operand:
@@ -86,10 +85,7 @@ def _dequantize(
 
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize(b: ImportBuilder, x: Tensor) -> list[Operand]:
-    low, high = b.clamp(b.reduce_min(x), max_value=0), b.clamp(b.reduce_max(x), min_value=0)
-    scale = b.where(b.equal(low, high), b.like(1, x), b.div(b.sub(high, low), b.like(255, x)))
-    zero = b.cast(b.round_even(b.neg(b.div(low, scale))), "uint8")
-    return [b.quantize_linear(x, b.shaped(scale, [1] * x.rank), b.shaped(zero, [1] * x.rank)), scale, zero]
+    return b.dynamic_quantize(x)
 
 
 def _centred(b: ImportBuilder, x: Tensor, zero: Tensor | None, axis: int) -> Operand:
@@ -116,7 +112,7 @@ def _exact_sum(
         centred = weight.data.astype(np.int16) - np.int16(offsets.flat[0])
         whole = 255 * int(np.abs(centred, out=centred).sum(axes, np.int64).max())
     most = bounds(terms_each)[1]
-    step = length if whole is not None and whole <= _EXACT else _EXACT // (255 * 255 * most)
+    step = length if whole is not None and whole <= EXACT_IN_FLOAT32 else EXACT_IN_FLOAT32 // (255 * 255 * most)
     if at_most(length, int(step) if isinstance(step, float) else step) is True:
         return b.cast(part(0, length), "int32")
     if not isinstance(length, int) or not isinstance(step, int) or not step:

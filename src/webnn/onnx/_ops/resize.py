@@ -1,4 +1,4 @@
-"""Converters for Resize and Upsample: `resample2d` where it samples the same points, and gathers elsewhere.
+"""Converters for Resize and Upsample: `resample2d` where it samples the same points, and `resize` elsewhere.
 
 Positions are worked out in exact arithmetic, with each float of the model read as a fraction.
 """
@@ -15,8 +15,9 @@ import numpy as np
 from ..._graph.conditions import at_most
 from ..._graph.data_types import FLOATS
 from ..._graph.sizes import MAX_DIMENSION, Size, bounds, maximum, minimum
+from ..._operators.composites.resize import Sampling
 from ..._operators.recorder import padded
-from ..._passes.interpolation import Sampling, lies_outside, linear, nearest, whole_factor
+from ..._operators.resampling import whole_factor
 from .._fractions import simplest_fraction
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
@@ -136,17 +137,14 @@ def _resized(
     if mode not in ("nearest", "linear") or (mode == "linear" and x.data_type not in FLOATS):
         raise Unsupported(f"WebNN has no {mode} resampling of {x.data_type}")
     axes = [axis for axis in axes if axis.new != axis.old or not axis.is_stretched]
+    if not axes:
+        return x
     fits = x.rank <= 4 and len(axes) <= 2 and x.data_type in (*FLOATS, "int8", "uint8")
-    if axes and fits and all(_samples_as_webnn(axis, mode, mapping, rounding) for axis in axes):
+    if fits and all(_samples_as_webnn(axis, mode, mapping, rounding) for axis in axes):
         return _resampled(b, x, axes, mode)
-    samplings = [_sampling(b, axis, mapping) for axis in axes]
-    if mode == "nearest":
-        result = nearest(b, x, samplings, rounding)
-    else:
-        result = b.to(linear(b, b.to(x, "float32"), samplings), x.data_type)
-    for sampling in samplings if mapping == _CROP else ():
-        result = b.where(lies_outside(b, x, sampling), b.like(fill, x), result)
-    return result
+    fields = zip(*(_sampling(b, axis, mapping) for axis in axes), strict=True)
+    kind: Any = mode if mode == "linear" else rounding
+    return b.resize(x, *fields, mode=kind, fill=fill if mapping == _CROP else None)
 
 
 def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> bool:

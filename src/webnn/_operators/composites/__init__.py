@@ -1,0 +1,16 @@
+"""Composites: operators that the spec lacks, each defined by its decomposition.
+
+A front end may record one, and fusion may find one. A target that has no kernel for it gets the decomposition.
+They are methods of `Builder` only, but any recorder can call one through `OPERATORS`. So a rule may use helpers and
+other composites inside its decomposition, but not in its validation.
+"""
+
+from ..arguments import Operand
+from .group_query_attention import GroupQueryAttention
+from .layers import Layers
+from .quantized import Quantized
+from .resize import Resize
+
+
+class Composites(GroupQueryAttention[Operand], Layers[Operand], Quantized[Operand], Resize[Operand]):
+    """Every family of composites."""
