@@ -24,6 +24,7 @@ from webnn._graph.nodes import Value
 from webnn._graph.sizes import Dimension
 from webnn._operators.builder import Builder
 from webnn._operators.definition import OPERATORS
+from webnn._runtime.graph import compile_graph
 
 rng = np.random.default_rng(0)
 COMPOSITES = sorted(name for name, op in OPERATORS.items() if op.composite)
@@ -356,7 +357,7 @@ def run(context, graph, feeds):
 
 
 def compiled(context, graph):
-    return webnn.MLGraph._compile(context, graph, "build")
+    return compile_graph("build", context, graph)
 
 
 def assert_all_close(actual, expected, tolerance):

@@ -13,6 +13,7 @@ import webnn
 from webnn import MLDynamicDimension, ops
 from webnn._backends.ort.lowering import target_for
 from webnn._passes.pipeline import optimize
+from webnn._runtime.graph import compile_graph
 
 rng = np.random.default_rng(0)
 LOWEST = float(np.finfo(np.float32).min)
@@ -42,7 +43,7 @@ def check(cpu, reference):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance)
         graph = optimize(concrete.graph._executable.graph, target_for("cpu", context._backend.settings.reduced))
-        fused = webnn.MLGraph._compile(reference, graph, "build")
+        fused = compile_graph("build", reference, graph)
         feeds = {
             name: x
             for name, x in zip(inspect.signature(function).parameters, arrays, strict=False)
