@@ -1,19 +1,17 @@
 """Saving, deleting and cleaning up where a file that is open or mapped cannot be touched, as on Windows."""
 
-import gc
 import os
 import types
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import linux_only, python
+from support import linux_only
 from test_cache import factor_of, scaling
 
 import webnn
-from webnn._backends.ort import compilation
 from webnn._export import onnx_model
-from webnn._formats import in_use, spilling
+from webnn._formats import in_use
 
 pytestmark = linux_only
 
@@ -134,49 +132,8 @@ def test_exporting_over_a_model_s_own_files(cached, tmp_path, monkeypatch, limit
 
     webnn.export_onnx(mapping_product(cached, 2), path := tmp_path / "model.onnx")
     graph, before = imported(), names(tmp_path)
-    assert any(x.startswith(str(tmp_path)) for x in files_in_use()) == (limit == 0)
+    assert not any(x.startswith(str(tmp_path)) for x in files_in_use())
     webnn.export_onnx(graph, path)
     assert (first_of(cached, imported()), names(tmp_path)) == (2, before)
     webnn.export_onnx(mapping_product(cached, 3), path)
     assert [first_of(cached, x) for x in (graph, imported())] == [2, 3]
-
-
-SHARING = """
-import numpy as np, webnn
-from webnn._backends.ort import compilation
-compilation.LEAST_BYTES = 0
-
-def sharing_graphs(context):
-    builders = {rows: webnn.MLGraphBuilder(context) for rows in (1, 2)}
-    return [b.build({"y": b.input("x", [rows, 256]) @ np.eye(256)}) for rows, b in builders.items()]
-"""
-
-
-@pytest.fixture
-def sharing_graphs(tmp_path, monkeypatch):
-    monkeypatch.setenv("WEBNN_SCRATCH", str(tmp_path))
-    monkeypatch.setattr(compilation, "LEAST_BYTES", 0)
-    monkeypatch.setattr(spilling, "LEAST_BYTES", 1)
-    exec(SHARING, found := {})
-    return found["sharing_graphs"]
-
-
-def test_scratch_files_go_with_their_graphs(cached, tmp_path, sharing_graphs, caplog):
-    graphs = sharing_graphs(cached)
-    (folder,) = tmp_path.iterdir()
-    assert (str(folder / "weights") in files_in_use(), len(names(folder)), caplog.text) == (True, 4, "")
-    graphs.pop(0).destroy()
-    assert cached.compute(graphs[0], {"x": np.ones((2, 256))})[0].all()
-    graphs.pop().destroy()
-    gc.collect()
-    assert names(tmp_path) == []
-
-
-def test_only_abandoned_scratch_folders_are_removed(cached, tmp_path, sharing_graphs):
-    held = sharing_graphs(cached)
-    (ours,) = names(tmp_path)
-    python(SHARING, "graphs = sharing_graphs(webnn.create_context(device='cpu')); import os; os._exit(0)")
-    (orphan,) = set(names(tmp_path)) - {ours}
-    with webnn.create_context(device="cpu") as other:
-        held += sharing_graphs(other)
-        assert (len(left := names(tmp_path)), ours in left, orphan in left) == (2, True, False)

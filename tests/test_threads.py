@@ -226,6 +226,16 @@ def test_a_model_that_is_slow_to_open_outlasts_a_stream_of_kernels(monkeypatch):
     assert (model(), simulation.openings) == (THREADS, before)
 
 
+def test_a_graph_with_large_weights_keeps_a_pool_of_its_own(threaded):
+    context, started = threaded
+    b = webnn.MLGraphBuilder(context)
+    large = b.build({"y": b.gather(b.constant(np.ones(8 << 20, np.float32)), b.input("i", [1], "int32"))})
+    graphs = [adder(context, addend) for addend in range(MANY)]
+    eventually(lambda: started() == BOUND + THREADS - 1)
+    assert context.compute(large, {"i": [7]})["y"] == 1
+    del graphs
+
+
 def test_a_deterministic_context_never_changes_a_graphs_number_of_threads(monkeypatch):
     simulation = Simulation(monkeypatch, deterministic=True)
     runs = [simulation.session(0.001 * index) for index in range(MANY)]

@@ -1,15 +1,19 @@
-"""A large graph's weights: out of memory once they are repacked, and held once for all the graphs that have them."""
+"""A large graph's weights: out of memory once they are repacked, and independent of the files that they came from."""
 
 import gc
 import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
 from support import linux_only
 
 import webnn
 from webnn import nn
+from webnn.onnx._parsing import parse_model
 
 SIDE = 3072
 MEGABYTES = 4 * SIDE * SIDE / 2**20
@@ -37,26 +41,17 @@ def product(context, weight, rows):
 
 
 @linux_only
-@pytest.mark.parametrize("rows", [[1], [2, 2], [1, 2, "n"]])
-def test_graphs_hold_one_copy_between_them(cpu, matrix, tmp_path, rows):
+def test_a_graph_holds_one_copy_and_can_still_be_saved(cpu, matrix, tmp_path):
     cpu.compute(product(cpu, matrix[:, :9], 2), {"x": X})
     before, tensor = resident(), cpu.create_constant_tensor(matrix)
-    graphs = [product(cpu, tensor, count) for count in rows]
-    for graph, count in zip(graphs, rows, strict=True):
-        x = X[: 2 if count == "n" else count]
-        np.testing.assert_equal(cpu.compute(graph, {"x": x})[0], matrix[: len(x)])
+    graph = product(cpu, tensor, 2)
+    np.testing.assert_equal(cpu.compute(graph, {"x": X})[0], matrix[:2])
     assert resident() - before < 1.5 * MEGABYTES
     graph.save(path := tmp_path / "graph")
     cpu.destroy()
     gc.collect()
     assert list(tmp_path.iterdir()) == [path]
-    np.testing.assert_equal(webnn.default_context().compute(webnn.load(path), {"x": x})[0], matrix[: len(x)])
-
-
-def test_weights_that_differ_in_one_number_are_not_shared(cpu, matrix):
-    (other := matrix.copy())[1, -1] = 7
-    graphs = [product(cpu, weight, 2) for weight in (matrix, other)]
-    assert [cpu.compute(graph, {"x": X})[0][1, -1] for graph in graphs] == [matrix[1, -1], 7]
+    np.testing.assert_equal(webnn.default_context().compute(webnn.load(path), {"x": X})[0], matrix[:2])
 
 
 def test_a_module_keeps_its_values_and_its_traces(cpu, matrix):
@@ -69,8 +64,53 @@ def test_a_module_keeps_its_values_and_its_traces(cpu, matrix):
 
 
 @pytest.mark.parametrize("folder", ["", "/nonexistent"])
-def test_without_a_folder_each_graph_has_its_own(cpu, matrix, monkeypatch, caplog, folder):
+def test_without_a_folder_the_weights_stay_in_memory(cpu, matrix, monkeypatch, folder):
     monkeypatch.setenv("WEBNN_SCRATCH", folder)
-    graphs = [product(cpu, matrix, rows) for rows in (2, "n")]
-    np.testing.assert_equal([cpu.compute(graph, {"x": X})[0] for graph in graphs], [matrix[:2]] * 2)
-    assert "its own copy" in caplog.text
+    np.testing.assert_equal(cpu.compute(product(cpu, matrix, 2), {"x": X})[0], matrix[:2])
+
+
+def lookup_model(table):
+    """The engine reads the table of a Gather in place, and the second output is the weight itself."""
+    nodes = [helper.make_node("Gather", ["table", "i"], ["y"]), helper.make_node("Identity", ["table"], ["all"])]
+    outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("y", "all")]
+    index = helper.make_tensor_value_info("i", TensorProto.INT64, [1])
+    graph = helper.make_graph(nodes, "lookup", [index], outputs, [numpy_helper.from_array(table, "table")])
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("rows", [2, 1024])
+def test_a_models_files_may_change_once_it_is_open(cpu, matrix, tmp_path, rows, external):
+    table, feeds, path = matrix[:rows], {"i": np.array([rows - 1])}, tmp_path / "model.onnx"
+    onnx.save(lookup_model(table), path, save_as_external_data=external, location="data")
+    session, b = webnn.onnx.InferenceSession(path, cpu), webnn.MLGraphBuilder(cpu)
+    outputs = webnn.onnx.load(path, b)
+    for file in tmp_path.iterdir():
+        file.write_bytes(bytes(file.stat().st_size // 2))
+    b.build(outputs).save(tmp_path / "graph")
+    np.testing.assert_equal(session.run(None, feeds), [table[-1:], table])
+    np.testing.assert_equal(cpu.compute(webnn.load(tmp_path / "graph", cpu), feeds)["y"], table[-1:])
+
+
+def test_parsing_in_place_agrees_with_protobuf_on_damaged_files(matrix):
+    model = lookup_model(matrix[:1, :1100])
+    other = onnx.ModelProto(graph=onnx.GraphProto(initializer=[numpy_helper.from_array(matrix[1, :1200], "other")]))
+    whole, random = model.SerializeToString() + other.SerializeToString(), np.random.default_rng(0)
+    structure = [at for at in range(len(whole)) if at < 120 or abs(at - model.ByteSize()) < 100]
+    outcomes = set()
+    for _ in range(2000):
+        data = bytearray(whole[: random.choice([len(whole), random.integers(5000, len(whole))], p=[0.9, 0.1])])
+        data[random.choice(structure)] = random.integers(256)
+        try:
+            expected = onnx.ModelProto.FromString(bytes(data))
+        except DecodeError:
+            with pytest.raises(DecodeError):
+                parse_model(memoryview(data))
+            outcomes.add("refused")
+        else:
+            parsed, weights = parse_model(memoryview(data))
+            for index, raw_data in weights.items():
+                parsed.graph.initializer[index].raw_data = bytes(raw_data)
+            assert parsed == expected
+            outcomes.add(len(weights))
+    assert outcomes >= {"refused", 1, 2}

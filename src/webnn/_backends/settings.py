@@ -10,7 +10,7 @@ class Settings:
     threads: int | None
     spin: bool
     deterministic: bool
-    reduced: bool = False  # Whether the user allows less precision.
+    reduced: bool = False  # Whether the user allows reduced precision.
 
     def serial(self) -> Settings:
         """The same settings, for the calling thread alone."""

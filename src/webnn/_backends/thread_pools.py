@@ -4,18 +4,21 @@ ONNX Runtime gives each session a thread pool of its own, and cannot take it bac
 process: once that exists, the user's own sessions fail to open with their default options. So a context has a fixed
 number of pools. When they are all taken, the session that gains least from its pool is closed. It opens again when it
 next runs, on the calling thread alone, and gets a pool back once it is clearly busier than a session that has one.
+
+A graph with large weights takes no part in this, since it is too slow to compile again in a run.
 """
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 from .._forking import Living, new_lock
+from .._graph.data_types import Array
 from .settings import Settings
 
 S = TypeVar("S")
@@ -23,13 +26,14 @@ T = TypeVar("T")
 
 MAX_POOLS = 16
 _MAX_RESERVED_POOLS = 64
+_LARGE_WEIGHT_BYTES = 32 << 20
 _SHORTEST_PARALLEL_RUN = 50e-6  # In seconds. Waking a pool takes about this long, so a shorter run gains nothing.
 _LOAD_HALF_LIFE = 1.0  # In seconds.
 
 
 @dataclass(frozen=True, eq=False)
 class Reservation:
-    """While this lives, a context may have this many pools."""
+    """While this object lives, a context may have this many pools."""
 
     count: int
 
@@ -45,6 +49,10 @@ class ThreadPools:
         self._reservations: Living[Reservation] = Living()
         self._lock = new_lock()
 
+    def for_weights(self, weights: Iterable[Array]) -> ThreadPools:
+        """The pools for a session with these weights. Memory bounds the number of large ones, so each has its own."""
+        return ThreadPools(self.settings) if sum(array.nbytes for array in weights) >= _LARGE_WEIGHT_BYTES else self
+
     def reserve(self, count: int) -> Reservation:
         """Allow more pools than usual, so that the partitions of one model do not compete with each other."""
         return self._reservations.add(Reservation(min(count, _MAX_RESERVED_POOLS)))
@@ -52,7 +60,7 @@ class ThreadPools:
     def take(self, session: PooledSession[Any], budget: float = math.inf, load: float = math.inf) -> bool:
         """Give `session` a pool, closing another session if none is free.
 
-        The other session must reopen within `budget` seconds, and even on one thread have under half of `load`.
+        The other session must reopen within `budget` seconds, and have under half of `load` even on one thread.
         """
         with self._lock:
             limit = max([MAX_POOLS, *(reservation.count for reservation in self._reservations.members())])
@@ -88,9 +96,9 @@ class PooledSession(Generic[S]):
         self._session: S | None = None
         self.has_pool = False
         self.opening_seconds = 0.0
-        self._last_seconds = math.inf  # Until it has run, it is taken to need a pool.
-        self._serial_seconds = 0.0  # How long it has run without a pool.
-        self._next_claim = 0.0  # The value of `_serial_seconds` at which it next asks for one.
+        self._last_seconds = math.inf  # A session that has not run yet is assumed to need a pool.
+        self._serial_seconds = 0.0  # The time that the session has run without a pool.
+        self._next_claim = 0.0  # The value of `_serial_seconds` at which it next asks for a pool.
         self._load, self._load_time = 0.0, 0.0
         self.current()
 
@@ -115,7 +123,7 @@ class PooledSession(Generic[S]):
             if session is not None and not earned:
                 return session
             try:
-                return self._open(self._opener, pooled=earned)
+                return self._open(pooled=earned)
             except BaseException as error:
                 self._pools.release(self)
                 if session is None or not isinstance(error, Exception):
@@ -123,22 +131,12 @@ class PooledSession(Generic[S]):
                 self._next_claim = math.inf  # There may be no memory for a second copy, and the first still works.
                 return session
 
-    def replace(self, opener: Callable[[Settings], S]) -> None:
-        """Open it another way, and pin that session."""
-        with self._lock:
-            was_pinned, self.pinned = self.pinned, True
-            try:
-                self._open(opener, pooled=self.has_pool or (not was_pinned and self._pools.take(self)))
-            except BaseException:
-                self.pinned = was_pinned
-                raise
-
     def close(self) -> None:
         """Drop the session. Its threads end when the runs that are using it have returned."""
         self._session = None
 
     def load_at(self, now: float) -> float:
-        """The seconds that it has run, of which the older count for exponentially less."""
+        """The time that the session has spent running, as a sum that decays exponentially."""
         return self._load * math.exp2((self._load_time - now) / _LOAD_HALF_LIFE)
 
     def _claim_pool(self, closed: bool) -> bool:
@@ -152,10 +150,10 @@ class PooledSession(Generic[S]):
         budget = self._serial_seconds + self._last_seconds - (0 if closed else self.opening_seconds)
         return self._pools.take(self, budget, self.load_at(perf_counter()) + self._last_seconds)
 
-    def _open(self, opener: Callable[[Settings], S], pooled: bool) -> S:
+    def _open(self, pooled: bool) -> S:
         start = perf_counter()
-        session = self._session = opener(self._pools.settings if pooled else self._pools.settings.serial())
-        self._opener, self.opening_seconds = opener, perf_counter() - start
+        session = self._session = self._opener(self._pools.settings if pooled else self._pools.settings.serial())
+        self.opening_seconds = perf_counter() - start
         self._serial_seconds, self._next_claim = 0.0, math.inf if self.pinned else self.opening_seconds
         if pooled and not self.has_pool:  # Another thread took the pool while this one was opening.
             self.close()

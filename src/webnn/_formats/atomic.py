@@ -57,7 +57,7 @@ def _replace(source: Path, target: Path) -> None:
     try:
         retrying(lambda: source.replace(target))
     except PermissionError as error:
-        # A model that is exported again may have the same file of weights, which its own graph still maps.
+        # A model that is exported again may have the same file of weights, which a program that runs it still maps.
         if not (target.is_file() and filecmp.cmp(source, target, shallow=False)):
             reason = f"{error.strerror or error}; it may be read-only, or open in a program"
             raise PermissionError(error.errno, reason) from error

@@ -11,7 +11,6 @@ import numpy as np
 from .._backends.base import Backend, Buffer, Plan, Program, cause
 from .._backends.devices import CPU
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
-from .._formats.spilling import page_out
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
 from .._graph.signature import Signature, evaluate_shape
@@ -39,7 +38,6 @@ class Executable:
             self.program = program or backend.compile(graph, part=part)
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
-        page_out(graph.constants.values())
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._source = source or (lambda: graph)
         self.devices = [backend.device] * self.program.on_device + [CPU] * bool(self.program.on_cpu)

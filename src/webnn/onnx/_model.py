@@ -1,14 +1,19 @@
-"""Opening a model: from a file, bytes or a hub, with its external data."""
+"""Opening a model: from a file, bytes or a hub, with its external data.
+
+A model's files are mapped only while they are read. Every array that a `Model` gives out is a private copy, because the
+files may be overwritten, truncated or deleted while a session or a graph still needs the weights.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 import mmap
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -16,15 +21,18 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from .._errors import NotSupportedError, ValidationError, brief, looks_like
+from .._errors import NotSupportedError, UnknownError, ValidationError, brief, looks_like
+from .._formats.spilling import spilled
 from .._graph.data_types import Array, unpack
 from ._hub import HUB_PREFIX, blob_folders, download, download_beside, pinned
-from ._validation import screen
+from ._parsing import parse_model
+from ._validation import validate
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
-_PLAIN: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
+_COMMON_TYPES: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
 _GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
+_EMBEDDED = "webnn.initializer"  # The key in `external_data` of a weight that came from the model's own file.
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -33,29 +41,32 @@ class Model:
     proto: onnx.ModelProto
     name: str  # For messages.
     path: Path | None = None
-    address: str | None = None  # Where on the hub it came from, with the commit as its revision.
-    external_files: dict[str, Path] = field(default_factory=dict)  # Those that have been read, by location.
+    address: str | None = None  # The model's address on the hub, with the commit as its revision.
+    external_files: dict[str, Path] = field(default_factory=dict)  # The files that have been read, by location.
+    # The bytes of the main graph's large initializers, which are all marked as external, by their `external_data`.
+    weights: dict[tuple[str, ...], Array] = field(default_factory=dict)
 
     @property
     def opsets(self) -> dict[str, int]:
         return opsets_of(self.proto)
 
     def array(self, tensor: TensorProto) -> Array:
-        """The values of a tensor. External data is mapped, not read."""
+        """The values of a tensor."""
         what = f"{self.name}: the tensor {tensor.name!r}"
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
-                if tensor.data_type in _PLAIN and tensor.HasField("raw_data"):  # Several times quicker.
-                    return np.frombuffer(tensor.raw_data, _PLAIN[tensor.data_type]).reshape(tensor.dims[:])
-                if tensor.data_type in _PLAIN:
+                if tensor.data_type in _COMMON_TYPES and tensor.HasField("raw_data"):  # This is several times quicker.
+                    return np.frombuffer(tensor.raw_data, _COMMON_TYPES[tensor.data_type]).reshape(tensor.dims[:])
+                if tensor.data_type in _COMMON_TYPES:
                     listed = tensor.float_data if tensor.data_type == TensorProto.FLOAT else tensor.int64_data
-                    return np.array(listed[:], _PLAIN[tensor.data_type]).reshape(tensor.dims[:])
+                    return np.array(listed[:], _COMMON_TYPES[tensor.data_type]).reshape(tensor.dims[:])
                 return numpy_helper.to_array(tensor)
-            data, shape = self.external_bytes(tensor), tuple(tensor.dims)
+            data, shape = self._external_bytes(tensor), tuple(tensor.dims)
             if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
                 return unpack(data, shape, "int4" if tensor.data_type == TensorProto.INT4 else "uint4")
             dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            return np.require(data[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape), requirements="A")
+            is_exact = tensor.external_data[0].key == _EMBEDDED  # In an external file, other data may follow.
+            return (data if is_exact else data[: math.prod(shape) * dtype.itemsize]).view(dtype).reshape(shape)
         except ValidationError:
             raise
         except (ValueError, TypeError, KeyError) as error:
@@ -64,11 +75,32 @@ class Model:
     def embed(self, tensor: TensorProto) -> None:
         """Move a tensor's external data into it."""
         if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = self.external_bytes(tensor).tobytes()
+            tensor.raw_data = self._external_bytes(tensor).tobytes()
             tensor.data_location = TensorProto.DEFAULT
             del tensor.external_data[:]
 
-    def external_bytes(self, tensor: TensorProto) -> Array:
+    def _copy_weights(self, embedded: Mapping[int, memoryview]) -> None:
+        """Fill `weights` with one copy each, straight from the files. `embedded` is what `parse_model` left out."""
+        views, contents = {}, functools.cache(_contents)  # Each mapping takes a file descriptor.
+        for index, tensor in enumerate(self.proto.graph.initializer):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                views[_weight_key(tensor)] = self._mapped_bytes(tensor, contents)
+            elif index in embedded:
+                tensor.data_location = TensorProto.EXTERNAL
+                del tensor.external_data[:]
+                tensor.external_data.add(key=_EMBEDDED, value=str(index))
+                views[_weight_key(tensor)] = np.frombuffer(embedded[index], np.uint8)
+        try:
+            copies = spilled(list(views.values())) or [view.copy() for view in views.values()]
+        except MemoryError:
+            raise UnknownError(f"{self.name}: out of memory while reading its weights") from None
+        self.weights.update(zip(views, copies, strict=True))
+
+    def _external_bytes(self, tensor: TensorProto) -> Array:
+        key = _weight_key(tensor)
+        return self.weights[key] if key in self.weights else self._mapped_bytes(tensor, _contents).copy()
+
+    def _mapped_bytes(self, tensor: TensorProto, contents: Callable[[Path], memoryview]) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         what = f"{self.name}: the external data of {tensor.name!r}, {location!r},"
@@ -76,15 +108,15 @@ class Model:
             self.external_files[location] = self._external_file(what, location)
         file = self.external_files[location]
         try:
-            size, offset = file.stat().st_size, int(entries.get("offset") or 0)
+            data = contents(file)
+            size, offset = len(data), int(entries.get("offset") or 0)
             length = int(entries.get("length") or size - offset)
-            with file.open("rb") as stream:
-                _refuse_lfs_pointer(what, stream.read(len(_LFS_POINTER)))
+            _refuse_lfs_pointer(what, bytes(data[:64]))
             if not 0 <= offset <= offset + length <= size:
                 raise ValidationError(
                     f"{what} is truncated: it has {size} bytes, and needs {length} at offset {offset}"
                 )
-            return np.asarray(np.memmap(file, np.uint8, "r", offset, length)) if length else np.empty(0, np.uint8)
+            return np.frombuffer(data[offset : offset + length], np.uint8)
         except FileNotFoundError:
             advice = f". Download it too, or open the model by its {HUB_PREFIX} address" if blob_folders(file) else ""
             raise ValidationError(f"{what} is missing; it belongs at {file}{advice}") from None
@@ -94,7 +126,7 @@ class Model:
     def _external_file(self, what: str, location: str) -> Path:
         if self.path is None:
             raise ValidationError(f"{what} cannot be found, since the model is not a file; pass its path instead")
-        if not location or not isinstance(location, str) or "\0" in location:  # It is bytes if it is not UTF-8.
+        if not location or not isinstance(location, str) or "\0" in location:  # Invalid UTF-8 is bytes.
             raise ValidationError(f"{what} is not a file name")
         folder = _resolved(self.path.parent)
         file = Path(os.path.normpath(folder / location))
@@ -110,13 +142,16 @@ class Model:
         return file
 
 
-def open_model(source: ModelSource) -> Model:
+def open_model(source: ModelSource | Model) -> Model:
+    if isinstance(source, Model):
+        return source
     path = address = None
+    embedded: dict[int, memoryview] = {}
     if isinstance(source, onnx.ModelProto):
         name, proto = "the model", source
     elif isinstance(source, bytes | bytearray | memoryview):
         name = "the model's bytes"
-        proto = _parse(name, memoryview(bytes(source)))
+        proto, embedded = _parse(name, memoryview(bytes(source)))
     elif isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         if name.startswith(HUB_PREFIX):
@@ -125,7 +160,7 @@ def open_model(source: ModelSource) -> Model:
         else:
             path = Path(name)
         try:
-            proto = _parse(name, _contents(path))
+            proto, embedded = _parse(name, _contents(path))
         except (OSError, ValueError) as error:
             raise ValidationError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
     else:
@@ -137,13 +172,15 @@ def open_model(source: ModelSource) -> Model:
         raise ValidationError(f"{name} is not a whole ONNX model: it has no {missing}. It may be truncated")
     if (opset := opsets_of(proto).get("", 0)) > onnx.defs.onnx_opset_version():
         raise NotSupportedError(f"{name} uses opset {opset}, which onnx {onnx.__version__} does not know; upgrade onnx")
-    screen(name, proto)
+    validate(name, proto)
+    model = Model(proto, name, path, address)
+    model._copy_weights(embedded)
     if proto.functions:
         try:
-            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+            return replace(model, proto=onnx.inliner.inline_local_functions(proto, convert_version=True))
         except Exception as error:
             raise ValidationError(f"{name}: its local functions cannot be inlined: {error}") from None
-    return Model(proto, name, path, address)
+    return model
 
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -192,27 +229,30 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def _weight_key(tensor: TensorProto) -> tuple[str, ...]:
+    return tuple(text for entry in tensor.external_data for text in (entry.key, entry.value))
+
+
 def _resolved(path: Path) -> Path:
     """Before Python 3.13, `Path.resolve` raises RuntimeError for a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def _contents(path: Path) -> memoryview:
-    """Parsing copies what it needs, so mapping the file saves one copy of the weights."""
     with path.open("rb") as stream:
         try:
             return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-        except (ValueError, OSError):  # It is empty, or a pipe.
+        except (ValueError, OSError):  # The file is empty, or is a pipe.
             return memoryview(stream.read())
 
 
-def _parse(name: str, data: memoryview) -> onnx.ModelProto:
+def _parse(name: str, data: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
     start = bytes(data[:64])
     _refuse_lfs_pointer(name, start)
     if not data:
         raise ValidationError(f"{name} is empty")
     try:
-        return onnx.ModelProto.FromString(cast(bytes, data))
+        return parse_model(data)
     except DecodeError:
         if start.startswith(b"\x08"):  # Every model starts with its IR version.
             raise ValidationError(f"{name} is a truncated or damaged ONNX model ({len(data)} bytes)") from None

@@ -14,7 +14,7 @@ from onnx import defs
 from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.nodes import MAX_NODES
 
-MAX_NESTING = 30  # Protobuf itself parses little more.
+MAX_NESTING = 30  # Protobuf itself refuses a model that is nested much deeper.
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 
 
@@ -23,22 +23,22 @@ class _Extent(NamedTuple):
     depth: int  # The levels of subgraphs and functions below.
 
 
-def screen(name: str, model: onnx.ModelProto) -> None:
-    screening = _Screening(name, model)
+def validate(name: str, model: onnx.ModelProto) -> None:
+    validator = _Validator(name, model)
     for entry in (*model.opset_import, *(entry for function in model.functions for entry in function.opset_import)):
-        screening.text([entry.domain])
+        validator.check_names([entry.domain])
         if not 0 <= entry.version < 2**31:
             raise ValidationError(f"{name} is damaged: it imports version {entry.version} of {entry.domain!r}")
-    screening.graph(model.graph, 0)
+    validator.graph(model.graph, 0)
 
 
-class _Screening:
+class _Validator:
     def __init__(self, name: str, model: onnx.ModelProto) -> None:
         self._name = name
         self._functions = {(x.domain, x.name, x.overload): x for x in model.functions}
         self._extents: dict[tuple[str, str, str], _Extent] = {}
 
-    def text(self, names: Iterable[str | bytes]) -> None:
+    def check_names(self, names: Iterable[str | bytes]) -> None:
         """Protobuf gives bytes for a string that is not UTF-8."""
         for name in names:
             if type(name) is bytes:
@@ -46,9 +46,11 @@ class _Screening:
 
     def graph(self, graph: onnx.GraphProto, level: int) -> _Extent:
         ports = *graph.input, *graph.output
-        self.text(info.name for info in ports)
-        self.text(dim.dim_param for info in ports for dim in info.type.tensor_type.shape.dim)
-        self.text(text for x in graph.initializer for entry in x.external_data for text in (entry.key, entry.value))
+        self.check_names(info.name for info in ports)
+        self.check_names(dim.dim_param for info in ports for dim in info.type.tensor_type.shape.dim)
+        self.check_names(
+            text for x in graph.initializer for entry in x.external_data for text in (entry.key, entry.value)
+        )
         return self._nodes(graph.node, level)
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], level: int) -> _Extent:
@@ -56,7 +58,9 @@ class _Screening:
         count = depth = 0
         for node in nodes:
             inputs, attributes = node.input[:], node.attribute[:]
-            self.text([node.op_type, node.domain, node.name, *inputs, *node.output[:], *[x.name for x in attributes]])
+            self.check_names(
+                [node.op_type, node.domain, node.name, *inputs, *node.output[:], *[x.name for x in attributes]]
+            )
             if "" in inputs:
                 self._check_variadic(node)
             inner = self._subgraphs(attributes, level)
@@ -73,7 +77,7 @@ class _Screening:
         return [self.graph(graph, level + 1) for x in attributes for graph in [x.g] * x.HasField("g") + x.graphs[:]]
 
     def _function(self, key: tuple[str, str, str], level: int) -> _Extent:
-        """It is not inlined to find out, since a small file's functions can expand to any size."""
+        """The function is not inlined to measure it, since a small file's functions can expand to any size."""
         if key not in self._extents:
             function = self._functions[key]
             body, defaults = self._nodes(function.node, level), self._subgraphs(function.attribute_proto, level)
@@ -89,7 +93,7 @@ class _Screening:
         return extent
 
     def _check_variadic(self, node: onnx.NodeProto) -> None:
-        """The engine takes an absent one of any number of inputs for a null pointer, and follows it."""
+        """The engine dereferences a null pointer if a variadic input has no name."""
         domain = "" if node.domain == "ai.onnx" else node.domain
         formal = defs.get_schema(node.op_type, domain).inputs if defs.has(node.op_type, domain) else []
         first = 1 if node.op_type == "Scan" else len(formal) - 1  # In opset 8, Scan's first input was optional.

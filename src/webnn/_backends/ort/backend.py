@@ -20,7 +20,6 @@ from .engine import explained, means_device_loss, run_options
 from .installation import check_engine
 from .memory import DeviceBuffer, gpu_of
 from .providers import CPU_PROVIDER, ON_CUDA, WEBGPU, Provider, providers
-from .sharing import Sharing
 
 
 class OrtBackend(Backend):
@@ -29,7 +28,6 @@ class OrtBackend(Backend):
         self.provider, self.device, self.rounding = provider, provider.device, provider.rounding
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
-        self.sharing = Sharing(self.thread_pools)
         try:
             self.gpu = gpu_of(provider)
         except NotSupportedError:
@@ -40,14 +38,14 @@ class OrtBackend(Backend):
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
     def compile(self, graph: Graph, *, part: bool = False) -> Program:
-        return compilation.compile_graph(graph, self, part)
+        return compilation.compile_graph(graph, self)
 
     def fingerprint(self) -> str | None:
         # Other providers compile their own code as a session opens, and the engine cannot store that.
         return compilation.fingerprint(self.settings) if self.provider is CPU_PROVIDER else None
 
     def precompile(self, graph: Graph, folder: Path) -> None:
-        compilation.compile_graph(graph, self, False, folder)
+        compilation.precompile(graph, self, folder)
 
     def restore(self, outline: Graph, folder: Path) -> Program:
         return compilation.restore(outline, self, folder)

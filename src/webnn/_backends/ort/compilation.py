@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
+import itertools
 import json
 import math
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import numpy_helper
 
 from ..._errors import subject
-from ..._formats.scratch import LEAST_BYTES
-from ..._formats.spilling import page_out, spill
+from ..._formats.spilling import paging_out, spill
+from ..._graph.data_types import Array
 from ..._graph.nodes import Graph, Node
 from ..._graph.sizes import bounds
 from ..base import Program
@@ -30,12 +29,11 @@ from .engine import open_session
 from .lowering import to_onnx
 from .program import OrtProgram, PooledProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
-from .sharing import MODEL, WEIGHTS
 
 if TYPE_CHECKING:
     from .backend import OrtBackend
 
-_WIRING = "wiring.json"
+_MODEL, _WEIGHTS, _WIRING = "model.onnx", "weights", "wiring.json"  # The files of a stored compiled form.
 # A graph whose tensors have no more elements than this, in all, is done in less time than it takes to wake a thread.
 _SMALL_ELEMENTS = 1 << 14
 
@@ -58,102 +56,99 @@ _DISABLED_OPTIMIZERS = (
 )
 
 
-def compile_graph(graph: Graph, backend: OrtBackend, part: bool, store: Path | None = None) -> Program:
-    """With `store`, the engine's optimized model is written to that folder too."""
-    provider, accelerated = backend.provider, backend.provider is not CPU_PROVIDER
-    e, pairs = to_onnx(graph, provider.device.name, reduced=backend.settings.reduced)
-    model, weights, origins = e.model, e.weights, e.origins
-    if not store:
-        spill(weights)  # Those that rewrites made.
-    wiring = Wiring(
-        [info.name for info in e.model.graph.input],
-        [info.name for info in e.model.graph.output],
-        {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()},
-        pairs,
-        e.lengths,
-        _is_small(graph),
-    )
-    guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
-    if e.cpu_only:
-        forced = {**provider.options, "forceCpuNodeNames": "\n".join(e.cpu_only)}
-        provider = dataclasses.replace(provider, options=forced)
-    config = {**_CONFIG, "session.record_ep_graph_assignment_info": str(int(accelerated))}
+@dataclasses.dataclass(frozen=True)
+class _EngineModel:
+    """All that it takes to open a graph's session."""
 
-    def session(settings: Settings, folder: Path | None = None, *, packed: bool = False) -> Any:
-        writing = {
-            "session.optimized_model_external_initializers_file_name": WEIGHTS,
-            "session.save_external_prepacked_constant_initializers": str(int(packed)),
-        }
-        options: Any = {"config": config | (writing if folder else {}), "optimized": folder and folder / MODEL}
-        return open_session(
-            model, weights, settings, provider=provider, disabled_optimizers=_DISABLED_OPTIMIZERS, **options
-        )
+    model: onnx.ModelProto | bytes  # Bytes are a model that the engine has optimized already.
+    weights: dict[str, Array]
+    wiring: Wiring
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For `open_session`.
+    size_guard: webgpu.SizeGuard | None = None
+    nodes: Mapping[str, Node] = dataclasses.field(default_factory=dict)  # The user's node for each of the engine's.
 
-    def open_program(open_with: Callable[[Settings], Any], settings: Settings) -> OrtProgram:
-        with backend.guard(wiring.origins):
-            program = _program_type(wiring)(graph, backend, open_with(settings), wiring, weights, guard)
-            if accelerated:
-                _note_placement(program, origins)
-        page_out(weights.values())
-        return program
 
-    if store:
-        (store / _WIRING).write_text(json.dumps(dataclasses.asdict(wiring)), encoding="ascii")
-        program = open_program(functools.partial(session, folder=store), backend.settings)
-        _embed_subgraph_weights(store)
-        return program
-    if accelerated or sum(array.nbytes for array in weights.values()) < LEAST_BYTES:
-        return _with_threads(backend, wiring, functools.partial(open_program, session))
-    shapes = tuple(value.shape for value in graph.inputs.values())  # The model does not have their names.
-    identity = model.SerializeToString(), repr(wiring), shapes
-    write = None if part else functools.partial(session, backend.settings, packed=True)
-    return backend.sharing.program(identity, weights, open_program, session, write)
+def compile_graph(graph: Graph, backend: OrtBackend) -> Program:
+    lowered = _lower(graph, backend)
+    spill(lowered.weights)  # The passes may have made new weights, such as merged projections.
+    return _open(graph, backend, lowered)
+
+
+def precompile(graph: Graph, backend: OrtBackend, folder: Path) -> None:
+    """Have the engine write its optimized model into a folder, for `restore`."""
+    lowered = _lower(graph, backend, {"session.optimized_model_external_initializers_file_name": _WEIGHTS})
+    with backend.guard(lowered.wiring.origins), paging_out([*graph.constants.values(), *lowered.weights.values()]):
+        open_session(lowered.model, lowered.weights, backend.settings, optimized=folder / _MODEL, **lowered.options)
+    (folder / _WIRING).write_text(json.dumps(dataclasses.asdict(lowered.wiring)), encoding="ascii")
+    _embed_subgraph_weights(folder)
 
 
 def restore(outline: Graph, backend: OrtBackend, folder: Path) -> Program:
     """The program keeps all that it needs to open its session again, since the folder may be deleted meanwhile."""
-    wiring, model = Wiring(**json.loads((folder / _WIRING).read_bytes())), (folder / MODEL).read_bytes()
-    path = folder / WEIGHTS
-    weights = {WEIGHTS: np.memmap(path, np.uint8, "r")} if path.exists() and path.stat().st_size else {}
+    wiring, model = Wiring(**json.loads((folder / _WIRING).read_bytes())), (folder / _MODEL).read_bytes()
+    path = folder / _WEIGHTS
+    weights: dict[str, Array] = (
+        {_WEIGHTS: np.memmap(path, np.uint8, "r")} if path.exists() and path.stat().st_size else {}
+    )
+    return _open(outline, backend, _EngineModel(model, weights, wiring))
+
+
+def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None = None) -> _EngineModel:
+    provider = backend.provider
+    e, kv_caches = to_onnx(graph, provider.device.name, reduced=backend.settings.reduced)
+    wiring = Wiring(
+        [info.name for info in e.model.graph.input],
+        [info.name for info in e.model.graph.output],
+        {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()},
+        kv_caches,
+        e.lengths,
+        _is_small(graph),
+    )
+    placement = {"session.record_ep_graph_assignment_info": str(int(provider is not CPU_PROVIDER))}
+    options: dict[str, Any] = {
+        "provider": provider,
+        "config": {**_CONFIG, **placement, **(config or {})},
+        "disabled_optimizers": _DISABLED_OPTIMIZERS,
+    }
+    if e.cpu_only:
+        forced = {**provider.options, "forceCpuNodeNames": "\n".join(e.cpu_only)}
+        options["provider"] = dataclasses.replace(provider, options=forced)
+    size_guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
+    return _EngineModel(e.model, e.weights, wiring, options, size_guard, e.origins)
+
+
+def _open(graph: Graph, backend: OrtBackend, source: _EngineModel) -> Program:
+    wiring, weights, accelerated = source.wiring, source.weights, backend.provider is not CPU_PROVIDER
+    program_type = AppendingProgram if wiring.appends else OrtProgram
 
     def open_program(settings: Settings) -> OrtProgram:
-        with backend.guard(wiring.origins):
-            program = _program_type(wiring)(outline, backend, open_session(model, weights, settings), wiring, weights)
-        page_out(weights.values())
+        with backend.guard(wiring.origins), paging_out([*graph.constants.values(), *weights.values()]):
+            session = open_session(source.model, weights, settings, **source.options)
+            program = program_type(graph, backend, session, wiring, weights, source.size_guard)
+            if accelerated:
+                _note_placement(program, session, source.nodes)
         return program
 
-    return _with_threads(backend, wiring, open_program)
+    if wiring.small or backend.settings.threads == 1:
+        return open_program(backend.settings.serial())
+    # An accelerator may take minutes to compile a graph, which a few threads of the CPU are not worth.
+    return PooledProgram(backend.thread_pools.for_weights(weights.values()), open_program, pinned=accelerated)
 
 
 def _embed_subgraph_weights(folder: Path) -> None:
     """`restore` passes the weights in memory, and the engine looks there only for those of the main graph."""
-
-    def nested(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-        for subgraph in (item.g for node in graph.node for item in node.attribute if item.HasField("g")):
-            yield from (tensor for tensor in subgraph.initializer if tensor.external_data)
-            yield from nested(subgraph)
-
-    model = onnx.load(folder / MODEL, load_external_data=False)
-    if tensors := list(nested(model.graph)):
-        for tensor in tensors:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor, str(folder)), tensor.name))
-        (folder / MODEL).write_bytes(model.SerializeToString())
-
-
-def _program_type(wiring: Wiring) -> type[OrtProgram]:
-    return AppendingProgram if wiring.appends else OrtProgram
+    model = onnx.load(folder / _MODEL, load_external_data=False)
+    initializers = onnx.GraphProto(initializer=model.graph.initializer)
+    model.graph.ClearField("initializer")
+    onnx.load_external_data_for_model(model, str(folder))
+    model.graph.MergeFrom(initializers)
+    (folder / _MODEL).write_bytes(model.SerializeToString())
 
 
 def _is_small(graph: Graph) -> bool:
-    values = [*graph.inputs.values(), *graph.constants, *(value for node in graph.nodes for value in node.outputs)]
-    return sum(math.prod(bounds(size)[1] for size in value.shape) for value in values) <= _SMALL_ELEMENTS
-
-
-def _with_threads(backend: OrtBackend, wiring: Wiring, open_program: Callable[[Settings], OrtProgram]) -> Program:
-    if wiring.small or backend.settings.threads == 1:
-        return open_program(backend.settings.serial())
-    # An accelerator may take minutes to compile a graph, which a few threads of the CPU are not worth.
-    return PooledProgram(backend.thread_pools, open_program, pinned=backend.provider is not CPU_PROVIDER)
+    values = itertools.chain(graph.inputs.values(), graph.constants, *(node.outputs for node in graph.nodes))
+    totals = itertools.accumulate(math.prod(bounds(size)[1] for size in value.shape) for value in values)
+    return all(total <= _SMALL_ELEMENTS for total in totals)
 
 
 def fingerprint(settings: Settings) -> str:
@@ -165,10 +160,10 @@ def fingerprint(settings: Settings) -> str:
     )
 
 
-def _note_placement(program: OrtProgram, nodes: Mapping[str, Node]) -> None:
-    parts = program._held.value.get_provider_graph_assignment_info()
+def _note_placement(program: OrtProgram, session: Any, nodes: Mapping[str, Node]) -> None:
+    parts = session.get_provider_graph_assignment_info()
     names = [node.name for part in parts if part.ep_name == CPU_PROVIDER.name for node in part.get_nodes()]
-    # The optimizer builds the name of a new node on that of one which it replaces.
+    # The optimizer builds the name of a new node on the name of a node that it replaces.
     origins = (nodes.get(next(iter(re.findall(r"v\d+", name)), "")) for name in names)
     program.on_cpu = frozenset(origin.output if origin else None for origin in origins)
     program.on_device = not names or any(part.ep_name != CPU_PROVIDER.name for part in parts)

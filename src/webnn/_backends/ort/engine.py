@@ -1,4 +1,4 @@
-"""Opening ONNX Runtime sessions, and wording their failures."""
+"""Opening ONNX Runtime sessions, and translating their errors."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not pr
 # needs. This shorter time still bridges the gaps between one graph's nodes, and between its runs.
 _SPIN_MICROSECONDS = 100
 
-# What makes a session. The profiler puts itself here.
+# The constructor of sessions. The profiler wraps it.
 opener: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.opener", default=onnxruntime.InferenceSession)
 
 _has_global_pool = threading.Event()
@@ -54,7 +54,7 @@ def run_options() -> Any:
 
 
 def open_session(
-    model: onnx.ModelProto | Path | bytes,
+    model: onnx.ModelProto | bytes,
     weights: Mapping[str, Array],
     settings: Settings,
     *,
@@ -63,10 +63,10 @@ def open_session(
     disabled_optimizers: Sequence[str] = (),
     optimized: Path | None = None,
 ) -> Any:
-    """A session. It reads `weights`, which are bytes by external location, in place: keep them alive.
+    """The session reads `weights`, which are bytes by external location, in place, so the caller must keep them alive.
 
-    It writes its optimized model to `optimized`. A `model` given as a path or as bytes is one that it wrote earlier,
-    and is not optimized again.
+    The engine writes its optimized model to `optimized`. A `model` given as bytes is such a model, and is not optimized
+    again.
     """
     check_engine()
     options = onnxruntime.SessionOptions()
@@ -101,14 +101,14 @@ def open_session(
         read_config_from_model=False,
     )
     keep_after_fork(session._sess)
-    # It also switches to the CPU if a provider's libraries are missing.
+    # The engine also switches to the CPU if a provider's libraries are missing.
     if (provider.plugin.ep_name if provider.plugin else provider.name) not in session.get_providers():
         raise EngineError(f"{provider.name} could not be loaded")
     return session
 
 
-def _new_session(model: Path | bytes, options: Any, **keywords: Any) -> Any:
-    """Once the program has made the engine's global thread pool, every session must use it. Only an error says so."""
+def _new_session(model: bytes, options: Any, **keywords: Any) -> Any:
+    """Once the program has made the engine's global thread pool, every session must use it. An error tells us so."""
     if not _has_global_pool.is_set():
         try:
             return opener.get()(model, options, **keywords)
@@ -130,7 +130,7 @@ def pooled(pools: ThreadPools, open_with: Callable[[Settings], S], *, pinned: bo
 
 def explained(error: Exception, origins: Mapping[str, str]) -> EngineError:
     """Name the user's operator in place of the engine's node, and drop the engine's codes and source paths."""
-    if isinstance(error, EngineError | Error):  # It is one of ours, and so worded already.
+    if isinstance(error, EngineError | Error):  # Our own errors need no translation.
         return EngineError(str(error))
     text = " ".join(str(error).split())
     node = re.search(r"(?:Name:'|[Nn]ode \(|Node:)(v\d+)", text)

@@ -32,7 +32,7 @@ class Fallback:
         pools = pools or ThreadPools(Settings(threads=1, spin=False, deterministic=True))
         self._origins, self._options = origins, run_options()
         try:
-            self.session = pooled(pools, functools.partial(open_session, model, weights))
+            self.session = pooled(pools.for_weights(weights.values()), functools.partial(open_session, model, weights))
         except Exception as error:
             raise explained(error, origins) from error
 

@@ -21,23 +21,23 @@ from .engine import opener
 from .fallback import Fallback
 from .program import OrtProgram, PooledProgram
 
-_FUSED_REACH = 4  # How many nodes a fused kernel may have swallowed after its own.
+_FUSED_REACH = 4  # How many nodes a fused kernel may have absorbed after its first.
 _MOST_EVENTS = 1_000_000  # The engine drops any more, so the record may end in the middle of a run.
 
 
 class Profiler:
-    """Has the sessions that are opened under `recording` time their kernels."""
+    """Times the kernels of the sessions that are opened under `recording`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._sessions: dict[Any, bytes] = {}
         self._serial = itertools.count()
 
-    def _open(self, open_session: Any, model: bytes | Path, options: Any, **keywords: Any) -> Any:
+    def _open(self, open_session: Any, model: bytes, options: Any, **keywords: Any) -> Any:
         options.enable_profiling = True
         options.profile_file_prefix = str(self._folder / str(next(self._serial)))
         session = open_session(model, options, **keywords)
-        self._sessions[session._sess] = model.read_bytes() if isinstance(model, Path) else model  # The file may go.
+        self._sessions[session._sess] = model
         return session
 
     def times(self, session: Any, origins: Mapping[str, str]) -> dict[tuple[str, str], float]:
@@ -59,7 +59,7 @@ class Profiler:
 
 
 def session_of(compiled: Program | Fallback) -> tuple[Any, Mapping[str, str]]:
-    """The engine's session that runs it now, and the user's operator for each of that session's nodes."""
+    """The engine's session that now runs a program, and the user's operator for each of that session's nodes."""
     if isinstance(compiled, Fallback):
         return compiled.session.current()._sess, compiled._origins
     program = compiled.session.current() if isinstance(compiled, PooledProgram) else compiled
@@ -77,7 +77,7 @@ def recording() -> Iterator[Profiler]:
             yield profiler
         finally:
             opener.reset(token)
-            for session in profiler._sessions:  # Or it would write its file when the folder is gone.
+            for session in profiler._sessions:  # Otherwise it would write its file after the folder is gone.
                 session.end_profiling()
 
 
