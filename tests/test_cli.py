@@ -20,8 +20,7 @@ from webnn._cli import main
 from webnn._conformance import page, reading
 from webnn._conformance.compare import compare
 from webnn._conformance.judge import judge
-from webnn._conformance.report import Report
-from webnn._conformance.results import Outcome, Result
+from webnn._conformance.results import Outcome, Report, Result
 
 
 def tensor(data, data_type="float32", shape=None):

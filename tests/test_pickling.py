@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -108,3 +109,8 @@ def test_a_session_never_comes_back_as_another_model(tmp_path, external):
     session.destroy()
     with pytest.raises(webnn.InvalidStateError, match="destroyed"):
         pickle.dumps(session)
+
+
+def test_a_module_that_the_first_release_pickled_opens():
+    module = pickle.loads((Path(__file__).parent / "data/version-1-module.pickle").read_bytes())
+    np.testing.assert_allclose(module(np.float32([[1, 3]])).numpy(), [[0, 1]], atol=1e-4)

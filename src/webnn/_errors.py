@@ -19,37 +19,29 @@ _FILE_SIGNATURES = {
 class Error(Exception):
     """The base of every exception that webnn raises."""
 
-    __module__ = "webnn"
-
 
 class ValidationError(Error, TypeError):
     """An argument is wrong. Raised wherever the spec throws a TypeError."""
-
-    __module__ = "webnn"
 
 
 class InvalidStateError(Error):
     """The context is lost, the graph or tensor is destroyed, or the builder has already built."""
 
-    __module__ = "webnn"
-
 
 class NotSupportedError(Error):
     """The request is valid, but this installation or device cannot serve it."""
-
-    __module__ = "webnn"
 
 
 class OperationError(Error):
     """A graph failed to compile or to run."""
 
-    __module__ = "webnn"
-
 
 class UnknownError(Error):
     """Memory could not be allocated or copied."""
 
-    __module__ = "webnn"
+
+for _class in (Error, *Error.__subclasses__()):
+    _class.__module__ = "webnn"  # Tracebacks and pickles then use the public name.
 
 
 def printable(text: str) -> str:
@@ -76,9 +68,10 @@ def listed(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
-def abridged(items: Sequence[str], limit: int) -> list[str]:
+def abridged(items: Sequence[object], limit: int) -> list[str]:
     """The first `limit` items of a list for a message, and "and N more" in place of the rest."""
-    return [*items[:limit], f"and {len(items) - limit} more"] if len(items) > limit else list(items)
+    rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
+    return [*map(str, items[:limit]), *rest]
 
 
 def looks_like(start: bytes) -> str:

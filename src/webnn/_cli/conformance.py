@@ -15,10 +15,9 @@ import webnn
 
 from .._conformance import page, reading, runner
 from .._conformance.cases import Case, Suite, UnreadableError
-from .._conformance.report import Report
-from .._conformance.results import FAILURES, STATUSES, Result
+from .._conformance.results import FAILURES, STATUSES, Report, Result
 from .._errors import printable
-from .output import UserError, echo, on_terminal, print_json, print_table
+from .output import UserError, check_output, echo, on_terminal, print_json, print_table
 
 _MAX_TIMEOUT = 86_400
 
@@ -66,8 +65,8 @@ def command(
     """
     if math.isnan(timeout):
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
-    if html and not html.parent.is_dir():
-        raise UserError(f"{html} cannot be written: there is no folder {html.parent}")
+    if html:
+        check_output(html)
     try:
         devices = _devices(names)
         suite = reading.read(path)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from .._errors import NotSupportedError, listed, subject
+from .._errors import NotSupportedError, listed
 from .._graph.conditions import Condition, Undecided, at_most
 from .._graph.nodes import Graph, Value
+from .._graph.signature import run_time_checks
 from .._graph.sizes import MAX_DIMENSION, Shape, Size, bounds, dimensions
 from .._graph.solving import Choice, Unsolved, solve
 from .models import Dims
@@ -42,9 +43,9 @@ def choose_sizes(
     Each is near the usual size for the dimension's name and axis or, for the `worst_case`, near its upper bound.
     """
     choices = _choices(inputs, dims, worst_case)
-    needed = _conditions(partitions.always)
+    needed = run_time_checks(node for graph in partitions.always for node in graph.nodes)
     # Optional conditions: every branch of an If can run, no index is clamped, and only KV caches are empty.
-    wanted: list[Condition] = [*_conditions(partitions.in_branches)]
+    wanted: list[Condition] = [*run_time_checks(node for graph in partitions.in_branches for node in graph.nodes)]
     shapes = [port.shape or () for port in inputs.values()]
     for graph in (*partitions.always, *partitions.in_branches):
         wanted += _indices_in_range(graph)
@@ -80,14 +81,6 @@ def dim_options(dims: Mapping[str, int | tuple[int, int] | str]) -> str:
     """Sizes as they are typed on a command line."""
     texts = (f"{name}={x[0]}:{x[1]}" if isinstance(x, tuple) else f"{name}={x}" for name, x in dims.items())
     return " ".join(f"--dim {shlex.quote(text)}" for text in texts)
-
-
-def _conditions(graphs: Iterable[Graph]) -> dict[Undecided, str]:
-    found: dict[Undecided, str] = {}
-    for node in (node for graph in graphs for node in graph.nodes):
-        for condition, complaint in node.conditions:
-            found.setdefault(condition, f"{subject(node.op, node.label)}: {complaint}")
-    return found
 
 
 def _indices_in_range(graph: Graph) -> Iterator[Condition]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from .._errors import NotSupportedError, printable
+from .._errors import NotSupportedError, abridged, printable
 from .._export.browser import Chrome, open_chrome
 from .._export.browser_graph import BrowserGraph
 from .._export.limits import read_target, required_target
@@ -118,8 +118,7 @@ def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
     for finding in findings:
         groups.setdefault((finding.reason, finding.fix), []).append(printable(finding.node))
     for (reason, fix), nodes in groups.items():
-        more = [f"and {len(nodes) - _SHOWN_NODES} more"] * (len(nodes) > _SHOWN_NODES)
-        echo(f"\n{', '.join(nodes[:_SHOWN_NODES] + more)}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
+        echo(f"\n{', '.join(abridged(nodes, _SHOWN_NODES))}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
 
 
 def print_input_ranges(prepared: BrowserGraph) -> None:

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 import webnn
 
 from .cases import Note
-from .report import Report
-from .results import STATUSES, Mismatch, Result, Summary
+from .results import STATUSES, Mismatch, Report, Result, Summary
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from .._errors import NotSupportedError, OperationError, ValidationError, brief
+from .._errors import NotSupportedError, OperationError, ValidationError, abridged, brief
 from .._formats.atomic import parse_path, replacing
 from .._runtime.graph import MLGraph, executable_of
 from .browser_graph import BrowserGraph, for_browser
@@ -49,8 +49,7 @@ def export_js(
 
 def refuse_problems(prepared: BrowserGraph) -> None:
     if problems := prepared.problems:
-        more = [f"and {len(problems) - _SHOWN_PROBLEMS} more"] * (len(problems) > _SHOWN_PROBLEMS)
-        lines = "".join(f"\n  {line}" for line in [*problems[:_SHOWN_PROBLEMS], *more])
+        lines = "".join(f"\n  {line}" for line in abridged(problems, _SHOWN_PROBLEMS))
         raise NotSupportedError(f"no rewrite with the same result brings these within the limits:{lines}")
 
 

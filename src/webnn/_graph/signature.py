@@ -61,6 +61,15 @@ def outline(graph: Graph) -> Graph:
     return Graph(graph.inputs, {}, list(stubs.values()), graph.outputs)
 
 
+def run_time_checks(nodes: Iterable[Node]) -> dict[Undecided, str]:
+    """Each distinct condition of these nodes, with the error message of the first node that has it."""
+    checks: dict[Undecided, str] = {}
+    for node in nodes:
+        for condition, message in node.conditions:
+            checks.setdefault(condition, f"{subject(node.op, node.label)}: {message}")
+    return checks
+
+
 class Signature:
     """The checks on a graph's input shapes that could not be decided while the graph was built."""
 
@@ -71,9 +80,8 @@ class Signature:
             for condition, message in limit_conditions(value.shape, value.data_type, what, lenient=True):
                 if isinstance(condition, Undecided):
                     self._conditions.setdefault(condition, message)
-        for node in graph.nodes:
-            for condition, message in node.conditions:
-                self._conditions.setdefault(condition, f"{subject(node.op, node.label)}: {message}")
+        for condition, message in run_time_checks(graph.nodes).items():
+            self._conditions.setdefault(condition, message)
 
     def bind(self, shapes: Iterable[Sequence[int]]) -> dict[str, int]:
         """Check the shapes of the inputs, given in order, and return the size of each dimension."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from .._graph.data_types import memory_key
 from .._graph.nodes import Graph, Node, Value
 from .driver import Replacement, Rewriter, first_of, on, sweep
 from .folding import fold
@@ -38,7 +39,7 @@ def simplify(graph: Graph, target: Target) -> Graph:
 def _identity(b: Rewriter, value: Value) -> Hashable:
     if (data := b.data(value)) is None:
         return value
-    contents = data.tobytes() if data.nbytes <= _COMPARED_BYTES else (data.ctypes.data, data.strides)
+    contents = data.tobytes() if data.nbytes <= _COMPARED_BYTES else memory_key(data)
     return value.shape, value.data_type, contents
 
 

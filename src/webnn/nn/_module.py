@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ import numpy as np
 
 from .._contexts import context_of
 from .._creation import lifted
-from .._errors import ValidationError, brief, listed
+from .._errors import NotSupportedError, ValidationError, brief, listed
 from .._graph.data_types import Array
 from .._operators.notation import Notation
 from .._runtime import host_data
@@ -19,7 +20,6 @@ from .._runtime.tensor import MLTensor
 from .._runtime.weights import assign, assign_from
 from .._tracing.nests import is_tensor, leaves, mapped
 from .._tracing.watching import Watched, attributes, outdate_traces
-from ._files import read_weights
 from ._parameter import Parameter
 
 _TRAINING_ONLY = "num_batches_tracked"
@@ -69,7 +69,7 @@ class Module(Watched):
         With `strict=False`, names may be missing or unexpected.
         """
         if isinstance(weights, str | os.PathLike):
-            weights = read_weights(weights)
+            weights = _read_weights(weights)
         if not isinstance(weights, Mapping):
             raise ValidationError(f"load_state_dict: weights must be a mapping or a path, not {brief(weights)}")
         own = dict(self.named_parameters())
@@ -157,3 +157,17 @@ def _parameters(value: object) -> Iterator[tuple[str, Parameter]]:
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:
     return Parameter(shape, value=np.full(shape, number, np.float32))
+
+
+def _read_weights(path: str | os.PathLike[str]) -> dict[str, Array]:
+    try:
+        import safetensors.numpy
+    except ImportError:
+        raise NotSupportedError("load_state_dict: reading a file needs the extra `nn` (safetensors)") from None
+    importlib.import_module("ml_dtypes")  # Importing it registers bfloat16 with NumPy.
+    try:
+        return safetensors.numpy.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise ValidationError(f"load_state_dict: {path} cannot be read as safetensors: {error}") from None
+    except (AttributeError, TypeError) as error:
+        raise NotSupportedError(f"load_state_dict: {path} holds a type that WebNN lacks: {error}") from None

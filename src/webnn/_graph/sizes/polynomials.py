@@ -18,7 +18,16 @@ from typing import Any, TypeAlias
 
 from ..._cpython import users_line
 from ..._errors import NotSupportedError, ValidationError, brief
-from .proofs import Bounds, Monomial, Polynomial, dimension_samples, interval, proves_not_negative, samples
+from .proofs import (
+    Bounds,
+    Monomial,
+    Polynomial,
+    dimension_samples,
+    interval,
+    proves_not_negative,
+    samples,
+    weighted_sum,
+)
 
 MAX_DIMENSION = 2**31 - 1
 _LONGEST_TEXT = 200
@@ -226,11 +235,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    result: dict[Monomial, int] = {}
-    for size in sizes:
-        for monomial, coefficient in terms(size).items():
-            result[monomial] = result.get(monomial, 0) + coefficient
-    return normal_form(result)
+    return normal_form(weighted_sum(*((1, terms(size)) for size in sizes)))
 
 
 def ceil_div(a: Size, b: int) -> Size:

@@ -78,15 +78,15 @@ def _sufficient_goals(goal: Polynomial) -> Iterator[list[Polynomial]]:
         name, (a, b) = monomial[0].name, monomial[0].polynomials
         rest = {other: k for other, k in goal.items() if other is not monomial}
         if name in ("min", "max"):
-            cases = [_weighted_sum((1, rest), (coefficient, x)) for x in ([a] if a == b else [a, b])]
+            cases = [weighted_sum((1, rest), (coefficient, x)) for x in ([a] if a == b else [a, b])]
             yield from ([case] for case in cases) if (name == "max") == (coefficient > 0) else [cases]
         elif name == "//" and b.keys() == {()}:
             # d * (a // d) lies from a - (d - 1) to a, and a multiple of d that exceeds -d is not negative.
             slack = (b[()] - 1) * (1 - max(coefficient, 0))
-            yield [_weighted_sum((b[()], rest), (coefficient, a), (slack, {(): 1}))]
+            yield [weighted_sum((b[()], rest), (coefficient, a), (slack, {(): 1}))]
 
 
-def _weighted_sum(*parts: tuple[int, Polynomial]) -> Polynomial:
+def weighted_sum(*parts: tuple[int, Polynomial]) -> Polynomial:
     result: dict[Monomial, int] = {}
     for weight, polynomial in parts:
         for monomial, coefficient in polynomial.items():
