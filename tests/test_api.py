@@ -1,6 +1,5 @@
-"""The public surface: its names, its agreement with the spec's IDL, its layers and its behaviour in the small."""
+"""The public surface: its names, its agreement with the spec's IDL and its behaviour in the small."""
 
-import ast
 import inspect
 import json
 import os
@@ -17,10 +16,6 @@ from support import python
 import webnn
 
 SOURCE = Path(webnn.__file__).parent
-LAYERS = """
-    _version _cpython _errors _forking _graph _operators _kernels _passes _formats _backends _runtime
-    _promotion _builder _eager _contexts _creation ops _tracing nn _quantization onnx _export _conformance _cli __main__
-""".split()
 NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
 
 MEMBERS = {
@@ -123,16 +118,6 @@ def test_support_limits_are_the_specs(idl, context):
             assert set(ours["dataTypes"]) == ({"float32", "float16"} if (name, operand) in FLOATS_ONLY else types)
             least = 0 if (name, operand) in SCALAR_ALLOWED else ranks["min"]
             assert ours["rankRange"] == {"min": least, "max": ranks["max"] or 8}, (name, operand)
-
-
-def test_imports_point_down():
-    for path in SOURCE.rglob("*.py"):
-        parts = path.relative_to(SOURCE).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and parts != ("__init__",):
-                assert LAYERS.index(node.module.split(".")[0]) <= LAYERS.index(parts[0]), (
-                    f"{path} imports {node.module}"
-                )
 
 
 def test_engines_load_on_first_use_and_without_telemetry():

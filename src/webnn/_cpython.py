@@ -15,6 +15,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Set
+from concurrent.futures import Future
 from types import CodeType, FrameType
 from typing import Any
 
@@ -144,18 +145,19 @@ class _Condition(_thread.RLock):  # type: ignore[misc]  # The stubs call it fina
             sleeper.release()
 
 
-def make_interrupt_safe(future: Any) -> None:
+def make_interrupt_safe(future: Future[Any]) -> None:
     """Replace a new future's lock. Ctrl-C can leave the usual lock held, and the future could then never be settled."""
-    future._condition = _Condition()
+    future._condition = _Condition()  # type: ignore[assignment]
 
 
-def remove_done_callback(future: Any, callback: object) -> None:
+def remove_done_callback(future: Future[Any], callback: object) -> None:
     with future._condition:
         if not future.done():
-            future._done_callbacks = [other for other in future._done_callbacks if other is not callback]
+            callbacks = vars(future)["_done_callbacks"]  # The stubs lack this attribute.
+            callbacks[:] = [other for other in callbacks if other is not callback]
 
 
-def reset_future_after_fork(future: Any) -> None:
+def reset_future_after_fork(future: Future[Any]) -> None:
     """Unlock a future, and drop its callbacks and waiters, which belong to the parent."""
     reset_lock_after_fork(future._condition)
-    future._done_callbacks, future._waiters = [], []
+    vars(future).update(_done_callbacks=[], _waiters=[])

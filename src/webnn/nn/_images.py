@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from webnn import ops
-
+from .. import ops
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
 from .._graph.sizes import MAX_DIMENSION, bounds, whole_number

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from webnn import ops
-
+from .. import ops
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
 from .._graph.sizes import MAX_DIMENSION, whole_number
