@@ -15,7 +15,8 @@ from ..target import Target
 
 
 def merge_projections(graph: Graph, target: Target) -> Graph:
-    products = [node for node in graph.nodes if node.op == "blockwise_matmul"]
+    """Only products that fusion found are merged. For an imported model's, copying the weights gained nothing."""
+    products = [node for node in graph.nodes if node.op == "blockwise_matmul" and node.origin]
     if not products:
         return graph
     readers, groups = reader_counts(graph), collections.defaultdict[Hashable, list[Node]](list)
