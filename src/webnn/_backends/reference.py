@@ -51,7 +51,7 @@ class ReferenceProgram(Program):
 
 
 class LoneOperator(ReferenceProgram):
-    """One node of fixed sizes, which reads the graph's inputs in order. None is of a 4-bit type."""
+    """A graph of one node with fixed sizes, whose operands are the inputs in order. It has no 4-bit types."""
 
     def __init__(self, node: Node) -> None:
         self._call = KernelCall(node, {})

@@ -16,6 +16,7 @@ from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
+from .._passes.decomposition import without_composites
 from ..onnx._foreign import Foreign, Scope
 from ..onnx._importer import Importer
 from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
@@ -122,7 +123,7 @@ class Outline:
             if not isinstance(item, Graph):
                 flops += max(map(self._flops, item), default=0)
                 continue
-            for count in map(_multiplications, item.nodes):
+            for count in map(_multiplications, without_composites(item).nodes):
                 if all(dimension.name in self.sizes for dimension in dimensions(count)):
                     flops += 2 * evaluate(count, dict(self.sizes))
                 else:

@@ -35,12 +35,12 @@ def decode(name: object, text: str, arrays: Mapping[str, Array]) -> Graph:
 
 
 def decode_outline(text: str) -> Graph:
-    """For our own notes, under a checksum, so nothing is validated."""
+    """Read what `encode_outline` wrote. It comes from our own cache, under a checksum, so nothing is validated."""
     return _Decoder({}).outline(json.loads(text))
 
 
 class _Decoder(Builder[Value]):
-    _lenient_about_empty = True  # As a graph from ONNX is. The conditions of a stricter one are in the file.
+    _lenient_about_empty = True  # An imported graph needs this. A stricter graph has its conditions in the file.
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         super().__init__()

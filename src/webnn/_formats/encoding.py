@@ -32,6 +32,7 @@ def encode(graph: Graph) -> tuple[str, dict[str, Array]]:
 
 
 def encode_outline(graph: Graph) -> str:
+    """Encode a graph that has only inputs, outputs and run-time conditions, for the cache of compiled graphs."""
     encoder = _Encoder()
     inputs, outputs = (
         [{"name": name, **encoder.declared(value)} for name, value in side.items()]

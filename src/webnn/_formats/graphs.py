@@ -1,4 +1,4 @@
-"""The portable form of a graph: one file."""
+"""Saved graphs: one portable file each."""
 
 from __future__ import annotations
 

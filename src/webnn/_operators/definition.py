@@ -1,4 +1,4 @@
-"""`@operator`: how one method becomes all that is known about an operator.
+"""`@operator`, which makes one method the whole definition of an operator.
 
 The signature gives its arguments and their conversions, the decorator its data types and ranks, and the body its
 validation, its shape rule and, where it can be composed from other operators, its decomposition. The builder,
@@ -180,7 +180,7 @@ class Operator:
             arguments[name] = cast_number(arguments[name], next(iter(arguments.values())).data_type)
 
     def restated(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """A node's options as arguments. A `double` must be finite, though it may have been rounded to infinity."""
+        """A node's options as valid arguments. A `double` that was rounded to infinity becomes finite again."""
         overflowed = [name for name in self._doubles if options.get(name) in (math.inf, -math.inf)]
         return {**options, **{name: math.copysign(sys.float_info.max, options[name]) for name in overflowed}}
 

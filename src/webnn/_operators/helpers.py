@@ -23,7 +23,7 @@ class Helpers(Operators[Operand]):
         return self._stored_constant(stored, shape, data_type)
 
     def array(self, values: Any) -> Operand:
-        """A constant of a type that NumPy has. It is copied only if it has gaps."""
+        """A constant from a NumPy array, which is copied only if it is not contiguous."""
         stored = np.asarray(values, order="C").view()
         return self._stored_constant(stored, stored.shape, parse_data_type(stored.dtype))
 

@@ -115,7 +115,7 @@ class Pooling(Reduction[Operand]):
         wanted = None if output_sizes is None else self._sizes("output_sizes", output_sizes, 2)
         if wanted is not None:
             complaint = f"output_sizes={list(wanted)} must be {counts['floor']} (floor) or {counts['ceil']} (ceil)"
-            for i, j in itertools.product(range(2), repeat=2):  # Both floor or both ceil, as a product of sums.
+            for i, j in itertools.product(range(2), repeat=2):  # Both must be the floor, or both the ceiling.
                 self._require(
                     either(equal(wanted[i], counts["floor"][i]), equal(wanted[j], counts["ceil"][j])), complaint
                 )
@@ -139,7 +139,7 @@ class Pooling(Reduction[Operand]):
         return one(shape, decompose, window_dimensions=kernel, output_sizes=wanted, **options)
 
     def _pool_axis(self, kind: Kind, input: Operand, axis: int, window: Window, count: Size) -> Operand:
-        """Gather every window along one axis and reduce it. This suits any type, geometry and dynamic size."""
+        """Gather every window along one axis and reduce it. This works for any type, geometry and dynamic size."""
         data_type = input.data_type
         starts, offsets = (
             self.mul(self.range(0, length, data_type="int64"), self._scalar(step, "int64"))

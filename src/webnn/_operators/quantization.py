@@ -30,7 +30,7 @@ class Quantization(Movement[Operand]):
         def decompose() -> Operand:
             target = zero_point.data_type
             low, high = integer_range(target)
-            wide = BITS[target] == 32  # Then a float cannot hold the sum exactly.
+            wide = BITS[target] == 32  # For these types a float cannot hold the sum exactly.
             values, scales, zeros = self._in_blocks(input, scale, self.cast(zero_point, "int64" if wide else "float32"))
             steps = self.round_even(self.div(values, scales))
             if wide:

@@ -40,7 +40,7 @@ def _narrowed(graph: Graph, needed: Set[Hashable]) -> Graph:
     nodes, used = live_nodes(graph.nodes, outputs.values())
     dead = set(graph.nodes).difference(nodes)
     exposed = {*(value for node in dead for value in node.inputs), *graph.outputs.values()}.difference(outputs.values())
-    saves = any(node.op in ("matmul", "gemm", "conv2d") for node in dead)
+    saves = any(node.op in ("matmul", "gemm", "conv2d", "blockwise_matmul", "group_query_attention") for node in dead)
     if not saves and not any(node.op == "softmax" and _reaches(graph, node.output, exposed) for node in nodes):
         return graph
     constants = {value: data for value, data in graph.constants.items() if value in used}

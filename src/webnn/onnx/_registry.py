@@ -1,6 +1,6 @@
 """The table of converters from ONNX operators.
 
-A converter takes the builder, then the node's inputs (None for one left out), then its attributes as keywords. It may
+A converter takes the builder, then the node's inputs (None for an omitted one), then its attributes as keywords. It may
 also ask for `version` (of the operator) and `output_count`. It returns the outputs, or raises `Unsupported`. A node
 with an input, attribute or output that its converter does not know falls back, so a new opset cannot change a result.
 """
@@ -25,8 +25,8 @@ MICROSOFT = "com.microsoft"
 @dataclass(frozen=True, eq=False)
 class Converter:
     function: Callable[..., Operand | Sequence[Operand | None]]
-    note: str  # What it leaves to the fallback, for the docs.
-    boolean: bool | int  # Whether its results are bool, or the index of the input that decides.
+    note: str  # The limits of what it converts, for the docs.
+    boolean: bool | int  # Whether its results are bool, or the index of the input whose type they share.
     signature: inspect.Signature
 
     def __call__(

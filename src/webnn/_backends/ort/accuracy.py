@@ -69,7 +69,7 @@ def _elu(e: Emitter, node: Node) -> str:
     x, alpha = e[node.inputs[0]], node.options["alpha"]
     t = e("Tanh", e("Mul", _clip(e, x, -math.inf, -_TINY), _float(e, 0.5)))
     expm1 = e("Div", e("Add", t, t), e("Sub", _float(e, 1), t))
-    result = e("Max", x, expm1)  # Since expm1(x) >= x, this is x just where the clip applied.
+    result = e("Max", x, expm1)  # Since expm1(x) >= x, this picks x exactly where x was clipped.
     return result if alpha == 1 else e("LeakyRelu", result, alpha=float(alpha))
 
 
@@ -106,11 +106,11 @@ _strictly("hard_sigmoid")(lambda e, node: _clip(e, _linear(e, node), 0, 1))
 
 def _excess(node: Node) -> Size:
     """By how much an axis is too long for Resize, whose positions are float32, or 0 if none is."""
+    excess = resampling.excess_length(node)
     if node.options["mode"] != "linear":
-        return resampling.excess_length(node)
+        return excess
     if node.accuracy == "relaxed":  # An imported model's framework rounds its positions too, and is ten times as fast.
         return 0
-    excess = resampling.excess_length(node)
     for old, new in resampling.resized_axes(node):
         if (whole_factor(old, new) or whole_factor(new, old)).bit_count() != 1:
             excess = maximum(excess, old - _ACCURATE_LENGTH)

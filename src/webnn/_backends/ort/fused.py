@@ -56,10 +56,10 @@ def _has_whole_zero_points(node: Node) -> bool:
 
 
 def _has_blockwise_matmul(node: Node) -> bool:
-    """In full precision, only 4 bits with whole zero points are quick. The rest take ten times as long as floats."""
+    """In full precision only 4 bits with whole zero points are quick, and 8 bits never take float zero points."""
     weight = node.operands["weight"]
-    features = weight.data_type == "uint4", _has_whole_zero_points(node)
-    is_quick = any(features) if node.options["reduced"] else all(features)  # It has no kernel with neither.
+    is_narrow, is_whole = weight.data_type == "uint4", _has_whole_zero_points(node)
+    is_quick = (is_narrow or is_whole) if node.options["reduced"] else (is_narrow and is_whole)
     return is_quick and weight.shape[2] in BLOCK_SIZES and isinstance(node.inputs[0].shape[-1], int)
 
 

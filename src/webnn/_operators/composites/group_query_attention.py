@@ -58,7 +58,8 @@ class GroupQueryAttention(Attention[Operand]):
         total, held = self._size("total", total), 0 if past_key is None else past_key.shape[2]
         for side in (batch, length):
             self._require(at_most(1, side), f"its query, of shape {list(query.shape)}, must not be empty")
-        self._require(at_most(length, total), f"its total length, {total}, is less than its sequence length, {length}")
+        complaint = f"its total_sequence_length, {total}, is less than its sequence length, {length}"
+        self._require(at_most(length, total), complaint)
         self._require(at_most(total, held + length), f"its past of {held} is too short for a total length of {total}")
         self._require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
         self._require((cos is None) == (sin is None), "cos and sin must be given together")

@@ -16,7 +16,7 @@ _NOTE = "1-D and 2-D"
 
 
 def as_image(b: ImportBuilder, x: Operand) -> Operand:
-    """A 1-D signal or filter as an image of one row."""
+    """Reshape a 1-D signal or filter to an image of one row."""
     if len(x.shape) not in (3, 4):
         raise Unsupported(f"it is {len(x.shape) - 2}-D, and WebNN's is 2-D")
     return b.shaped(x, [*x.shape[:2], *padded(x.shape[2:], 2)])
@@ -44,7 +44,7 @@ def window_options(sliding: Sequence[Window]) -> dict[str, Any]:
 
 
 def _halves(total: Any, auto_pad: str) -> tuple[Any, Any]:
-    """Padding for the two ends. SAME_UPPER puts an odd element at the end, and all else at the start."""
+    """Split padding between the two ends. An odd element goes at the end for SAME_UPPER, and else at the start."""
     half = total // 2
     return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
 
@@ -52,7 +52,7 @@ def _halves(total: Any, auto_pad: str) -> tuple[Any, Any]:
 def auto_padded(
     b: ImportBuilder, image: Operand, sliding: list[Window], auto_pad: str, fill: float | None
 ) -> tuple[Operand, list[Window]]:
-    """Resolve `auto_pad`. Padding that depends on a dynamic size is added beforehand, as `fill`."""
+    """Resolve `auto_pad`. Padding that depends on a dynamic size becomes a separate `pad` with `fill`."""
     if auto_pad in ("", "NOTSET"):
         return image, sliding
     amounts = [

@@ -106,7 +106,7 @@ def _clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Operand:
-    # An absent bound is the type's finite extreme, so it does clip an infinity.
+    # In ONNX an absent bound is the type's largest finite value, so it still clips an infinity.
     top = float(np.finfo(numpy_type(x.data_type)).max) if x.data_type in FLOATS else math.inf
     limits = [-top if min is None else min, top if max is None else max]
     if all(bound is None or (bound.data is not None and not bound.symbolic) for bound in (low, high)):

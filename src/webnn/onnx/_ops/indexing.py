@@ -24,7 +24,7 @@ def _gather_elements(b: ImportBuilder, x: Tensor, indices: Tensor, *, axis: int 
 
 
 def _own_coordinates(b: ImportBuilder, shape: Shape, axis: int, data_type: DataType) -> Operand:
-    """For each element of a shape, its position on one axis, as the last axis of a list of coordinates."""
+    """Each element's position on one axis, with a last axis of size 1 for joining positions into coordinates."""
     return b.expand(b.coordinates(shape[axis], axis, len(shape) + 1, data_type), [*shape, 1])
 
 

@@ -13,7 +13,7 @@ from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
 
 def as_matrices(b: ImportBuilder, x: Operand, y: Operand, multiply: Callable[[Operand, Operand], Operand]) -> Operand:
-    """Apply a product of matrices by NumPy's rule for vectors."""
+    """Apply a matrix product to operands that may be vectors, as `numpy.matmul` does."""
     row, column = len(x.shape) == 1, len(y.shape) == 1
     result = multiply(b.shaped(x, [1, *x.shape]) if row else x, b.shaped(y, [*y.shape, 1]) if column else y)
     *batch, rows, columns = result.shape
@@ -92,7 +92,7 @@ def _summed(b: ImportBuilder, term: Term, kept: str) -> Term:
 
 
 def _contract(b: ImportBuilder, left: Term, right: Term, kept: str) -> Term:
-    """One product of matrices, over the letters that both terms have and nothing later needs."""
+    """Contract two terms with one matrix product, over the letters that they share and no later term needs."""
     left, right = _summed(b, left, kept + right[1]), _summed(b, right, kept + left[1])
     batch, inner = ("".join(c for c in left[1] if c in right[1] and (c in kept) == stays) for stays in (True, False))
     rows, columns = ("".join(c for c in one[1] if c not in other[1]) for one, other in ((left, right), (right, left)))

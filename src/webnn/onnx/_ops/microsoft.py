@@ -14,7 +14,7 @@ from .normalization import layer_normalization, rms_normalization
 
 
 def assume_shape(b: ImportBuilder, name: str, x: Operand, shape: Shape) -> None:
-    """Keep a broadcast or a reshape from giving a meaning to an input that has none."""
+    """Require a shape, so that a later broadcast or reshape cannot hide a malformed input."""
     complaint = f"its {name} has shape {list(x.shape)}, not {list(shape)}"
     b.assume(len(x.shape) == len(shape), complaint)
     for size, expected in zip(x.shape, shape, strict=True):
@@ -22,7 +22,7 @@ def assume_shape(b: ImportBuilder, name: str, x: Operand, shape: Shape) -> None:
 
 
 def wide_sum(b: ImportBuilder, *terms: Operand | None) -> Operand:
-    """The sum of those that are given. In float32, because a fused kernel rounds to float16 only at its end."""
+    """Add the terms that are not None, in float32, because a fused kernel rounds to float16 only at its end."""
     return functools.reduce(b.add, [b.to(term, "float32") for term in terms if term is not None])
 
 

@@ -138,7 +138,7 @@ def _unless_empty(past: Tensor | None) -> Tensor | None:
 
 
 def _kept_keys(b: ImportBuilder, mask: Tensor, batch: Size, length: Size, total: Size) -> Operand:
-    """A key padding mask, which is the count of keys for each batch or has a flag for each key."""
+    """Read a key padding mask, which is the number of keys in each sequence, or a flag for each key."""
     assume_shape(b, "key_padding_mask", mask, {1: (batch,), 2: (batch, total)}.get(mask.rank, (batch, length, total)))
     if mask.rank == 1:
         return b.lesser(b.coordinates(total, 3, 4, mask.data_type), b.shaped(mask, [batch, 1, 1, 1]))
@@ -175,7 +175,7 @@ def _multi_head_attention(
         biases = [*b.split(bias, [hidden, hidden, value.shape[2] if value.rank == 3 else bias.shape[0] - 2 * hidden])]
 
     def heads(x: Tensor, shift: Operand | None) -> Operand:
-        """Keys and values that come in heads are from an earlier step, which added their bias."""
+        """Keys and values that are already split into heads come from an earlier step, which added their bias."""
         return x if x.rank == 4 else _split_heads(b, b.to(wide_sum(b, x, shift), x.data_type), num_heads)
 
     q, k, v = map(heads, (query, key, value), biases)
@@ -187,7 +187,7 @@ def _multi_head_attention(
         b.concat([past, x] if past and held != 0 else [x], 2) for past, x in ((past_key, k), (past_value, v))
     )
 
-    # The masks are added, not selected: with every key masked, a row still weighs them.
+    # The masks are added, not selected, so a row whose keys are all masked still attends to them.
     scores = b.attention_scores(q, keys, scale or _head_size(q.shape[3], 1) ** -0.5)
     penalty, zero = None, b.like(0, scores)
     if mask is not None:

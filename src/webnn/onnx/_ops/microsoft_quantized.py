@@ -29,7 +29,7 @@ def _unsigned_type(bits: int) -> DataType:
 
 
 def _nibbles(rows: Array, count: Size) -> Array:
-    """Unpack along the last axis. Each row starts on a whole byte, so one of odd length ends in padding."""
+    """Unpack 4-bit numbers along the last axis. A row of odd length ends in padding, to fill its last byte."""
     return np.stack([rows & 15, rows >> 4], -1).reshape(*rows.shape[:-1], -1)[..., :count]
 
 
@@ -123,7 +123,7 @@ def _gather_block_quantized(
         rows = b.gather(parameter, chosen, axis=axis)
         if length % block_size == 0:
             return rows
-        owners = b.known(np.arange(length) // block_size)  # The last block is short, so each element gets its own.
+        owners = b.known(np.arange(length) // block_size)  # The last block is short, so repeat for each element.
         return b.gather(rows, owners, axis=blocked if blocked < axis else blocked + indices.rank - 1)
 
     result = b.dequantize_linear(integers, gathered(scales), gathered(b.known(points)))

@@ -18,7 +18,7 @@ from .._folding import SMALL
 from .._registry import converts
 from .._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported, axis_of, data_type_of
 
-_MOST_FILLED = 2**20  # A larger ConstantOfShape stays an `expand`.
+_MOST_FILLED = 2**20  # A larger ConstantOfShape becomes an `expand`, not a constant.
 
 
 @converts("Constant")
@@ -171,13 +171,13 @@ def _split(
         cuts = np.cumsum(np.array(sizes))[:-1] if sizes else output_count
         return [b.known(part, x.element) for part in np.split(x.data, cuts, axis)]
     parts = iter(b.split(x, [size for size in sizes if size != 0] or output_count, axis=axis))
-    # An empty part is no operand, but a later Concat can drop it.
+    # WebNN has no empty operands, but a later Concat can drop an empty part.
     return [next(parts) if size != 0 else b.empty(x, replaced(x.shape, axis, 0)) for size in sizes] or list(parts)
 
 
 def _position(index: Size, length: Size, low: int, high: Size) -> Size:
-    """An index of Slice: counted from the end if it is negative, then clamped."""
-    if isinstance(index, int) and abs(index) >= symbolic.MAX_DIMENSION:  # The way to say "to the end".
+    """Resolve an index of Slice: count it from the end if it is negative, and then clamp it."""
+    if isinstance(index, int) and abs(index) >= symbolic.MAX_DIMENSION:  # Models use a huge index for "to the end".
         return high if index > 0 else low
     return minimum(maximum(index + length * minimum(maximum(-index, 0), 1), low), high)
 
@@ -204,7 +204,7 @@ def _slice(
         length = x.shape[axis]
         if step > 0:
             start, end = _position(start, length, 0, length), _position(end, length, 0, length)
-        else:  # The same elements, counted along the reversed axis.
+        else:  # A negative step takes the same elements from the reversed axis.
             start, end = (
                 length - 1 - _position(index, length, low, length - 1) for index, low in ((start, 0), (end, -1))
             )

@@ -41,7 +41,7 @@ def _pool(method: str) -> Callable[..., Operand]:
 def _separably(
     b: ImportBuilder, x: Operand, sliding: list[Window], flat: Callable[[Operand, list[Window]], Operand]
 ) -> Operand:
-    """Beyond two dimensions, pool the last two axes and then those before them. That suits every kind of pooling."""
+    """Pooling is separable, so beyond two dimensions pool the last two axes, and then those before them."""
     if len(x.shape) <= 4:
         return as_rank(b, flat(as_image(b, x), [Window(1, 0, 0, 1, 1), *sliding][-2:]), len(x.shape))
     batch, channels, *outer, height, width = x.shape

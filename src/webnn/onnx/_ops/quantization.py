@@ -32,7 +32,7 @@ def _blocks(b: ImportBuilder, x: Tensor, parameter: Tensor, axis: int, block_siz
         return b.shaped(parameter, replaced((1,) * x.rank, axis, parameter.shape[0]))
     if parameter.shape[axis] * block_size == length:
         return parameter
-    if parameter.data is not None and isinstance(length, int):  # The last block is short, so each element gets its own.
+    if parameter.data is not None and isinstance(length, int):  # The last block is short, so repeat for each element.
         return b.known(np.take(parameter.data, np.arange(length) // block_size, axis), parameter.element)
     return b.gather(parameter, b.div(b.range(0, length), b.size(block_size, "int32")), axis=axis)
 
@@ -89,7 +89,7 @@ def _dynamic_quantize(b: ImportBuilder, x: Tensor) -> list[Operand]:
 
 
 def _centred(b: ImportBuilder, x: Tensor, zero: Tensor | None, axis: int) -> Operand:
-    """The integers less their zero point, as floats. A vector of zero points lies along `axis`."""
+    """Subtract the zero point from the integers, and give floats. A vector of zero points lies along `axis`."""
     if zero is None:
         zero = b.known(np.zeros((), numpy_type(x.data_type)))
     shape = replaced((1,) * x.rank, axis % x.rank, zero.shape[0]) if zero.rank == 1 else padded(zero.shape, x.rank)

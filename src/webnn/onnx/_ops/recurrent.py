@@ -43,7 +43,7 @@ def _recurrent(
 
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that both operators share. The alphas and betas mean nothing to the activations that WebNN has."""
+    """Read the attributes that GRU and LSTM share. None of WebNN's activations takes the alphas and betas."""
     for name in attributes.keys() - {
         "activations",
         "direction",

@@ -1,4 +1,4 @@
-"""Converters for reductions, and for softmax and its kin."""
+"""Converters for reductions, and for Softmax and its variants."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _along_one_axis(function: Callable[[ImportBuilder, Operand, int], Operand]) 
     def convert(b: ImportBuilder, x: Tensor, *, axis: int | None = None, version: int) -> Operand:
         if version >= 13:
             return function(b, x, axis_of(-1 if axis is None else axis, x.rank))
-        first = axis_of(1 if axis is None else axis, x.rank)  # Until then, it meant all the axes from this one on.
+        first = axis_of(1 if axis is None else axis, x.rank)  # Before opset 13, it means all axes from this one on.
         return b.shaped(function(b, b.shaped(x, [*x.shape[:first], product(x.shape[first:])]), first), x.shape)
 
     return convert

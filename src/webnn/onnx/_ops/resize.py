@@ -24,7 +24,7 @@ from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = Fraction(0), Fraction(1)
-_WRITTEN_DENOMINATOR = 1000  # A scale with a larger one was most likely computed, from two sizes.
+_WRITTEN_DENOMINATOR = 1000  # A scale with a larger denominator was most likely computed from two sizes.
 _CHECKED_LENGTH = 1 << 18  # Up to this length, a scale on a dynamic axis must give onnxruntime's size.
 
 
@@ -37,7 +37,7 @@ class Axis(NamedTuple):
 
     @property
     def is_stretched(self) -> bool:
-        """Whether the output covers just the input."""
+        """Whether the output spans exactly the whole input."""
         up, down = self.scale
         return self.new * down == self.old * up and self.region == _WHOLE
 
@@ -112,7 +112,7 @@ def _gives_exact_sizes(scale: float, ratio: Fraction, longest: float) -> bool:
     """Whether onnxruntime's size, the floor of a float32 product, is that of the exact product at every length.
 
     Rounding must make up for a scale that is less than its fraction, and must not carry a product up to the next whole
-    number. Beyond `_CHECKED_LENGTH` it may, and then ours is the exact size.
+    number. Beyond `_CHECKED_LENGTH` rounding may do so, and then we give the exact size.
     """
     if ratio == scale and ratio.denominator <= 64:
         return True
@@ -124,7 +124,7 @@ def _in_proportion(axes: list[Axis], policy: str) -> list[Axis]:
     sign = {"not_larger": 1, "not_smaller": -1}[policy]
     up, down = axes[0].scale
     for axis in axes[1:]:
-        # This is 1 if the other scale wins and 0 if not, so that the choice can wait for dynamic sizes.
+        # `wins` is 1 if the other scale wins and 0 if not, so that the choice can wait for dynamic sizes.
         wins = minimum(maximum(sign * (up * axis.old - axis.new * down), 0), 1)
         up, down = up + wins * (axis.new - up), down + wins * (axis.old - down)
     up, down = maximum(up, 0), maximum(down, 1)
@@ -155,7 +155,7 @@ def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> boo
         return False
     if mode == "linear":
         return centred
-    whole = whole_factor(axis.old, axis.new) > 0  # A whole factor repeats each element, however that is put.
+    whole = whole_factor(axis.old, axis.new) > 0  # A whole factor repeats each element in these conventions.
     return whole and (rounding.startswith("round") if centred else (mapping, rounding) == ("asymmetric", "floor"))
 
 
