@@ -1,4 +1,4 @@
-"""Writing a file so that it is there whole, or as it was before."""
+"""Atomic writes: a file is replaced whole, or stays as it was."""
 
 from __future__ import annotations
 

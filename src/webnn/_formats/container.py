@@ -19,7 +19,7 @@ import xxhash
 
 from .._errors import NotSupportedError, UnknownError, ValidationError, brief, looks_like
 from .._graph.data_types import STANDARD, Array
-from .in_use import is_pinned, retrying
+from .in_use import is_locked, retrying
 
 FORMAT, VERSION = "webnn-graph", 1
 
@@ -40,7 +40,7 @@ class Container:
         with contextlib.ExitStack() as stack:
             self.path, self._data = path, stack.enter_context(_mapped(path))
             self._entries, self._start = _header(path, self._data)
-            if is_pinned(path):
+            if is_locked(path):
                 self._data = _copied(path, self._data)
             else:
                 stack.pop_all()
@@ -59,12 +59,12 @@ class Container:
         raise ValidationError(f"{path} was altered or damaged: its checksum is {digest.hexdigest()}, not {stated}")
 
     def check_length(self) -> None:
-        cut, path, data = False, self.path, self._data
+        truncated, path, data = False, self.path, self._data
         with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
             entries = self._entries.values()
             length = sum(math.prod(map(int, x["shape"])) * _CODES[x["dtype"]].itemsize for x in entries)
-            cut = len(data) - self._start < length == max(x["data_offsets"][1] for x in entries)
-        if cut:
+            truncated = len(data) - self._start < length == max(x["data_offsets"][1] for x in entries)
+        if truncated:
             raise ValidationError(f"{path} is truncated: it has {len(data)} of {self._start + length} bytes")
 
 
@@ -107,7 +107,7 @@ def write(stream: BinaryIO, metadata: Mapping[str, str], arrays: Mapping[str, Ar
 
 
 def is_safetensors(start: bytes) -> bool:
-    """Whether a file that starts so has a length, and then JSON."""
+    """Whether the first bytes of a file are a length and then JSON."""
     return start[8:10] == b'{"' and start[4:8] == bytes(4)
 
 

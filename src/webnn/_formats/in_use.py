@@ -18,7 +18,7 @@ T = TypeVar("T")
 _PAUSES = (0.001, 0.01, 0.05, 0.15, 0.3)  # In seconds.
 
 
-def is_pinned(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     """Whether the file cannot be replaced just now. Renaming a file to itself asks that, and changes nothing."""
     try:
         os.replace(target := os.path.realpath(path), target)
@@ -28,7 +28,7 @@ def is_pinned(path: Path) -> bool:
 
 
 def retrying(action: Callable[[], T]) -> T:
-    """Outlast another process, or a virus scanner, that has the file open for a moment."""
+    """Try again while another process, such as a virus scanner, has the file open for a moment."""
     for pause in _PAUSES:
         try:
             return action()

@@ -42,7 +42,9 @@ def spilled(arrays: Sequence[Array]) -> list[Array] | None:
         with tempfile.TemporaryFile(dir=folder) as file:
             for array in arrays:
                 offsets.append(file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR))
-                file.write(np.ascontiguousarray(array).data)
+                data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+                data[:: mmap.PAGESIZE].sum()  # A write is twice as slow if it has to fault in a mapped source itself.
+                file.write(data.data)
             file.truncate()  # An empty array at the end must lie within the file too.
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError:

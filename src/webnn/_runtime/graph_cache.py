@@ -24,7 +24,7 @@ from .._backends.base import Backend, cause
 from .._errors import Error, OperationError, ValidationError, brief, suggestion
 from .._formats import container
 from .._formats.atomic import PARTIAL, temporary_name
-from .._formats.checksums import seal, unsealed
+from .._formats.checksums import verified, write_checksum
 from .._formats.decoding import decode_outline
 from .._formats.encoding import encode_outline
 from .._formats.graphs import graph_in, write_graph
@@ -65,7 +65,7 @@ class GraphCache:
         source = functools.cache(lambda: graph_in(file))
         if (folder := self._compiled(path, file.metadata["checksum"])) and folder.exists():
             try:
-                with unsealed(folder) as note:
+                with verified(folder) as note:
                     shape = decode_outline(note)
                     program = self._backend.restore(shape, folder)
                 return Executable("load_graph", shape, self._backend, program=program, source=source)
@@ -118,7 +118,7 @@ class GraphCache:
                 self._backend.precompile(graph, temporary)
             except Exception as error:
                 raise OperationError(f"save_graph: its compiled form could not be written: {cause(error)}") from error
-            seal(temporary, encode_outline(outline(graph)))
+            write_checksum(temporary, encode_outline(outline(graph)))
             try:
                 retrying(lambda: folder.exists() or temporary.rename(folder))
             except OSError:

@@ -18,13 +18,13 @@ from ._foreign import Foreign
 from ._model import domain_of, subgraphs
 from ._tensor import Tensor, Unsupported
 
-PartialShape: TypeAlias = Sequence["Size | None"]  # None stands for a size that only a run can tell.
+PartialShape: TypeAlias = Sequence["Size | None"]  # None stands for a size that is known only at run time.
 # From a node's inputs and attributes to the shape of each output. The last shape also stands for any further outputs.
 Rule: TypeAlias = Callable[[Sequence[Tensor], Mapping[str, Any]], Sequence[PartialShape]]
 
 # For these, ONNX's inference can disagree with the engine about a size that differs from the input's.
 _ROUGHLY_INFERRED = frozenset("AveragePool ConvTranspose Loop LpPool MaxPool MaxUnpool Resize Scan Upsample".split())
-_MOST_AXES = 64  # NumPy's limit.
+_MAX_RANK = 64  # NumPy's limit.
 
 
 def output_shapes(
@@ -40,7 +40,7 @@ def output_shapes(
             first = foreign.inputs.get(node.input[0])
             kept = first.shape if first and first.ranked and not any(subgraphs(node)) else ()
             shape = [size if kept[axis : axis + 1] == (size,) else None for axis, size in enumerate(shape)]
-        if shape is None or domain_of(node) == "ai.onnx.ml":  # There ONNX's inference often differs from the engine.
+        if shape is None or domain_of(node) == "ai.onnx.ml":  # ONNX often infers these unlike the engine.
             shape = ruled.get(key, shape)
         if shape is None and key in declared and (hint := _shape_of(declared[key], {})) is not None:
             shape = [None] * len(hint)  # Exporters often get sizes wrong, and seldom ranks.
@@ -81,7 +81,7 @@ def _of_rank(rank: int) -> Rule:
 
 
 def _axis_count(axes: Tensor) -> int:
-    if not isinstance(count := product(axes.shape), int) or not 0 < count <= _MOST_AXES:
+    if not isinstance(count := product(axes.shape), int) or not 0 < count <= _MAX_RANK:
         raise Unsupported("the number of axes is unknown")
     return count
 

@@ -19,7 +19,7 @@ def schema_of(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
 
 
 def checked_version(op_type: str, domain: str, opset: int) -> int:
-    """The version of an operator that an opset means, which must be one that the converters know."""
+    """The version of an operator that an opset means, which the converters must know."""
     if (schema := schema_of(op_type, domain, opset)) is None:
         return opset
     first = schema_of(op_type, domain, FIRST_OPSET)
@@ -30,8 +30,8 @@ def checked_version(op_type: str, domain: str, opset: int) -> int:
 
 def mistyped_attribute(node: onnx.NodeProto, domain: str, opset: int) -> str:
     """What is wrong with the first attribute whose type is not the schema's, or ""."""
-    wanted = _attribute_types(node.op_type, domain, opset)
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
+        wanted = _attribute_types(node.op_type, domain, opset)
         if attribute.type and attribute.type != wanted.get(attribute.name, attribute.type):
             given, right = map(onnx.AttributeProto.AttributeType.Name, (attribute.type, wanted[attribute.name]))
             return f"has the attribute {attribute.name!r} as {given}, but it must be {right}"

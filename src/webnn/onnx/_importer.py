@@ -11,43 +11,36 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from .._backends.base import Backend
-from .._errors import Error, NotSupportedError, UnknownError, ValidationError, abridged
+from .._errors import NotSupportedError, UnknownError, ValidationError, abridged
 from .._graph.sizes import Shape, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
-from ._folding import SMALL, fold
-from ._foreign import Foreign, ForeignModel, ForeignSession, Scope, infer_types
+from ._evaluation import evaluate_mapped, evaluate_on_engine, is_foldable
+from ._foreign import Foreign, Scope, infer_types
 from ._foreign_shapes import PartialShape, output_shapes
 from ._fractions import note_fraction, round_fraction
 from ._functions import bound_nodes, checked_version, function_body, mistyped_attribute, schema_of
 from ._model import Model, domain_of, names_read, opsets_of
 from ._registry import CONVERTERS
+from ._shape_arithmetic import fold
 from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
 
 Names: TypeAlias = MutableMapping[str, Tensor]
 
 _SHOWN_REASONS = 10
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-_PACKED = {TensorProto.INT4, TensorProto.UINT4}
-# The engine's kernels for these round their positions, so it evaluates only what their converters decline.
-_MAPPED_FIRST = frozenset({"Resize", "Upsample"})
-# Constant inputs do not make these worth evaluating once: they are random, or their result may be huge.
-_NEVER_EVALUATED = frozenset(
-    "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
-    "Constant ConstantOfShape Expand Identity OneHot Pad Shape Size Tile".split()
-)
 
 
 class Importer:
     def __init__(self, model: Model, b: ImportBuilder, backend: Backend | None = None) -> None:
-        self._backend = backend  # What the engine works out during the import, it works out there.
+        self._backend = backend  # Any session that the import opens runs where this back end's engine does.
         self.model = model
         self.b = b
-        self.relied_on: set[Tensor] = set()  # Those whose shapes the mapped nodes were built for.
+        self.relied_on: set[Tensor] = set()  # The tensors whose shapes the mapped nodes were built for.
         self._opsets = model.opsets
         self._names_taken: set[str] = set()
 
     def scope(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor]) -> Scope:
-        """Import a graph that sees the given values."""
+        """Import a graph. `outer` has its inputs, and the values of the scopes around it."""
         entries, self.b.entries = self.b.entries, []
         scope = Scope(self.b.entries, [], [])
         try:
@@ -62,34 +55,40 @@ class Importer:
         for sparse in graph.sparse_initializer:
             names[sparse.values.name] = self._dense(sparse)
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
-        for node in self._ordered(graph):
-            name = self._unique_name(node)
-            domain = domain_of(node)
-            if node.attribute and (fault := mistyped_attribute(node, domain, self._opsets.get(domain, 0))):
+        for node, reads in self._ordered(graph):
+            name, domain = self._unique_name(node), domain_of(node)
+            if fault := mistyped_attribute(node, domain, self._opsets.get(domain, 0)):
                 raise ValidationError(f"{self.model.name}: {node.op_type} {name!r} {fault}")
+            given = self._inputs(node, reads, names)
             self.b.begin(name)
             try:
-                outputs = self._inlined_if(node, names, scope) or self._convert(node, names, self._opsets)
+                outputs = self._inlined_if(node, names, scope) or self._convert(node, given, self._opsets)
                 scope.names.append(name)
             except Unsupported as reason:
-                outputs = self._fall_back(node, name, f"{node.op_type} {name!r}: {reason}", names, declared)
-            names.update({key: tensor for key, tensor in zip(node.output, outputs, strict=False) if key and tensor})
+                foreign = Foreign(node, name, f"{node.op_type} {name!r}: {reason}", given)
+                outputs = self._fall_back(foreign, names, declared)
+            names.update({key: tensor for key, tensor in zip(node.output[:], outputs, strict=False) if key and tensor})
         return [self._find(names, info.name, "an output of the graph") for info in graph.output]
 
-    def _ordered(self, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-        """The nodes that the outputs need, each after those it reads. The engine accepts any order, so we do too."""
-        nodes = list(graph.node)
-        producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-        reads: dict[int, list[int]] = {}
+    def _ordered(self, graph: onnx.GraphProto) -> list[tuple[onnx.NodeProto, list[str]]]:
+        """The nodes that the outputs need, in topological order, each with the names that it reads.
+
+        The engine accepts nodes in any order, so we do too.
+        """
+        nodes = graph.node[:]
+        producers = {name: index for index, node in enumerate(nodes) for name in node.output[:] if name}
+        reads: dict[int, list[str]] = {}
+        sources: dict[int, list[int]] = {}
         waiting = [producers[info.name] for info in graph.output if info.name in producers]
         while waiting:
             if (index := waiting.pop()) not in reads:
-                reads[index] = [producers[name] for name in names_read(nodes[index]) if name in producers]
-                waiting += reads[index]
-        if all(earlier < index for index, sources in reads.items() for earlier in sources):
-            return [nodes[index] for index in sorted(reads)]
+                reads[index] = names_read(nodes[index])
+                sources[index] = [producers[name] for name in reads[index] if name in producers]
+                waiting += sources[index]
+        is_sorted = all(source < index for index, earlier in sources.items() for source in earlier)
         try:
-            return [nodes[index] for index in graphlib.TopologicalSorter(reads).static_order()]
+            order = sorted(sources) if is_sorted else graphlib.TopologicalSorter(sources).static_order()
+            return [(nodes[index], reads[index]) for index in order]
         except graphlib.CycleError:
             raise ValidationError(f"{self.model.name}: the graph has a cycle") from None
 
@@ -105,8 +104,9 @@ class Importer:
             raise ValidationError(f"{self.model.name}: {name!r} is {user}, but nothing defines it")
         return names[name]
 
-    def _inputs(self, node: onnx.NodeProto, names: Names) -> dict[str, Tensor]:
-        return {name: self._find(names, name, f"read by a {node.op_type} node") for name in names_read(node)}
+    def _inputs(self, node: onnx.NodeProto, reads: Iterable[str], names: Names) -> dict[str, Tensor]:
+        user = f"read by a {node.op_type} node"
+        return {name: self._find(names, name, user) for name in reads}
 
     # Constants.
 
@@ -146,27 +146,28 @@ class Importer:
 
     # Mapping.
 
-    def _convert(self, node: onnx.NodeProto, names: Names, opsets: Mapping[str, int]) -> Sequence[Tensor | None]:
-        op_type, domain, given = node.op_type, domain_of(node), self._inputs(node, names)
+    def _convert(
+        self, node: onnx.NodeProto, given: dict[str, Tensor], opsets: Mapping[str, int]
+    ) -> Sequence[Tensor | None]:
+        op_type, domain = node.op_type, domain_of(node)
         if domain not in opsets:
             raise ValidationError(f"{self.model.name}: {op_type} is of the domain {domain!r}, which it does not import")
-        inputs = [given.get(name) for name in node.input]
+        inputs = [given.get(name) for name in node.input[:]]
         while inputs and inputs[-1] is None:
             inputs.pop()
         version = checked_version(op_type, domain, opsets[domain])
-        attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+        attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute[:]}
         if any(isinstance(value, onnx.GraphProto) for value in attributes.values()):
             raise Unsupported("WebNN has no control flow" + "; only the choice of branch falls back" * _is_if(node))
         self.relied_on.update(tensor for tensor in given.values() if tensor.key is not None)
         for shortcut in () if domain else (fold, round_fraction):
             if folded := shortcut(self.b, op_type, inputs, attributes):
                 return [folded]
-        if not domain and op_type not in _MAPPED_FIRST and (evaluated := self._evaluated(node, given, opsets)):
-            return evaluated
+        foldable, earlier = not domain and is_foldable(op_type, given), len(self.b.free)
         try:
-            return self._mapped(node, inputs, attributes, version)
+            outputs = self._mapped(node, inputs, attributes, version)
         except Unsupported as reason:
-            if not domain and op_type in _MAPPED_FIRST and (evaluated := self._evaluated(node, given, opsets)):
+            if foldable and (evaluated := evaluate_on_engine(self.b, node, given, opsets[""], self._backend)):
                 return evaluated
             schema = schema_of(op_type, domain, opsets[domain])
             body = schema and function_body(node, schema, opsets[domain], inputs)
@@ -176,27 +177,28 @@ class Importer:
                 return self._expanded(body, bound_nodes(body, node, schema), inputs, node.output)
             except Unsupported as inner:
                 raise reason if (domain, op_type) in CONVERTERS else inner from None
+        return evaluate_mapped(self.b, outputs, earlier) if foldable else outputs
 
     def _mapped(
         self, node: onnx.NodeProto, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], version: int
     ) -> Sequence[Tensor | None]:
-        converter = CONVERTERS.get((domain_of(node), node.op_type))
+        op_type, domain, names = node.op_type, domain_of(node), node.output[:]
+        converter = CONVERTERS.get((domain, op_type))
         if converter is None:
-            origin = f" of the domain {node.domain!r}" if domain_of(node) else ""
-            raise Unsupported(f"WebNN has nothing that computes {node.op_type}{origin}")
-        wanted = [index for index, name in enumerate(node.output) if name]
+            origin = f" of the domain {domain!r}" if domain else ""
+            raise Unsupported(f"WebNN has nothing that computes {op_type}{origin}")
         self.b.begin(self.b.label)
         try:
-            outputs = converter(self.b, inputs, attributes, version=version, output_count=len(node.output))
+            outputs = converter(self.b, inputs, attributes, version=version, output_count=len(names))
         except ValidationError as error:
             raise Unsupported(f"WebNN refuses it ({error})") from None
         except _MALFORMED as error:  # The fallback explains such a node.
             raise Unsupported(f"its inputs or attributes do not fit together ({error})") from None
-        for index in wanted:
-            if index >= len(outputs) or outputs[index] is None:
+        for index, name in enumerate(names):
+            if name and (index >= len(outputs) or outputs[index] is None):
                 raise Unsupported(f"its output {index} is not supported")
-        if outputs[0] and not domain_of(node):
-            note_fraction(node.op_type, inputs, outputs[0])
+        if outputs[0] and not domain:
+            note_fraction(op_type, inputs, outputs[0])
         return outputs
 
     def _expanded(
@@ -206,47 +208,27 @@ class Importer:
         inputs: Sequence[Tensor | None],
         outputs: Sequence[str],
     ) -> list[Tensor | None]:
-        """Map a node through ONNX's definition of it: all of the body, or none."""
+        """Map a node through ONNX's function body for it. If any node of the body cannot be mapped, this raises."""
         names = {name: tensor for name, tensor in zip(body.input, inputs, strict=False) if tensor is not None}
         absent = set(body.input) - names.keys()
         for node in nodes:
             node.input[:] = ["" if name in absent else name for name in node.input]
-            results = self._convert(node, names, opsets_of(body))
+            results = self._convert(node, self._inputs(node, names_read(node), names), opsets_of(body))
             names.update({key: tensor for key, tensor in zip(node.output, results, strict=False) if tensor})
         if any(wanted and name not in names for name, wanted in zip(body.output, outputs, strict=False)):
             raise Unsupported("its definition lacks an output")
         return [names.get(name) for name in body.output]
 
-    def _evaluated(self, node: onnx.NodeProto, given: dict[str, Tensor], opsets: Mapping[str, int]) -> list[Tensor]:
-        """Let the engine work out a small node of constants, which may steer a later one."""
-        if node.op_type in _NEVER_EVALUATED or not given:
-            return []
-        if any(tensor.data is None or tensor.symbolic or tensor.data.size > SMALL for tensor in given.values()):
-            return []
-        outputs = {name: Tensor(self.b, 0, None) for name in node.output if name}
-        source = Model(helper.make_model(onnx.GraphProto(), opset_imports=[helper.make_opsetid("", opsets[""])]), "")
-        try:
-            model = ForeignModel(source, [Foreign(node, "", "", given, outputs)], outputs.values())
-            session = ForeignSession(model, self._backend)
-            elements = [type.tensor_type.elem_type for type in session.output_types()]
-            if len(outputs) < len(node.output) or not NUMERIC.issuperset(elements) or _PACKED & set(elements):
-                return []
-            return list(map(self.b.known, session.run([]), elements))
-        except Error:
-            return []
-
     def _inlined_if(self, node: onnx.NodeProto, names: Names, scope: Scope) -> list[Tensor]:
         """An If whose condition is known is just one of its branches."""
-        if not _is_if(node) or (condition := self._inputs(node, names)[node.input[0]].data) is None:
+        if not _is_if(node) or (condition := names[node.input[0]].data) is None:
             return []
         return self._graph(_branches(node)[0 if condition.all() else 1], names, scope)
 
     # Falling back.
 
-    def _fall_back(
-        self, node: onnx.NodeProto, name: str, reason: str, names: Names, declared: Mapping[str, onnx.TypeProto]
-    ) -> list[Tensor | None]:
-        foreign = Foreign(node, name, reason, self._inputs(node, names))
+    def _fall_back(self, foreign: Foreign, names: Names, declared: Mapping[str, onnx.TypeProto]) -> list[Tensor | None]:
+        node = foreign.node
         if _is_if(node):
             self._import_branches(foreign, names)
         else:

@@ -28,7 +28,7 @@ def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, S
     """What each named dimension of the inputs is: a number, or dynamic. Without bounds it may be 0."""
     names = free_dimensions(graph_inputs(model))
     sizes: dict[str, Size] = {name: Dimension(name, 0) for name in names}
-    for info in graph_inputs(model):  # An axis with no name can be given a size under that of its input.
+    for info in graph_inputs(model):  # An axis with no name can be given a size under the name of its input.
         free = (axis for axis, dim in enumerate(info.type.tensor_type.shape.dim) if _is_nameless(dim))
         names += [f"{info.name}[{axis}]" for axis in free]
     fixed, ranged = (
@@ -51,7 +51,7 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
         chosen = sizes.get(name := f"{info.name}[{axis}]" if _is_nameless(dim) else dim.dim_param)
-        if chosen == 0:  # WebNN has no fixed size of 0, so it is a dimension that stays there.
+        if chosen == 0:  # WebNN has no fixed size of 0, so this is a dimension that is always 0.
             return b.dimension(name)
         if isinstance(chosen, Dimension):
             return b.dimensions.setdefault(chosen.name, chosen)

@@ -46,10 +46,10 @@ def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
 
 
 def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size], fed: Set[Size]) -> NodeArg:
-    """The declared shape, with what the import found.
+    """The declared type and shape, refined by what the import inferred.
 
     `named` has the sizes of the inputs' named dimensions, and `fed` every size of the inputs. A declared number is
-    shown only for a size that the import cannot tell, since exporters often declare the sizes of their example.
+    shown only for a size that the import cannot determine, since exporters often declare the sizes of their example.
     """
 
     def shown(size: Size | None, dim: onnx.TensorShapeProto.Dimension) -> int | str | None:

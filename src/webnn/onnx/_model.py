@@ -192,7 +192,7 @@ def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:  # Protobuf's own iterator is slow.
         if attribute.type in _GRAPH_TYPES:
             yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 

@@ -19,25 +19,25 @@ class Origin:
         self._bytes: bytes | None = None
         self._path = model.path and model.path.absolute()
         self._address = model.address
-        self._stamps = {file: _stamp(file) for file in (self._path, *model.external_files.values()) if file}
+        self._versions = {file: _version(file) for file in (self._path, *model.external_files.values()) if file}
         if isinstance(given, bytes | bytearray | memoryview):
             self._bytes = bytes(given)
         elif isinstance(given, onnx.ModelProto):
-            with contextlib.suppress(EncodeError, ValueError):  # It is over 2 GB.
+            with contextlib.suppress(EncodeError, ValueError):  # The model is over 2 GB.
                 self._bytes = given.SerializeToString()
 
     def portable(self) -> ModelSource | Origin:
-        """The model itself, where it is one file, so that the receiver need not have it."""
+        """What to pickle. A model that is one file is sent whole, so that the receiver need not have the file."""
         if self._address or self._bytes:
             return self._address or self._bytes or b""
         path = self.unchanged_path()
-        return self if len(self._stamps) > 1 else path.read_bytes()
+        return self if len(self._versions) > 1 else path.read_bytes()
 
     def unchanged_path(self) -> Path:
         if self._path is None:
             raise NotSupportedError("a session of a ModelProto over 2 GB cannot be pickled; open it from a file")
-        for file, stamp in self._stamps.items():
-            if stamp is None or _stamp(file) != stamp:
+        for file, version in self._versions.items():
+            if version is None or _version(file) != version:
                 raise InvalidStateError(f"a pickled session needs {file}, which has changed or gone since it was read")
         return self._path
 
@@ -45,7 +45,8 @@ class Origin:
         self._bytes = None
 
 
-def _stamp(file: Path) -> tuple[int, int] | None:
+def _version(file: Path) -> tuple[int, int] | None:
+    """The size and modification time of a regular file."""
     try:
         return (file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None
     except OSError:

@@ -30,23 +30,25 @@ class Unsupported(Exception):
 
 
 class Tensor:
-    """An ONNX value. It passes for an operand, and raises `Unsupported` if it is used as one but cannot be one.
+    """An ONNX value. It can be used as an operand, and raises `Unsupported` then if WebNN cannot hold it.
 
-    It is one of these. *Known*: `data` holds its elements, which in an array of objects are sizes and may be
-    dynamic. *Computed*: `key` finds it at run time, and is a `Value` if WebNN can hold it. Or a constant of a type that
-    NumPy lacks, in `proto`. With none of these, it is empty.
+    It is of one of these kinds:
+    - Known: `data` holds its elements. In an array of objects they are sizes, which may be dynamic.
+    - Computed: `key` finds it at run time, and is a `Value` if WebNN can hold it.
+    - A constant of a type that NumPy lacks, in `proto`.
+    - Empty, if it has none of those.
     """
 
-    __slots__ = ("_builder", "_known_shape", "_made", "data", "element", "key", "numerators", "proto", "type")
+    __slots__ = ("_builder", "_known_shape", "_recorded", "data", "element", "key", "numerators", "proto", "type")
 
     def __init__(self, builder: ImportBuilder, element: int, shape: Shape | None) -> None:
         self._builder = builder
         self.element = element  # 0 for a sequence, a map or an optional, which has a `type` instead.
         self._known_shape = shape
-        self._made: Value | None = None
+        self._recorded: Value | None = None
         self.data: Array | None = None
         self.key: Hashable = None
-        self.numerators: Array | None = None  # See `_fractions`.
+        self.numerators: Array | None = None  # Its exact value, if that is a fraction of sizes: see `_fractions`.
         self.proto: TensorProto | None = None
         self.type: onnx.TypeProto | None = None
 
@@ -70,27 +72,27 @@ class Tensor:
 
     @property
     def value(self) -> Value:
-        """The tensor as an operand. A known one is recorded on first use."""
+        """The tensor as an operand. A known tensor is recorded on first use."""
         if isinstance(self.key, Value):
             return self.key
-        if self._made is None:
+        if self._recorded is None:
             data_type, shape = self.data_type, self.shape
             if self.data is None or 0 in shape:
                 raise Unsupported(f"WebNN cannot hold an input of shape {list(shape)}")
             if self.symbolic:
-                made = self._builder.reshape(self._builder.size_vector(list(self.data.flat), data_type), shape)
+                operand = self._builder.reshape(self._builder.size_vector(list(self.data.flat), data_type), shape)
             else:
                 values = np.asarray(self.data, order="C").view(np.uint8 if self.element == BOOL else self.data.dtype)
-                made = self._builder.constant(pack(values, data_type), shape, data_type)
-            self._made = self._builder.value(made)
-        return self._made
+                operand = self._builder.constant(pack(values, data_type), shape, data_type)
+            self._recorded = self._builder.value(operand)
+        return self._recorded
 
     @property
     def symbolic(self) -> bool:
         return self.data is not None and self.data.dtype == object
 
     def needs(self) -> set[Hashable]:
-        """What must be there at run time for this to have a value: its key, or some dimensions."""
+        """What a run must have computed before the tensor has a value: its key, or some dimensions."""
         if self.symbolic and self.data is not None:
             return {dimension for size in self.data.flat for dimension in dimensions(size)}
         if self.key is None:
@@ -98,13 +100,13 @@ class Tensor:
         return {self.key}
 
     def sizes(self, what: str) -> list[Any]:
-        """The elements of an input that steers the operator: numbers, or dynamic sizes."""
+        """The elements of an input that gives the operator's shape, axes or the like: numbers, or dynamic sizes."""
         if self.data is None:
             raise Unsupported(f"its {what} is not known from shapes and constants, as WebNN needs")
         return list(self.data.reshape(-1).tolist())
 
     def numbers(self, what: str) -> list[Any]:
-        """As `sizes`, where dynamic ones will not do."""
+        """As `sizes`, for an input that may not hold dynamic sizes."""
         if self.data is None or self.symbolic:
             raise Unsupported(f"its {what} is not a constant")
         return self.sizes(what)
@@ -137,9 +139,9 @@ class ImportBuilder(Builder[Operand]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.label = ""  # The name of the ONNX node in hand.
-        self.entries: list[Any] = []  # The nodes of the scope in hand, with its fallback nodes among them.
-        # Nodes that read only constants and sizes belong to no scope: each partition that needs one gets a copy.
+        self.label = ""  # The name of the ONNX node that is being imported.
+        self.entries: list[Any] = []  # The nodes of the current scope, with its fallback nodes among them.
+        # Nodes that read only constants and sizes belong to no scope: a partition gets a copy of those it needs.
         self.free: dict[Value, tuple[int, Node]] = {}
         self._assumed: list[tuple[Undecided, str]] = []
         self._serial = itertools.count()
@@ -156,18 +158,18 @@ class ImportBuilder(Builder[Operand]):
         self.label, self._assumed = label, []
 
     def assume(self, condition: Condition, complaint: str) -> None:
-        """State what the mapping relies on. If that is open, the nodes that follow check it at run time."""
+        """State what the mapping relies on. If that is undecided, the nodes that follow check it at run time."""
         if isinstance(condition, Undecided):
             self._assumed.append((condition, complaint))
         elif not condition:
             raise Unsupported(complaint)
 
     def checked(self, operand: Operand) -> Operand:
-        """The operand, behind a node that carries what was assumed if anything was."""
+        """The operand, or if anything was assumed a copy of it, whose node checks the assumptions at run time."""
         return self.copy(operand) if self._assumed else operand
 
     def release(self) -> None:
-        """Let go of the model, which the tensors that outlive the import would otherwise keep."""
+        """Drop the nodes and weights, which the tensors that outlive the import would otherwise keep alive."""
         self.entries, self.free, self._constants, self._limit_conditions = [], {}, {}, {}
 
     def _node(
@@ -222,7 +224,7 @@ class ImportBuilder(Builder[Operand]):
         return tensor
 
     def shaped(self, operand: Operand, shape: Iterable[Size]) -> Operand:
-        """`reshape`, if it is needed. A constant stays one."""
+        """Reshape the operand, unless it has the shape already. A known tensor stays known."""
         sizes: Any = tuple(shape)
         if operand.shape == sizes:
             return operand

@@ -14,8 +14,8 @@ from ..._graph.conditions import at_most, either, equal
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum, minimum, product
 from ..._operators.recorder import padded, replaced
-from .._folding import SMALL
 from .._registry import converts
+from .._shape_arithmetic import SMALL
 from .._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported, axis_of, data_type_of
 
 _MOST_FILLED = 2**20  # A larger ConstantOfShape becomes an `expand`, not a constant.

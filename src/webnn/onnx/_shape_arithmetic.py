@@ -1,6 +1,7 @@
-"""Shape arithmetic: operators on known values, some of which are dynamic sizes.
+"""Shape arithmetic: operators on known arrays, whose elements may be dynamic sizes.
 
-A folder takes arrays and attributes, as a converter takes tensors. It raises `Unsupported` to decline.
+The NumPy kernels take only numbers, so they cannot do this. Each function here takes arrays and attributes, as a
+converter takes tensors, and raises `Unsupported` to decline. Moving numbers takes the same code, and copies no weights.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from .._graph.data_types import Array
 from .._graph.sizes import Size, maximum, minimum, never_negative
 from ._tensor import BOOL, NUMERIC, ImportBuilder, Tensor, Unsupported
 
-SMALL = 256  # More elements than shape arithmetic has.
+SMALL = 256  # Shape arithmetic has fewer elements than this.
 
 _INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 
@@ -26,7 +27,7 @@ _INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 def fold(
     b: ImportBuilder, op_type: str, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]
 ) -> Tensor | None:
-    """The node's result, if all its inputs are known and it is one that we can work out here."""
+    """The node's result, if all its inputs are known and its operator is one of those here."""
     given = [tensor for tensor in inputs if tensor is not None]
     if not given or any(tensor.data is None for tensor in given):
         return None
@@ -43,7 +44,7 @@ def fold(
             result = np.asarray(_ARITHMETIC[op_type](*(array.astype(object) for array in arrays), **attributes), object)
             return b.known(result, BOOL if op_type in _COMPARISONS else element)
     except (Unsupported, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        pass  # NumPy refuses a dynamic index or a wrong node. The converter takes the one, and explains the other.
+        pass  # The node has a dynamic index or is malformed. Its converter maps it, or says what is wrong.
     return None
 
 
@@ -57,24 +58,24 @@ def _cast(b: ImportBuilder, tensor: Tensor, element: int) -> Tensor | None:
         return b.known(tensor.data, element) if exact else None
 
 
-def _whole(items: Any) -> tuple[int, ...]:
+def _integers(items: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, np.ravel(items)))
 
 
 def _reshape(data: Array, shape: Array, allowzero: int = 0) -> Array:
-    return data.reshape([size if size or allowzero else data.shape[axis] for axis, size in enumerate(_whole(shape))])
+    return data.reshape([size if size or allowzero else data.shape[axis] for axis, size in enumerate(_integers(shape))])
 
 
 def _slice(data: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     index, count = [slice(None)] * data.ndim, len(starts)
-    spans = zip(_whole(starts), _whole(ends), _whole([1] * count if steps is None else steps), strict=True)
-    for axis, (start, end, step) in zip(range(count) if axes is None else _whole(axes), spans, strict=True):
+    spans = zip(_integers(starts), _integers(ends), _integers([1] * count if steps is None else steps), strict=True)
+    for axis, (start, end, step) in zip(range(count) if axes is None else _integers(axes), spans, strict=True):
         index[axis] = slice(max(start, -data.shape[axis]), end, step)
     return data[tuple(index)]
 
 
 def _expand(data: Array, shape: Array) -> Array:
-    result = np.broadcast_to(data, np.broadcast_shapes(data.shape, _whole(shape)))
+    result = np.broadcast_to(data, np.broadcast_shapes(data.shape, _integers(shape)))
     if result.size > SMALL:
         raise Unsupported
     return result
@@ -92,22 +93,22 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Gather": _gather,
     "Reshape": _reshape,
     "Slice": _slice,
-    "Squeeze": lambda data, axes=None: np.squeeze(data, None if axes is None else _whole(axes) or None),
+    "Squeeze": lambda data, axes=None: np.squeeze(data, None if axes is None else _integers(axes) or None),
     "Transpose": lambda data, perm=None: np.transpose(data, perm),
-    "Unsqueeze": lambda data, axes: np.expand_dims(data, _whole(axes)),
+    "Unsqueeze": lambda data, axes: np.expand_dims(data, _integers(axes)),
 }
 
 
-def _each(function: Callable[..., Any]) -> Callable[..., Any]:
+def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Apply a function of two sizes element by element, and from left to right over any number of inputs."""
     return lambda *arrays: functools.reduce(np.frompyfunc(function, 2, 1), arrays)
 
 
-def _truncated(a: Size, b: Size) -> Size:
+def _divide_truncating(a: Size, b: Size) -> Size:
     if never_negative(b):
         return maximum(a, 0) // b - maximum(-a, 0) // b
     if never_negative(-b):
-        return -_truncated(a, -b)
+        return -_divide_truncating(a, -b)
     raise Unsupported
 
 
@@ -118,7 +119,7 @@ def _decided(condition: Condition) -> bool:
 
 
 def _modulo(a: Array, b: Array, fmod: int = 0) -> Any:
-    return _each(lambda x, y: x - (_truncated(x, y) if fmod else x // y) * y)(a, b)
+    return _elementwise(lambda x, y: x - (_divide_truncating(x, y) if fmod else x // y) * y)(a, b)
 
 
 def _reduction(function: Callable[[Size, Size], Size]) -> Callable[..., Any]:
@@ -131,29 +132,29 @@ def _reduction(function: Callable[[Size, Size], Size]) -> Callable[..., Any]:
 
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
-    "Equal": _each(lambda a, b: _decided(equal(a, b))),
-    "Greater": _each(lambda a, b: _decided(at_most(b + 1, a))),
-    "GreaterOrEqual": _each(lambda a, b: _decided(at_most(b, a))),
-    "Less": _each(lambda a, b: _decided(at_most(a + 1, b))),
-    "LessOrEqual": _each(lambda a, b: _decided(at_most(a, b))),
+    "Equal": _elementwise(lambda a, b: _decided(equal(a, b))),
+    "Greater": _elementwise(lambda a, b: _decided(at_most(b + 1, a))),
+    "GreaterOrEqual": _elementwise(lambda a, b: _decided(at_most(b, a))),
+    "Less": _elementwise(lambda a, b: _decided(at_most(a + 1, b))),
+    "LessOrEqual": _elementwise(lambda a, b: _decided(at_most(a, b))),
 }
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **_COMPARISONS,
     "Abs": np.frompyfunc(lambda a: maximum(a, -a), 1, 1),
-    "Add": _each(operator.add),
-    "And": _each(operator.and_),
-    "Div": _each(_truncated),
-    "Max": _each(maximum),
-    "Min": _each(minimum),
+    "Add": _elementwise(operator.add),
+    "And": _elementwise(operator.and_),
+    "Div": _elementwise(_divide_truncating),
+    "Max": _elementwise(maximum),
+    "Min": _elementwise(minimum),
     "Mod": _modulo,
-    "Mul": _each(operator.mul),
+    "Mul": _elementwise(operator.mul),
     "Neg": np.frompyfunc(operator.neg, 1, 1),
     "Not": np.frompyfunc(operator.not_, 1, 1),
-    "Or": _each(operator.or_),
+    "Or": _elementwise(operator.or_),
     "ReduceMax": _reduction(maximum),
     "ReduceMin": _reduction(minimum),
     "ReduceProd": _reduction(operator.mul),
     "ReduceSum": _reduction(operator.add),
-    "Sub": _each(operator.sub),
+    "Sub": _elementwise(operator.sub),
     "Where": lambda condition, x, y: np.where(condition.astype(bool), x, y),
 }
