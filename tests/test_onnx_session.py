@@ -13,6 +13,7 @@ from support import f32
 
 import webnn
 from webnn.onnx import InferenceSession
+from webnn.onnx._session import steps_of
 
 DOUBLE = model("g (float[n] x) => (float[n] y) { y = Add(x, x) }")
 MIXED = model("""g (float[n] x) => (float[n] near, int64[1, k] places, float[1, k] far) {
@@ -230,7 +231,7 @@ def test_results_never_share_memory(context):
 
 def test_tensors_pass_between_sessions_and_graphs_without_a_copy(context, double, monkeypatch):
     session = InferenceSession(DOUBLE, context, preferred_output_location={"y": "ml-tensor"})
-    program, seen = session._program._steps[0]._compiled.latest.program, []
+    program, seen = steps_of(session)[0][0].executable.program, []
     dispatch = program.dispatch
     monkeypatch.setattr(program, "dispatch", lambda i, o, plan: (seen.extend([*i, *o]), dispatch(i, o, plan)))
     source, middle = filled(context, X), context.create_tensor([3])
@@ -300,7 +301,7 @@ def test_a_session_is_freed(context, end):
             model("g (float[999] x) => (float[999] y) { a = Add(x, w)  y = Atan(a) }", w=np.ones(999, np.float32)),
             context,
         )
-        (weights,) = session._program._steps[0]._compiled.latest.graph.constants.values()
+        (weights,) = steps_of(session)[0][0].executable.graph.constants.values()
         freed = weakref.ref(weights.base)
         del weights
         if end == "drop":
@@ -400,17 +401,31 @@ def test_a_sequence_is_captured_too(context, hold):
 
 
 @pytest.mark.parametrize("branching", [False, True])
-def test_outputs_that_are_not_asked_for_are_not_computed_until_they_are(context, monkeypatch, branching):
-    body = "s = MatMul(x, x) w = Softmax(s) y = MatMul(w, x) z = MatMul(y, y)"
+def test_a_run_compiles_nothing_and_skips_the_partitions_that_it_does_not_need(context, monkeypatch, branching):
+    body = "s = MatMul(x, x) w = Softmax(s) y = MatMul(w, x) t = Atan(y) z = MatMul(t, t)"
     if branching:
-        inner = "then_branch = t () => (float[2,2] y, float[2,2] w, float[2,2] z) {" + body + "}"
+        inner = "then_branch = p () => (float[2,2] y, float[2,2] w, float[2,2] z) {" + body + "}"
         other = "else_branch = e () => (float[2,2] a, float[2,2] b, float[2,2] d) { a = Neg(x) b = Abs(x) d = Exp(x) }"
         body = f"y1, w1, z1 = If <{inner}, {other}> (c)"
     names = [name + "1" * branching for name in "ywz"]
     source = model(f"m (float[2,2] x, bool c) => ({', '.join(f'float[2,2] {x}' for x in names)}) {{ {body} }}")
-    session, compiled, real = webnn.onnx.InferenceSession(source, context), [], context._backend.compile
-    monkeypatch.setattr(context._backend, "compile", lambda g, **k: compiled.append(len(g.nodes)) or real(g, **k))
-    feeds = {"x": np.float32([[1, 2], [0, -1]]), "c": np.array(True)}
-    for wanted in (names[:1], names[:1], names[1:], names[:1], None):
+    session, feeds = InferenceSession(source, context), {"x": np.float32([[1, 2], [0, -1]]), "c": np.array(True)}
+    monkeypatch.setattr(context._backend, "compile", None)
+    for wanted in (names[:1], names[1:], names[:1], None):
         assert_same(session.run(wanted, feeds), peer(source).run(wanted, feeds))
-    assert compiled == [3, 4]
+    for step, _ in steps_of(session)[1:]:
+        monkeypatch.setattr(step, "run", None)
+    assert_same(session.run(names[:2], feeds), peer(source).run(names[:2], feeds))
+
+
+def test_a_trace_notices_that_a_session_wrote_into_a_tensor(context):
+    class Shift(webnn.nn.Module):
+        def forward(self, x):
+            return x + self.offset
+
+    module, x = Shift(), filled(context, X)
+    module.offset = context.create_tensor([3], readable=True)
+    traced = webnn.function(module)
+    assert traced(x).numpy().tolist() == X.tolist()
+    InferenceSession(DOUBLE, context).run(None, {"x": X}, {"y": module.offset})
+    assert traced(x).numpy().tolist() == (3 * X).tolist()

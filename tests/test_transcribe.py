@@ -16,7 +16,8 @@ from support import unavailable
 
 import webnn
 from webnn._backends.base import Buffer
-from webnn.onnx import _binding, _steps
+from webnn._runtime import chain, chain_call
+from webnn.onnx import _steps
 
 SENTENCE = "Good morning, we are going to the park today."  # The tiny model mishears much else in this voice.
 
@@ -69,12 +70,12 @@ def test_the_command_prints_what_was_said(whisper, speak):
 
 def test_only_logits_are_read_back_and_every_tensor_is_destroyed(whisper, speak, monkeypatch):
     read, made, alive = [], [], []
-    on_host, read_tensor, run = _steps.on_host, webnn.MLContext.read_tensor, webnn.onnx.InferenceSession.run
+    on_host, read_tensor, run = chain.on_host, webnn.MLContext.read_tensor, webnn.onnx.InferenceSession.run
 
-    def spy_on_host(tensor, value):
+    def spy_on_host(value):
         if isinstance(value, Buffer):
             read.append(value.shape)
-        return on_host(tensor, value)
+        return on_host(value)
 
     def spy_read_tensor(context, tensor, out=None):
         read.append(tensor.shape)
@@ -86,8 +87,8 @@ def test_only_logits_are_read_back_and_every_tensor_is_destroyed(whisper, speak,
         alive.append(sum(not tensor.destroyed for tensor in made))
         return results
 
-    monkeypatch.setattr(_steps, "on_host", spy_on_host)
-    monkeypatch.setattr(_binding, "on_host", spy_on_host)
+    for module in (chain, chain_call, _steps):
+        monkeypatch.setattr(module, "on_host", spy_on_host)
     monkeypatch.setattr(webnn.MLContext, "read_tensor", spy_read_tensor)
     monkeypatch.setattr(webnn.onnx.InferenceSession, "run", spy_run)
     assert words(*whisper.transcribe(audio.read(speak(SENTENCE)))) == words(SENTENCE)

@@ -16,7 +16,6 @@ import webnn
 
 from .._backends.ort import profiling
 from .._contexts import Precision
-from ..onnx._foreign import ForeignSession
 from .feeds import Feeds, gather_feeds, input_option
 from .models import Dims, Model, device_option, precision_option, takes_model, working
 from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled
@@ -130,11 +129,11 @@ def _profile(model: Model, device: webnn.Device, precision: Precision, feeds: Fe
         runner = Runner(model, context)
         for _ in range(1 + runs):
             runner.run(feeds)
-        for part in runner.parts():
-            session, origins = profiling.session_of(part._fallback if isinstance(part, ForeignSession) else part)
+        parts = [(profiling.session_of(program), "") for program in runner.programs]
+        parts += [(profiling.session_of(foreign.fallback), " (fallback)") for foreign in runner.fallbacks]
+        for (session, origins), suffix in parts:
             for (origin, kernel), seconds in profiler.times(session, origins).items():
-                name = f"{origin} (fallback)" if origin and isinstance(part, ForeignSession) else origin
-                times[name or f"({kernel}, made by the engine)"][kernel] += seconds
+                times[origin + suffix if origin else f"({kernel}, made by the engine)"][kernel] += seconds
     rows: list[dict[str, Any]] = [
         {"operator": name, "kernels": list(kernels), "seconds": sum(kernels.values())}
         for name, kernels in times.items()

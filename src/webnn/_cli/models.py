@@ -130,10 +130,6 @@ class Model:
         except OSError as error:
             raise UserError(f"{name} cannot be read: {error.strerror}") from error
 
-    def session(self, context: webnn.MLContext) -> webnn.onnx.InferenceSession:
-        """For an ONNX file."""
-        return webnn.onnx.InferenceSession(self.name, context, *self._overrides_and_bounds())
-
     def graph(self, context: webnn.MLContext) -> webnn.MLGraph:
         return compile_graph("build", context, self.source())
 
@@ -146,7 +142,7 @@ class Model:
                 parse_descriptor(given.shape, given.data_type)  # It refuses an input that has become too large.
             return graph
         proto, scratch = open_model(self.name), ImportBuilder()
-        chosen: dict[str, Size] = chosen_sizes(proto, *self._overrides_and_bounds())
+        chosen: dict[str, Size] = chosen_sizes(proto, *self.overrides_and_bounds())
         # WebNN has no fixed size of 0, so that is a dimension which has almost no room.
         chosen |= {name: Dimension(name, 0, 1) for name, size in chosen.items() if size == 0}
         with webnn.create_context(device="reference") as context:
@@ -171,6 +167,6 @@ class Model:
             sizes[name] = low if low == high > 0 else Dimension(name, low, max(high, 1))
         return sizes
 
-    def _overrides_and_bounds(self) -> tuple[dict[str, int], dict[str, tuple[int, int | None]]]:
+    def overrides_and_bounds(self) -> tuple[dict[str, int], dict[str, tuple[int, int | None]]]:
         fixed = {name: size for name, size in self.dims.items() if isinstance(size, int)}
         return fixed, {name: ends for name, ends in self.dims.items() if isinstance(ends, tuple)}

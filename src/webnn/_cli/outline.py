@@ -18,10 +18,9 @@ from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
 from .._passes.decomposition import without_composites
 from ..onnx._foreign import Foreign, Scope
-from ..onnx._importer import Importer
-from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
-from ..onnx._model import open_model, subgraphs
-from ..onnx._partition import graph_of, stages
+from ..onnx._imported import ImportedModel
+from ..onnx._model import subgraphs
+from ..onnx._partition import stages, subgraph
 from ..onnx._tensor import DATA_TYPES, ImportBuilder, Tensor
 from .models import Model
 from .output import UserError
@@ -68,15 +67,11 @@ class Outline:
             work: list[_Work] = [self._add_graph(graph, in_branch=False)]
             weights = [(evaluate_shape(x.shape, {}), ELEMENT_TYPES[x.data_type]) for x in graph.constants]
         else:
-            source, b = open_model(model.name), ImportBuilder()
-            sizes = chosen_sizes(source, *model._overrides_and_bounds())
-            inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
-            scope = Importer(source, b).scope(source.proto.graph, inputs)
-            names = (info.name for info in source.proto.graph.output)
-            self._declare(inputs, dict(zip(names, scope.results, strict=True)))
-            work = self._add_scope(scope, b, in_branch=False)
+            imported = ImportedModel(model.name, *model.overrides_and_bounds())
+            self._declare(imported.inputs, imported.outputs)
+            work = self._add_scope(imported.scope, imported.importer.b, in_branch=False)
             # Count the file's own tensors, since the importer copies a tied weight when it folds a transpose.
-            weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(source.proto.graph)]
+            weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(imported.importer.model.proto.graph)]
         self.sizes: dict[str, int] = {}
         self.no_sizes = ""  # The reason, if no valid sizes were found.
         try:
@@ -95,7 +90,7 @@ class Outline:
         work: list[_Work] = []
         for stage in stages(scope, b):
             if isinstance(stage.entries[0], Node):
-                work.append(self._add_graph(graph_of(stage, b)[0], in_branch))
+                work.append(self._add_graph(subgraph(stage, b).graph, in_branch))
                 continue
             partition = len(self.partitions)
             self.partitions.append("fallback")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import webnn
 
-from .._backends.base import Program
+from .._runtime.chain import GraphStep
+from .._runtime.context import backend_of
 from .._runtime.graph import executable_of
-from ..onnx import _steps
 from ..onnx._foreign import ForeignSession
+from ..onnx._imported import ImportedModel
+from ..onnx._session import InferenceSession, session_from, steps_of
+from ..onnx._steps import FallbackStep
 from .feeds import Feeds
 from .models import Model
 from .output import UserError
@@ -20,26 +22,26 @@ from .sizing import Partitions
 
 class Runner:
     def __init__(self, model: Model, context: webnn.MLContext) -> None:
-        self._context = context
-        self._compiled = compiled = model.graph(context) if model.is_saved_graph else model.session(context)
-        if isinstance(compiled, webnn.MLGraph):
-            graph = executable_of("run", compiled).graph
-            self.inputs = ports(graph.inputs)
-            self.partitions = Partitions([graph])
-            self.outputs = list(compiled.outputs)
-            devices, fallback = compiled.devices, []
+        self._context, self.partitions = context, Partitions()
+        self._compiled: webnn.MLGraph | InferenceSession
+        self.fallback_nodes: list[str] = []
+        self.fallbacks: list[ForeignSession] = []
+        if model.is_saved_graph:
+            self._compiled = model.graph(context)
+            executables = [(executable_of("run", self._compiled), False)]
+            self.inputs, self.outputs = ports(executables[0][0].inputs), list(self._compiled.outputs)
         else:
-            self.inputs = ports(compiled._inputs)
-            self.partitions = Partitions()
-            for step, in_branch in _leaves(compiled._program):
-                if isinstance(step, _steps.WebNNStep):
-                    self.partitions.add(step.graph, in_branch)
-            self.outputs = [output.name for output in compiled.get_outputs()]
-            partitions = compiled.partitions
-            devices = [device for part in partitions if part.kind == "webnn" for device in part.devices]
-            fallback = [name for part in partitions if part.kind == "fallback" for name in part.nodes]
-        self.devices = list(dict.fromkeys(device.name for device in devices))
-        self.fallback_nodes = fallback
+            imported = ImportedModel(model.name, *model.overrides_and_bounds(), backend_of(context))
+            session = self._compiled = session_from(imported, context)
+            self.inputs, self.outputs = ports(imported.inputs), [output.name for output in session.get_outputs()]
+            steps = steps_of(session)
+            executables = [(step.executable, in_branch) for step, in_branch in steps if isinstance(step, GraphStep)]
+            self.fallbacks = [step.session for step, _ in steps if isinstance(step, FallbackStep)]
+            self.fallback_nodes = [name for x in session.partitions if x.kind == "fallback" for name in x.nodes]
+        for executable, in_branch in executables:
+            self.partitions.add(executable.graph, in_branch)
+        self.programs = list(dict.fromkeys(x.program for x, _ in executables))  # Equal partitions may share a program.
+        self.devices = list(dict.fromkeys(device.name for x, _ in executables for device in x.devices))
 
     def run(self, feeds: Feeds) -> list[Any]:
         try:
@@ -51,14 +53,6 @@ class Runner:
                 raise
             raise UserError(f"{error}\nThe inputs were {feeds}. Choose others with --dim or --input.") from error
 
-    def parts(self) -> list[Program | ForeignSession]:
-        """All that was compiled for it."""
-        if isinstance(self._compiled, webnn.MLGraph):
-            return [executable_of("run", self._compiled).program]
-        steps = (step for step, _ in _leaves(self._compiled._program))
-        parts = (x._compiled.latest.program if isinstance(x, _steps.WebNNStep) else x._session for x in steps)
-        return list(dict.fromkeys(parts))  # Equal partitions may share a program.
-
     def as_json(self) -> dict[str, object]:
         return {"devices": self.devices, "fallback_nodes": self.fallback_nodes}
 
@@ -66,17 +60,3 @@ class Runner:
         count = len(self.fallback_nodes)
         fallback = [f"ONNX Runtime's CPU fallback for {count} node{'s' * (count > 1)}"] * bool(count)
         return " and ".join(self.devices + fallback) or "none is needed"
-
-
-def _leaves(
-    step: _steps.Step | None, in_branch: bool = False
-) -> Iterator[tuple[_steps.WebNNStep | _steps.FallbackStep, bool]]:
-    """The steps that compute, each with whether it is in a branch of an If."""
-    if isinstance(step, _steps.WebNNStep | _steps.FallbackStep):
-        yield step, in_branch
-    elif isinstance(step, _steps.IfStep):
-        for branch in step._branches:
-            yield from _leaves(branch, True)
-    elif isinstance(step, _steps.Program):
-        for inner in step._steps:
-            yield from _leaves(inner, in_branch)

@@ -95,7 +95,7 @@ def _fallbacks(model: Model) -> list[Finding]:
     if model.is_saved_graph:
         return []
     source, b = open_model(model.name), ImportBuilder()
-    sizes = chosen_sizes(source, *model._overrides_and_bounds())
+    sizes = chosen_sizes(source, *model.overrides_and_bounds())
     inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
     scopes, found = [Importer(source, b).scope(source.proto.graph, inputs)], []
     for scope in scopes:

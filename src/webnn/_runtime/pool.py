@@ -17,7 +17,7 @@ class BufferPool(Resource):
     """
 
     def __init__(self, backend: Backend) -> None:
-        self._allocate = backend.allocate
+        self.backend, self._allocate = backend, backend.allocate
         self._idle: list[Buffer] = []
         self._open = True
 

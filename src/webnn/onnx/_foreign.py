@@ -34,6 +34,9 @@ class Scope:
     results: list[Tensor]
     names: list[str]  # Of the ONNX nodes that became WebNN nodes, or were folded away.
 
+    def needs(self) -> list[Hashable]:
+        return [key for tensor in self.results for key in tensor.needs()]
+
 
 @dataclass(eq=False)
 class Foreign:
@@ -44,7 +47,7 @@ class Foreign:
     reason: str
     inputs: dict[str, Tensor]  # With those that its subgraphs capture.
     outputs: dict[str, Tensor] = field(default_factory=dict)
-    # The dimensions that get their size from its outputs: each with the output and axis that tell it.
+    # The dimensions that get their size from its outputs: each with the output and axis that give the size.
     dimensions: dict[Dimension, tuple[Tensor, int]] = field(default_factory=dict)
     branches: tuple[Scope, Scope] | None = None  # For an If, which we run ourselves: then, and else.
 
@@ -53,7 +56,9 @@ class Foreign:
         return self.inputs[self.node.input[0]]
 
     def needs(self) -> set[Hashable]:
-        return set[Hashable]().union(*(tensor.needs() for tensor in self.inputs.values()))
+        """For an If, that is only its condition, since its branches are partitioned separately."""
+        read = [self.condition] if self.branches else self.inputs.values()
+        return {key for tensor in read for key in tensor.needs()}
 
     def provides(self) -> set[Hashable]:
         return {*(tensor.key for tensor in self.outputs.values()), *self.dimensions}
@@ -127,7 +132,7 @@ class ForeignSession:
         self._as_bytes = any(x.element not in _PASSED_AS_IS for x in (*self.inputs.values(), *self.outputs.values()))
         arguments = model.proto, model.weights, model.origins, pools
         try:
-            self._fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
+            self.fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
         except (EngineError, MemoryError) as error:
             nodes = list(model.origins.values())
             shown = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
@@ -136,16 +141,16 @@ class ForeignSession:
 
     def run(self, values: Iterable[Any]) -> list[Any]:
         try:
-            return self._fallback.run(dict(zip(self.inputs, values, strict=True)), self._as_bytes)
+            return self.fallback.run(dict(zip(self.inputs, values, strict=True)), self._as_bytes)
         except Exception as error:
             raise OperationError(f"run: {cause(error)}") from error
 
     def interrupt(self) -> None:
         with contextlib.suppress(EngineError):  # Its process has ended, and so has the run.
-            self._fallback.interrupt()
+            self.fallback.interrupt()
 
     def output_types(self) -> list[onnx.TypeProto]:
-        return [_parse_type(text, shape or None) for text, shape in self._fallback.outputs()]
+        return [_parse_type(text, shape or None) for text, shape in self.fallback.outputs()]
 
 
 def infer_types(source: Model, foreign: Foreign, backend: Backend | None) -> list[onnx.TypeProto]:

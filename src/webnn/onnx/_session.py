@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import onnx
 
-from .._contexts import Recipe, context_from, default_context, recipe
+from .._contexts import Recipe, context_from, context_or_default, recipe
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._formats.spilling import spill
 from .._graph.descriptor import parse_sequence
+from .._graph.sizes import Size
 from .._operators.arguments import parse_boolean, parse_choice
-from .._runtime.context import MLContext, promising
+from .._runtime.chain import Step
+from .._runtime.chain_call import ChainCall, Output
+from .._runtime.context import MLContext, backend_of, promising, timeline_of
 from .._runtime.executable import check_names
+from .._runtime.executor import Destination
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource
 from .._runtime.tensor import MLTensor
-from ._binding import Call, Destination
-from ._foreign import Foreign, Scope
-from ._importer import Importer, refuse_fallback
-from ._inputs import chosen_sizes, declare_input, graph_inputs
+from ._binding import Feeds, storage_for
+from ._foreign import Foreign
+from ._imported import ImportedModel
+from ._importer import refuse_fallback
+from ._inputs import graph_inputs
 from ._metadata import ModelMetadata, NodeArg, metadata_of, node_arg
-from ._model import Model, ModelSource, open_model
+from ._model import Model, ModelSource
 from ._origin import Origin
 from ._partition import Partition
-from ._steps import Program
-from ._tensor import DATA_TYPES, ImportBuilder, Tensor
+from ._steps import CompiledModel, as_onnx, key_of
+from ._tensor import DATA_TYPES, Tensor
 
 Location: TypeAlias = Literal["cpu", "ml-tensor"]
 
@@ -54,46 +59,40 @@ class InferenceSession(Resource):
         preferred_output_location: Location | Mapping[str, Location] = "cpu",
         fallback: bool = True,
     ) -> None:
-        if context is not None and not isinstance(context, MLContext):
-            raise ValidationError(f"InferenceSession: context must be an MLContext, not {brief(context)}")
-        self._context = context or default_context()
-        self._context._timeline.check("InferenceSession")
-        importer, scope = self._import(model, free_dimension_overrides, free_dimension_bounds, fallback)
-        self._as_tensors = self._tensor_outputs(preferred_output_location)
-        if not any(
-            isinstance(entry, Foreign) for entry in scope.entries
-        ):  # Then the protobuf, with its copy of the weights, can go before compiling.
-            importer.model = Model(onnx.ModelProto(), importer.model.name)
-        spill(importer.b.constants)
-        program = Program(scope, importer, self._context._backend)
-        self._program: Program | None = program
-        self._partitions = list(program.partitions())
-        importer.b.release()
-        self._options = copy.deepcopy(
-            [dict(x) if isinstance(x, Mapping) else x
-             for x in (free_dimension_overrides, free_dimension_bounds, preferred_output_location, fallback)]
-        )  # fmt: skip
-        self._context._timeline.adopt("InferenceSession", self)
+        context = context_or_default("InferenceSession", context)
+        timeline_of(context).check("InferenceSession")
+        imported = ImportedModel(model, free_dimension_overrides, free_dimension_bounds, backend_of(context))
+        self._open(imported, context, preferred_output_location, fallback)
 
-    def _import(
-        self, model: ModelSource, overrides: object, bounds: object, fallback: object
-    ) -> tuple[Importer, Scope]:
-        source, b = open_model(model), ImportBuilder()
-        graph, sizes = source.proto.graph, chosen_sizes(source, overrides, bounds)
-        self._zero = [name for name, size in sizes.items() if size == 0]
-        self._inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
-        self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
-        self._optional = {name for name, x in self._inputs.items() if x.type and x.type.HasField("optional_type")}
-        importer = Importer(source, b, self._context._backend)
-        scope = importer.scope(graph, self._inputs)
+    def _open(self, imported: ImportedModel, context: MLContext, location: object, fallback: object) -> None:
+        importer, scope, sizes = imported.importer, imported.scope, imported.sizes
         if not parse_boolean(fallback, "fallback"):
             refuse_fallback(importer, scope, "fallback=False")
-        self._outputs = {info.name: tensor for info, tensor in zip(graph.output, scope.results, strict=True)}
-        fed = {size for tensor in self._inputs.values() if tensor.ranked for size in tensor.shape}
+        self._context, self._timeline, self._origin = context, timeline_of(context), imported.origin
+        self._inputs, self._outputs = imported.inputs, imported.outputs
+        self._zero = [name for name, size in sizes.items() if size == 0]
+        self._optional = {name for name, x in self._inputs.items() if x.type and x.type.HasField("optional_type")}
+        self._describe(importer.model, sizes)
+        self._as_tensors = self._tensor_outputs(location)
+        if not any(isinstance(entry, Foreign) for entry in scope.entries):
+            # Only the fallback reads the protobuf, which has a copy of the weights, so free that before compiling.
+            importer.model = Model(onnx.ModelProto(), importer.model.name)
+        spill(importer.b.constants)
+        compiled = CompiledModel(scope, importer, backend_of(context))
+        self._compiled: CompiledModel | None = compiled
+        self._partitions = compiled.partitions
+        importer.b.release()
+        options = (*imported.options, location, fallback)
+        self._options = copy.deepcopy([dict(x) if isinstance(x, Mapping) else x for x in options])
+        self._timeline.adopt("InferenceSession", self)
+
+    def _describe(self, source: Model, sizes: Mapping[str, Size]) -> None:
+        """Keep what the session tells of the model, apart from the protobuf."""
+        graph, fed = source.proto.graph, {size for x in self._inputs.values() if x.ranked for size in x.shape}
+        self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
         self._input_args = [node_arg(info, self._inputs[info.name], sizes, fed) for info in graph_inputs(source)]
         self._output_args = [node_arg(info, self._outputs[info.name], sizes, fed) for info in graph.output]
-        self._metadata, self._origin = metadata_of(source.proto), Origin(model, source)
-        return importer, scope
+        self._metadata = metadata_of(source.proto)
 
     @property
     def context(self) -> MLContext:
@@ -130,13 +129,13 @@ class InferenceSession(Resource):
         `feeds` (or `input_feed`, as onnxruntime calls it) may mix host data and tensors. `outputs` gives tensors to
         write into, by name. Tensors that you pass stay yours, and those that the session makes become yours.
         """
-        call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=False), self._context._timeline
+        call, work = self._call(output_names, feeds, input_feed, outputs, capture=False)
         try:
-            results = timeline.call("run", call) if call.uses_tensors else call()
+            results = self._timeline.call("run", work) if call.uses_tensors else work()
         except Exception:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
-            timeline.check("run")
+            self._timeline.check("run")
             raise
-        timeline.check("run")
+        self._timeline.check("run")
         return results
 
     @promising
@@ -152,35 +151,39 @@ class InferenceSession(Resource):
 
         If the shape of a bounded tensor in `outputs` depends on data, this waits: later calls need that shape.
         """
-        call, timeline = self._call(output_names, feeds, input_feed, outputs, capture=True), self._context._timeline
-        promise = timeline.start("run", call, holding=call.host_bytes)
-        if call.reshapes_blindly:
-            with contextlib.suppress(Error):  # It is in the promise.
-                timeline.wait(promise)
+        call, work = self._call(output_names, feeds, input_feed, outputs, capture=True)
+        resizes_late = call.resizes_late  # Ask before the worker can start on it.
+        promise = self._timeline.start("run", work, holding=call.host_bytes)
+        if resizes_late:
+            with contextlib.suppress(Error):  # The promise holds the error.
+                self._timeline.wait(promise)
         return promise
 
     def destroy(self) -> None:
         """Refuse further runs, and free the model once those already started are done."""
-        program, self._program = self._program, None
+        compiled, self._compiled = self._compiled, None
         self._outputs = {}
         self._origin.forget()
-        if program is not None and self._context._timeline.loss is not None:
-            program.interrupt()
+        if compiled is not None and self._timeline.loss is not None:
+            compiled.interrupt()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._program is None:
+        if self._compiled is None:
             raise InvalidStateError("the session was destroyed, so it cannot be pickled")
         return _reopened, (self._origin.portable(), recipe(self._context), *self._options)
 
     def __repr__(self) -> str:
-        state = "destroyed" if self._program is None else f"on {self._context.device.name}"
+        state = "destroyed" if self._compiled is None else f"on {self._context.device.name}"
         kinds = [partition.kind for partition in self._partitions]
         return f"<InferenceSession {state}, in partitions: {', '.join(kinds)}>"
 
-    def _call(self, names: Any, feeds: Any, input_feed: Any, outputs: Any, *, capture: bool) -> Call:
-        results, program = self._outputs, self._program
-        if program is None:
-            self._context._timeline.check("run")
+    def _call(
+        self, names: Any, feeds: Any, input_feed: Any, outputs: Any, *, capture: bool
+    ) -> tuple[ChainCall, Callable[[], list[Any]]]:
+        """Check the arguments. It returns the call, and the work that runs it and gives the results."""
+        results, compiled = self._outputs, self._compiled
+        if compiled is None:
+            self._timeline.check("run")
             raise InvalidStateError("run: the session was destroyed")
         if feeds is not None and input_feed is not None:
             raise ValidationError("run: give feeds or input_feed, not both")
@@ -193,27 +196,34 @@ class InferenceSession(Resource):
         if not isinstance(outputs := {} if outputs is None else outputs, Mapping):
             raise ValidationError(f"run: outputs must map names to MLTensors, not be {brief(outputs)}")
         names = list(results) if names is None else list(parse_sequence(names, "run: output_names")) or list(results)
-        places: dict[str, Destination | None] = {}
+        wanted: dict[str, Output] = {}
         for name in (*names, *outputs):
             result = self._output("run", name, results)
-            wants_tensor = name in outputs or name in self._as_tensors
-            if name in outputs:
-                self._check_fits_a_tensor("run", name)
-                if not isinstance(outputs[name], MLTensor):
-                    raise ValidationError(f"run: outputs[{name!r}] must be an MLTensor, not {brief(outputs[name])}")
-            place = (
-                Destination(f"run: output {name!r}", self._context, result, outputs.get(name)) if wants_tensor else None
-            )
-            places.setdefault(name, place)
-        wanted = {name: (results[name], place) for name, place in places.items()}
-        call = Call(self._context, program, self._inputs, feeds, wanted, names, capture=capture)
+            destination = self._destination(name, result, outputs)
+            wanted[name] = Output(key_of(result), result.shape if result.ranked else None, destination)
+        fed = Feeds(self._context, self._inputs, feeds, capture)
         for name in self._zero:
-            if call.sizes[name]:
-                raise ValidationError(
-                    f"run: the dimension {name!r} is overridden to 0, but the feeds have {call.sizes[name]}"
-                )
-        call.reserve()
-        return call
+            if size := fed.sizes[name]:
+                raise ValidationError(f"run: the dimension {name!r} is overridden to 0, but the feeds have {size}")
+        call = ChainCall(self._context, compiled.chain, fed.values, fed.sizes, list(wanted.values()), fed.sources)
+
+        def work() -> list[Any]:
+            made = dict(zip(wanted, call.run(), strict=True))
+            return [made[x] if wanted[x].destination else as_onnx(results[x], made[x]) for x in names]
+
+        return call, work
+
+    def _destination(self, name: str, result: Tensor, outputs: Mapping[str, object]) -> Destination | None:
+        """The tensor for an output, or None if the output is returned on the host."""
+        if name not in outputs:
+            if name in self._as_tensors:
+                return Destination(f"run: output {name!r}", self._context, result.data_type, growing=True)
+            return None
+        _check_fits_a_tensor("run", name, result)
+        if not isinstance(tensor := outputs[name], MLTensor):
+            raise ValidationError(f"run: outputs[{name!r}] must be an MLTensor, not {brief(tensor)}")
+        storage = storage_for(what := f"run: output {name!r}", tensor, result, self._context)
+        return Destination(what, self._context, result.data_type, tensor, storage)
 
     def _output(self, what: str, name: object, results: Mapping[str, Tensor]) -> Tensor:
         if not isinstance(name, str) or name not in results:
@@ -226,15 +236,28 @@ class InferenceSession(Resource):
         by_name = preference if isinstance(preference, Mapping) else dict.fromkeys(self._outputs, preference)
         chosen = set()
         for name, location in by_name.items():
-            self._output(what, name, self._outputs)
+            result = self._output(what, name, self._outputs)
             if parse_choice(location, what, ("cpu", "ml-tensor")) == "ml-tensor":
-                self._check_fits_a_tensor(what, name)
+                _check_fits_a_tensor(what, name, result)
                 chosen.add(name)
         return chosen
 
-    def _check_fits_a_tensor(self, what: str, name: str) -> None:
-        if self._outputs[name].element not in DATA_TYPES:
-            raise NotSupportedError(f"{what}: the output {name!r} is of a type that an MLTensor cannot hold")
+
+def session_from(imported: ImportedModel, context: MLContext) -> InferenceSession:
+    """A session with the default options, for a model that was imported already. It uses the import up."""
+    session = object.__new__(InferenceSession)
+    session._open(imported, context, "cpu", True)
+    return session
+
+
+def steps_of(session: InferenceSession) -> list[tuple[Step, bool]]:
+    """The steps that a session has compiled, each with whether it is in a branch of an If."""
+    return list(session._compiled.chain.leaves()) if session._compiled else []
+
+
+def _check_fits_a_tensor(what: str, name: str, result: Tensor) -> None:
+    if result.element not in DATA_TYPES:
+        raise NotSupportedError(f"{what}: the output {name!r} is of a type that an MLTensor cannot hold")
 
 
 def _reopened(model: ModelSource | Origin, context: Recipe, *options: Any) -> InferenceSession:
