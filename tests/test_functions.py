@@ -240,3 +240,47 @@ def test_a_function_outlives_its_graph_and_refuses_slots(scale):
     assert values(scale(X)) == [2, 4, 6]
     with refuses("would go unnoticed"):
         scale(X, type("Slotted", (), {"__slots__": ("k",)})())
+
+
+@pytest.mark.parametrize(
+    ("body", "refused"),
+    [
+        (lambda x, n: x + 1, False),
+        (lambda x, n: x.clamp(max_value=n), False),
+        (lambda x, n: x.softmax(n), True),
+        (lambda x, n: x.reduce_sum(axes=[n]), True),
+        (lambda x, n: x.relu(label=n), True),
+        (lambda x, n: x.cast("int32") + [n, 1], True),  # noqa: RUF005  (It adds, and does not concatenate.)
+    ],
+)
+def test_a_huge_integer_has_the_same_outcome_eagerly_and_traced(body, refused):
+    x, huge = webnn.tensor([1.0, 2.0]), 10**5000
+    traced, listed = webnn.function(body), webnn.function(lambda x, numbers: body(x, *numbers))
+    calls = [lambda: body(x, huge), lambda: traced(x, huge), lambda: traced(x, n=huge), lambda: listed(x, [huge])]
+    calls.append(lambda: traced.concrete(x, huge)(x, huge))
+    for call in calls * 2:  # The second time takes the fast path.
+        if refused:
+            with pytest.raises(webnn.ValidationError):
+                call()
+        else:
+            assert call().numpy().tolist() == body(x, 3).numpy().tolist()
+
+
+def test_a_huge_integer_can_be_named_in_a_message():
+    x, huge = webnn.tensor([1.0]), 10**5000
+    traced = webnn.function(lambda x, n: -x)
+    with pytest.warns(RuntimeWarning, match="n is an integer of 16617 bits"):
+        [traced(x, huge << shift) for shift in range(8)]
+    graph = traced.concrete(x, 0).graph
+    with pytest.raises(webnn.ValidationError, match="there is no input an integer of 16610 bits"):
+        webnn.default_context().compute(graph, {huge: 1})
+    with pytest.raises(IndexError, match="there is no output an integer of 16610 bits"):
+        webnn.default_context().compute(graph, {"x": [1]})[huge]
+
+
+def test_the_fast_path_tells_keyword_tensors_and_arrays_apart():
+    a, b = webnn.tensor([1.0]), webnn.tensor([5.0])
+    traced = webnn.function(lambda x, y: x - y)
+    assert [float(traced(y=p, x=q)) for p, q in ((a, a), (a, b), (b, a))] == [0, 4, -4]
+    assert [float(a + np.float32([n])) for n in (1, 2)] == [2, 3]
+    assert [float(webnn.ops.sub(b=p, a=q)) for p, q in ((a, a), (a, b), (b, a))] == [0, 4, -4]

@@ -49,7 +49,7 @@ class Buffer(abc.ABC):
     @property
     @abc.abstractmethod
     def identity(self) -> tuple[int, tuple[int, ...]]:
-        """Its address and shape."""
+        """The buffer's address and shape."""
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +67,7 @@ class Buffer(abc.ABC):
     def write(self, stored: Array) -> None: ...
 
     def share(self) -> Array:
-        """As `read`, for someone who keeps the array and must see later work in it."""
+        """As `read`, for a caller that keeps the array and must see later writes through it."""
         return self.read()
 
     def copy_from(self, source: Buffer) -> None:
@@ -75,14 +75,14 @@ class Buffer(abc.ABC):
 
 
 class HostBuffer(Buffer):
-    """Engines on the CPU read and write it in place."""
+    """A buffer in host memory, which engines on the CPU read and write in place."""
 
     __slots__ = ("_identity", "_memory", "array")
 
     on_host = True
 
     def __init__(self, array: Array, shape: tuple[int, ...], data_type: DataType, memory: Array | None = None) -> None:
-        """`array` has no gaps. It is the start of `memory`, flat bytes, if there is more room than it takes."""
+        """`array` is contiguous. If the allocation is larger, `memory` is all its bytes, and starts with `array`."""
         self.array, self.shape, self.data_type = array, shape, data_type
         self._memory = memory
         self._identity: tuple[int, tuple[int, ...]] | None = None
@@ -95,7 +95,7 @@ class HostBuffer(Buffer):
 
     @classmethod
     def around(cls, stored: Array, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:
-        """A buffer that shares the memory of an array, unless the array has gaps."""
+        """A buffer that shares the memory of an array, unless the array is not contiguous or aligned."""
         memory = np.require(stored, requirements=["C", "A"]).reshape(-1).view(np.uint8)
         return cls(view_bytes(memory, shape, data_type), shape, data_type, memory)
 
@@ -146,7 +146,7 @@ class Program(abc.ABC):
 
 
 class Backend(abc.ABC):
-    """One context's hold on an engine."""
+    """An engine on one device, as one context uses it."""
 
     device: Device
     preferred_layout = "nchw"

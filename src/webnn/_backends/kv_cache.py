@@ -1,8 +1,8 @@
 """Tensors that grow without copying: KV caches.
 
 `present = concat([past, new])` has `past` as a prefix. So the two can share an *arena* that has room to spare, and only
-`new` need be written. Neither changes what the other sees: whoever reads or writes one in any other way first gets a
-copy of its own, and a past that something was already appended to moves to a new arena.
+`new` need be written. The sharing is copy-on-write: a tensor that is read or written in any other way first gets
+memory of its own, and a past that was already appended to is copied to a new arena.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ class Arena:
         self.buffer.array[:, :, : self.filled] = past
 
 
-class _Home:
-    """What the views of one tensor share. Its contents are in `lease` if there is one, and otherwise in `own`."""
+class _Memory:
+    """A tensor's contents, at whatever shape: in the arena of `lease` if that is set, and otherwise in `own`."""
 
     __slots__ = ("largest", "lease", "own", "shared")
 
@@ -36,61 +36,61 @@ class _Home:
         self.largest = largest
         self.own: HostBuffer | None = None
         self.lease: tuple[Arena, tuple[int, ...]] | None = None
-        self.shared = False  # Whether someone else can see `own`, which must then be kept up to date.
+        self.shared = False  # Whether `own` was exported, as by DLPack, and so must always hold the contents.
 
 
 class GrowingBuffer(Buffer):
-    """Zeros at first. It takes memory of its own only when that is needed."""
+    """A buffer that can be a KV cache. It starts as zeros, and allocates memory of its own lazily."""
 
-    __slots__ = ("_home", "_view")
+    __slots__ = ("_memory", "_view")
 
     on_host = True
 
-    def __init__(self, shape: tuple[int, ...], data_type: DataType, home: _Home | None = None) -> None:
-        self.shape, self.data_type, self._home = shape, data_type, home or _Home(shape)
+    def __init__(self, shape: tuple[int, ...], data_type: DataType, memory: _Memory | None = None) -> None:
+        self.shape, self.data_type, self._memory = shape, data_type, memory or _Memory(shape)
         self._view: Buffer | None = None
 
     @property
     def identity(self) -> tuple[int, tuple[int, ...]]:
-        return self._settled().identity
+        return self._materialized().identity
 
     def reshaped(self, shape: tuple[int, ...]) -> Buffer:
-        return self if shape == self.shape else GrowingBuffer(shape, self.data_type, self._home)
+        return self if shape == self.shape else GrowingBuffer(shape, self.data_type, self._memory)
 
     def read(self) -> Array:
-        return self._settled().read()
+        return self._materialized().read()
 
     def write(self, stored: Array) -> None:
-        self._home.lease = None
-        self._settled().write(stored)
+        self._memory.lease = None
+        self._materialized().write(stored)
 
     def share(self) -> Array:
-        self._home.shared = True
+        self._memory.shared = True
         return self.read()
 
-    def _settled(self) -> Buffer:
-        home = self._home
-        if home.own is None:
-            home.own = HostBuffer.zeros(home.largest, self.data_type)
-        if home.lease is not None:
-            arena, shape = home.lease
-            home.own.reshaped(shape).write(arena.buffer.array[:, :, : shape[2]])
-            home.lease = None
+    def _materialized(self) -> Buffer:
+        memory = self._memory
+        if memory.own is None:
+            memory.own = HostBuffer.zeros(memory.largest, self.data_type)
+        if memory.lease is not None:
+            arena, shape = memory.lease
+            memory.own.reshaped(shape).write(arena.buffer.array[:, :, : shape[2]])
+            memory.lease = None
         if self._view is None:
-            self._view = home.own.reshaped(self.shape)
+            self._view = memory.own.reshaped(self.shape)
         return self._view
 
 
-def continued(presents: Sequence[Any], pasts: Sequence[Any]) -> list[Buffer] | None:
-    """Make each present its past with more after it, which the caller must write into the buffers returned.
+def append_in_place(presents: Sequence[Any], pasts: Sequence[Any]) -> list[Buffer] | None:
+    """Make each present share its past's arena, and return the arenas' buffers for the caller to append to.
 
-    They are of one shape. None means that the presents cannot grow, and are unchanged.
+    All the presents have one shape. None means that they cannot grow in place, and are unchanged.
     """
     for present in presents:
-        if type(present) is not GrowingBuffer or present._home.shared:
+        if type(present) is not GrowingBuffer or present._memory.shared:
             return None
     shape, length = presents[0].shape, pasts[0].shape[2]
-    leases = [past._home.lease if type(past) is GrowingBuffer else None for past in pasts]
+    leases = [past._memory.lease if type(past) is GrowingBuffer else None for past in pasts]
     arenas = [lease[0] for lease in leases if lease and lease[0].filled == length]
     rooms = {arena.buffer.shape[2] for arena in arenas}
     if len(set(arenas)) < len(pasts) or len(rooms) > 1 or rooms.pop() < shape[2]:
@@ -99,5 +99,5 @@ def continued(presents: Sequence[Any], pasts: Sequence[Any]) -> list[Buffer] | N
         )
         arenas = [Arena(array, shape[2]) for array in contents]
     for present, arena in zip(presents, arenas, strict=True):
-        arena.filled, present._home.lease = shape[2], (arena, shape)
+        arena.filled, present._memory.lease = shape[2], (arena, shape)
     return [arena.buffer for arena in arenas]

@@ -120,10 +120,7 @@ def _peak_memory() -> int | None:
 
 
 def _profile(model: Model, device: webnn.Device, precision: Precision, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
-    """From a second build, so that the timers do not slow the runs whose latency is reported.
-
-    It needs a context of its own. In the first, it could be given the first build's sessions, which have no timers.
-    """
+    """Time each operator in a second build, so that the timers do not slow the runs whose latency is reported."""
     times: dict[str, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
     with profiling.recording() as profiler, webnn.create_context(device=device.name, precision=precision) as context:
         runner = Runner(model, context)

@@ -1,4 +1,4 @@
-"""A compiled model of either kind, behind one way to run it."""
+"""One way to run a compiled model, whether it is an ONNX file or a saved graph."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Runner:
             self.fallback_nodes = [name for x in session.partitions if x.kind == "fallback" for name in x.nodes]
         for executable, in_branch in executables:
             self.partitions.add(executable.graph, in_branch)
-        self.programs = list(dict.fromkeys(x.program for x, _ in executables))  # Equal partitions may share a program.
+        self.programs = [executable.program for executable, _ in executables]
         self.devices = list(dict.fromkeys(device.name for x, _ in executables for device in x.devices))
 
     def run(self, feeds: Feeds) -> list[Any]:

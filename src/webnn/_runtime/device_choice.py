@@ -25,7 +25,7 @@ def devices() -> list[Device]:
 def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: bool = False) -> Device:
     """Find a device by itself, its name or its kind. With None, `WEBNN_DEVICE` decides, or else the policy.
 
-    One that lowers the precision of float32 is taken only if the user allows `reduced` precision.
+    A device that lowers the precision of float32 is taken only if the user allows `reduced` precision.
     """
     source = "device"
     if wanted is None:
@@ -52,7 +52,7 @@ def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: b
     known = {*names, *advice, *(device.name for device in installed)}
     asked = f"{source} is {brief(wanted)}{'' if name in known else suggestion(name, known)}, which is not available"
     if matches:
-        nearest = min(matches, key=lambda device: bool(_fault(device)))  # One that only rounds can still be allowed.
+        nearest = min(matches, key=lambda device: bool(_fault(device)))  # Prefer one whose only fault is precision.
         why = f"it is installed, but {_obstacle(nearest, reduced)}"
     elif software := [device.name for device in installed if wanted == device.kind and device.software]:
         why = f"{software[0]!r} has only a software driver here, so it is taken only by name"

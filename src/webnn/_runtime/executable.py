@@ -114,6 +114,7 @@ def check_names(what: str, kind: str, given: object, declared: Mapping[str, obje
     if given.keys() == declared.keys():
         return
     missing = [name for name in declared if name not in given]
-    problems = [f"there is no {kind} {name!r}{suggestion(name, missing)}" for name in given if name not in declared]
+    unknown = {name: repr(name) if isinstance(name, str) else brief(name) for name in given if name not in declared}
+    problems = [f"there is no {kind} {shown}{suggestion(name, missing)}" for name, shown in unknown.items()]
     problems += [f"{kind} {name!r} is missing" for name in missing]
     raise ValidationError(f"{what}: {'; '.join(problems)}. The graph's {kind}s are: {listed(declared)}")

@@ -122,7 +122,7 @@ class GraphCache:
             try:
                 retrying(lambda: folder.exists() or temporary.rename(folder))
             except OSError:
-                if not folder.exists():  # Else another process was first, with the same contents.
+                if not folder.exists():  # If it exists, another process has just stored the same contents.
                     raise
         finally:
             shutil.rmtree(temporary, ignore_errors=True)

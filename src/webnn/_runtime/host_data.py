@@ -72,7 +72,7 @@ class HostData:
 
 
 def read(what: str, value: object, shape: Shape | None, data_type: DataType | None) -> HostData:
-    """Look at a value. A flat one takes the declared shape. The caller checks any other shape."""
+    """Find a value's shape and type. A flat value takes the declared shape; the caller checks any other shape."""
     if isinstance(value, Raw):
         if data_type is None:
             raise ValidationError(f"{what} is raw bytes, so it needs a data_type")

@@ -11,7 +11,7 @@ _MOST_BYTES = 256 << 20
 
 
 class BufferPool(Resource):
-    """Idle buffers by shape and data type, the longest idle first. Use it only on the timeline.
+    """Idle buffers by shape and data type, least recently used first. Use it only on the timeline.
 
     A buffer keeps its old contents, so it must be overwritten whole, and never be handed to the user.
     """

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self, TypeVar
 
-from .._errors import listed
+from .._errors import brief, listed
 from .tensor import MLTensor
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Results(Mapping[str, T]):
     def __getitem__(self, key: str | int) -> T:
         if not isinstance(key, str) and hasattr(key, "__index__"):
             if not -len(self) <= key < len(self):
-                raise IndexError(f"there is no output {key}; the outputs are {listed(self)}")
+                raise IndexError(f"there is no output {brief(int(key))}; the outputs are {listed(self)}")
             return self._values[key]
         if key not in self._positions:
             raise KeyError(f"there is no output {key!r}; the outputs are {listed(self)}")

@@ -20,7 +20,7 @@ class Members:
         self._lock = new_lock()
 
     def add(self, tensor: Resource) -> None:
-        """A task can outlive the scope that it started in. Its tensors then go to the next one that is open."""
+        """A task can outlive the scope that it started in. Its tensors then go to the nearest scope that is open."""
         with self._lock:
             if self._tensors is not None:
                 self._tensors[id(tensor)] = tensor
@@ -29,7 +29,7 @@ class Members:
             self.outer.add(tensor)
 
     def release(self, tensor: Resource) -> None:
-        """Hand it outward, from this scope or one that is open inside it."""
+        """Move a tensor to the enclosing scope, from this scope or from an open scope inside this one."""
         chain: list[Members] = []
         members = innermost.get()
         while members is not None and members is not self:

@@ -43,7 +43,7 @@ def load(
         bound: dict[str, Size] = {}
         for name, operand in given.items():
             if name not in infos:
-                asked = f"load: the model has no input {name!r}{suggestion(name, infos)}"
+                asked = f"load: the model has no input {brief(name)}{suggestion(name, infos)}"
                 raise ValidationError(f"{asked}; its inputs are: {listed(infos)}")
             tensors[name] = _given(b, builder, infos[name], operand, bound)
         tensors |= {name: declare_input(b, info, sizes | bound) for name, info in infos.items() if name not in given}

@@ -62,7 +62,7 @@ class Gpu:
         self.collect()
 
     def collect(self) -> None:
-        """Let go of what was `released`: now if the device is idle, or else when the call that has it returns."""
+        """Free the objects in `released` now if the device is idle. If not, the call that is using it frees them."""
         if self.released and self._lock.acquire(blocking=False):
             try:
                 self.released.clear()

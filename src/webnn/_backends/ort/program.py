@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnxruntime
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _KEPT_BINDINGS = 16
 
+Bound: TypeAlias = tuple[Any, Sequence[object]]  # An IO binding, and the identity of each buffer that is bound in it.
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -33,7 +35,7 @@ class Wiring:
     inputs: list[str]
     outputs: list[str]
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
-    appends: list[tuple[int, int]]  # See `appending`.
+    appends: list[tuple[int, int]]  # For each KV cache, the positions of its past input and present output.
     lengths: list[str]  # The dimensions that are passed as shape-only inputs, after the others.
     small: bool  # Whether it has too little work to share between threads.
 
@@ -73,21 +75,22 @@ class OrtProgram(Program):
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
         if self._backend.gpu:
             return self._run_once(inputs, outputs, plan)
-        # A binding holds addresses, not references, so a kept one holds no memory. Its key is those addresses, so it
-        # is used again only for buffers that it is right for.
-        key = tuple([buffer.identity for buffer in (*inputs, *outputs)])
         try:
-            binding = self._bindings.get(key)
-            if binding is None:
-                binding = self._bind(inputs, outputs)
-                if len(self._bindings) >= _KEPT_BINDINGS:
-                    del self._bindings[next(iter(self._bindings))]
-                if self._backend.provider is CPU_PROVIDER:  # Any other may copy an input as it is bound.
-                    self._bindings[key] = binding
-            self._held.value.run_with_iobinding(binding, self._backend.run_options)
+            self._held.value.run_with_iobinding(self._cached_binding(inputs, outputs, plan), self._backend.run_options)
         except Exception as error:
             raise self._backend.failure(error, self._origins) from error
         return None
+
+    def _cached_binding(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> Any:
+        """A binding holds addresses, not references, so caching it by those addresses keeps no memory alive."""
+        key = tuple([buffer.identity for buffer in (*inputs, *outputs)])
+        if (binding := self._bindings.get(key)) is None:
+            binding = self._bind(inputs, outputs)[0]
+            if len(self._bindings) >= _KEPT_BINDINGS:
+                del self._bindings[next(iter(self._bindings))]
+            if self._backend.provider is CPU_PROVIDER:  # Any other provider may copy an input as it is bound.
+                self._bindings[key] = binding
+        return binding
 
     def _compute_in_buffers(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         """For a GPU, and for 4-bit types, which NumPy cannot hold packed."""
@@ -107,18 +110,19 @@ class OrtProgram(Program):
         if self._guard:
             self._guard.check(plan)
         with self._backend.guard(self._origins):
-            self._held.value.run_with_iobinding(self._bind(inputs, outputs), self._backend.run_options)
+            self._held.value.run_with_iobinding(self._bind(inputs, outputs)[0], self._backend.run_options)
 
-    def _bind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Any:
-        binding = onnxruntime.SessionIOBinding(self._held.value)
-        for bind, names, buffers in (
-            (binding.bind_input, self._input_names, inputs),
-            (binding.bind_output, self._output_names, outputs),
-        ):
-            for name, buffer in zip(names, buffers, strict=True):
-                address, shape = buffer.identity
-                bind(name, self._backend.memory_device, ELEMENT_TYPES[buffer.data_type], shape, address)
-        return binding
+    def _bind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], previous: Bound | None = None) -> Bound:
+        """Make an IO binding, or update the `previous` one wherever a buffer's address or shape differs."""
+        buffers, device = [*inputs, *outputs], self._backend.memory_device
+        identities = [buffer.identity for buffer in buffers]
+        binding, before = previous or (onnxruntime.SessionIOBinding(self._held.value), None)
+        for at, name in enumerate((*self._input_names, *self._output_names)):
+            if before is None or identities[at] != before[at]:
+                bind = binding.bind_input if at < len(inputs) else binding.bind_output
+                address, shape = identities[at]
+                bind(name, device, ELEMENT_TYPES[buffers[at].data_type], shape, address)
+        return binding, identities
 
 
 class PooledProgram(Program):

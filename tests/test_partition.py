@@ -1,0 +1,83 @@
+"""A graph that is cut between several targets, and run as a chain over several back ends."""
+
+import numpy as np
+import pytest
+
+import webnn
+from webnn._builder import inline
+from webnn._passes.partition import partition
+from webnn._passes.target import Support, Target
+from webnn._runtime.chain import Chain, GraphStep
+from webnn._runtime.chain_call import ChainCall, Output
+from webnn._runtime.context import backend_of, timeline_of
+from webnn._runtime.executor import Destination
+from webnn._runtime.graph import executable_of
+from webnn._runtime.tensor import live_storage
+
+TARGETS = [
+    Target(name, dict.fromkeys(operators.split(), Support()))
+    for name, operators in {"products": "matmul transpose", "sums": "add range transpose neg", "rest": "neg"}.items()
+]
+W = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
+
+
+@pytest.fixture
+def built(reference):
+    b = webnn.MLGraphBuilder(reference)
+    x, other = b.input("x", ["n", 4]), b.input("other", ["m"])
+    shared, tangent = b.transpose(b.constant(W)), b.tanh(b.constant(W))
+    first = b.relu(b.matmul(x, shared))
+    ramp = b.range(0, other.shape[0], data_type="float32")
+    second = b.add(b.reduce_sum(b.matmul(first, tangent)), ramp)
+    return b.build({"first": first, "second": second, "third": b.add(shared, b.reduce_sum(x)), "known": b.neg(shared)})
+
+
+def test_nodes_go_to_the_first_target_that_accepts_them(built):
+    parts = partition(executable_of("test", built).graph, TARGETS)
+    found = [
+        (TARGETS[x.target].name, sorted(node.op for node in x.graph.nodes), [*map(str, x.shape_only)]) for x in parts
+    ]
+    assert found == [
+        ("products", ["matmul", "transpose"], []),
+        ("sums", ["neg", "transpose"], []),
+        ("rest", ["reduce_sum", "relu", "tanh"], []),  # `tanh` is constant, but the target that reads it lacks it.
+        ("products", ["matmul"], []),
+        ("sums", ["add", "transpose"], []),
+        ("rest", ["reduce_sum"], []),
+        ("sums", ["add", "range"], ["m"]),
+    ]
+    assert len(partition(executable_of("test", built).graph, TARGETS[2:])) == 1
+
+
+@pytest.mark.parametrize("as_tensors", [False, True])
+def test_a_chain_over_three_back_ends_agrees_with_the_reference(context, reference, built, as_tensors):
+    graph = executable_of("test", built).graph
+    with webnn.create_context(device="cpu") as another:
+        backends = [backend_of(x) for x in (another, context, reference)]
+        chain = Chain([GraphStep("test", part, backends[part.target]) for part in partition(graph, TARGETS)])
+        for n, m in ((3, 5), (1, 2)):
+            feeds = {"x": np.linspace(-1, 1, n * 4, dtype=np.float32).reshape(n, 4), "other": np.zeros(m, np.float32)}
+            values, sources = {graph.inputs[name]: array for name, array in feeds.items()}, {}
+            outputs = [Output(value) for value in graph.outputs.values()]
+            if as_tensors:
+                sources["x"] = live_storage("x", webnn.tensor(feeds["x"], context=context), context)
+                values[graph.inputs["x"]] = sources["x"].buffer
+                outputs = [x._replace(destination=Destination("y", context, "float32")) for x in outputs]
+            call = ChainCall(context, chain, values, {"n": n, "m": m}, outputs, sources)
+            results = timeline_of(context).call("test", call.run)
+            assert {type(result) for result in results} == {webnn.MLTensor if as_tensors else np.ndarray}
+            for result, expected in zip(results, reference.compute(built, feeds).values(), strict=True):
+                np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_graph_can_be_inlined_twice(reference):
+    b = webnn.MLGraphBuilder(reference)
+    graph = executable_of("test", b.build({"y": b.matmul(b.input("x", ["n", 4]), b.constant(W))})).graph
+    b = webnn.MLGraphBuilder(reference)
+    once = inline(b, "test", graph, {})["y"]
+    with pytest.raises(webnn.ValidationError, match="already has an input 'x'"):
+        inline(b, "test", graph, {})
+    with pytest.raises(webnn.ValidationError, match=r"input 'x' is float32\[4, n\], not float32\[n, 4\]"):
+        inline(b, "test", graph, {"x": once.T})
+    twice = b.build(inline(b, "test", graph, {"x": once}))
+    np.testing.assert_allclose(reference.compute(twice, {"x": W[:2]})["y"], W[:2] @ W @ W, rtol=1e-5)
