@@ -171,8 +171,8 @@ class Backend(abc.ABC):
         return HostBuffer.around(stored, shape, data_type)
 
     @abc.abstractmethod
-    def compile(self, graph: Graph, *, part: bool = False) -> Program:
-        """A `part` of something larger is not worth a slower build to share weights with another graph."""
+    def compile(self, graph: Graph) -> Program:
+        """Optimize and legalize a valid graph for the engine, and load it."""
 
     def host(self, make: Callable[..., T], *args: object) -> T:
         """Make an object where the engine runs. Use only its methods, by position, on what can be pickled."""

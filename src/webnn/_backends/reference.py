@@ -67,7 +67,7 @@ class ReferenceBackend(Backend):
         super().__init__(settings)
         self._interrupted = threading.Event()
 
-    def compile(self, graph: Graph, *, part: bool = False) -> Program:
+    def compile(self, graph: Graph) -> Program:
         return ReferenceProgram(graph, self._interrupted)
 
     def interrupt(self) -> None:

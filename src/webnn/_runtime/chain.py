@@ -62,8 +62,8 @@ class Step(abc.ABC):
 class GraphStep(Step):
     """One partition, compiled by its own back end."""
 
-    def __init__(self, what: str, subgraph: Subgraph, backend: Backend, part: bool = True) -> None:
-        self.executable = Executable(what, subgraph.graph, backend, part=part)
+    def __init__(self, what: str, subgraph: Subgraph, backend: Backend) -> None:
+        self.executable = Executable(what, subgraph.graph, backend)
         self._backend, self._shape_only = backend, subgraph.shape_only
         self._inputs, self._outputs = list(subgraph.graph.inputs.values()), list(subgraph.graph.outputs.values())
         self._reads = self._inputs[: len(self._inputs) - len(self._shape_only)]

@@ -29,13 +29,12 @@ class Executable:
         graph: Graph,
         backend: Backend,
         *,
-        part: bool = False,
         program: Program | None = None,
         source: Callable[[], Graph] | None = None,
     ) -> None:
         """With a ready `program`, `graph` may be only an outline, and `source` then loads the whole graph."""
         try:
-            self.program = program or backend.compile(graph, part=part)
+            self.program = program or backend.compile(graph)
         except Exception as error:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
         self.inputs, self.outputs = graph.inputs, graph.outputs

@@ -76,7 +76,7 @@ class CompiledModel:
     def __init__(self, scope: Scope, importer: Importer, backend: Backend) -> None:
         self.partitions: list[Partition] = []
         self._reservations: list[object] = []
-        self.chain = self._chain(scope, importer, backend, in_branch=False)
+        self.chain = self._chain(scope, importer, backend)
 
     def interrupt(self) -> None:
         """Make a running or later fallback stop. A lost context interrupts the WebNN partitions itself."""
@@ -84,7 +84,7 @@ class CompiledModel:
             if isinstance(step, FallbackStep):
                 step.session.interrupt()
 
-    def _chain(self, scope: Scope, importer: Importer, backend: Backend, in_branch: bool) -> Chain:
+    def _chain(self, scope: Scope, importer: Importer, backend: Backend) -> Chain:
         found, steps = stages(scope, importer.b), list[Step]()
         self._reservations.append(backend.host(ThreadPools.reserve, backend.thread_pools, len(found)))
         homes: dict[str, Partition] = {}
@@ -94,7 +94,7 @@ class CompiledModel:
                 steps += self._foreign_steps(stage, importer, backend)
                 continue
             part = subgraph(stage, importer.b)
-            step = GraphStep("InferenceSession", part, backend, part=in_branch or len(found) > 1)
+            step = GraphStep("InferenceSession", part, backend)
             steps.append(step)
             self.partitions.append(Partition("webnn", [], [], list(step.executable.devices)))
             homes.update(dict.fromkeys((node.label for node in part.graph.nodes), self.partitions[-1]))
@@ -117,7 +117,7 @@ class CompiledModel:
             branches = []
             for scope in node.branches:
                 results = {outer.key: key_of(inner) for outer, inner in zip(outputs, scope.results, strict=True)}
-                branches.append((self._chain(scope, importer, backend, in_branch=True), results))
+                branches.append((self._chain(scope, importer, backend), results))
             return [*_known_steps([node.condition]), Conditional(node.name, key_of(node.condition), branches, shapes)]
         wanted = shapes.outputs_for({*stage.exports, *shapes.needs(stage.exports)})
         model = ForeignModel(importer.model, nodes, [tensor for tensor in outputs if tensor.key in wanted])

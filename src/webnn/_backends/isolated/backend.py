@@ -53,8 +53,8 @@ class IsolatedBackend(Backend):
         placed = stored if stored.nbytes <= INLINE_BYTES else shared_copy(self._process.heap, stored)
         return super().upload(placed, shape, data_type)
 
-    def compile(self, graph: Graph, *, part: bool = False) -> Program:
-        hosted = self.host(HostedBackend.compile, self._hosted, graph, part)
+    def compile(self, graph: Graph) -> Program:
+        hosted = self.host(HostedBackend.compile, self._hosted, graph)
         return IsolatedProgram(hosted, graph, self._process.heap)
 
     def fingerprint(self) -> str | None:

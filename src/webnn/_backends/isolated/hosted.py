@@ -30,8 +30,8 @@ class HostedBackend:
     def thread_pools(self) -> ThreadPools:
         return self.backend.thread_pools
 
-    def compile(self, graph: Graph, part: bool) -> HostedProgram:
-        return HostedProgram(self.backend, graph, self.backend.compile(graph, part=part))
+    def compile(self, graph: Graph) -> HostedProgram:
+        return HostedProgram(self.backend, graph, self.backend.compile(graph))
 
     def precompile(self, graph: Graph, folder: Path) -> None:
         self.backend.precompile(graph, folder)

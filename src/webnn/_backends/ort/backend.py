@@ -37,7 +37,7 @@ class OrtBackend(Backend):
         self.adopts_arrays = self.gpu is None
         self.memory_device = self.gpu.device if self.gpu else onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
 
-    def compile(self, graph: Graph, *, part: bool = False) -> Program:
+    def compile(self, graph: Graph) -> Program:
         return compilation.compile_graph(graph, self)
 
     def fingerprint(self) -> str | None:
