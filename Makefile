@@ -1,6 +1,7 @@
 # Every target sets up what it needs. It takes only make and Python 3.11 or later.
 PYTHON ?= python3
-PYTHON_3_12 ?= python3.12
+# A version for uv to find or download, or a path.
+PYTHON_3_12 ?= 3.12
 TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
@@ -68,7 +69,7 @@ format: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/generate.py
 
-# It needs espeak-ng, and Python 3.12 for pywebnn. The peers and their models take 5 GB in .tools.
+# The peers and their models take 5 GB in .tools. One row needs espeak-ng and one Python 3.12, or is not measured.
 bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
 	.tools/bench/bin/python benchmarks/run.py
 
@@ -84,10 +85,10 @@ bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
 	.tools/builder/bin/python benchmarks/make_models.py $(@D)
 	@touch $@
 
-.tools/pywebnn/.ready:
-	$(PYTHON_3_12) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet pywebnn
-	@touch $@
+# PYENV_VERSION lets uv see a Python 3.12 that pyenv has installed but not selected.
+.tools/pywebnn/.ready: .tools/uv/.ready
+	-PYENV_VERSION=3.12 $(UV) venv --quiet --clear --seed --python $(PYTHON_3_12) $(@D) \
+		&& $(@D)/bin/python -m pip install --quiet pywebnn && touch $@
 
 .tools/uv/.ready:
 	$(PYTHON) -m venv $(@D)

@@ -27,6 +27,6 @@ def isolation(context: webnn.MLContext) -> Iterator[str]:
             np.testing.assert_equal(ours()[0], peer()[0])
 
         comparison = compare(large[0], large[1], rounds=100, calls=4, pause=0.1)
-        yield comparison.row("all-MiniLM-L6-v2, 128 tokens, isolated (peer: in this process)", 1.05)
+        yield comparison.row("all-MiniLM-L6-v2, 128 tokens, isolated (peer: in this process)")
         comparison = compare(small[0], small[1], rounds=40, calls=1000)
-        yield comparison.row("16 elements, `compute`, isolated (peer: in this process)", None)
+        yield comparison.row("16 elements, `compute`, isolated (peer: in this process)")

@@ -16,6 +16,7 @@ from timing import compare
 
 import webnn
 
+PERPLEXITY_HEADER = "weights", "webnn", "peer", "ratio"
 STEPS = 8  # In a round. All the rounds add 108 tokens to the prompt.
 
 
@@ -53,8 +54,7 @@ def decoding(_: webnn.MLContext) -> Iterator[str]:
                 else:  # Each has its own rounding of the weights.
                     np.testing.assert_array_less(0.8, np.corrcoef(ours.scores, scores)[0, 1])
                 comparison = compare(ours, Theirs(generator), rounds=12, calls=STEPS, pause=0.1)
-                target = None if "full" in name else 1.0
-                yield comparison.row(f"SmolLM2 in {name}, a token after {length:,} (peer: onnxruntime-genai)", target)
+                yield comparison.row(f"SmolLM2 in {name}, a token after {length:,}")
 
 
 class Greedy:
@@ -99,5 +99,4 @@ def perplexity(_: webnn.MLContext) -> Iterator[str]:
         with webnn.create_context(device="cpu", precision=precision) as context, webnn.use(context):
             step = model.compile(every=True)
             ours = of(lambda tokens: step(tokens, cache)[0])  # noqa: B023
-        work = f"SmolLM2 in {name}, perplexity on {windows.size:,} tokens"
-        yield f"| {work} | {ours:.2f} | {peer:.2f} | {ours / peer:.2f} | |"
+        yield f"| {name} | {ours:.2f} | {peer:.2f} | {ours / peer:.2f} |"

@@ -14,7 +14,7 @@ import numpy as np
 import onnxruntime
 from peers import TOOLS
 from resnet import PIXELS, resnet50
-from timing import compare
+from timing import compare, unmeasured
 
 import webnn
 
@@ -27,26 +27,27 @@ def layouts(context: webnn.MLContext) -> Iterator[str]:
 
     plain = runner("nchw", "float32")
     scale = np.abs(expected := plain()).max()
-    for name, other, error, target in (
-        ("NHWC", ("nhwc", "float32"), 1e-5, 1.05),
-        ("float16", ("nchw", "float16"), 5e-3, 1.15),
-    ):
+    for name, other, error in (("NHWC", ("nhwc", "float32"), 1e-5), ("float16", ("nchw", "float16"), 5e-3)):
         np.testing.assert_allclose((work := runner(*other))(), expected, rtol=0, atol=error * scale)
-        yield compare(work, plain, rounds=24, calls=2, pause=0.1).row(
-            f"ResNet-50 as {name} (peer: our float32 NCHW)", target
-        )
+        yield compare(work, plain, rounds=24, calls=2, pause=0.1).row(f"ResNet-50 as {name} (peer: our float32 NCHW)")
 
+
+def pywebnn(context: webnn.MLContext) -> Iterator[str]:
+    work = "ResNet-50 from the builder (peer: pywebnn)"
+    if not (TOOLS / "pywebnn/.ready").exists():
+        yield unmeasured(work, "pywebnn needs Python 3.12")
+        return
+    ours = functools.partial(context.compute, resnet50(webnn.MLGraphBuilder(context)), {"pixels": PIXELS})
     command = [TOOLS / "pywebnn/bin/python", Path(__file__).with_name("pywebnn_peer.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
 
-        def pywebnn(pipes: Any = child) -> Any:
+        def peer(pipes: Any = child) -> Any:
             print(file=pipes.stdin, flush=True)
             return json.loads(pipes.stdout.readline())
 
-        np.testing.assert_allclose(pywebnn(), expected[0, :10], rtol=0, atol=1e-5 * scale)
-        yield compare(plain, pywebnn, rounds=8, calls=1, pause=0.1).row(
-            "ResNet-50 from the builder (peer: pywebnn)", None
-        )
+        scores = ours()[0]
+        np.testing.assert_allclose(peer(), scores[0, :10], rtol=0, atol=1e-5 * np.abs(scores).max())
+        yield compare(ours, peer, rounds=8, calls=1, pause=0.1).row(work)
 
 
 def chain(context: webnn.MLContext) -> Iterator[str]:
@@ -69,4 +70,4 @@ def chain(context: webnn.MLContext) -> Iterator[str]:
         return functools.reduce(lambda x, session: session.run(None, {"x": x})[0], sessions, start)
 
     np.testing.assert_allclose(ours(), peer(), rtol=0, atol=1e-4)
-    yield compare(ours, peer, rounds=24, calls=20, pause=0.1).row("three graphs in a chain", 0.8)
+    yield compare(ours, peer, rounds=24, calls=20, pause=0.1).row("three graphs in a chain")

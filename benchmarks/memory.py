@@ -24,7 +24,7 @@ from smollm import SmolLM
 
 import webnn
 
-HEADER = "model", "peak while building", "onnxruntime's", "after a run", "onnxruntime's"
+MEMORY_HEADER = "model", "peak while building", "onnxruntime's", "after a run", "onnxruntime's"
 RESNET_BYTES, SMOLLM_BYTES = 4 * 25_530_000, 4 * 134_515_008
 
 # Builds a model. Returns the size of its weights, and a function that runs it.

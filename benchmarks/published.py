@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -18,7 +19,7 @@ import onnxruntime
 import peers
 import transcribe
 from hub import download
-from timing import Comparison, compare
+from timing import Comparison, compare, unmeasured
 
 import webnn
 
@@ -65,27 +66,27 @@ def onnx_models(context: webnn.MLContext) -> Iterator[str]:
         sessions = webnn.onnx.InferenceSession(path, context), onnxruntime.InferenceSession(path)
         comparison = race(first_output(sessions[0], feeds), first_output(sessions[1], feeds), rounds=30)
         ratios.append(comparison.quartiles[1])
-        yield comparison.row(name, 1.03)
+        yield comparison.row(name)
     mean = statistics.geometric_mean(ratios)
-    yield f"| the geometric mean of those {len(ratios)} | | | {mean:.2f} | 0.95 {'met' if mean <= 0.95 else 'MISSED'} |"
+    yield f"| the geometric mean of those {len(ratios)} | | | {mean:.2f} |"
     twins = [first_output(onnxruntime.InferenceSession(download(MINILM, "onnx/model.onnx")), tokens(128)) for _ in "12"]
-    yield race(twins[0], twins[1], rounds=30).row("the noise: onnxruntime against itself, on MiniLM", None)
+    yield race(twins[0], twins[1], rounds=30).row("the noise: onnxruntime against itself, on MiniLM")
 
 
 def other_peers(context: webnn.MLContext) -> Iterator[str]:
     for name, path, feeds in workloads():
         ours = first_output(webnn.onnx.InferenceSession(path, context), feeds)
         if "quantized" not in name:
-            yield race(ours, peers.openvino(path, feeds), rounds=10).row(f"{name} (peer: OpenVINO)", None)
+            yield race(ours, peers.openvino(path, feeds), rounds=10).row(f"{name} (peer: OpenVINO)")
         if (program := path.with_suffix(".pt2")).exists():
-            yield race(ours, peers.pytorch(program, feeds), rounds=10).row(f"{name} (peer: PyTorch)", None)
+            yield race(ours, peers.pytorch(program, feeds), rounds=10).row(f"{name} (peer: PyTorch)")
 
 
 def opening(context: webnn.MLContext) -> Iterator[str]:
     for name, path, _ in list(workloads())[1:]:
         ours = functools.partial(webnn.onnx.InferenceSession, path, context)
         comparison = compare(ours, functools.partial(onnxruntime.InferenceSession, path), rounds=6, calls=1)
-        yield comparison.row(f"opening {name.partition(',')[0]}", None if "quantized" in name else 3)
+        yield comparison.row(f"opening {name.partition(',')[0]}")
     path = download(MINILM, "onnx/model.onnx")
     with tempfile.TemporaryDirectory() as folder, webnn.create_context(device="cpu", cache_dir=folder) as cached:
         b, ours = webnn.MLGraphBuilder(cached), functools.partial(webnn.onnx.InferenceSession, path, cached)
@@ -93,7 +94,7 @@ def opening(context: webnn.MLContext) -> Iterator[str]:
         warm = cached.compute(cached.load_graph("MiniLM"), tokens(16))[0]
         np.testing.assert_allclose(warm, first_output(ours(), tokens(16))(), rtol=0, atol=1e-5)
         comparison = compare(lambda: cached.load_graph("MiniLM"), ours, rounds=8, calls=1)
-        yield comparison.row("`load_graph` of MiniLM (peer: our `InferenceSession`)", 0.5)
+        yield comparison.row("`load_graph` of MiniLM (peer: our `InferenceSession`)")
 
 
 class WithArrays:
@@ -111,6 +112,10 @@ class WithArrays:
 
 
 def transcription(context: webnn.MLContext) -> Iterator[str]:
+    work = "Whisper transcription, end to end"
+    if not shutil.which("espeak-ng"):
+        yield unmeasured(work, "it needs espeak-ng")
+        return
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["espeak-ng", "-s", "140", "-w", path := Path(folder, "speech.wav"), SPEECH], check=True)
         samples = audio.read(path)
@@ -118,4 +123,4 @@ def transcription(context: webnn.MLContext) -> Iterator[str]:
     vars(theirs).update(encoder=WithArrays("encoder_model.onnx"), decoder=WithArrays("decoder_model_merged.onnx"))
     first, second = (functools.partial(lambda x: list(x.transcribe(samples)), x) for x in (ours, theirs))
     np.testing.assert_equal(first(), second())
-    yield compare(first, second, rounds=10, calls=1, pause=0.1).row("Whisper transcription, end to end", 0.8)
+    yield compare(first, second, rounds=10, calls=1, pause=0.1).row(work)

@@ -41,4 +41,4 @@ def _in_turn(context: webnn.MLContext, count: int) -> str:
     )
     for graph in graphs:
         graph.destroy()
-    return comparison.row(f"{count} matrix product{'s' * (count > 1)} of {SIDE}³, in turn", None)
+    return comparison.row(f"{count} graph{'s' * (count > 1)}")

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -21,15 +21,15 @@ import onnxruntime
 from chart import draw
 from hub import download
 from isolation import isolation
-from language import decoding, perplexity
-from layouts import chain, layouts
-from memory import memory
+from language import PERPLEXITY_HEADER, decoding, perplexity
+from layouts import chain, layouts, pywebnn
+from memory import MEMORY_HEADER, memory
 from minilm import MiniLM
 from peers import THREADS
 from published import onnx_models, opening, other_peers, tokens, transcription
 from rotation import rotation
 from stepping import stepping
-from timing import Row, compare, duration
+from timing import HEADER, Row, compare, duration
 
 import webnn
 
@@ -55,9 +55,9 @@ def overhead(context: webnn.MLContext) -> Iterator[str]:
         context.dispatch(graph, {"x": source}, {"y": target})
         return context.read_tensor(target)
 
-    for name, work, target_ratio in (("`compute`", compute, 1.5), ("write + dispatch + read", round_trip, 3)):
+    for name, work in (("`compute`", compute), ("write + dispatch + read", round_trip)):
         np.testing.assert_equal(work(), peer())
-        yield compare(work, peer, rounds=40, calls=3000).row(f"16 elements, {name}", target_ratio)
+        yield compare(work, peer, rounds=40, calls=3000).row(f"16 elements, {name}")
 
 
 def minilm(context: webnn.MLContext) -> Iterator[str]:
@@ -71,7 +71,7 @@ def minilm(context: webnn.MLContext) -> Iterator[str]:
     comparison = compare(
         lambda: context.compute(graph, ours), lambda: session.run(None, feeds), rounds=30, calls=4, pause=0.1
     )
-    yield comparison.row("MiniLM written with `nn`, 128 tokens", 1.05)
+    yield comparison.row("MiniLM written with `nn`, 128 tokens")
 
 
 def building(context: webnn.MLContext) -> Iterator[str]:
@@ -87,7 +87,7 @@ def building(context: webnn.MLContext) -> Iterator[str]:
             build(2000)
 
     comparison = compare(lambda: build(20000), ten_small, rounds=4, calls=1)
-    yield comparison.row("building 20,000 nodes (peer: ten of our own 2,000)", None)
+    yield comparison.row("building 20,000 nodes, half of them `tanh` (peer: ten of our own 2,000)")
 
 
 def importing(context: webnn.MLContext) -> Iterator[str]:
@@ -97,43 +97,44 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
 
     compileall.compile_dir(Path(webnn.__file__).parent, quiet=1)  # As an installer does.
     for statement in ("import webnn", "from webnn import MLGraphBuilder, create_context"):
-        added = seconds(statement)
-        yield f"| `{statement}`, after NumPy | {duration(added)} | | | 50 ms {'met' if added <= 0.05 else 'MISSED'} |"
+        yield f"| `{statement}`, after NumPy | {duration(seconds(statement))} | | |"
 
 
-CHARTED = [onnx_models, transcription, chain, decoding]
-OTHERS = [
-    perplexity,
-    layouts,
-    other_peers,
-    memory,
-    opening,
-    isolation,
-    rotation,
-    minilm,
-    overhead,
-    stepping,
-    building,
-    importing,
+Benchmark = Callable[[webnn.MLContext], Iterator[str]]
+
+# The tables of docs/measurements.md, in order: each with its heading, its columns and the benchmarks that fill it.
+TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
+    ("Models", HEADER, [onnx_models, transcription, chain, layouts, minilm]),
+    ("SmolLM2-135M-Instruct", HEADER, [decoding]),
+    ("Perplexity", PERPLEXITY_HEADER, [perplexity]),
+    ("Other peers", HEADER, [pywebnn, other_peers]),
+    ("Memory", MEMORY_HEADER, [memory]),
+    ("Starting", HEADER, [opening]),
+    ("Many graphs in turn", HEADER, [rotation]),
+    ("Overheads", HEADER, [isolation, overhead, stepping, building, importing]),
 ]
-BENCHMARKS: dict[str, Callable[[webnn.MLContext], Iterator[str]]] = {x.__name__: x for x in CHARTED + OTHERS}
+CHARTED = [onnx_models, transcription, chain, decoding]
 
 
 def main() -> None:
+    names = [benchmark.__name__ for _, _, benchmarks in TABLES for benchmark in benchmarks]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=BENCHMARKS, action="append")
-    names, charted = parser.parse_args().only or list(BENCHMARKS), []
+    parser.add_argument("--only", choices=names, action="append")
+    names, charted = parser.parse_args().only or names, []
     onnxruntime.set_default_logger_severity(3)
-    print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {THREADS} threads\n")
-    print("| work | webnn | peer | ratio: median (quartiles) | target |\n| --- | --- | --- | --- | --- |")
-    for name in names:
-        with webnn.create_context(device="cpu") as context:
-            for row in BENCHMARKS[name](context):
-                print(row, flush=True)
-                if isinstance(row, Row) and BENCHMARKS[name] in CHARTED and "precision" not in row.work:
-                    charted.append(row)
-        time.sleep(0.2)
-    if all(function.__name__ in names for function in CHARTED):
+    print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {THREADS} threads")
+    for heading, columns, benchmarks in TABLES:
+        chosen = [benchmark for benchmark in benchmarks if benchmark.__name__ in names]
+        if chosen:
+            print(f"\n### {heading}\n\n| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+        for benchmark in chosen:
+            with webnn.create_context(device="cpu") as context:
+                for row in benchmark(context):
+                    print(row, flush=True)
+                    if isinstance(row, Row) and benchmark in CHARTED and "precision" not in row.work:
+                        charted.append(row)
+            time.sleep(0.2)
+    if all(benchmark.__name__ in names for benchmark in CHARTED):
         draw(charted)
 
 

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+HEADER = "work", "webnn", "peer", "ratio: median (quartiles)"
+
 
 class Row(str):
     """A line of the table, which remembers its numbers for the chart."""
@@ -21,13 +23,16 @@ class Comparison:
     peer: float
     quartiles: list[float]  # Of the ratio within each round.
 
-    def row(self, work: str, target: float | None) -> Row:
+    def row(self, work: str) -> Row:
         low, ratio, high = self.quartiles
-        verdict = "" if target is None else f"{target:g} {'met' if ratio <= target else 'MISSED'}"
         times = f"{duration(self.ours)} | {duration(self.peer)}"
-        row = Row(f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) | {verdict} |")
+        row = Row(f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) |")
         row.work, row.quartiles = work, self.quartiles
         return row
+
+
+def unmeasured(work: str, reason: str) -> str:
+    return f"| {work} | not measured: {reason} | | |"
 
 
 def duration(seconds: float) -> str:
