@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from ..._errors import NotSupportedError
+from ..._formats.spilling import paging_out
 from ..._graph.data_types import Array, DataType, byte_length, view_bytes
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, HostBuffer, Plan, Program
@@ -54,7 +55,8 @@ class IsolatedBackend(Backend):
         return super().upload(placed, shape, data_type)
 
     def compile(self, graph: Graph) -> Program:
-        hosted = self.host(HostedBackend.compile, self._hosted, graph)
+        with paging_out(graph.constants.values()):
+            hosted = self.host(HostedBackend.compile, self._hosted, graph)
         return IsolatedProgram(hosted, graph, self._process.heap)
 
     def fingerprint(self) -> str | None:

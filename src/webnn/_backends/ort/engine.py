@@ -78,6 +78,7 @@ def open_session(
     options.use_deterministic_compute = settings.deterministic
     for key, value in {
         "session.use_external_initializer_file_buffers_directly": "1",
+        "session.prepack.enable_parallel": "1",
         "session.intra_op.allow_spinning": str(int(settings.spin)),
         "session.intra_op.spin_duration_us": str(_SPIN_MICROSECONDS),
         **(config or {}),
