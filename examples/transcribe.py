@@ -13,6 +13,7 @@ from typing import Any
 
 import audio
 import numpy as np
+import onnx
 from audio import Floats
 from hub import download, load_tokenizer
 
@@ -26,6 +27,14 @@ SILENCE = 1e-4  # -80 dB. Given nothing to hear, Whisper makes words up.
 
 def settings(filename: str) -> Any:
     return json.loads(download(REPOSITORY, filename).read_text(encoding="utf-8"))
+
+
+def lean(filename: str) -> onnx.ModelProto:
+    """A model without its attention weights as outputs. Attention is fused only where nothing reads them."""
+    model = onnx.load(download(REPOSITORY, f"onnx/{filename}"))
+    for output in [output for output in model.graph.output if "attentions" in output.name]:
+        model.graph.output.remove(output)
+    return model
 
 
 def language_token(code: str) -> int:
@@ -74,12 +83,11 @@ class Whisper:
         self.empty = np.zeros((1, heads, 0, config["d_model"] // heads), np.float32)
         self.bands = settings("preprocessor_config.json")["feature_size"]
         self.tokenizer = load_tokenizer(REPOSITORY)
-        models = f"hf://{REPOSITORY}/onnx"
         self.encoder = InferenceSession(
-            f"{models}/encoder_model.onnx", context, {"batch_size": 1}, preferred_output_location="ml-tensor"
+            lean("encoder_model.onnx"), context, {"batch_size": 1}, preferred_output_location="ml-tensor"
         )
         self.decoder = InferenceSession(
-            f"{models}/decoder_model_merged.onnx",
+            lean("decoder_model_merged.onnx"),
             context,
             {"batch_size": 1, "decoder_sequence_length": 1},  # Then the cache can grow in place.
             {"past_decoder_sequence_length": (0, config["max_target_positions"] - 1)},

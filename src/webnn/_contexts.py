@@ -83,7 +83,7 @@ def create_context(
             threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"
         )
         backend = open_isolated(choose, settings) if isolated else open_backend(choose(), settings)
-        return new_context(policy, backend, folder, run_operator)
+        return new_context(policy, backend, folder, apply)
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
 
@@ -154,10 +154,6 @@ def context_or_default(what: str, context: object) -> MLContext:
 def context_of(values: Iterable[object]) -> MLContext:
     """The context of the first tensor among the values, or else the default one."""
     return context_among(values) or default_context()
-
-
-# What `webnn.ops` and the notation of tensors and parameters call, with an operator's name and its arguments.
-run_operator = functools.partial(apply, default_context)
 
 
 @contextlib.contextmanager

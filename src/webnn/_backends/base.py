@@ -90,8 +90,12 @@ class HostBuffer(Buffer):
     @classmethod
     def zeros(cls, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:
         memory = np.zeros(byte_length(math.prod(shape), data_type) + 2 * _ALIGNMENT, np.uint8)
-        memory = memory[-memory.ctypes.data % _ALIGNMENT :]
-        return cls(view_bytes(memory, shape, data_type), shape, data_type, memory)
+        address = memory.ctypes.data
+        padding = -address % _ALIGNMENT
+        memory = memory[padding:]
+        buffer = cls(view_bytes(memory, shape, data_type), shape, data_type, memory)
+        buffer._identity = address + padding, shape
+        return buffer
 
     @classmethod
     def around(cls, stored: Array, shape: tuple[int, ...], data_type: DataType) -> HostBuffer:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -32,18 +32,36 @@ from .numerics import check_numbers, checking
 # Up to this many elements, in and out together, NumPy is done long before the engine has compiled a kernel.
 SMALL = 1024
 
+GetContext: TypeAlias = Callable[[], MLContext]
+
 _EMPTY = Dimension("empty", 0, 1)  # WebNN has no fixed size of 0.
 
 
-def apply(default_context: Callable[[], MLContext], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Add a node if any argument is an operand. Otherwise run the operator, and return tensors."""
+def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], default_context: GetContext | None = None) -> Any:
+    """Add a node if any argument is an operand. Otherwise run the operator, and return tensors.
+
+    `default_context` serves a call that has no tensor or operand, so a tensor's own operators leave it out.
+    """
     shortcut, context, tensors = call_key(name, args, kwargs)
     if context and (known := kernels_of(context).shortcuts.get(shortcut)) and not checking.get():
         what, executable, sources, places, plan = known
         if sources is not None:
-            given = (*args, *kwargs.values())
-            tensors = [given[x] if type(x) is int else x for x in sources]
+            given, tensors = (*args, *kwargs.values()) if kwargs else args, []
+            for x in sources:
+                tensors.append(given[x] if type(x) is int else x)
         return launch(what, context, executable, tensors, places, plan)[0]
+    # A key does not hold an array's values, on which the call's options or the array's conversion may depend.
+    shortcut = None if np.ndarray in map(type, tensors) else shortcut
+    return _parse_and_apply(default_context, name, args, kwargs, shortcut)
+
+
+def _parse_and_apply(
+    default_context: GetContext | None,
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    shortcut: Hashable,
+) -> Any:
     call = Call(name, args, kwargs)
     builder = next((builder_of(x) for x in call.operands if isinstance(x, MLOperand)), None)
     if builder is None and any(map(_is_dynamic, call.options.values())):
@@ -51,7 +69,9 @@ def apply(default_context: Callable[[], MLContext], name: str, args: Sequence[An
     if builder is not None:
         return record_call(builder, call)
     try:
-        context = context_among(call.operands) or default_context()
+        if (context := context_among(call.operands)) is None:
+            assert default_context is not None
+            context = default_context()
         for item in call.operands:
             if isinstance(item, host_data.HostData):
                 MLOperandDescriptor([size or 1 for size in item.shape], item.data_type)  # It checks the limits.
@@ -62,10 +82,8 @@ def apply(default_context: Callable[[], MLContext], name: str, args: Sequence[An
     kernels = kernels_of(context)
     executable, plan, is_list = kernels.get(key, functools.partial(_compile, context, call))
     results = launch(call.what, context, executable, call.operands, call.places, plan)
-    # A key does not hold an array's values, on which the call's options or the array's conversion may depend.
-    repeatable = shortcut and not is_list and np.ndarray not in map(type, tensors)
-    if repeatable and (sources := _sources(call, [*list(call.op.parameters)[: len(args)], *kwargs])):
-        in_order = all(type(x) is int for x in sources) and sources == sorted(sources) and len(sources) == len(tensors)
+    if shortcut and not is_list and (sources := _sources(call, [*list(call.op.parameters)[: len(args)], *kwargs])):
+        in_order = all(type(x) is int for x in sources) and sources == sorted(sources)  # As `call_key` collects them.
         kernels.remember(shortcut, (call.what, executable, None if in_order else sources, call.places, plan))
     if checking.get():
         check_numbers(call.what, call.op, call.operands, results)

@@ -76,13 +76,11 @@ def call_key(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple
             key += x._shape, x._data_type
             context = context or x._context
             tensors.append(x)
+        elif kind in PLAIN:
+            key += (x if kind is int else repr(x),)  # Python refuses the `repr` of a very long integer.
         elif kind is np.ndarray and x.dtype in _STORED:
             key += x.shape, x.dtype
             tensors.append(x)
-        elif kind is int:  # Python refuses the `repr` of a very long integer.
-            key += (x,)
-        elif kind in PLAIN:
-            key += (repr(x),)
         elif isinstance(x, Weight):
             key += x._shape, x._data_type
             tensors.append(x)

@@ -15,7 +15,6 @@ from .._errors import Error, UnknownError, ValidationError, brief
 from .._forking import keep_after_fork
 from .._graph.data_types import FOUR_BIT, Array, DataTypeLike, numpy_type
 from .._graph.descriptor import MLOperandDescriptor, SizeLike
-from .._graph.nodes import Value
 from .._graph.sizes import DynamicSize
 from .._graph.sizes.public import plain_shape
 from .._operators.arguments import parse_boolean
@@ -233,8 +232,8 @@ class MLContext(Resource):
         """
         executable = self._executable("dispatch", graph)
         seen: dict[Storage, str] = {}
-        sources = self._storages("input", inputs, executable.inputs, seen)
-        targets = self._storages("output", outputs, executable.outputs, seen)
+        sources = self._storages("input", inputs, executable, seen)
+        targets = self._storages("output", outputs, executable, seen)
         given = [storage.buffer for storage in sources]
         plan = executable.plan("dispatch", tuple([buffer.shape for buffer in given]))
         filled = [storage.buffer for storage in targets]
@@ -306,17 +305,17 @@ class MLContext(Resource):
         return executable_of(what, graph)
 
     def _storages(
-        self, kind: str, tensors: Mapping[str, MLTensor], declared: Mapping[str, Value], seen: dict[Storage, str]
+        self, kind: str, tensors: Mapping[str, MLTensor], executable: Executable, seen: dict[Storage, str]
     ) -> list[Storage]:
-        check_names("dispatch", kind, tensors, declared)
+        check_names("dispatch", kind, tensors, executable.inputs if kind == "input" else executable.outputs)
         storages = []
-        for name, value in declared.items():
-            tensor, role = tensors[name], f"{kind} {name!r}"
+        for name, role, data_type in executable.roles[kind]:
+            tensor = tensors[name]
             storage = run_storage("dispatch: " + role, tensor, self)
             if storage in seen:
                 raise ValidationError(f"dispatch: {role} is the same tensor as {seen[storage]}; each needs its own")
-            if storage.buffer.data_type != value.data_type:
-                raise ValidationError(f"dispatch: {role} is {tensor.data_type}, but the graph's is {value.data_type}")
+            if storage.buffer.data_type != data_type:
+                raise ValidationError(f"dispatch: {role} is {tensor.data_type}, but the graph's is {data_type}")
             seen[storage] = role
             storages.append(storage)
         return storages

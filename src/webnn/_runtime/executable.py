@@ -45,8 +45,15 @@ class Executable:
         self._shapes: dict[Shape, int] = {}
         self._shape_of = [self._shapes.setdefault(x.shape, len(self._shapes)) for x in graph.outputs.values()]
         self.positions = {name: position for position, name in enumerate(graph.outputs)}
+        # How messages refer to each input and output. A small dispatch has no time to format these.
+        self.roles = {
+            kind: [(name, f"{kind} {name!r}", value.data_type) for name, value in side.items()]
+            for kind, side in (("input", graph.inputs), ("output", graph.outputs))
+        }
         self.output_types = [value.data_type for value in graph.outputs.values()]
-        self.unpacks = not set(FOUR_BIT).isdisjoint(self.output_types)
+        self._unpacks = not set(FOUR_BIT).isdisjoint(self.output_types)
+        # Whether the arrays that `compute` returns can become the memory of tensors.
+        self.adoptable = backend.adopts_arrays and not self._unpacks and not self.program.growing
         # An array of this dtype and rank is in stored form already.
         self._ready = [
             (name, value, None if value.data_type in FOUR_BIT else numpy_type(value.data_type), len(value.shape))
@@ -94,7 +101,7 @@ class Executable:
         """Run from host arrays in stored form to new, unpacked arrays. Any number of threads may do so at once."""
         try:
             results = self.program.compute(arrays, plan)
-            if self.unpacks:
+            if self._unpacks:
                 return list(map(unpack, results, plan.output_shapes, self.output_types))
             return results
         except Exception as error:

@@ -54,7 +54,7 @@ def run_on_tensors(
 class Destination:
     """The tensor that one output goes into: the caller's `tensor`, which has this `storage`, or else a new one."""
 
-    __slots__ = ("_context", "_data_type", "_growing", "_tensor", "_what", "buffer", "storage")
+    __slots__ = ("_context", "_data_type", "_tensor", "_what", "buffer", "storage")
 
     def __init__(
         self,
@@ -63,10 +63,8 @@ class Destination:
         data_type: DataType,
         tensor: MLTensor | None = None,
         storage: Storage | None = None,
-        growing: bool = False,
     ) -> None:
-        """A new tensor is `growing` if it may be a KV cache."""
-        self._what, self._context, self._data_type, self._growing = what, context, data_type, growing
+        self._what, self._context, self._data_type = what, context, data_type
         self._tensor, self.storage = tensor, storage
         self.buffer: Buffer | None = None
 
@@ -83,8 +81,7 @@ class Destination:
         """The buffer for a result of this shape. The caller's tensor has that shape from now on."""
         if self.buffer is None or self.buffer.shape != shape:
             if self._tensor is None or self.storage is None:
-                backend = self._context._backend
-                self.buffer = (backend.allocate_growing if self._growing else backend.allocate)(shape, self._data_type)
+                self.buffer = _allocate(self._context, shape, self._data_type, growing=True)
             else:
                 self.check(shape)
                 self.buffer = self._tensor._resize(self.storage, shape)
@@ -100,6 +97,12 @@ class Destination:
         else:
             self.place(value.shape).write(stored(value, self._data_type))
         return new_tensor(self._context, Storage(self.place(value.shape))) if self._tensor is None else self._tensor
+
+
+def _allocate(context: MLContext, shape: tuple[int, ...], data_type: DataType, growing: bool) -> Buffer:
+    """The memory of a new tensor for an output. It is `growing` if it may be a KV cache."""
+    backend = context._backend
+    return backend.allocate_growing(shape, data_type) if growing else backend.allocate(shape, data_type)
 
 
 def place_all(outputs: Sequence[tuple[Destination, tuple[int, ...]]]) -> list[Buffer]:
@@ -119,21 +122,15 @@ def launch(
 ) -> list[MLTensor]:
     """Run a graph on tensors, weights or host data into new tensors: on this thread, unless work is queued ahead."""
     timeline = context._timeline
-    if (
-        plan.output_elements > _ADOPTED_ELEMENTS
-        or executable.unpacks
-        or executable.program.growing
-        or not context._backend.adopts_arrays
-        or not timeline.claim()
-    ):
+    if plan.output_elements > _ADOPTED_ELEMENTS or not executable.adoptable or not timeline.claim():
         return _launch_on_buffers(what, context, executable, _storages(what, context, values, names), plan)
     try:
         arrays = []
         for x in values:
-            if type(x) is np.ndarray:
-                arrays.append(x)
-            elif type(x) is MLTensor and x._context is context and (held := x._storage) and held.failure is None:
+            if type(x) is MLTensor and x._context is context and (held := x._storage) and held.failure is None:
                 arrays.append(held.buffer.read())
+            elif type(x) is np.ndarray:
+                arrays.append(x)
             else:
                 arrays = _arrays(what, context, values, names)
                 break
@@ -162,11 +159,10 @@ def _launch_on_buffers(
     what: str, context: MLContext, executable: Executable, sources: Sequence[Storage], plan: Plan
 ) -> list[MLTensor]:
     context._timeline.check(what)
-    growing = executable.program.growing
+    outputs = enumerate(zip(plan.output_shapes, executable.output_types, strict=True))
     try:
         filled = [
-            Destination(what, context, data_type, growing=position in growing).place(plan.output_shapes[position])
-            for position, data_type in enumerate(executable.output_types)
+            _allocate(context, shape, data_type, at in executable.program.growing) for at, (shape, data_type) in outputs
         ]
     except (MemoryError, EngineError) as error:
         raise UnknownError(f"{what}: {cause(error)} (allocating the result)") from error

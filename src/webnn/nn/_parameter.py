@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._contexts import run_operator
+from .._contexts import default_context
+from .._eager.operators import apply
 from .._errors import ValidationError
 from .._graph.blocks import Blocks
 from .._graph.data_types import Array, DataType, DataTypeLike, unpack
@@ -46,7 +47,7 @@ class Parameter(Weight):
         return f"<Parameter {describe(self.shape, self.data_type)}{'' if self._contents else ', with no value'}>"
 
     def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
-        return run_operator(op, args, options)
+        return apply(op, args, options, default_context)
 
 
 def _restored(shape: Sequence[int], data_type: DataType, value: Array | Blocks | None) -> Parameter:

@@ -217,7 +217,7 @@ class InferenceSession(Resource):
         """The tensor for an output, or None if the output is returned on the host."""
         if name not in outputs:
             if name in self._as_tensors:
-                return Destination(f"run: output {name!r}", self._context, result.data_type, growing=True)
+                return Destination(f"run: output {name!r}", self._context, result.data_type)
             return None
         _check_fits_a_tensor("run", name, result)
         if not isinstance(tensor := outputs[name], MLTensor):

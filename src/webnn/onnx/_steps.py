@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Iterable, Sequence, Set
 from typing import Any
 
@@ -113,13 +114,15 @@ class CompiledModel:
             {dimension: (x.key, axis, x.rank) for node in nodes for dimension, (x, axis) in node.dimensions.items()},
             {x.key: (x.shape, name) for x, name in outputs.items() if x.ranked and x in importer.relied_on},
         )
+        wanted = shapes.outputs_for({*stage.exports, *shapes.needs(stage.exports)})
         if (node := nodes[0]).branches:
             branches = []
             for scope in node.branches:
-                results = {outer.key: key_of(inner) for outer, inner in zip(outputs, scope.results, strict=True)}
-                branches.append((self._chain(scope, importer, backend), results))
+                pairs = zip(outputs, scope.results, strict=True)
+                used = {outer.key: inner for outer, inner in pairs if outer.key in wanted}
+                chain = self._chain(dataclasses.replace(scope, results=list(used.values())), importer, backend)
+                branches.append((chain, {key: key_of(inner) for key, inner in used.items()}))
             return [*_known_steps([node.condition]), Conditional(node.name, key_of(node.condition), branches, shapes)]
-        wanted = shapes.outputs_for({*stage.exports, *shapes.needs(stage.exports)})
         model = ForeignModel(importer.model, nodes, [tensor for tensor in outputs if tensor.key in wanted])
         session = ForeignSession(model, backend, backend.thread_pools)
         return [*_known_steps(session.inputs.values()), FallbackStep(session, shapes)]
