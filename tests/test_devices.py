@@ -65,7 +65,7 @@ def failing_graph(context, message):
     graph = b.build({"y": b.neg(b.input("x", [1]))})
     program = graph._executable.program
     program._held.value = SimpleNamespace(run=fail, run_with_iobinding=fail)
-    program._bind = lambda *args: None
+    program._bind = lambda *args: (None, [])
     return graph
 
 
