@@ -10,6 +10,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -23,6 +24,7 @@ from webnn._cli.feeds import random_feeds
 from webnn._cli.layout import lay_out
 from webnn._cli.ports import Port
 from webnn._cli.running import Runner
+from webnn.onnx import _importer, _model
 
 X = np.float32([[1, -2, 3], [0, 1, 0]])
 WEIGHTS = np.float32([[1, 0], [0, 1], [1, 1]])
@@ -72,6 +74,39 @@ def report(*args):
 
 
 either_kind = pytest.mark.parametrize("model", ["layer.safetensors", "layer.onnx"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "inspect --html a.html",
+        "run",
+        "bench --runs 1",
+        "check",
+        "export out",
+        "convert a.onnx",
+        "convert a.safetensors",
+    ],
+)
+def test_a_command_parses_and_imports_a_model_once(line):
+    command, *rest = line.split()
+    importer = _importer.Importer
+    with (
+        mock.patch.object(_model, "parse_model", wraps=_model.parse_model) as parses,
+        mock.patch.object(importer, "scope", autospec=True, side_effect=importer.scope) as imports,
+    ):
+        cli(command, "layer.onnx", *rest, "--dim", "batch=2")
+    assert (parses.call_count, imports.call_count) == (1, 1)
+
+
+def test_convert_keeps_a_shape_only_input_and_drops_an_unused_input():
+    write_onnx(
+        "shapes.onnx",
+        """(float[1] x, float[n] like, float[m] unused) => (float[n] y, float[1] same)
+        { s = Shape(like)  y = Expand(x, s)  same = Identity(x) }""",
+    )
+    cli("convert", "shapes.onnx", "out.safetensors")
+    assert list(report("inspect", "out.safetensors")["inputs"]) == ["x", "like"]
 
 
 @either_kind
@@ -212,7 +247,7 @@ def test_bad_input_files(model, content, message):
         ("run layer.onnx --device abacus", "abacus"),
         ("run layer.onnx --dim batch", "must be NAME=N or NAME=MIN:MAX"),
         ("run layer.onnx --dim bach=1", "--dim names 'bach' (did you mean 'batch'?)"),
-        ("inspect layer.safetensors --dim bach=1", "there is no dimension 'bach' (did you mean 'batch'?)"),
+        ("inspect layer.safetensors --dim bach=1", "--dim names 'bach' (did you mean 'batch'?), which the model lacks"),
         ("run layer.onnx --dim batch=3:2", "MIN is greater than MAX"),
         ("run layer.safetensors --dim batch=9", "max_size=8"),
         ("run layer.onnx --dim batch=1 --input x.npy", "has shape [2, 3], but [1, 3] is expected"),

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import InvalidStateError, ValidationError, brief, listed, subject
+from ._errors import InvalidStateError, ValidationError, brief, subject
 from ._graph.conditions import Condition, Undecided
 from ._graph.data_types import Array, DataTypeLike, cast_number, parse_data_type
 from ._graph.descriptor import MLOperandDescriptor, SizeLike, parse_descriptor, parse_sequence
-from ._graph.nodes import Graph, Node, Value, live_nodes
+from ._graph.nodes import Graph, Value, live_inputs, live_nodes
 from ._graph.sizes import Dimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
@@ -241,30 +241,8 @@ class MLGraphBuilder(Operators[MLOperand]):
         for value, tensor in self._tensors.items():
             if value in used and tensor.destroyed:
                 raise ValidationError(f"build: the constant tensor {value.descriptor} was destroyed before the build")
-        used |= self._size_sources(nodes, used)
-        inputs = {name: value for name, value in self._inputs.items() if value in used}
+        inputs = live_inputs(self._inputs, nodes, used)
         return Graph(inputs, {value: data for value, data in self._constants.items() if value in used}, nodes, results)
-
-    def _size_sources(self, nodes: Sequence[Node], used: set[Value]) -> set[Value]:
-        """The inputs that are needed for their shape alone, to give a dimension its size."""
-        if not self._dimensions:
-            return set()
-        wanted = {dimension for node in nodes for size in node.dynamic_sizes() for dimension in dimensions(size)}
-        wanted.update(*(condition.dimensions() for node in nodes for condition, _ in node.conditions))
-        kept = {value for value in self._inputs.values() if value in used}
-        while True:
-            sizes = [size for value in kept for size in value.shape]
-            missing = wanted.union(*map(dimensions, sizes)) - {x for x in sizes if isinstance(x, Dimension)}
-            if not missing:
-                return kept
-            dimension = min(missing, key=str)
-            source = next((value for value in self._inputs.values() if dimension in value.shape), None)
-            if source is None:
-                raise ValidationError(
-                    f"build: none of the inputs ({listed(self._inputs)}) has {dimension} as a dimension by itself, "
-                    "so nothing gives its size"
-                )
-            kept.add(source)
 
 
 # What other front ends may do with a user's builder, on which only the spec's methods can be public.
@@ -274,7 +252,6 @@ capture_output = MLGraphBuilder._capture_output
 constant_data = MLGraphBuilder._constant_data
 declared_dimensions = MLGraphBuilder._declared_dimensions
 inline = MLGraphBuilder._inline
-recorded_graph = MLGraphBuilder._recorded_graph
 
 
 def context_of_builder(builder: MLGraphBuilder) -> MLContext:

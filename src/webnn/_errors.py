@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -85,6 +85,14 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(name if isinstance(name, str) else brief(name), list(known), n=1)
     return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def check_dimension_names(what: str, given: Iterable[object], known: Collection[str]) -> None:
+    """Refuse a name that is not one of a model's dimensions."""
+    for name in given:
+        if name not in known:
+            asked = f"{what} names {brief(name)}{suggestion(name, known)}"
+            raise ValidationError(f"{asked}, which the model lacks; its dimensions are: {listed(known)}")
 
 
 class _Brief(reprlib.Repr):

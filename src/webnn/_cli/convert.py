@@ -36,7 +36,7 @@ def command(model: str, out: Path, dims: Dims, as_json: bool, bits: int | None, 
     found = Model.find(model, dims)
     check_output(out, found.path)
     with working("Reading"):
-        graph = found.source()
+        graph = found.graph()
     if bits:
         with working("Quantizing"):
             graph = quantized_graph(graph, bits, block_size)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import re
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -16,20 +16,18 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import webnn
 
-from .._builder import recorded_graph
+from .._backends.base import Backend
 from .._contexts import Precision
-from .._errors import listed, suggestion
+from .._errors import check_dimension_names
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
 from .._graph.descriptor import parse_descriptor
-from .._graph.nodes import Graph, Value
+from .._graph.nodes import Graph
 from .._graph.sizes import Dimension, Size, bounds
 from .._passes.specialization import dynamic_dimensions, specialize
-from .._runtime.graph import compile_graph
 from ..onnx._hub import HUB_PREFIX, download
-from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
-from ..onnx._model import open_model
-from ..onnx._tensor import ImportBuilder
+from ..onnx._imported import ImportedModel
+from ..onnx._load import graph_of
 from .output import UserError, echo, on_terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -107,7 +105,7 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
         raise SystemExit(128 + signal.SIGINT) from None
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Model:
     """An ONNX file or a saved graph, with the dimensions that the user gave."""
 
@@ -130,35 +128,33 @@ class Model:
         except OSError as error:
             raise UserError(f"{name} cannot be read: {error.strerror}") from error
 
-    def graph(self, context: webnn.MLContext) -> webnn.MLGraph:
-        return compile_graph("build", context, self.source())
+    def imported(self, backend: Backend | None = None) -> ImportedModel:
+        """Parse and import an ONNX file."""
+        fixed = {name: size for name, size in self.dims.items() if isinstance(size, int)}
+        ranged = {name: ends for name, ends in self.dims.items() if isinstance(ends, tuple)}
+        return ImportedModel(self.name, fixed, ranged, backend)
 
-    def source(self) -> Graph:
-        """All of it as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
+    def imported_for_graph(self) -> ImportedModel:
+        """A session can hold a dimension to 0, but a graph has no fixed size of 0. It gets the bounds 0 and 1."""
+        dims = {name: (0, 1) if size == 0 else size for name, size in self.dims.items()}
+        return dataclasses.replace(self, dims=dims).imported()
+
+    def graph(self, imported: ImportedModel | None = None) -> Graph:
+        """The whole model as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
         if self.is_saved_graph:
             graph = read_graph(self.path)[0]
             graph = specialize(graph, self._sizes_for(graph))
-            for given in graph.inputs.values():
-                parse_descriptor(given.shape, given.data_type)  # It refuses an input that has become too large.
-            return graph
-        proto, scratch = open_model(self.name), ImportBuilder()
-        chosen: dict[str, Size] = chosen_sizes(proto, *self.overrides_and_bounds())
-        # WebNN has no fixed size of 0, so that is a dimension which has almost no room.
-        chosen |= {name: Dimension(name, 0, 1) for name, size in chosen.items() if size == 0}
-        with webnn.create_context(device="reference") as context:
-            b, inputs = webnn.MLGraphBuilder(context), {}
-            for info in graph_inputs(proto):
-                if isinstance(value := declare_input(scratch, info, chosen).key, Value):
-                    inputs[info.name] = b.input(info.name, value.shape, value.data_type)
-            return recorded_graph(b, webnn.onnx.load(self.name, b, inputs))
+        else:
+            graph = graph_of(imported or self.imported_for_graph())
+        for value in graph.inputs.values():
+            parse_descriptor(value.shape, value.data_type)  # It refuses an input that has become too large.
+        return graph
 
     def _sizes_for(self, graph: Graph) -> dict[str, Size]:
-        """Each dimension becomes a number, or gets a least and a greatest size. One that is 0 stays dynamic."""
+        """Each dimension becomes a number, or gets a least and a greatest size. A size of 0 stays dynamic."""
         known, sizes = dynamic_dimensions(graph), dict[str, Size]()
+        check_dimension_names("--dim", self.dims, known)
         for name, wanted in self.dims.items():
-            if name not in known:
-                asked = f"there is no dimension {name!r}{suggestion(name, known)}"
-                raise webnn.ValidationError(f"{asked}; there are: {listed(known)}")
             old = known[name]
             low, high = (wanted, wanted) if isinstance(wanted, int) else wanted
             if not bounds(old)[0] <= low <= high <= bounds(old)[1]:
@@ -166,7 +162,3 @@ class Model:
                 raise webnn.ValidationError(f"{name!r} cannot be {wanted}: it has {limits}")
             sizes[name] = low if low == high > 0 else Dimension(name, low, max(high, 1))
         return sizes
-
-    def overrides_and_bounds(self) -> tuple[dict[str, int], dict[str, tuple[int, int | None]]]:
-        fixed = {name: size for name, size in self.dims.items() if isinstance(size, int)}
-        return fixed, {name: ends for name, ends in self.dims.items() if isinstance(ends, tuple)}

@@ -18,7 +18,6 @@ from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
 from .._passes.decomposition import without_composites
 from ..onnx._foreign import Foreign, Scope
-from ..onnx._imported import ImportedModel
 from ..onnx._model import subgraphs
 from ..onnx._partition import stages, subgraph
 from ..onnx._tensor import DATA_TYPES, ImportBuilder, Tensor
@@ -62,12 +61,12 @@ class Outline:
         self._seen: set[Node] = set()
         self._graphs = Partitions()
         if model.is_saved_graph:
-            graph = model.source()
+            graph = model.graph()
             self._declare(graph.inputs, graph.outputs)
             work: list[_Work] = [self._add_graph(graph, in_branch=False)]
             weights = [(evaluate_shape(x.shape, {}), ELEMENT_TYPES[x.data_type]) for x in graph.constants]
         else:
-            imported = ImportedModel(model.name, *model.overrides_and_bounds())
+            imported = model.imported()
             self._declare(imported.inputs, imported.outputs)
             work = self._add_scope(imported.scope, imported.importer.b, in_branch=False)
             # Count the file's own tensors, since the importer copies a tied weight when it folds a transpose.

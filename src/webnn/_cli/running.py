@@ -8,9 +8,8 @@ import webnn
 
 from .._runtime.chain import GraphStep
 from .._runtime.context import backend_of
-from .._runtime.graph import executable_of
+from .._runtime.graph import compile_graph, executable_of
 from ..onnx._foreign import ForeignSession
-from ..onnx._imported import ImportedModel
 from ..onnx._session import InferenceSession, session_from, steps_of
 from ..onnx._steps import FallbackStep
 from .feeds import Feeds
@@ -27,11 +26,11 @@ class Runner:
         self.fallback_nodes: list[str] = []
         self.fallbacks: list[ForeignSession] = []
         if model.is_saved_graph:
-            self._compiled = model.graph(context)
+            self._compiled = compile_graph("build", context, model.graph())
             executables = [(executable_of("run", self._compiled), False)]
             self.inputs, self.outputs = ports(executables[0][0].inputs), list(self._compiled.outputs)
         else:
-            imported = ImportedModel(model.name, *model.overrides_and_bounds(), backend_of(context))
+            imported = model.imported(backend_of(context))
             session = self._compiled = session_from(imported, context)
             self.inputs, self.outputs = ports(imported.inputs), [output.name for output in session.get_outputs()]
             steps = steps_of(session)

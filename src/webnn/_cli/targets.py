@@ -15,11 +15,7 @@ from .._export.browser_graph import BrowserGraph
 from .._export.limits import read_target, required_target
 from .._graph.nodes import Graph
 from .._passes.target import Target, ViolationKind
-from ..onnx._foreign import Foreign
-from ..onnx._importer import Importer
-from ..onnx._inputs import chosen_sizes, declare_input, graph_inputs
-from ..onnx._model import open_model
-from ..onnx._tensor import ImportBuilder
+from ..onnx._foreign import Foreign, Scope
 from .models import F, Model
 from .output import echo
 
@@ -79,25 +75,21 @@ class Finding:
 
 def whole_graph(model: Model) -> tuple[Graph | None, list[Finding]]:
     """The model as one WebNN graph, or else what stands in the way."""
-    if findings := _fallbacks(model):
+    if model.is_saved_graph:
+        return model.graph(), []
+    imported = model.imported_for_graph()
+    if findings := _fallbacks(imported.scope):
         return None, findings
     try:
-        return model.source(), []
+        return model.graph(imported), []
     except NotSupportedError as error:
-        if model.is_saved_graph:  # It is of a later format.
-            raise
         reason = str(error).removeprefix("load: ")
         return None, [Finding("an input or output", "data type", reason, _FALLBACK_FIXES[" type"])]
 
 
-def _fallbacks(model: Model) -> list[Finding]:
-    """The nodes that no WebNN can express, which an `InferenceSession` would leave to ONNX Runtime."""
-    if model.is_saved_graph:
-        return []
-    source, b = open_model(model.name), ImportBuilder()
-    sizes = chosen_sizes(source, *model.overrides_and_bounds())
-    inputs = {info.name: declare_input(b, info, sizes) for info in graph_inputs(source)}
-    scopes, found = [Importer(source, b).scope(source.proto.graph, inputs)], []
+def _fallbacks(main: Scope) -> list[Finding]:
+    """The nodes that WebNN cannot express, which an `InferenceSession` would leave to ONNX Runtime."""
+    scopes, found = [main], []
     for scope in scopes:
         for entry in scope.entries:
             if isinstance(entry, Foreign):

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from .._errors import ValidationError, brief, listed, subject, suggestion
+from .._errors import ValidationError, brief, check_dimension_names, listed, subject
 from .._graph.data_types import integer_range
 from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import Signature, evaluate_shape
@@ -66,10 +66,7 @@ def _fixed_sizes(graph: Graph, dims: object) -> dict[str, int]:
     known = dynamic_dimensions(graph)
     if not isinstance(dims, Mapping):
         raise ValidationError(f"dims must map names of dimensions to sizes, not be {brief(dims)}")
-    for name in dims:
-        if name not in known:
-            asked = f"dims names {brief(name)}{suggestion(name, known)}"
-            raise ValidationError(f"{asked}, which the graph lacks; its dynamic dimensions are: {listed(known)}")
+    check_dimension_names("dims", dims, known)
     if missing := [name for name in known if name not in dims]:
         raise ValidationError(f"a browser needs fixed sizes, but dims gives none for {listed(missing)}")
     sizes = {

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from .._errors import ValidationError, listed
 from .conditions import Undecided
 from .data_types import Array, DataType
-from .descriptor import MLOperandDescriptor, describe
-from .sizes import DynamicSize, Shape
+from .descriptor import MLOperandDescriptor, describe, is_static
+from .sizes import Dimension, DynamicSize, Shape, dimensions
 
 MAX_NODES = 1_000_000  # In a file.
 
@@ -97,6 +98,28 @@ def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[list[No
             kept.append(node)
             needed.update(node.inputs)
     return kept[::-1], needed
+
+
+def live_inputs(inputs: Mapping[str, Value], nodes: Sequence[Node], read: Container[Value]) -> dict[str, Value]:
+    """The inputs that are `read`, and the shape-only inputs that give a dimension of the nodes its size."""
+    kept = {value for value in inputs.values() if value in read}
+    wanted: set[Dimension] = set()
+    if not all(is_static(value.shape) for value in inputs.values()):
+        wanted.update(*(dimensions(size) for node in nodes for size in node.dynamic_sizes()))
+        wanted.update(*(condition.dimensions() for node in nodes for condition, _ in node.conditions))
+    while True:
+        sizes = [size for value in kept for size in value.shape]
+        missing = wanted.union(*map(dimensions, sizes)).difference(sizes)
+        if not missing:
+            return {name: value for name, value in inputs.items() if value in kept}
+        dimension = min(missing, key=str)
+        source = next((value for value in inputs.values() if dimension in value.shape), None)
+        if source is None:
+            raise ValidationError(
+                f"build: none of the inputs ({listed(inputs)}) has {dimension} as a dimension by itself, "
+                "so nothing gives its size"
+            )
+        kept.add(source)
 
 
 def live_graph(

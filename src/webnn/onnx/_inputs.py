@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 
-from .._errors import ValidationError, brief, listed, suggestion
+from .._errors import ValidationError, brief, check_dimension_names
 from .._graph.descriptor import parse_sequence
 from .._graph.sizes import MAX_DIMENSION, Dimension, Size, whole_number
 from ._model import Model, constant_names
@@ -79,8 +79,5 @@ def _by_name(what: str, given: object, names: list[str]) -> Mapping[str, object]
         return {}
     if not isinstance(given, Mapping):
         raise ValidationError(f"{what} must map names of dimensions to values, not be {brief(given)}")
-    for name in given:
-        if name not in names:
-            asked = f"{what} names {name!r}{suggestion(name, names)}"
-            raise ValidationError(f"{asked}, which the model lacks; its dimensions are: {listed(names)}")
+    check_dimension_names(what, given, names)
     return given

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 import onnx
 
@@ -10,13 +12,15 @@ from .._builder import MLGraphBuilder, constant_data, context_of_builder, declar
 from .._errors import NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.conditions import equal
 from .._graph.data_types import FOUR_BIT
-from .._graph.nodes import live_graph
+from .._graph.nodes import Graph, Value, live_graph, live_inputs, reader_counts
 from .._graph.sizes import Dimension, Size
 from .._operators.operand import MLOperand, builder_of, value_of
 from .._runtime.context import backend_of
+from ._foreign import Scope
+from ._imported import ImportedModel
 from ._importer import Importer, refuse_fallback
 from ._inputs import declare_input, free_dimensions, graph_inputs
-from ._model import ModelSource, open_model
+from ._model import Model, ModelSource, open_model
 from ._tensor import BOOL, ImportBuilder, Tensor, Unsupported, data_type_of
 
 
@@ -39,7 +43,7 @@ def load(
         name: b.dimensions.get(name) or Dimension(name, 0) for name in free_dimensions(infos.values())
     }
     tensors: dict[str, Tensor] = {}
-    try:
+    with _as_operands(source):
         bound: dict[str, Size] = {}
         for name, operand in given.items():
             if name not in infos:
@@ -49,18 +53,37 @@ def load(
         tensors |= {name: declare_input(b, info, sizes | bound) for name, info in infos.items() if name not in given}
         values = {name: value_of(given[name]) if name in given else x.value for name, x in tensors.items()}
         importer = Importer(source, b, backend_of(context_of_builder(builder)))
-        scope = importer.scope(source.proto.graph, tensors)
-        refuse_fallback(importer, scope, "a graph cannot fall back to ONNX Runtime")
-        b.begin("")
-        b.entries += scope.entries
-        # A graph cannot return an input or a constant as it is.
-        leaves = {tensor.key for tensor in tensors.values()} | {None}
-        results = [b.value(b.copy(x) if x.key in leaves else x) for x in scope.results]
+        graph = _as_graph(importer, importer.scope(source.proto.graph, tensors), tensors, values)
+    return inline(builder, "load", graph, given)
+
+
+def graph_of(imported: ImportedModel) -> Graph:
+    """A whole model as one graph, without its unused inputs. It refuses the models that `load` refuses."""
+    with _as_operands(imported.importer.model):
+        values = {name: tensor.value for name, tensor in imported.inputs.items()}
+        graph = _as_graph(imported.importer, imported.scope, imported.inputs, values)
+    return dataclasses.replace(graph, inputs=live_inputs(values, graph.nodes, reader_counts(graph)))
+
+
+@contextlib.contextmanager
+def _as_operands(source: Model) -> Iterator[None]:
+    try:
+        yield
     except Unsupported as reason:
         raise NotSupportedError(f"load: an input or output of {source.name} cannot be an operand: {reason}") from None
+
+
+def _as_graph(importer: Importer, scope: Scope, tensors: Mapping[str, Tensor], inputs: Mapping[str, Value]) -> Graph:
+    refuse_fallback(importer, scope, "a graph cannot fall back to ONNX Runtime")
+    b, declared = importer.b, importer.model.proto.graph.output
+    b.begin("")
+    b.entries += scope.entries
+    # A graph cannot return an input or a constant as it is.
+    leaves = {tensor.key for tensor in tensors.values()} | {None}
+    results = [b.value(b.copy(x) if x.key in leaves else x) for x in scope.results]
     nodes = [*dict.fromkeys(node for _, node in b.free.values()), *b.entries]
-    outputs = {info.name: value for info, value in zip(source.proto.graph.output, results, strict=True)}
-    return inline(builder, "load", live_graph(values, b.constants, nodes, outputs), given)
+    outputs = {info.name: value for info, value in zip(declared, results, strict=True)}
+    return live_graph(inputs, b.constants, nodes, outputs)
 
 
 def _given(
