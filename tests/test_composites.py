@@ -134,7 +134,7 @@ def cached(query, past_key, past_value, key=None, value=None, cos=None, sin=None
 
 def padded_attention(
     query, last, total, heads, kv_heads, key=None, value=None, past_key=None, past_value=None, mask=None,
-    cos=None, sin=None, position_ids=None, window=0, interleaved=False, **rest,
+    cos=None, sin=None, position_ids=None, window=0, interleaved=False, engine_limits=False, **rest,
 ):  # fmt: skip
     """One sequence at a time, each with a cache of its own length."""
     q, k, v = unpacked(query, key, value, heads, kv_heads)
@@ -211,7 +211,7 @@ for options in [
         }
         new = {"query": heads_of("merged", batch, 8, length)} if "window" in given else new
         new |= {name: normal(batch, 2, held, 16) for name in ("past_key", "past_value") if held}
-        given |= {"last": np.array(last, "i4"), "total": total, "heads": 4, "kv_heads": 2}
+        given |= {"last": np.array(last, "i4"), "total": total, "heads": 4, "kv_heads": 2, "engine_limits": True}
         case("group_query_attention", padded_attention, length != 2 or batch == 1, **new, **given)
 
 # Quantized operators.
@@ -456,15 +456,35 @@ def unmasked(feeds):
     return {name: x for name, x in feeds.items() if name != "mask"}
 
 
-def test_a_loaded_model_gets_the_same_kernels_as_a_session(cpu, tmp_path):
+def loaded(model, context, **shapes):
+    builder = webnn.MLGraphBuilder(context)
+    given = {name: builder.input(name, shape) for name, shape in shapes.items()}
+    return builder.build(webnn.onnx.load(model.bytes, builder, given))
+
+
+def test_a_loaded_model_gets_the_same_kernels_as_a_session(cpu):
     weights = ["x", octets(8, 2, 16), normal(8, 2)]
     product = Model("MatMulNBits", weights, {"x": (("B", 64), "float32")}, K=64, N=8, block_size=32, accuracy_level=4)
-    steps = [step(*sizes) for sizes in PROMPTS + GROWING]
-    for model, cases in ((product, [{"B": 3}]), (group_query(half=16, bias=(1, 1)), steps)):
-        builder, session = webnn.MLGraphBuilder(cpu), model.open(cpu)
-        graph = builder.build(webnn.onnx.load(model.bytes, builder))
-        for feeds in (model.feeds(**sizes) for sizes in cases):
-            assert_all_close(list(cpu.compute(graph, unmasked(feeds)).values()), session.run(None, feeds), 0)
-    graph.save(tmp_path / "graph")
+    attention, one_token = group_query(half=16, bias=(1, 1)), {"q": [1, 1, 128], "k": [1, 1, 64], "v": [1, 1, 64]}
+    for model, shapes, sizes in ((product, {}, {"B": 3}), (attention, one_token, step(1, 4, 5, 4))):
+        feeds = model.feeds(**sizes)
+        actual = cpu.compute(loaded(model, cpu, **shapes), unmasked(feeds))
+        assert_all_close(list(actual.values()), model.open(cpu).run(None, feeds), 0)
+
+
+@pytest.mark.parametrize("sizes", [(3, 4, 7, 6, 6), (0, 4, 4, 3), (1, 4, 5), *PROMPTS, *GROWING], ids=str)
+def test_only_a_session_on_the_cpu_has_the_limits_of_the_attention_kernel(cpu, reference, sizes):
+    model = group_query(half=16, bias=(1, 1))
+    feeds = model.feeds(**step(*sizes))
+    expected = model.open(reference).run(None, feeds)
+    assert_all_close(list(cpu.compute(loaded(model, cpu), unmasked(feeds)).values()), expected, 1e-5)
+    if not feeds["q"].size:
+        with pytest.raises(webnn.ValidationError, match="must not be empty"):
+            model.open(cpu).run(None, feeds)
+
+
+def test_a_saved_composite_keeps_its_conditions(cpu, tmp_path):
+    model = group_query(half=16, bias=(1, 1))
+    loaded(model, cpu).save(tmp_path / "graph")
     with pytest.raises(webnn.ValidationError, match="too short"):
         cpu.compute(webnn.load(tmp_path / "graph", context=cpu), unmasked(model.feeds(**step(1, 2, 5, 4))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._backends.base import Backend
+from .._backends.devices import CPU
 from ._importer import Importer
 from ._inputs import chosen_sizes, declare_input, graph_inputs
 from ._model import ModelSource, open_model
@@ -15,7 +16,7 @@ class ImportedModel:
 
     def __init__(self, model: ModelSource, overrides: object, bounds: object, backend: Backend | None = None) -> None:
         """Whatever the import asks the engine, it asks where the `backend` runs, or else in this process."""
-        source, b = open_model(model), ImportBuilder()
+        source, b = open_model(model), ImportBuilder(engine_limits=backend is not None and backend.device == CPU)
         graph, self.options = source.proto.graph, (overrides, bounds)
         self.sizes = chosen_sizes(source, overrides, bounds)
         self.inputs = {info.name: declare_input(b, info, self.sizes) for info in graph_inputs(source)}

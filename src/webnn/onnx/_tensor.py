@@ -137,8 +137,10 @@ class ImportBuilder(Builder[Operand]):
 
     _lenient_about_empty = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, engine_limits: bool = False) -> None:
+        """With `engine_limits`, a run may refuse what ONNX Runtime's CPU kernel refuses, so that the kernel can run."""
         super().__init__()
+        self.engine_limits = engine_limits
         self.label = ""  # The name of the ONNX node that is being imported.
         self.entries: list[Any] = []  # The nodes of the current scope, with its fallback nodes among them.
         # Nodes that read only constants and sizes belong to no scope: a partition gets a copy of those it needs.

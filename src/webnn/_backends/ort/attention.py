@@ -59,7 +59,7 @@ def _fits_cache_kernel(node: Node) -> bool:
 
 
 def _has_cached_attention(node: Node) -> bool:
-    """The kernel takes several queries after a past only for a single sequence, and crashes on no batch."""
+    """The kernel takes several queries after a past only for a single sequence, and crashes on an empty batch."""
     shape = node.output.shape
     return _fits_cache_kernel(node) and 1 in (shape[0], shape[-2]) and never_empty(shape)
 
@@ -73,10 +73,12 @@ def _cached_attention(e: Emitter, node: Node) -> list[str]:
 
 
 def _has_group_query_attention(node: Node) -> bool:
-    """Where only the run shows several sequences with several queries after a past, the kernel refuses them then."""
+    """The kernel has the limits above. They must be proven met, unless the node accepts them and they may be met."""
     batch, length, _ = node.output.shape
-    least = min(bounds(size)[0] for size in (batch - 1, length - 1, node.options["total"] - length))
-    return _fits_cache_kernel(node) and least < 1
+    # The kernel fails if all three are positive: there are several sequences, several queries, and a past.
+    least, most = zip(*map(bounds, (batch - 1, length - 1, node.options["total"] - length)), strict=True)
+    fits = min(least) < 1 if node.options["engine_limits"] else min(most) < 1 and never_empty(node.output.shape)
+    return _fits_cache_kernel(node) and fits
 
 
 @kernel("group_query_attention", when=_has_group_query_attention)

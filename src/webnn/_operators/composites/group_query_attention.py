@@ -46,17 +46,21 @@ class GroupQueryAttention(Attention[Operand]):
         softcap: Float32 = 0,
         window: int = 0,
         interleaved: bool = False,
+        engine_limits: bool = False,
     ) -> Result[list[Operand]]:
         """A causal `cached_attention` of padded sequences, as com.microsoft's GroupQueryAttention defines it.
 
         `last` is the position of each sequence's last query, and `total` the length of the longest. The past may have
         room to spare. Scores are limited to `softcap`, and a query sees only the newest `window` keys, unless those
         are 0. The rotary embedding is that of `rotate_by_position`, by default at the queries' own positions.
+
+        With `engine_limits`, the caller accepts those of ONNX Runtime's kernel: the query must not be empty, and a run
+        may fail if it has several queries after a past in a batch of several.
         """
         q, k = projection_shapes(self, query, key, value, heads, kv_heads)
         batch, _, length, size = q
         total, held = self._size("total", total), 0 if past_key is None else past_key.shape[2]
-        for side in (batch, length):
+        for side in (batch, length) if engine_limits else ():
             self._require(at_most(1, side), f"its query, of shape {list(query.shape)}, must not be empty")
         complaint = f"its total_sequence_length, {total}, is less than its sequence length, {length}"
         self._require(at_most(length, total), complaint)

@@ -129,6 +129,7 @@ def _group_query_attention(
         softcap=max(softcap, 0),
         window=max(local_window_size, 0),
         interleaved=rotary_interleaved == 1,
+        engine_limits=b.engine_limits and query.data_type == "float32",
         **rotary,
     )
 
