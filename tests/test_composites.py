@@ -24,6 +24,7 @@ from webnn._graph.nodes import Value
 from webnn._graph.sizes import Dimension
 from webnn._operators.builder import Builder
 from webnn._operators.definition import OPERATORS
+from webnn._passes.pipeline import optimize
 from webnn._runtime.graph import compile_graph
 
 rng = np.random.default_rng(0)
@@ -488,3 +489,14 @@ def test_a_saved_composite_keeps_its_conditions(cpu, tmp_path):
     loaded(model, cpu).save(tmp_path / "graph")
     with pytest.raises(webnn.ValidationError, match="too short"):
         cpu.compute(webnn.load(tmp_path / "graph", context=cpu), unmasked(model.feeds(**step(1, 2, 5, 4))))
+
+
+@pytest.mark.parametrize(("reduced", "count"), [(False, 1), (True, 2)])
+def test_a_front_ends_projections_are_merged_unless_they_round(cpu, reference, reduced, count):
+    b, x = Builder(), Value((3, 64), "float32")
+    weights = [(b.constant(octets(8 * 32), (8, 2, 32), "uint4"), b.array(normal(8, 2, 1))) for _ in range(2)]
+    results = {f"y{i}": b.blockwise_matmul(x, *weight, reduced=reduced) for i, weight in enumerate(weights)}
+    graph, feeds = b.finish({"x": x}, results), {"x": normal(3, 64)}
+    assert [node.op for node in optimize(graph, target_for("cpu")).nodes].count("blockwise_matmul") == count
+    if not reduced:
+        assert_all_close(run(cpu, graph, feeds), run(reference, graph, feeds), 1e-4)

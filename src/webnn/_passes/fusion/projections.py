@@ -15,8 +15,8 @@ from ..target import Target
 
 
 def merge_projections(graph: Graph, target: Target) -> Graph:
-    """Only products that fusion found are merged. For an imported model's, copying the weights gained nothing."""
-    products = [node for node in graph.nodes if node.op == "blockwise_matmul" and node.origin]
+    """The products that an imported model asks to round are left: merging them slows opening, and gains nothing."""
+    products = [x for x in graph.nodes if x.op == "blockwise_matmul" and (x.origin or not x.options["reduced"])]
     if not products:
         return graph
     readers, groups = reader_counts(graph), collections.defaultdict[Hashable, list[Node]](list)
