@@ -14,7 +14,7 @@ from support import assert_close, unavailable
 import webnn
 from webnn._conformance import graphs
 from webnn._conformance.compare import compare
-from webnn._conformance.limits import unsupported
+from webnn._conformance.judge import unsupported
 from webnn._conformance.values import array
 from webnn._export import weights
 from webnn._export.javascript import export_js

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import re
 
 import click
 
 import webnn
+
+from .output import UserError
 
 _COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run"]
 
@@ -22,6 +25,13 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Turn the library's errors into a message and exit status 2, naming `--dim` as the user knows it."""
+        try:
+            return super().invoke(ctx)
+        except webnn.Error as error:
+            raise UserError(re.sub(r"^free_dimension_\w+", "--dim", str(error))) from error
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

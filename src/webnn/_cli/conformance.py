@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 import webnn
 
 from .._conformance import page, reading, runner
-from .._conformance.cases import Case, Suite, UnreadableError
+from .._conformance.cases import Case, Suite
 from .._conformance.results import FAILURES, STATUSES, Report, Result
 from .._errors import printable
 from .output import UserError, check_output, echo, on_terminal, print_json, print_table
@@ -67,11 +67,7 @@ def command(
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
     if html:
         check_output(html)
-    try:
-        devices = _devices(names)
-        suite = reading.read(path)
-    except (webnn.Error, UnreadableError) as error:
-        raise UserError(str(error)) from error
+    devices, suite = _devices(names), reading.read(path)
     for kind, notes in (("skipped", suite.skipped), ("not read", suite.unread)):
         for note in notes:
             echo(f"{kind}: {note.file}: {note.reason}", err=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import re
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -78,9 +77,10 @@ precision_option = click.option(
 
 @contextlib.contextmanager
 def working(description: str, *, measured: bool = False) -> Iterator[Callable[[float], None]]:
-    """Show that work goes on, and turn its errors into a message and exit status 2.
+    """Show that work goes on, and report it if memory runs out or the user presses Ctrl-C.
 
-    Work that is `measured` reports the share that is done. Its bar is drawn only then, as a thread would disturb it.
+    Work that is `measured` reports the share that is done. Its bar is redrawn only at those reports, since a
+    thread that redrew it would disturb the timings.
     """
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
@@ -96,8 +96,6 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
     try:
         with on_terminal(bar):
             yield show
-    except webnn.Error as error:
-        raise UserError(re.sub(r"^free_dimension_\w+", "--dim", str(error))) from error  # As the user knows them.
     except MemoryError as error:
         raise UserError(f"{description}: out of memory") from error
     except KeyboardInterrupt:  # Click would exit with 1, which is a command's verdict on a model.
@@ -123,8 +121,6 @@ class Model:
                 if not stream.seekable():
                     raise UserError(f"{name} is a pipe, but a model must be a file, which is mapped into memory")
                 return cls(name, path, dims, is_safetensors(stream.read(16)))
-        except webnn.Error as error:
-            raise UserError(str(error)) from error
         except OSError as error:
             raise UserError(f"{name} cannot be read: {error.strerror}") from error
 

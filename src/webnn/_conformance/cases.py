@@ -10,10 +10,6 @@ from .._graph.data_types import ALL
 from .values import Json, number
 
 
-class UnreadableError(Exception):
-    """The cases cannot be read. The message is for the user."""
-
-
 @dataclass(frozen=True, slots=True)
 class Case:
     file: str

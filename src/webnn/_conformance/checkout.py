@@ -8,7 +8,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .cases import Case, Note, Suite, UnreadableError, case_problem
+from .._errors import NotSupportedError, OperationError
+from .cases import Case, Note, Suite, case_problem
 from .graphs import descriptors
 from .values import Json
 
@@ -62,11 +63,11 @@ def _needs_operands(body: Json) -> bool:
 def _evaluate(folder: Path, operands: dict[str, list[Json | None]]) -> dict[str, Json]:
     """Node runs in the folder, since its strings cannot hold a path that is not Unicode."""
     if not (node := shutil.which("node")):
-        raise UnreadableError("reading a web-platform-tests checkout needs Node.js, and `node` is not on the PATH")
+        raise NotSupportedError("reading a web-platform-tests checkout needs Node.js, and `node` is not on the PATH")
     command = [os.path.abspath(node), str(Path(__file__).with_name("checkout.mjs"))]
     done = subprocess.run(command, cwd=folder, input=json.dumps(operands), capture_output=True, encoding="utf-8")
     if done.returncode:
-        raise UnreadableError(f"Node.js ended with status {done.returncode}: {done.stderr.strip()[-1000:]}")
+        raise OperationError(f"Node.js ended with status {done.returncode}: {done.stderr.strip()[-1000:]}")
     files: dict[str, Json] = json.loads(done.stdout, object_hook=_rename_options)
     return files
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from .._errors import ValidationError
 from . import checkout
-from .cases import Case, Suite, UnreadableError, case_problem
+from .cases import Case, Suite, case_problem
 
 
 def read(path: Path) -> Suite:
@@ -24,14 +25,14 @@ def read_file(path: Path, label: str) -> list[Case]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
+        raise ValidationError(f"{path} cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"{path} is not valid JSON: {error}") from error
+        raise ValidationError(f"{path} is not valid JSON: {error}") from error
     if not isinstance(content, dict) or "cases" not in content:
         return []
     if not isinstance(content["cases"], list):
-        raise UnreadableError(f'{path}: "cases" is not a list')
+        raise ValidationError(f'{path}: "cases" is not a list')
     for position, body in enumerate(content["cases"], 1):
         if problem := case_problem(body):
-            raise UnreadableError(f"{path}: case {position} is malformed: {problem}")
+            raise ValidationError(f"{path}: case {position} is malformed: {problem}")
     return [Case(label, body) for body in content["cases"]]

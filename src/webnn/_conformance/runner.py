@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import multiprocessing
 import os
@@ -10,13 +11,13 @@ import tempfile
 from collections.abc import Generator, Iterable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import webnn
 
 from .cases import Case
 from .judge import judge
-from .results import Outcome, Result, Status
+from .results import Outcome, Result
 
 _START_SECONDS = 120.0
 _EXIT_SECONDS = 5.0
@@ -25,9 +26,21 @@ _LOG_CHARACTERS = 1000
 
 def run(cases: Iterable[Case], device: str, timeout: float) -> Generator[Result]:
     """Yield a result for every case, in order. Each case may take `timeout` seconds."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(_Worker(device, Path(folder, "log"))) as worker:
-        for case in cases:
-            yield Result(device, case.file, case.name, case.operator, worker.judge(case, timeout))
+
+    def result(case: Case, outcome: Outcome) -> Result:
+        return Result(device, case.file, case.name, case.operator, outcome)
+
+    waiting = collections.deque(cases)
+    while waiting:
+        with tempfile.TemporaryDirectory() as folder, contextlib.closing(_Child(device, Path(folder, "log"))) as child:
+            opening, is_lost = child.ask(None, _START_SECONDS)
+            if is_lost:
+                failure = Outcome(opening.status, f"the device could not be opened: {opening.message}")
+                yield from (result(case, failure) for case in waiting)
+                return
+            while waiting and not is_lost:
+                outcome, is_lost = child.ask(waiting[0].body, timeout)
+                yield result(waiting.popleft(), outcome)
 
 
 def open_context(device: str) -> webnn.MLContext:
@@ -36,12 +49,6 @@ def open_context(device: str) -> webnn.MLContext:
         return webnn.create_context(device=device)
     except webnn.NotSupportedError:
         return webnn.create_context(device=device, precision="reduced")
-
-
-class _NoAnswer(Exception):
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class _Child:
@@ -53,55 +60,25 @@ class _Child:
         self._process.start()
         child_end.close()
 
-    def ask(self, request: object, timeout: float) -> Any:
+    def ask(self, request: object, timeout: float) -> tuple[Outcome, bool]:
+        """The outcome of a request, and whether the child is lost and must be replaced."""
         self._log.write_bytes(b"")
         try:
             self._pipe.send(request)
             if self._pipe.poll(timeout):
-                return self._pipe.recv()
+                return cast(tuple[Outcome, bool], self._pipe.recv())
         except (EOFError, OSError):
             self._process.join(_EXIT_SECONDS)
             code = self._process.exitcode or 0
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
             log_tail = self._log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:]
-            raise _NoAnswer("crashed", f"the process ended with {cause}\n{log_tail}".strip()) from None
-        raise _NoAnswer("timeout", f"no result after {timeout:g} s")
+            return Outcome("crashed", f"the process ended with {cause}\n{log_tail}".strip()), True
+        return Outcome("timeout", f"no result after {timeout:g} s"), True
 
     def close(self) -> None:
         self._process.kill()
         self._process.join()
         self._pipe.close()
-
-
-class _Worker:
-    def __init__(self, device: str, log: Path) -> None:
-        self._device, self._log = device, log
-        self._child: _Child | None = None
-        self._cannot_start: Outcome | None = None
-
-    def judge(self, case: Case, timeout: float) -> Outcome:
-        if self._cannot_start:
-            return self._cannot_start
-        if self._child is None:
-            self._child = _Child(self._device, self._log)
-            try:
-                self._child.ask(None, _START_SECONDS)
-            except _NoAnswer as error:
-                self._cannot_start = Outcome(error.status, f"the device could not be opened: {error}")
-                return self._cannot_start
-        outcome: Outcome
-        try:
-            outcome, needs_restart = self._child.ask(case.body, timeout)
-        except _NoAnswer as error:
-            outcome, needs_restart = Outcome(error.status, str(error)), True
-        if needs_restart:
-            self.close()
-        return outcome
-
-    def close(self) -> None:
-        if self._child:
-            self._child.close()
-        self._child = None
 
 
 def _serve(pipe: Connection, device: str, log: Path) -> None:
@@ -112,6 +89,6 @@ def _serve(pipe: Connection, device: str, log: Path) -> None:
     pipe.recv()  # Opening the device is a request of its own, so that it does not count against a case's time.
     context = open_context(device)
     limits = context.op_support_limits()
-    pipe.send(None)
+    pipe.send((Outcome("passed"), False))
     while True:
         pipe.send((judge(context, limits, pipe.recv()), context.lost.done()))
