@@ -16,10 +16,10 @@ import webnn
 
 from .._backends.ort import profiling
 from .._contexts import Precision
-from .feeds import Feeds, gather_feeds, input_option
-from .models import Dims, Model, device_option, precision_option, takes_model, working
+from .feeds import Feeds
+from .models import Dims, Model, takes_model, working
 from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled
-from .running import Runner
+from .running import Runner, takes_run_options
 
 _SECONDS, _LEAST_RUNS = 3, 10
 _PROFILED_RUNS = 20  # At most, since the engine keeps every event in memory.
@@ -29,9 +29,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 @click.command("bench")
 @takes_model
-@device_option
-@precision_option
-@input_option
+@takes_run_options
 @click.option(
     "--runs",
     metavar="N",
@@ -61,7 +59,7 @@ def command(
         start = time.perf_counter()
         runner = Runner(found, context)
         build = time.perf_counter() - start
-        feeds = gather_feeds(runner.inputs, runner.partitions, sources, dims)
+        feeds = runner.feeds(sources)
     with working("Warming up"):
         first = _timed(runner, feeds)
     times = _latencies(runner, feeds, runs)

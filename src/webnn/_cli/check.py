@@ -12,7 +12,7 @@ from .._export.browser_graph import for_browser
 from .models import Dims, Model, takes_model, working
 from .output import echo, print_json
 from .ports import ports
-from .sizing import Partitions, choose_sizes
+from .sizing import Partition, choose_sizes
 from .targets import BrowserChoice, print_findings, print_input_ranges, takes_target, violations, whole_graph
 
 
@@ -30,7 +30,7 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
         target = BrowserChoice.choose(limits, browser, stack)
         graph, findings = whole_graph(opened)
         if graph:
-            sizes = choose_sizes(ports(graph.inputs), Partitions([graph]), dims, worst_case=True)
+            sizes = choose_sizes(ports(graph.inputs), [Partition(graph)], dims, worst_case=True)
             assumed = {name: size for name, size in sizes.items() if not isinstance(dims.get(name), int)}
             prepared = for_browser(graph, sizes, target.limits)
             findings = violations(prepared)

@@ -18,11 +18,11 @@ _NO_PARTITION = -1
 
 def render(title: str, outline: Outline, facts: Mapping[str, str]) -> str:
     calls = [
-        *(Call("input", name, _NO_PARTITION, [], [edge]) for name, edge in outline.inputs.items()),
+        *(Call("input", name, _NO_PARTITION, [], [port]) for name, port in outline.inputs.items()),
         *outline.calls,
-        *(Call("output", name, _NO_PARTITION, [("value", edge)], []) for name, edge in outline.outputs.items()),
+        *(Call("output", name, _NO_PARTITION, [("value", port)], []) for name, port in outline.outputs.items()),
     ]
-    producers = {edge.key: index for index, call in enumerate(calls) for edge in call.outputs}
+    producers = {port.key: index for index, call in enumerate(calls) for port in call.outputs}
     nodes = [_node(call, producers) for call in calls]
     sources = [sorted({source for _, _, source in node["inputs"] if source is not None}) for node in nodes]
     for node, trail in zip(nodes, lay_out([node["width"] for node in nodes], sources), strict=True):
@@ -36,7 +36,7 @@ def render(title: str, outline: Outline, facts: Mapping[str, str]) -> str:
 
 def _node(call: Call, producers: Mapping[Any, int]) -> dict[str, Any]:
     label = printable(call.label)
-    caption = label or " ".join(str(edge.port) for edge in call.outputs)
+    caption = label or " ".join(str(port) for port in call.outputs)
     # A long label keeps its end, since neighbouring nodes usually share the start.
     lines = [text if len(text) <= _LONGEST_LINE else "…" + text[1 - _LONGEST_LINE :] for text in (call.op, caption)]
     return {
@@ -46,8 +46,8 @@ def _node(call: Call, producers: Mapping[Any, int]) -> dict[str, Any]:
         "width": round(max(map(len, lines)) * _CHARACTER) + _PADDING,
         "partition": call.partition,
         "reason": call.reason,
-        "inputs": [(name, str(edge.port), producers.get(edge.key)) for name, edge in call.inputs],
-        "outputs": [str(edge.port) for edge in call.outputs],
+        "inputs": [(name, str(port), producers.get(port.key)) for name, port in call.inputs],
+        "outputs": [str(port) for port in call.outputs],
         "options": {
             name: str(list(x) if isinstance(x, tuple) else x) for name, x in call.options.items() if x is not None
         },

@@ -24,7 +24,7 @@ from .feeds import random_feeds
 from .models import Dims, Model, takes_model, working
 from .output import UserError, assignments, echo, print_json, print_table
 from .ports import ports
-from .sizing import Partitions, choose_sizes, dim_options
+from .sizing import Partition, choose_sizes, dim_options
 from .targets import BrowserChoice, Finding, print_findings, print_input_ranges, takes_target, violations, whole_graph
 
 _TOLERANCES = {"float32": 1e-3, "float16": 1e-2}
@@ -97,7 +97,7 @@ def command(
 
 def _sizes(graph: Graph, dims: Dims) -> dict[str, int]:
     """Opening the model applied the sizes that the user gave, except those of 0. We never choose the others."""
-    sizes = choose_sizes(ports(graph.inputs), Partitions([graph]), dims)
+    sizes = choose_sizes(ports(graph.inputs), [Partition(graph)], dims)
     if missing := {name: size for name, size in sizes.items() if not isinstance(dims.get(name), int)}:
         raise UserError(
             f"a browser needs a fixed size for {listed(missing)}; give {dim_options(dict.fromkeys(missing, 'N'))}\n"

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import click
 import numpy as np
 
 from .._errors import listed, suggestion
@@ -21,18 +20,10 @@ from .._graph.sizes import MAX_DIMENSION
 from .models import Dims
 from .output import UserError, assignments
 from .ports import Port
-from .sizing import Partitions, choose_sizes
+from .sizing import Partition, choose_sizes
 
 _SEED = 0
 _VOCABULARY = 100  # Random token ids stay below this, which is smaller than any real vocabulary.
-
-input_option = click.option(
-    "--input",
-    "sources",
-    metavar="[NAME=]FILE",
-    multiple=True,
-    help="A .npy file for one input, or a .npz file of inputs by name. May be repeated. By default, random inputs.",
-)
 
 
 @dataclass(frozen=True)
@@ -49,10 +40,6 @@ class Feeds:
         if self.files:
             return ", ".join(map(str, self.files))
         return "random" + (f", with {assignments(self.sizes)}" if self.sizes else "")
-
-
-def gather_feeds(inputs: Mapping[str, Port], partitions: Partitions, sources: Sequence[str], dims: Dims) -> Feeds:
-    return read_feeds(inputs, sources) if sources else random_feeds(inputs, dims, partitions)
 
 
 def read_feeds(inputs: Mapping[str, Port], sources: Sequence[str]) -> Feeds:
@@ -118,9 +105,9 @@ def _parse(path: Path, stream: BinaryIO) -> Array | dict[str, Array]:
     return found
 
 
-def random_feeds(inputs: Mapping[str, Port], dims: Dims, partitions: Partitions | None = None) -> Feeds:
+def random_feeds(inputs: Mapping[str, Port], dims: Dims, partitions: Sequence[Partition] = ()) -> Feeds:
     """Random inputs from a fixed seed, so that every run gets the same values."""
-    sizes = choose_sizes(inputs, partitions or Partitions(), dims)
+    sizes = choose_sizes(inputs, partitions, dims)
     generator, arrays = np.random.default_rng(_SEED), {}
     for name, port in inputs.items():
         if port.dtype is None or port.shape is None or port.data_type == "string":

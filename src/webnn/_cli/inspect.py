@@ -40,8 +40,8 @@ def command(model: str, dims: Dims, as_json: bool, html: Path | None) -> None:
     if as_json:
         print_json(_as_json(outline))
         return
-    for heading, edges in (("input", outline.inputs), ("output", outline.outputs)):
-        print_table([heading, "type"], ([name, edge.port] for name, edge in edges.items()))
+    for heading, ports in (("input", outline.inputs), ("output", outline.outputs)):
+        print_table([heading, "type"], ([name, port] for name, port in ports.items()))
         echo()
     fallback = ((f"{op} (fallback)", count) for op, count in _counts(outline, "fallback").items())
     print_table(["operator", "count"], [*_counts(outline, "webnn").items(), *fallback])
@@ -69,8 +69,8 @@ def _facts(outline: Outline) -> dict[str, str]:
 def _as_json(outline: Outline) -> dict[str, object]:
     sizes = collections.Counter(call.partition for call in outline.calls)
     return {
-        "inputs": {name: edge.port.as_json() for name, edge in outline.inputs.items()},
-        "outputs": {name: edge.port.as_json() for name, edge in outline.outputs.items()},
+        "inputs": {name: port.as_json() for name, port in outline.inputs.items()},
+        "outputs": {name: port.as_json() for name, port in outline.outputs.items()},
         "operators": _counts(outline, "webnn"),
         "fallback_operators": _counts(outline, "fallback"),
         "partitions": [{"kind": kind, "nodes": sizes[index]} for index, kind in enumerate(outline.partitions)],

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar
 
 import click
 from rich.console import Console
@@ -16,7 +17,6 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 import webnn
 
 from .._backends.base import Backend
-from .._contexts import Precision
 from .._errors import check_dimension_names
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
@@ -48,30 +48,22 @@ def _parse_dims(context: click.Context, parameter: click.Parameter, texts: Seque
     return dims
 
 
-def takes_model(command: F) -> F:
-    """Adds the parameters `model`, `dims` and `as_json`."""
-    for decorate in (
-        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
-        click.option(
-            "--dim",
-            "dims",
-            metavar="NAME=N|MIN:MAX",
-            multiple=True,
-            callback=_parse_dims,
-            help="Fix a dynamic dimension, or bound it. May be repeated.",
-        ),
-        click.argument("model"),
-    ):
-        command = decorate(command)
-    return command
+def parameters(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several of click's decorators as one."""
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
-device_option = click.option("--device", metavar="NAME", help="One that `webnn devices` lists.")
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(get_args(Precision)),
-    default="full",
-    help="As for create_context. A device that cannot keep float32, such as an NPU, needs 'reduced'.",
+takes_model = parameters(
+    click.argument("model"),
+    click.option(
+        "--dim",
+        "dims",
+        metavar="NAME=N|MIN:MAX",
+        multiple=True,
+        callback=_parse_dims,
+        help="Fix a dynamic dimension, or bound it. May be repeated.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
 )
 
 

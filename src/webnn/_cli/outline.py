@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from onnx import helper
 
 from .._formats.onnx.emitter import ELEMENT_TYPES
 from .._graph.data_types import byte_length
-from .._graph.nodes import Graph, Node, Value
+from .._graph.nodes import Graph, Node
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
@@ -20,24 +20,14 @@ from .._passes.decomposition import without_composites
 from ..onnx._foreign import Foreign, Scope
 from ..onnx._model import subgraphs
 from ..onnx._partition import stages, subgraph
-from ..onnx._tensor import DATA_TYPES, ImportBuilder, Tensor
+from ..onnx._tensor import DATA_TYPES, ImportBuilder
 from .models import Model
 from .output import UserError
-from .ports import Port
-from .sizing import Partitions, choose_sizes
+from .ports import Port, ports
+from .sizing import Partition, choose_sizes
 
 # What FLOPs are counted over: a partition, or the branches of an If, each of which is a list of the same.
 _Work: TypeAlias = "Graph | list[list[_Work]]"
-
-
-@dataclass(frozen=True)
-class Edge:
-    key: Hashable  # It identifies the value, at its producer and at its readers.
-    port: Port
-
-    @classmethod
-    def of(cls, item: Value | Tensor) -> Edge:
-        return cls(item if isinstance(item, Value) else item.key, Port.of(item))
 
 
 @dataclass(frozen=True)
@@ -47,8 +37,8 @@ class Call:
     op: str
     label: str
     partition: int
-    inputs: Sequence[tuple[str, Edge]]
-    outputs: Sequence[Edge]
+    inputs: Sequence[tuple[str, Port]]
+    outputs: Sequence[Port]
     options: Mapping[str, object] = field(default_factory=dict)
     reason: str = ""
 
@@ -59,31 +49,28 @@ class Outline:
         self.calls: list[Call] = []  # In topological order.
         self.uncounted = 0  # The number of calls whose FLOPs are not known.
         self._seen: set[Node] = set()
-        self._graphs = Partitions()
+        self._graphs: list[Partition] = []
         if model.is_saved_graph:
             graph = model.graph()
-            self._declare(graph.inputs, graph.outputs)
+            self.inputs, self.outputs = ports(graph.inputs), ports(graph.outputs)
             work: list[_Work] = [self._add_graph(graph, in_branch=False)]
             weights = [(evaluate_shape(x.shape, {}), ELEMENT_TYPES[x.data_type]) for x in graph.constants]
         else:
             imported = model.imported()
-            self._declare(imported.inputs, imported.outputs)
+            self.inputs, self.outputs = ports(imported.inputs), ports(imported.outputs)
             work = self._add_scope(imported.scope, imported.importer.b, in_branch=False)
             # Count the file's own tensors, since the importer copies a tied weight when it folds a transpose.
             weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(imported.importer.model.proto.graph)]
         self.sizes: dict[str, int] = {}
         self.no_sizes = ""  # The reason, if no valid sizes were found.
         try:
-            self.sizes = choose_sizes({name: edge.port for name, edge in self.inputs.items()}, self._graphs, model.dims)
+            self.sizes = choose_sizes(self.inputs, self._graphs, model.dims)
         except UserError as error:
             self.no_sizes = error.message
         self.flops = self._flops(work)
         counts = [(math.prod(shape), element) for shape, element in weights]
         self.parameters = sum(count for count, _ in counts)
         self.parameter_bytes = sum(_stored_length(count, element) for count, element in counts)
-
-    def _declare(self, *sides: Mapping[str, Value | Tensor]) -> None:
-        self.inputs, self.outputs = ({name: Edge.of(item) for name, item in side.items()} for side in sides)
 
     def _add_scope(self, scope: Scope, b: ImportBuilder, in_branch: bool) -> list[_Work]:
         work: list[_Work] = []
@@ -100,13 +87,13 @@ class Outline:
 
     def _add_graph(self, graph: Graph, in_branch: bool) -> Graph:
         self.partitions.append("webnn")
-        self._graphs.add(graph, in_branch)
+        self._graphs.append(Partition(graph, in_branch))
         for node in graph.nodes:
             if node not in self._seen:  # A node that reads only constants is copied into several partitions.
                 self._seen.add(node)
                 names = (k for k, item in node.operands.items() for _ in (item if isinstance(item, tuple) else [item]))
-                inputs = list(zip(names, map(Edge.of, node.inputs), strict=True))
-                outputs = list(map(Edge.of, node.outputs))
+                inputs = list(zip(names, map(Port.of, node.inputs), strict=True))
+                outputs = list(map(Port.of, node.outputs))
                 self.calls.append(Call(node.op, node.label, len(self.partitions) - 1, inputs, outputs, node.options))
         return graph
 
@@ -131,7 +118,7 @@ class Outline:
             operands = [("condition", node.condition), *((k, x) for k, branch in branches for x in branch.results)]
         else:
             self.uncounted += 1
-        inputs, outputs = [(k, Edge.of(x)) for k, x in operands], list(map(Edge.of, node.outputs.values()))
+        inputs, outputs = [(k, Port.of(x)) for k, x in operands], list(map(Port.of, node.outputs.values()))
         self.calls.append(Call(node.node.op_type, node.name, partition, inputs, outputs, reason=node.reason))
 
 

@@ -1,8 +1,8 @@
-"""An input or output of a model, from either an ONNX file or a saved graph."""
+"""An input or output of a model or of a node, from either an ONNX file or a saved graph."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,16 +20,17 @@ class Port:
     data_type: str
     dtype: np.dtype[Any] | None  # None for ONNX's sequences, maps and optionals.
     shape: Shape | None  # None if even the rank is unknown.
+    key: Hashable = None  # It is the same at the producer of a value and at its readers.
 
     @classmethod
     def of(cls, item: Value | Tensor) -> Port:
         if isinstance(item, Value):
-            return cls(item.data_type, numpy_type(item.data_type), item.shape)
+            return cls(item.data_type, numpy_type(item.data_type), item.shape, item)
         if not item.element:
-            return cls(str(item.type_proto().WhichOneof("value")).removesuffix("_type"), None, None)
+            return cls(str(item.type_proto().WhichOneof("value")).removesuffix("_type"), None, None, item.key)
         dtype = helper.tensor_dtype_to_np_dtype(item.element)
         name = "string" if item.element == TensorProto.STRING else dtype.name
-        return cls(name, dtype, item.shape if item.ranked else None)
+        return cls(name, dtype, item.shape if item.ranked else None, item.key)
 
     def as_json(self) -> dict[str, object]:
         return {"data_type": self.data_type, "shape": None if self.shape is None else list(self._sizes())}

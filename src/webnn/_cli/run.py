@@ -17,19 +17,16 @@ from .._contexts import Precision
 from .._errors import listed
 from .._formats.atomic import replacing
 from .._graph.data_types import Array
-from .feeds import gather_feeds, input_option
-from .models import Dims, Model, device_option, precision_option, takes_model, working
+from .models import Dims, Model, takes_model, working
 from .output import UserError, check_output, echo, print_facts, print_json, print_table
-from .running import Runner
+from .running import Runner, takes_run_options
 
 _SHOWN_VALUES = 4
 
 
 @click.command("run")
 @takes_model
-@device_option
-@precision_option
-@input_option
+@takes_run_options
 @click.option(
     "--output",
     metavar="FILE",
@@ -54,7 +51,7 @@ def command(
     found = Model.find(model, dims)
     with working("Building"):
         runner = Runner(found, webnn.create_context(device=device, precision=precision))
-        feeds = gather_feeds(runner.inputs, runner.partitions, sources, dims)
+        feeds = runner.feeds(sources)
     if output:
         check_output(output, found.path, *feeds.files)
         if output.suffix.lower() == ".npy" and len(runner.outputs) > 1:

@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import click
 
 import webnn
 
+from .._contexts import Precision
 from .._runtime.chain import GraphStep
 from .._runtime.context import backend_of
 from .._runtime.graph import compile_graph, executable_of
 from ..onnx._foreign import ForeignSession
 from ..onnx._session import InferenceSession, session_from, steps_of
 from ..onnx._steps import FallbackStep
-from .feeds import Feeds
-from .models import Model
+from .feeds import Feeds, random_feeds, read_feeds
+from .models import Model, parameters
 from .output import UserError
 from .ports import ports
-from .sizing import Partitions
+from .sizing import Partition
+
+takes_run_options = parameters(
+    click.option("--device", metavar="NAME", help="One that `webnn devices` lists."),
+    click.option(
+        "--precision",
+        type=click.Choice(get_args(Precision)),
+        default="full",
+        help="As for create_context. A device that cannot keep float32, such as an NPU, needs 'reduced'.",
+    ),
+    click.option(
+        "--input",
+        "sources",
+        metavar="[NAME=]FILE",
+        multiple=True,
+        help="A .npy file for one input, or a .npz file of inputs by name. May be repeated. By default, random inputs.",
+    ),
+)
 
 
 class Runner:
     def __init__(self, model: Model, context: webnn.MLContext) -> None:
-        self._context, self.partitions = context, Partitions()
+        self._context, self._dims = context, model.dims
         self._compiled: webnn.MLGraph | InferenceSession
         self.fallback_nodes: list[str] = []
         self.fallbacks: list[ForeignSession] = []
@@ -37,10 +58,13 @@ class Runner:
             executables = [(step.executable, in_branch) for step, in_branch in steps if isinstance(step, GraphStep)]
             self.fallbacks = [step.session for step, _ in steps if isinstance(step, FallbackStep)]
             self.fallback_nodes = [name for x in session.partitions if x.kind == "fallback" for name in x.nodes]
-        for executable, in_branch in executables:
-            self.partitions.add(executable.graph, in_branch)
+        self._partitions = [Partition(executable.graph, in_branch) for executable, in_branch in executables]
         self.programs = [executable.program for executable, _ in executables]
         self.devices = list(dict.fromkeys(device.name for x, _ in executables for device in x.devices))
+
+    def feeds(self, sources: Sequence[str]) -> Feeds:
+        """The inputs in the files that `--input` names, or without any, random inputs."""
+        return read_feeds(self.inputs, sources) if sources else random_feeds(self.inputs, self._dims, self._partitions)
 
     def run(self, feeds: Feeds) -> list[Any]:
         try:

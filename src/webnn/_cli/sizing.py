@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from .._errors import NotSupportedError, listed
 from .._graph.conditions import Condition, Undecided, at_most
@@ -24,30 +24,26 @@ _GREATEST_GROWTH = 64  # The factor by which an optional condition may enlarge a
 _CHECKED_SIZE = 8  # Not 1, since an export can drop an axis of that size to fit a browser's ranks.
 
 
-@dataclass(frozen=True)
-class Partitions:
-    """A model's WebNN graphs. The constraints that its fallback nodes put on sizes are unknown."""
+class Partition(NamedTuple):
+    """One of a model's WebNN graphs. The constraints that its fallback nodes put on sizes are unknown."""
 
-    always: list[Graph] = field(default_factory=list)
-    in_branches: list[Graph] = field(default_factory=list)
-
-    def add(self, graph: Graph, in_branch: bool) -> None:
-        (self.in_branches if in_branch else self.always).append(graph)
+    graph: Graph
+    in_branch: bool = False  # A graph in a branch of an If may not run.
 
 
 def choose_sizes(
-    inputs: Mapping[str, Port], partitions: Partitions, dims: Dims, *, worst_case: bool = False
+    inputs: Mapping[str, Port], partitions: Sequence[Partition], dims: Dims, *, worst_case: bool = False
 ) -> dict[str, int]:
     """A size that the model accepts for each dimension of its inputs.
 
     Each is near the usual size for the dimension's name and axis or, for the `worst_case`, near its upper bound.
     """
     choices = _choices(inputs, dims, worst_case)
-    needed = run_time_checks(node for graph in partitions.always for node in graph.nodes)
+    needed = run_time_checks(node for x in partitions if not x.in_branch for node in x.graph.nodes)
     # Optional conditions: every branch of an If can run, no index is clamped, and only KV caches are empty.
-    wanted: list[Condition] = [*run_time_checks(node for graph in partitions.in_branches for node in graph.nodes)]
+    wanted: list[Condition] = [*run_time_checks(node for x in partitions if x.in_branch for node in x.graph.nodes)]
     shapes = [port.shape or () for port in inputs.values()]
-    for graph in (*partitions.always, *partitions.in_branches):
+    for graph, _ in partitions:
         wanted += _indices_in_range(graph)
         shapes += [value.shape for value in graph.outputs.values()]
     empty = {name for name, choice in choices.items() if choice.preferred == 0}

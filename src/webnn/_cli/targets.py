@@ -16,7 +16,7 @@ from .._export.limits import read_target, required_target
 from .._graph.nodes import Graph
 from .._passes.target import Target, ViolationKind
 from ..onnx._foreign import Foreign, Scope
-from .models import F, Model
+from .models import Model, parameters
 from .output import echo
 
 _SHOWN_NODES = 5
@@ -39,12 +39,14 @@ _FALLBACK_FIXES = {
     "": "Export the model without what the reason names, or cut the model there and do that step in JavaScript.",
 }
 
-
-def takes_target(command: F) -> F:
-    """Adds the parameters `limits` and `browser`."""
-    path = click.Path(exists=True, dir_okay=False, path_type=Path)
-    command = click.option("--browser", is_flag=True, help="Aim at the limits of the Chrome on this computer.")(command)
-    return click.option("--limits", type=path, help="Aim at a browser's opSupportLimits(), saved as JSON.")(command)
+takes_target = parameters(
+    click.option(
+        "--limits",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Aim at a browser's opSupportLimits(), saved as JSON.",
+    ),
+    click.option("--browser", is_flag=True, help="Aim at the limits of the Chrome on this computer."),
+)
 
 
 @dataclass(frozen=True)
