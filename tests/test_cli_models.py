@@ -22,6 +22,8 @@ import webnn
 from webnn._cli import main
 from webnn._cli.feeds import random_feeds
 from webnn._cli.layout import lay_out
+from webnn._cli.models import Model
+from webnn._cli.outline import Outline
 from webnn._cli.ports import Port
 from webnn._cli.running import Runner
 from webnn.onnx import _importer, _model
@@ -97,6 +99,23 @@ def test_a_command_parses_and_imports_a_model_once(line):
     ):
         cli(command, "layer.onnx", *rest, "--dim", "batch=2")
     assert (parses.call_count, imports.call_count) == (1, 1)
+
+
+def test_convert_names_an_input_that_is_too_large():
+    assert "input 'x': the tensor of shape" in cli(
+        "convert", "layer.onnx", "a.onnx", "--dim", f"batch={2**30}", status=2
+    )
+
+
+def test_inspect_shows_a_composite_as_connected_webnn_operators():
+    write_onnx(
+        "bytes.onnx",
+        "(float[4] x) => (uint8[4] y, int64[1, ?] z) { y, scale, zero = DynamicQuantizeLinear(x)  z = NonZero(y) }",
+    )
+    assert "reduce_max" in report("inspect", "bytes.onnx")["operators"]
+    outline = Outline(Model.find("bytes.onnx", {}))
+    produced = {port.key for call in outline.calls for port in call.outputs}
+    assert {outline.outputs["y"].key, outline.calls[-1].inputs[0][1].key} <= produced
 
 
 def test_convert_keeps_a_shape_only_input_and_drops_an_unused_input():

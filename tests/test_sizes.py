@@ -6,6 +6,7 @@ import pickle
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import webnn
@@ -94,6 +95,17 @@ def test_users_get_their_own_dimensions_back(b):
 def test_a_trace_refuses_to_compare_a_size_that_the_user_made(size):
     with pytest.raises(webnn.ValidationError, match="is 3 is not known until the graph runs"):
         webnn.function(lambda x: x if size == 3 else -x).concrete(webnn.MLOperandDescriptor([2]))
+
+
+@pytest.mark.parametrize("number", [np.int64(3), 3.0])
+def test_a_trace_refuses_to_compare_a_size_with_any_type_of_number(number):
+    with pytest.raises(webnn.ValidationError, match=f"is {number} is not known until the graph runs"):
+        webnn.function(lambda x: x if x.shape[0] == number else -x).concrete(webnn.MLOperandDescriptor(["n"]))
+
+
+def test_a_size_is_compared_with_each_element_of_an_operand():
+    compare = webnn.function(lambda x: (x.shape[0] == x, x.shape[0] != x)).concrete(webnn.MLOperandDescriptor(["n"]))
+    assert [y.numpy().tolist() for y in compare(np.float32([2, 5]))] == [[1, 0], [0, 1]]
 
 
 def test_public_sizes_stay_out_of_a_traced_graph(monkeypatch):

@@ -32,8 +32,8 @@ def command(model: str, dims: Dims, as_json: bool, html: Path | None) -> None:
         check_output(html, found.path)
     with working("Reading"):
         outline = Outline(found)
-    if outline.no_sizes:
-        echo(f"Warning: {outline.no_sizes}", err=True)
+    if outline.sizing_error:
+        echo(f"Warning: {outline.sizing_error}", err=True)
     if html:
         with working("Drawing"), replacing("inspect", html) as stream:
             stream.write(drawing.render(found.path.name, outline, _facts(outline)).encode())

@@ -21,7 +21,7 @@ from .._errors import check_dimension_names
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
 from .._graph.descriptor import parse_descriptor
-from .._graph.nodes import Graph
+from .._graph.nodes import Graph, Value
 from .._graph.sizes import Dimension, Size, bounds
 from .._passes.specialization import dynamic_dimensions, specialize
 from ..onnx._hub import HUB_PREFIX, download
@@ -132,11 +132,17 @@ class Model:
         if self.is_saved_graph:
             graph = read_graph(self.path)[0]
             graph = specialize(graph, self._sizes_for(graph))
-        else:
-            graph = graph_of(imported or self.imported_for_graph())
-        for value in graph.inputs.values():
-            parse_descriptor(value.shape, value.data_type)  # It refuses an input that has become too large.
-        return graph
+            for value in graph.inputs.values():
+                parse_descriptor(value.shape, value.data_type)  # It refuses an input that has become too large.
+            return graph
+        imported = imported or self.imported_for_graph()
+        for name, tensor in imported.inputs.items():
+            try:  # An input that is too large is the cause, and the nodes that fall back are only the effect.
+                if isinstance(tensor.key, Value):
+                    parse_descriptor(tensor.shape, tensor.data_type)
+            except webnn.ValidationError as error:
+                raise webnn.ValidationError(f"input {name!r}: {error}") from None
+        return graph_of(imported)
 
     def _sizes_for(self, graph: Graph) -> dict[str, Size]:
         """Each dimension becomes a number, or gets a least and a greatest size. A size of 0 stays dynamic."""

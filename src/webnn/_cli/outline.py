@@ -12,7 +12,7 @@ from onnx import helper
 
 from .._formats.onnx.emitter import ELEMENT_TYPES
 from .._graph.data_types import byte_length
-from .._graph.nodes import Graph, Node
+from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
@@ -48,7 +48,7 @@ class Outline:
         self.partitions: list[str] = []  # The kind of each, in the order of `InferenceSession.partitions`.
         self.calls: list[Call] = []  # In topological order.
         self.uncounted = 0  # The number of calls whose FLOPs are not known.
-        self._seen: set[Node] = set()
+        self._listed: set[Value] = set()
         self._graphs: list[Partition] = []
         if model.is_saved_graph:
             graph = model.graph()
@@ -62,11 +62,11 @@ class Outline:
             # Count the file's own tensors, since the importer copies a tied weight when it folds a transpose.
             weights = [(tuple(x.dims), x.data_type) for x in _stored_tensors(imported.importer.model.proto.graph)]
         self.sizes: dict[str, int] = {}
-        self.no_sizes = ""  # The reason, if no valid sizes were found.
+        self.sizing_error = ""  # The reason, if no valid sizes were found.
         try:
             self.sizes = choose_sizes(self.inputs, self._graphs, model.dims)
         except UserError as error:
-            self.no_sizes = error.message
+            self.sizing_error = error.message
         self.flops = self._flops(work)
         counts = [(math.prod(shape), element) for shape, element in weights]
         self.parameters = sum(count for count, _ in counts)
@@ -88,14 +88,18 @@ class Outline:
     def _add_graph(self, graph: Graph, in_branch: bool) -> Graph:
         self.partitions.append("webnn")
         self._graphs.append(Partition(graph, in_branch))
-        for node in graph.nodes:
-            if node not in self._seen:  # A node that reads only constants is copied into several partitions.
-                self._seen.add(node)
-                names = (k for k, item in node.operands.items() for _ in (item if isinstance(item, tuple) else [item]))
-                inputs = list(zip(names, map(Port.of, node.inputs), strict=True))
-                outputs = list(map(Port.of, node.outputs))
-                self.calls.append(Call(node.op, node.label, len(self.partitions) - 1, inputs, outputs, node.options))
-        return graph
+        decomposed = without_composites(graph)  # Users know only the operators of the public API.
+        # Other partitions refer to the outputs by their values from before the decomposition.
+        original = dict(zip(decomposed.outputs.values(), graph.outputs.values(), strict=True))
+        # A node that reads only constants is copied into several partitions, but is listed once.
+        nodes = [node for node in decomposed.nodes if (node.origin or node).output not in self._listed]
+        self._listed.update((node.origin or node).output for node in nodes)
+        for node in nodes:
+            roles = (k for k, item in node.operands.items() for _ in (item if isinstance(item, tuple) else [item]))
+            inputs = [(role, Port.of(original.get(x, x))) for role, x in zip(roles, node.inputs, strict=True)]
+            outputs = [Port.of(original.get(x, x)) for x in node.outputs]
+            self.calls.append(Call(node.op, node.label, len(self.partitions) - 1, inputs, outputs, node.options))
+        return decomposed
 
     def _flops(self, work: Sequence[_Work]) -> int:
         """Only one branch of an If runs, so the more expensive branch is counted."""
@@ -104,7 +108,7 @@ class Outline:
             if not isinstance(item, Graph):
                 flops += max(map(self._flops, item), default=0)
                 continue
-            for count in map(_multiplications, without_composites(item).nodes):
+            for count in map(_multiplications, item.nodes):
                 if all(dimension.name in self.sizes for dimension in dimensions(count)):
                     flops += 2 * evaluate(count, dict(self.sizes))
                 else:

@@ -7,6 +7,7 @@ silently take the wrong branch. So during a trace, a public size refuses a compa
 from __future__ import annotations
 
 import contextvars
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -40,10 +41,14 @@ class PublicSize(DynamicSize):
     def __eq__(self, other: object) -> bool:
         if super().__eq__(other):
             return True
-        if in_trace.get() and isinstance(other, int | DynamicSize):
-            low, high = bounds(self - other)
-            if low <= 0 <= high:
-                raise undecided(f"{self} is {other}")
+        if not in_trace.get():
+            return False
+        if not isinstance(other, numbers.Real | DynamicSize):
+            return NotImplemented  # An operand then compares each of its elements with this size.
+        size, number = (self - other, 0) if isinstance(other, DynamicSize) else (self, cast(float, other))
+        low, high = bounds(size)
+        if low <= number <= high:
+            raise undecided(f"{self} is {other}")
         return False
 
     def __bool__(self) -> bool:
