@@ -7,7 +7,8 @@ import pytest
 from support import unavailable
 
 from webnn._conformance.reading import read_file
-from webnn._conformance.values import dtype, snake_case
+from webnn._conformance.values import snake_case
+from webnn._graph.data_types import numpy_type as dtype
 
 __all__ = ["DATA", "cases", "dtype", "require", "snake_case"]
 

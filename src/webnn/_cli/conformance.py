@@ -8,8 +8,7 @@ import textwrap
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import MofNCompleteColumn, TextColumn
 
 import webnn
 
@@ -17,7 +16,7 @@ from .._conformance import page, reading, runner
 from .._conformance.cases import Case, Suite
 from .._conformance.results import FAILURES, STATUSES, Report, Result
 from .._errors import printable
-from .output import UserError, check_output, echo, on_terminal, print_json, print_table
+from .output import UserError, check_output, echo, print_json, print_table, progress_bar
 
 _MAX_TIMEOUT = 86_400
 
@@ -106,11 +105,8 @@ def _select(suite: Suite, path: Path, filters: tuple[str, ...]) -> list[Case]:
 
 
 def _run(cases: list[Case], devices: list[webnn.Device], timeout: float) -> list[Result]:
-    console = Console(stderr=True)
-    name, failures = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[failures]} failing")
-    columns = (name, BarColumn(), MofNCompleteColumn(), failures, TimeElapsedColumn())
     results = []
-    with on_terminal(Progress(*columns, console=console, transient=True)) as progress:
+    with progress_bar(MofNCompleteColumn(), TextColumn("{task.fields[failures]} failing")) as progress:
         for device in devices:
             task, failing = progress.add_task(device.name, total=len(cases), failures=0), 0
             with contextlib.closing(runner.run(cases, device.name, timeout)) as stream:

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import webnn
 
@@ -27,7 +25,7 @@ from .._passes.specialization import dynamic_dimensions, specialize
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._imported import ImportedModel
 from ..onnx._load import graph_of
-from .output import UserError, echo, on_terminal
+from .output import UserError, echo, progress_bar
 
 F = TypeVar("F", bound=Callable[..., Any])
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
@@ -74,19 +72,14 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
     Work that is `measured` reports the share that is done. Its bar is redrawn only at those reports, since a
     thread that redrew it would disturb the timings.
     """
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    bar = Progress(*columns, console=console, auto_refresh=not measured, transient=True)
-    task, shown = bar.add_task(description, total=100 if measured else None), 0
 
     def show(done: float) -> None:
-        nonlocal shown
-        if (percent := int(100 * done)) > shown:
-            shown = percent
+        if (percent := int(100 * done)) > bar.tasks[0].completed:
             bar.update(task, completed=percent, refresh=True)
 
     try:
-        with on_terminal(bar):
+        with progress_bar(auto_refresh=not measured) as bar:
+            task = bar.add_task(description, total=100 if measured else None)
             yield show
     except MemoryError as error:
         raise UserError(f"{description}: out of memory") from error

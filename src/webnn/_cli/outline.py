@@ -18,7 +18,7 @@ from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
 from .._passes.decomposition import without_composites
 from ..onnx._foreign import Foreign, Scope
-from ..onnx._model import subgraphs
+from ..onnx._model import nested_graphs
 from ..onnx._partition import stages, subgraph
 from ..onnx._tensor import DATA_TYPES, ImportBuilder
 from .models import Model
@@ -126,14 +126,11 @@ class Outline:
         self.calls.append(Call(node.node.op_type, node.name, partition, inputs, outputs, reason=node.reason))
 
 
-def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    yield from (sparse.values for sparse in graph.sparse_initializer)
-    for node in graph.node:
-        if node.op_type == "Constant":
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        for body in subgraphs(node):
-            yield from _stored_tensors(body)
+def _stored_tensors(main: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for graph in nested_graphs(main):
+        yield from graph.initializer
+        yield from (sparse.values for sparse in graph.sparse_initializer)
+        yield from (x.t for node in graph.node if node.op_type == "Constant" for x in node.attribute if x.HasField("t"))
 
 
 def _stored_length(count: int, element: int) -> int:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import click
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
 from .._errors import printable
@@ -45,8 +45,10 @@ def _encodable(text: str, stream: IO[Any] | None) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def on_terminal(bar: Progress) -> contextlib.AbstractContextManager[Progress]:
-    """Show a bar only on a terminal. With its own `disable`, older versions of rich still print an empty line."""
+def progress_bar(*columns: ProgressColumn, auto_refresh: bool = True) -> contextlib.AbstractContextManager[Progress]:
+    """A bar that shows only on a terminal. With its own `disable`, older versions of rich still print an empty line."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), *columns, TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), auto_refresh=auto_refresh, transient=True)
     return bar if bar.console.is_terminal else contextlib.nullcontext(bar)
 
 

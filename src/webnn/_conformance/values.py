@@ -8,17 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._graph.data_types import Array, numpy_type, parse_data_type
+from .._graph.data_types import Array, numpy_type
 
 Json: TypeAlias = dict[str, Any]
 
 
 def snake_case(name: str) -> str:
     return re.sub("[A-Z]+", lambda match: "_" + match[0].lower(), name.replace("NaN", "Nan"))
-
-
-def dtype(name: str) -> np.dtype[Any]:
-    return numpy_type(parse_data_type(name))
 
 
 def number(item: Any) -> Any:
@@ -40,7 +36,7 @@ def written(value: float) -> float | str:
 def array(tensor: Json, data_type: str | None = None) -> Array:
     """A case's tensor, in its own data type or in the NumPy type named."""
     shape, data = tensor["descriptor"]["shape"], tensor["data"]
-    element = np.dtype(data_type) if data_type else dtype(tensor["descriptor"]["dataType"])
+    element = np.dtype(data_type) if data_type else numpy_type(tensor["descriptor"]["dataType"])
     with np.errstate(over="ignore"):
         if not isinstance(data, list):
             return np.full(shape, number(data), element)

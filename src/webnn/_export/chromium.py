@@ -79,11 +79,11 @@ def _geometry(node: Node) -> dict[str, Any]:
     return {name: node.options[name] for name in ("padding", "strides", "dilations")}
 
 
-def _pad_or_crop(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]], value: float = 0) -> Value:
+def _pad_or_crop(b: Rewriter, x: Value, layout: str, margins: list[tuple[int, int]]) -> Value:
     """Pad each side of an image, or crop it where the margin is negative."""
     before, after = (rearranged([0, 0, *side], "nchw", layout) for side in zip(*margins, strict=True))
     if max(*before, *after) > 0:
-        x = b.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
+        x = b.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after])
     sizes = [size + min(first, 0) + min(last, 0) for size, first, last in zip(x.shape, before, after, strict=True)]
     return x if tuple(sizes) == x.shape else b.slice(x, [max(-n, 0) for n in before], sizes)
 

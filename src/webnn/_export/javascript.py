@@ -41,16 +41,12 @@ def export_js(
     source, target = executable_of("export_js", graph).graph, parse_path("export_js: directory", directory)
     try:
         prepared = for_browser(source, dims, read_target(limits))
-        refuse_problems(prepared)
+        if prepared.problems:
+            lines = "".join(f"\n  {line}" for line in abridged(prepared.problems, _SHOWN_PROBLEMS))
+            raise NotSupportedError(f"no rewrite with the same result brings these within the limits:{lines}")
         write_export(prepared, target)
     except (ValidationError, NotSupportedError, OperationError) as error:
         raise type(error)(f"export_js: {error}") from error.__cause__
-
-
-def refuse_problems(prepared: BrowserGraph) -> None:
-    if problems := prepared.problems:
-        lines = "".join(f"\n  {line}" for line in abridged(problems, _SHOWN_PROBLEMS))
-        raise NotSupportedError(f"no rewrite with the same result brings these within the limits:{lines}")
 
 
 def write_export(prepared: BrowserGraph, directory: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import onnx
 
@@ -11,7 +11,7 @@ from .._errors import ValidationError, printable
 from .._graph.nodes import Graph, Node
 from .._graph.sizes import Dimension, DynamicSize
 from .._passes.specialization import dynamic_dimensions
-from ..onnx._model import subgraphs
+from ..onnx._model import nested_graphs
 
 
 class _Namespace:
@@ -50,7 +50,7 @@ def name_values(model: onnx.GraphProto, graph: Graph) -> None:
             names[name] = namespace.claim(name)
         return name and names[name]
 
-    for scope in _scopes(model):
+    for scope in nested_graphs(model):
         for info in _declarations(scope):
             info.name = renamed(info.name)
         for tensor in scope.initializer:
@@ -66,14 +66,14 @@ def name_dimensions(model: onnx.GraphProto, graph: Graph, symbols: Mapping[Dynam
         symbol: size.name if isinstance(size, Dimension) else namespace.claim(str(size))
         for size, symbol in symbols.items()
     }
-    for scope in _scopes(model):
+    for scope in nested_graphs(model):
         for dim in (dim for info in _declarations(scope) for dim in info.type.tensor_type.shape.dim if dim.dim_param):
             dim.dim_param = names[dim.dim_param]
 
 
 def name_nodes(model: onnx.GraphProto, origins: Mapping[str, Node]) -> None:
     """A node is named `label`, or `label/OpType` if the label is on several. Runtimes want the names to differ."""
-    nodes = [node for scope in _scopes(model) for node in scope.node]
+    nodes = [node for scope in nested_graphs(model) for node in scope.node]
     labels = [printable(origins[node.name].label) if node.name in origins else "" for node in nodes]
     counts = collections.Counter(labels)
     alone = {label for label, count in counts.items() if label and count == 1}
@@ -84,10 +84,3 @@ def name_nodes(model: onnx.GraphProto, origins: Mapping[str, Node]) -> None:
 
 def _declarations(scope: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [*scope.input, *scope.output, *scope.value_info]
-
-
-def _scopes(model: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield model
-    for node in model.node:
-        for body in subgraphs(node):
-            yield from _scopes(body)

@@ -197,6 +197,14 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
             yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """A graph and its subgraphs at any depth, each before those inside it."""
+    yield graph
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from nested_graphs(body)
+
+
 def stored_tensors(node: onnx.NodeProto) -> Iterator[TensorProto]:
     """The tensors in a node's attributes, and the initializers of its subgraphs, but not what their nodes hold."""
     sparse: list[onnx.SparseTensorProto] = []

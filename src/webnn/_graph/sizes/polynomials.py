@@ -14,7 +14,7 @@ import numbers
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from ..._cpython import users_line
 from ..._errors import NotSupportedError, ValidationError, brief
@@ -228,10 +228,7 @@ def greatest_sample(size: Size) -> int:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(cast(Iterable[int], sizes))  # The stubs allow only numbers.
 
 
 def total(sizes: Iterable[Size]) -> Size:
