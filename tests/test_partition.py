@@ -5,6 +5,8 @@ import pytest
 
 import webnn
 from webnn._builder import inline
+from webnn._graph.nodes import Value
+from webnn._operators.builder import Builder
 from webnn._passes.partition import partition
 from webnn._passes.target import Support, Target
 from webnn._runtime.chain import Chain, GraphStep
@@ -81,3 +83,13 @@ def test_a_graph_can_be_inlined_twice(reference):
         inline(b, "test", graph, {"x": once.T})
     twice = b.build(inline(b, "test", graph, {"x": once}))
     np.testing.assert_allclose(reference.compute(twice, {"x": W[:2]})["y"], W[:2] @ W @ W, rtol=1e-5)
+
+
+def test_back_ends_describe_themselves_as_targets(cpu, reference):
+    b, x = Builder(), Value((2, 4), "float32")
+    graph = b.finish({"x": x}, {"y": b.rms_normalization(b.sign(x))})
+    parts = partition(graph, [backend_of(cpu).target, backend_of(reference).target])
+    assert [(part.target, [node.op for node in part.graph.nodes]) for part in parts] == [
+        (1, ["sign"]),
+        (0, ["rms_normalization"]),
+    ]

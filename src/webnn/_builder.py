@@ -20,6 +20,7 @@ from ._graph.sizes import Dimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
 from ._operators.operand import MLOperand, builder_of, value_of
+from ._operators.quantization import copied, dequantized
 from ._promotion import Call
 from ._runtime import host_data
 from ._runtime.context import MLContext, promising, timeline_of
@@ -140,7 +141,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         with self._lock:
             if isinstance(value, Weight):
                 if (held := contents_of(what, value)).blocks:
-                    return self._dequantized(held.blocks)
+                    return dequantized(self, held.blocks)
                 operand = self._stored_constant(held.stored, value.shape, value.data_type)
                 self._owners[value_of(operand)] = held.move
                 return operand
@@ -155,7 +156,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         """As `_capture`, but copy an input or a constant, which a graph cannot return as it is."""
         operand = self._capture(what, value)
         is_leaf = value_of(operand) in self._constants or value_of(operand) in self._inputs.values()
-        return self._copied(operand) if is_leaf else operand
+        return copied(self, operand) if is_leaf else operand
 
     def _constant_data(self, operand: MLOperand) -> Array | None:
         """The stored form of a constant. None for other operands, and for a tensor, which may yet be destroyed."""

@@ -13,6 +13,7 @@ from ._graph.blocks import BLOCK_SIZES, Blocks
 from ._graph.data_types import FLOATS, Array, memory_key
 from ._graph.nodes import Graph, Node, Value
 from ._operators.builder import Builder
+from ._operators.quantization import dequantized
 from ._runtime.graph import MLGraph, compile_graph, context_of_graph, executable_of
 from ._runtime.weights import assign, assign_from, contents_of
 from .nn import Embedding, Linear, Module, Parameter
@@ -98,7 +99,7 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
                 continue
             matrix = graph.constants[value].T if flipped != bool(turned) else graph.constants[value]
             if blocks := rounder(f"the weight of {subject(node.op, node.label)}", matrix):
-                rows = b.dequantized(blocks)
+                rows = dequantized(b, blocks)
                 weight = b.transpose(rows) if flipped else rows
             node = node.reading({**node.operands, name: weight})
         b.record(node)

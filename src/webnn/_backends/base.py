@@ -12,6 +12,7 @@ import numpy as np
 
 from .._graph.data_types import Array, DataType, byte_length, view_bytes
 from .._graph.nodes import Graph, Value
+from .._passes.target import Target
 from .devices import Device
 from .settings import Settings
 from .thread_pools import ThreadPools
@@ -153,6 +154,7 @@ class Backend(abc.ABC):
     """An engine on one device, as one context uses it."""
 
     device: Device
+    target: Target  # What the engine has kernels for. An isolated back end's proxy has none.
     preferred_layout = "nchw"
     adopts_arrays = True  # Whether any array can be the memory of a tensor.
     rounding = ""  # How the device is known to lower the precision of float32, if it does.

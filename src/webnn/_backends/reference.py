@@ -14,7 +14,7 @@ from .._graph.data_types import Array, pack, unpack
 from .._graph.nodes import Graph, Node
 from .._graph.signature import evaluate_shape
 from .._kernels import KernelCall
-from .._passes.decomposition import without_composites
+from .._passes.decomposition import PUBLIC_OPERATORS, without_composites
 from .base import Backend, Buffer, EngineError, Plan, Program
 from .devices import REFERENCE, Device
 from .settings import Settings
@@ -62,6 +62,7 @@ class LoneOperator(ReferenceProgram):
 
 class ReferenceBackend(Backend):
     device = REFERENCE
+    target = PUBLIC_OPERATORS
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

@@ -18,8 +18,8 @@ from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.nodes import Graph, Value
 from .._graph.sizes import Dimension, DynamicSize
 from .._operators.builder import Builder
+from .._operators.notation import recording
 from .._operators.operand import MLOperand, builder_of
-from .._operators.tracing import recording
 from .._promotion import Call
 from .._runtime import host_data
 from .._runtime.cache import call_key, frozen

@@ -11,10 +11,10 @@ from .._graph.data_types import integer_range
 from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import Signature, evaluate_shape
 from .._graph.sizes import MAX_DIMENSION, whole_number
+from .._passes.decomposition import decompose_composites
 from .._passes.legalization.data_types import is_unpacked_on_load
 from .._passes.legalization.empty_tensors import remove_empty_tensors
 from .._passes.legalization.graph_io import WIDE_INTEGERS, input_range, separate_inputs_and_outputs
-from .._passes.legalization.operators import decompose_composites
 from .._passes.pipeline import legalize, optimize, run_passes
 from .._passes.ranges import Range
 from .._passes.specialization import dynamic_dimensions, specialize

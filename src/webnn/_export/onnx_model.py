@@ -12,7 +12,6 @@ import xxhash
 from .._errors import ValidationError, brief, printable
 from .._formats.atomic import parse_path, replacing
 from .._formats.onnx.emitter import Emitter
-from .._formats.onnx.lowering import lower
 from .._graph.data_types import Array
 from .._graph.nodes import Graph
 from .._runtime.graph import MLGraph, executable_of
@@ -53,7 +52,7 @@ def write_onnx(what: str, path: Path, graph: Graph) -> list[Path]:
 def _lowered(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Array]]]:
     """The model, and those of its initializers that have no data yet, each with its bytes."""
     e = Emitter(graph, EXPORT, EXPORT.target(workaround=decompose_inexpressible))
-    outputs = lower(e, graph)
+    outputs = e.lower(graph)
     origins = dict(e.origins)  # What `finish` adds belongs to no operator.
     e.finish(outputs)
     model = e.model

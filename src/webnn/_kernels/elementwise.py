@@ -47,6 +47,9 @@ define(
     reciprocal=lambda input: 1 / input,
     sqrt=lambda input: np.sqrt(input),
     clamp=lambda input, min_value, max_value: np.minimum(np.maximum(input, min_value), max_value),
+    relu=lambda input: np.maximum(input, 0),
+    sigmoid=lambda input: 1 / (1 + np.exp(-input)),
+    tanh=lambda input: np.tanh(input),
     leaky_relu=lambda input, alpha: np.where(input < 0, alpha * input, input),
     prelu=lambda input, slope: np.where(input < 0, slope * input, input),
     elu=lambda input, alpha: np.where(input < 0, alpha * np.expm1(input), input),
@@ -57,21 +60,6 @@ define(
     softplus=lambda input: np.logaddexp(0, input),
     softsign=lambda input: input / (1 + np.abs(input)),
 )
-
-
-@kernel
-def relu(input: Array) -> Any:
-    return np.maximum(input, 0)
-
-
-@kernel
-def sigmoid(input: Array) -> Any:
-    return 1 / (1 + np.exp(-input))
-
-
-@kernel
-def tanh(input: Array) -> Any:
-    return np.tanh(input)
 
 
 @kernel

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._graph.data_types import Array
-from .elementwise import relu, sigmoid, tanh
-from .table import kernel
-
-_ACTIVATIONS = {"relu": relu, "sigmoid": sigmoid, "tanh": tanh}
+from .table import KERNELS, define, kernel
 
 
 def _gates(stacked: Array, layout: str, axis: int = -1) -> dict[str, Array]:
@@ -30,7 +28,7 @@ def gru_cell(
     bias: Any = 0,
     recurrent_bias: Any = 0,
 ) -> Any:
-    gate, candidate = (_ACTIVATIONS[name] for name in activations)
+    gate, candidate = (KERNELS[name].function for name in activations)
     x = _gates(input @ weight.T + bias, layout)
     h = _gates(hidden_state @ recurrent_weight.T + recurrent_bias, layout)
     z, r = gate(x["z"] + h["z"]), gate(x["r"] + h["r"])
@@ -53,7 +51,7 @@ def lstm_cell(
     recurrent_bias: Any = 0,
     peephole_weight: Any = None,
 ) -> list[Array]:
-    gate, candidate, squash = (_ACTIVATIONS[name] for name in activations)
+    gate, candidate, squash = (KERNELS[name].function for name in activations)
     sums = _gates(input @ weight.T + bias + hidden_state @ recurrent_weight.T + recurrent_bias, layout)
     if peephole_weight is not None:
         for name, peephole in _gates(peephole_weight, "iof").items():
@@ -62,64 +60,28 @@ def lstm_cell(
     return [gate(sums["o"]) * squash(cell), cell]
 
 
-@kernel
-def gru(
-    input: Array,
-    weight: Array,
-    recurrent_weight: Array,
-    reset_after: bool,
-    return_sequence: bool,
-    direction: str,
-    layout: str,
-    activations: Sequence[str],
-    output_shape: tuple[int, ...],
-    bias: Any = (0, 0),
-    recurrent_bias: Any = (0, 0),
-    initial_hidden_state: Any = None,
-) -> list[Array]:
-    def step(x: Array, d: int, states: list[Array]) -> list[Array]:
-        options = reset_after, layout, activations
-        return [gru_cell(x, weight[d], recurrent_weight[d], states[0], *options, bias[d], recurrent_bias[d])]
-
-    return _unroll(step, input, [initial_hidden_state], output_shape, direction, return_sequence)
-
-
-@kernel
-def lstm(
-    input: Array,
-    weight: Array,
-    recurrent_weight: Array,
-    return_sequence: bool,
-    direction: str,
-    layout: str,
-    activations: Sequence[str],
-    output_shape: tuple[int, ...],
-    bias: Any = (0, 0),
-    recurrent_bias: Any = (0, 0),
-    peephole_weight: Any = (None, None),
-    initial_hidden_state: Any = None,
-    initial_cell_state: Any = None,
-) -> list[Array]:
-    def step(x: Array, d: int, states: list[Array]) -> list[Array]:
-        extras = bias[d], recurrent_bias[d], peephole_weight[d]
-        return lstm_cell(x, weight[d], recurrent_weight[d], states[0], states[1], layout, activations, *extras)
-
-    return _unroll(step, input, [initial_hidden_state, initial_cell_state], output_shape, direction, return_sequence)
-
-
 def _unroll(
-    step: Callable[[Array, int, list[Array]], list[Array]],
+    op: str,
+    state_names: Sequence[str],
     input: Array,
-    initial: list[Array | None],
-    shape: tuple[int, ...],
     direction: str,
     return_sequence: bool,
+    output_shape: tuple[int, ...],
+    **others: Any,
 ) -> list[Array]:
-    states = np.stack([np.zeros(shape) if state is None else state for state in initial])
-    sequence = np.zeros((len(input), *shape))
-    for d in range(shape[0]):
+    """Run a cell over the steps. Each weight among the `others` has a first axis for the directions."""
+    cell, sequence = KERNELS[op], np.zeros((len(input), *output_shape))
+    states = np.stack([others.get(f"initial_{name}", np.zeros(output_shape)) for name in state_names])
+    for d in range(output_shape[0]):
+        fixed = {name: x[d] if isinstance(x, np.ndarray) else x for name, x in others.items() if cell.takes(name)}
         times = range(len(input))
         for t in reversed(times) if direction == "backward" or d == 1 else times:
-            states[:, d] = step(input[t], d, list(states[:, d]))
+            states[:, d] = cell.function(input[t], **dict(zip(state_names, states[:, d], strict=True)), **fixed)
             sequence[t, d] = states[0, d]
     return [*states, sequence] if return_sequence else [*states]
+
+
+define(
+    gru=functools.partial(_unroll, "gru_cell", ["hidden_state"]),
+    lstm=functools.partial(_unroll, "lstm_cell", ["hidden_state", "cell_state"]),
+)

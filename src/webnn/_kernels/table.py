@@ -1,7 +1,8 @@
 """The table of NumPy kernels.
 
 A kernel names the arguments that it wants: any of its node's operands and options, `output_shape` and `output_type`.
-Floats reach it as float64 and dynamic sizes as numbers. Its result is rounded, or wrapped, to the output's type.
+With `**others` it gets the rest too. Floats reach it as float64 and dynamic sizes as numbers. Its result is rounded, or
+wrapped, to the output's type.
 """
 
 from __future__ import annotations
@@ -26,6 +27,9 @@ class Kernel(NamedTuple):
     function: Callable[..., Any]
     parameters: tuple[str, ...]
     widens: bool
+
+    def takes(self, name: str) -> bool:
+        return name in self.parameters or "others" in self.parameters
 
 
 KERNELS: dict[str, Kernel] = {}
@@ -58,18 +62,18 @@ class KernelCall:
                 return tuple(map(concrete, item))
             return evaluate(item, sizes) if isinstance(item, DynamicSize) else item
 
-        function, parameters, widens = KERNELS[node.op]
+        found = KERNELS[node.op]
         self._op = node.op
         self._outputs = [(evaluate_shape(value.shape, sizes), numpy_type(value.data_type)) for value in node.outputs]
         options = {**node.options, "output_shape": self._outputs[0][0], "output_type": node.output.data_type}
-        fixed = {name: concrete(options[name]) for name in parameters if name in options}
-        self._function = functools.partial(function, **fixed) if fixed else function
+        fixed = {name: concrete(item) for name, item in options.items() if found.takes(name)}
+        self._function = functools.partial(found.function, **fixed) if fixed else found.function
         self._operands: list[tuple[str, Any, bool]] = []  # Each with its place among the inputs, and whether it widens.
         for position, (name, item) in enumerate(node.operands.items()):
             if isinstance(item, tuple):  # A list of operands stands alone, and is only moved.
                 self._operands.append((name, slice(None), False))
-            elif name in parameters:
-                self._operands.append((name, position, widens and item.data_type in FLOATS))
+            elif found.takes(name):
+                self._operands.append((name, position, found.widens and item.data_type in FLOATS))
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         return _QUIET.copy().run(self._run, arrays)

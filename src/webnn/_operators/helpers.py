@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.blocks import Blocks
 from .._graph.data_types import Array, DataType, parse_data_type
 from .._graph.sizes import Shape, Size
 from . import Operators
@@ -16,7 +15,7 @@ from .recorder import replaced
 
 
 class Helpers(Operators[Operand]):
-    # Constants and sizes.
+    # Constants and sizes. A few of these have private forms in `Recorder`, as `MLGraphBuilder` may gain no public name.
 
     def constant(self, stored: Array, shape: Shape, data_type: DataType) -> Operand:
         """A constant in stored form, which is not copied."""
@@ -34,9 +33,6 @@ class Helpers(Operators[Operand]):
         """A scalar of another operand's type."""
         return self._scalar(number, other.data_type)
 
-    def dequantized(self, blocks: Blocks) -> Operand:
-        return self._dequantized(blocks)
-
     def size_vector(self, sizes: Sequence[Size], data_type: DataType) -> Operand:
         return self._size_vector(sizes, data_type)
 
@@ -48,7 +44,7 @@ class Helpers(Operators[Operand]):
 
     def coordinates(self, size: Size, axis: int, rank: int, data_type: DataType = "int64") -> Operand:
         """0 to `size - 1`, laid along one axis of a tensor of this rank."""
-        return self._along(self.range(0, size, data_type=data_type), axis, rank)
+        return self.along(self.range(0, size, data_type=data_type), axis, rank)
 
     # Operators that are recorded only if they change something.
 
@@ -76,8 +72,4 @@ class Helpers(Operators[Operand]):
 
     def along(self, vector: Operand, axis: int, rank: int) -> Operand:
         """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""
-        return self._along(vector, axis, rank)
-
-    def copy(self, operand: Operand) -> Operand:
-        """`identity`, for the 4-bit types too."""
-        return self._copied(operand)
+        return self.reshape(vector, vector.shape + (1,) * (rank - axis - 1))

@@ -180,10 +180,6 @@ class Movement(Elementwise[Operand], Indexing[Operand], Dynamic[Operand]):
 
         return one(input.shape, decompose, diagonal=offset)
 
-    def _along(self, vector: Operand, axis: int, rank: int) -> Operand:
-        """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""
-        return self.reshape(vector, vector.shape + (1,) * (rank - axis - 1))
-
 
 def _check_count(what: str, count: int) -> None:
     if not 1 <= count <= MAX_TENSOR_COUNT:

@@ -34,10 +34,9 @@ class Normalization(Reduction[Operand]):
 
         def decompose() -> Operand:
             # An add, a mul and an add of vectors: the forms that engines fold into a convolution before them.
-            rank = len(input.shape)
             deviation = self.sqrt(self.add(variance, self._scalar(epsilon, input.data_type)))
             factor = self.reciprocal(deviation) if scale is None else self.div(scale, deviation)
-            centred = self.add(input, self._along(self.neg(mean), axis, rank))
+            centred = self._scale_and_shift(input, None, self.neg(mean), [axis])
             return self._scale_and_shift(centred, factor, bias, [axis])
 
         return one(input.shape, decompose)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextvars
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -14,7 +15,9 @@ from .._graph.sizes import DynamicSize, Shape, Size, product, whole_number
 from .._graph.sizes.public import plain_shape, plain_size
 from .chained import Chained
 from .subscripts import Selection
-from .tracing import recording
+
+# The builder of the trace in progress. An operator on a tensor and a dynamic size is recorded there.
+recording: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.trace", default=None)
 
 
 def _is_data(value: object) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 from .._graph.conditions import at_most, either, equal
 from .._graph.data_types import FLOATS, STANDARD
@@ -36,17 +36,8 @@ class Pooling(Reduction[Operand]):
         label: str = "",
     ) -> Result[Operand]:
         """The mean of each window, not counting positions outside the input. The options are those of `max_pool2d`."""
-        return self._pool(
-            "average",
-            input,
-            window_dimensions,
-            padding,
-            strides,
-            dilations,
-            layout,
-            output_shape_rounding,
-            output_sizes,
-        )
+        options = window_options(padding, strides, dilations)
+        return self._pool("average", input, window_dimensions, options, layout, output_shape_rounding, output_sizes)
 
     @operator(input=of(FLOATS, rank=4))
     def l2_pool2d(
@@ -63,9 +54,8 @@ class Pooling(Reduction[Operand]):
         label: str = "",
     ) -> Result[Operand]:
         """The square root of the sum of the squares in each window. The options are those of `max_pool2d`."""
-        return self._pool(
-            "l2", input, window_dimensions, padding, strides, dilations, layout, output_shape_rounding, output_sizes
-        )
+        options = window_options(padding, strides, dilations)
+        return self._pool("l2", input, window_dimensions, options, layout, output_shape_rounding, output_sizes)
 
     @operator(input=of(STANDARD, rank=4))
     def max_pool2d(
@@ -87,23 +77,19 @@ class Pooling(Reduction[Operand]):
         as in `conv2d`. `output_shape_rounding="ceil"` adds a last window that overhangs the padded input.
         `output_sizes` chooses the rounding by naming its result.
         """
-        return self._pool(
-            "max", input, window_dimensions, padding, strides, dilations, layout, output_shape_rounding, output_sizes
-        )
+        options = window_options(padding, strides, dilations)
+        return self._pool("max", input, window_dimensions, options, layout, output_shape_rounding, output_sizes)
 
     def _pool(
         self,
         kind: Kind,
         input: Operand,
         window_dimensions: Sequence[Extent] | None,
-        padding: Sequence[int] | None,
-        strides: Sequence[int] | None,
-        dilations: Sequence[int] | None,
+        options: Mapping[str, Any],
         layout: Layout,
         rounding: Rounding,
         output_sizes: Sequence[Extent] | None,
     ) -> Result[Operand]:
-        options = window_options(padding, strides, dilations)
         batch, channels, *image = rearranged(input.shape, layout, "nchw")
         axes = layout.index("h"), layout.index("w")
         self._require_filled(input, [1, 2, 3])

@@ -56,21 +56,6 @@ class Quantization(Movement[Operand]):
 
         return one(input.shape, decompose)
 
-    def _dequantized(self, blocks: Blocks) -> Operand:
-        return self.dequantize_linear(
-            self._stored_constant(blocks.numbers, blocks.shape, blocks.data_type),
-            self._stored_constant(blocks.scales, blocks.scales.shape, parse_data_type(blocks.scales.dtype)),
-            self._stored_constant(blocks.zeros, blocks.scales.shape, blocks.data_type),
-        )
-
-    def _copied(self, input: Operand) -> Operand:
-        """`identity`, for the 4-bit types too."""
-        if input.data_type not in FOUR_BIT:
-            return self.identity(input)
-        ones, zero = (1,) * len(input.shape), np.zeros(1, np.uint8)
-        steps = self.reshape(self._scalar(1, "float32"), ones), self._stored_constant(zero, ones, input.data_type)
-        return self.quantize_linear(self.dequantize_linear(input, *steps), *steps)
-
     def _check_blocks(self, input: Operand, scale: Operand, zero_point: Operand) -> None:
         complaint = (
             f"scale has shape {list(scale.shape)}, which does not divide the input's {list(input.shape)} in blocks"
@@ -94,3 +79,21 @@ class Quantization(Movement[Operand]):
             fine += [size] if plain else [blocks, size // blocks]
             coarse += [blocks] if plain else [blocks, 1]
         return [self.reshape(input, fine), self.reshape(scale, coarse), self.reshape(zero_point, coarse)]
+
+
+def dequantized(b: Quantization[Operand], blocks: Blocks) -> Operand:
+    """Record a quantized weight as the `dequantize_linear` of three constants."""
+    return b.dequantize_linear(
+        b._stored_constant(blocks.numbers, blocks.shape, blocks.data_type),
+        b._stored_constant(blocks.scales, blocks.scales.shape, parse_data_type(blocks.scales.dtype)),
+        b._stored_constant(blocks.zeros, blocks.scales.shape, blocks.data_type),
+    )
+
+
+def copied(b: Quantization[Operand], input: Operand) -> Operand:
+    """`identity`, for the 4-bit types too."""
+    if input.data_type not in FOUR_BIT:
+        return b.identity(input)
+    ones, zero = (1,) * len(input.shape), np.zeros(1, np.uint8)
+    steps = b.reshape(b._scalar(1, "float32"), ones), b._stored_constant(zero, ones, input.data_type)
+    return b.quantize_linear(b.dequantize_linear(input, *steps), *steps)

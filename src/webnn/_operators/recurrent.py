@@ -49,12 +49,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         `[steps, directions, batch, hidden_size]`.
         """
         count, lead = self._check_steps(input, steps, direction)
-        weights = {
-            "weight": weight,
-            "recurrent_weight": recurrent_weight,
-            "bias": bias,
-            "recurrent_bias": recurrent_bias,
-        }
+        weights = weight, recurrent_weight, bias, recurrent_bias
         state = self._check_cell(
             layout, lead, input, hidden_size, weights, {"initial_hidden_state": initial_hidden_state}
         )
@@ -83,12 +78,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         of `layout`. `activations` is for z and r, then for n; by default sigmoid and tanh. With `reset_after` the
         reset gate scales the recurrent product; without it, the state that goes into that product.
         """
-        weights = {
-            "weight": weight,
-            "recurrent_weight": recurrent_weight,
-            "bias": bias,
-            "recurrent_bias": recurrent_bias,
-        }
+        weights = weight, recurrent_weight, bias, recurrent_bias
         state = self._check_cell(layout, (), input, hidden_size, weights, {"hidden_state": hidden_state})
         chosen = self._activations(activations, 2)
 
@@ -144,12 +134,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         hidden state of every step: `[steps, directions, batch, hidden_size]`.
         """
         count, lead = self._check_steps(input, steps, direction)
-        weights = {
-            "weight": weight,
-            "recurrent_weight": recurrent_weight,
-            "bias": bias,
-            "recurrent_bias": recurrent_bias,
-        }
+        weights = weight, recurrent_weight, bias, recurrent_bias
         states = {"initial_hidden_state": initial_hidden_state, "initial_cell_state": initial_cell_state}
         state = self._check_cell(layout, lead, input, hidden_size, weights, states, peephole_weight)
         shapes = [state, state, (count, *state)] if return_sequence else [state, state]
@@ -185,12 +170,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         in the order of `layout`. `peephole_weight` is for i, o and f, all of which see the previous cell state.
         `activations` is for those three, for g, and for the new cell state; by default sigmoid, tanh and tanh.
         """
-        weights = {
-            "weight": weight,
-            "recurrent_weight": recurrent_weight,
-            "bias": bias,
-            "recurrent_bias": recurrent_bias,
-        }
+        weights = weight, recurrent_weight, bias, recurrent_bias
         states = {"hidden_state": hidden_state, "cell_state": cell_state}
         state = self._check_cell(layout, (), input, hidden_size, weights, states, peephole_weight)
         chosen = self._activations(activations, 3)
@@ -218,7 +198,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         lead: Shape,
         input: Operand,
         hidden_size: int,
-        weights: Mapping[str, Operand | None],
+        weights: Sequence[Operand | None],
         states: Mapping[str, Operand | None],
         peephole_weight: Operand | None = None,
     ) -> Shape:
@@ -228,9 +208,11 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         most = MAX_DIMENSION // (2 * len(layout))  # The spec leaves room for engines that join the two biases.
         self._require(1 <= hidden_size <= most, f"hidden_size={hidden_size} is outside the range 1 to {most}")
         self._require_filled(input, range(len(input.shape)))
-        columns: dict[str, Shape] = {"weight": (features,), "recurrent_weight": (hidden_size,)}
-        for name, operand in weights.items():
-            self._require_shape(name, operand, (*lead, rows, *columns.get(name, ())))
+        weight, recurrent_weight, bias, recurrent_bias = weights
+        self._require_shape("weight", weight, (*lead, rows, features))
+        self._require_shape("recurrent_weight", recurrent_weight, (*lead, rows, hidden_size))
+        self._require_shape("bias", bias, (*lead, rows))
+        self._require_shape("recurrent_bias", recurrent_bias, (*lead, rows))
         self._require_shape("peephole_weight", peephole_weight, (*lead, 3 * hidden_size))
         for name, operand in states.items():
             self._require_shape(name, operand, (*lead, batch, hidden_size))

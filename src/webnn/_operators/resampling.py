@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from .._graph.conditions import at_most
 from .._graph.data_types import FLOATS
 from .._graph.sizes import Size
 from .arguments import Extent, Float32, Operand
-from .definition import OPERATORS, Result, of, one, operator
+from .definition import Result, of, one, operator
 from .recorder import Recorder, check_axes
+
+if TYPE_CHECKING:
+    from .composites.resize import Resize
 
 
 class Resampling(Recorder[Operand]):
@@ -46,12 +49,10 @@ class Resampling(Recorder[Operand]):
             shape[axis] = size
 
         def decompose() -> Operand:
-            """Only a `Builder` decomposes, and the composites have loaded with it."""
+            builder = cast("Resize[Operand]", self)  # Only a `Builder` decomposes, and it has the composites.
             changed = {axis: shape[axis] for axis in chosen if shape[axis] != input.shape[axis]}
-            kind = "linear" if mode == "linear" else "round_prefer_floor"
-            resize: Any = OPERATORS["resize"].rule(self, input, [*changed], [*changed.values()], mode=kind)
-            resized: Operand = resize.decompose()
-            return resized
+            kind: Any = "linear" if mode == "linear" else "round_prefer_floor"
+            return builder.resize(input, [*changed], [*changed.values()], mode=kind)
 
         return one(shape, decompose, scales=None, sizes=targets, axes=chosen)
 

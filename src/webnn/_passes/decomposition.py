@@ -1,4 +1,4 @@
-"""A graph in the terms of the public API, for the reference back end and for files."""
+"""Replacing composites by their decompositions."""
 
 from __future__ import annotations
 
@@ -7,12 +7,21 @@ import dataclasses
 from .._graph.nodes import Graph, Node
 from .._operators.definition import OPERATORS
 from .driver import on, sweep_until_stable
+from .target import Support, Target
+
+# Every operator of the public API, without limits. A saved graph holds these, and each has a NumPy kernel.
+PUBLIC_OPERATORS = Target("reference", {name: Support() for name, op in OPERATORS.items() if not op.composite})
+
+
+def decompose_composites(graph: Graph, target: Target) -> Graph:
+    """Decompose the composites and extensions that the target lacks, so that later passes see what they are made of."""
+    composites = on(*(name for name, op in OPERATORS.items() if op.composite or not (op.in_spec or target.has(name))))
+    return sweep_until_stable(graph, composites(lambda b, node: None if target.accepts(node) else b.decompose(node)))
 
 
 def without_composites(graph: Graph) -> Graph:
     """Decompose every composite, and nothing else. The first node made from each takes over its run-time conditions."""
-    composites = on(*(name for name, op in OPERATORS.items() if op.composite))
-    decomposed = sweep_until_stable(graph, composites(lambda b, node: b.decompose(node)))
+    decomposed = decompose_composites(graph, PUBLIC_OPERATORS)
     if decomposed is graph:
         return graph
     seen: set[Node] = set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,7 +58,7 @@ class Rewriter(Builder[Value]):
         return self._readers.get(value, 0)
 
     def shaped(self, x: Value, shape: Iterable[Size]) -> Value:
-        """Reshape `x`, collapsing any chain of reshapes before it. A constant stays one."""
+        """Reshape `x`, collapsing any chain of reshapes before it. The result of a constant is a constant."""
         shape = tuple(shape)
         if x.shape != shape and (node := self.producer(x)) and node.op == "reshape":
             x = node.inputs[0]
@@ -71,19 +71,12 @@ class Rewriter(Builder[Value]):
     def repeat(self, node: Node, **changes: object) -> list[Value]:
         """Call the node's operator again, with some arguments changed."""
         options = OPERATORS[node.op].restated(node.options)
-        results = getattr(self, node.op)(**{**node.operands, **options, **changes})
-        return results if isinstance(results, list) else [results]
+        return values_of(getattr(self, node.op)(**{**node.operands, **options, **changes}))
 
     def decompose(self, node: Node) -> Replacement:
         """Compute the node with simpler operators, as its definition says. None if it has no decomposition."""
         decompose = OPERATORS[node.op].rule(self, **node.operands, **node.options).decompose
         return decompose() if decompose else None
-
-    def fused(self, op: str, operands: Mapping[str, Any], options: Mapping[str, Any], *like: Value) -> list[Value]:
-        """A node that has no definition, only a lowering rule. Its outputs are `like` these values."""
-        outputs = tuple([Value(value.shape, value.data_type) for value in like])
-        self._record(self._node(op, operands, options, outputs, ""))
-        return list(outputs)
 
     def prefer(self, old: Value, new: Value) -> None:
         """Redirect the later readers of an earlier value to one that the replacement also computes."""
@@ -124,17 +117,16 @@ def reopen(graph: Graph) -> Rewriter:
     return b
 
 
-def fragment(record: Callable[[Rewriter], Sequence[Value]], inputs: Mapping[str, Value], parent: Node) -> Graph:
-    """The graph of the operators that `record` calls, as a part of `parent`."""
+def fragment(rule: Rule, node: Node) -> Graph:
+    """The graph that a rule replaces one node by. Its inputs are the node's operands."""
     b = Rewriter({})
-    b.replacing = parent
-    outputs = {str(index): result for index, result in enumerate(record(b))}
-    return Graph(inputs, b.constants, b.nodes, outputs)
+    b.replacing = node
+    outputs = {str(index): value for index, value in enumerate(values_of(rule(b, node)))}
+    return Graph(node.operands, b.constants, b.nodes, outputs)
 
 
-def single_call(op: str, operands: Mapping[str, Value], options: Mapping[str, object], parent: Node) -> Graph:
-    """The fragment of one operator, whose inputs are its operands."""
-    return fragment(lambda b: b.repeat(Node(op, operands, options, ())), operands, parent)
+def values_of(replacement: Replacement) -> list[Value]:
+    return [replacement] if isinstance(replacement, Value) else replacement or []
 
 
 def sweep(graph: Graph, rule: Rule) -> Graph:
@@ -151,13 +143,13 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
 
     for node in graph.nodes:
         if replaced and not (replaced.keys().isdisjoint(node.inputs) and b._preferred.keys().isdisjoint(node.inputs)):
-            node = node.reading(mapped(node, current))
+            node = node.reading(map_operands(node, current))
         b.replacing = node
         replacement = rule(b, node) if ops is None or node.op in ops else None
         if replacement is None:
             b._record(node)
             continue
-        for old, new in zip(node.outputs, replacement if isinstance(replacement, list) else [replacement], strict=True):
+        for old, new in zip(node.outputs, values_of(replacement), strict=True):
             if not _compatible(old, new):
                 raise AssertionError(f"{rule.__name__} turned {node.op}'s {old.descriptor} into {new.descriptor}")
             replaced[old] = new
@@ -168,7 +160,7 @@ def sweep(graph: Graph, rule: Rule) -> Graph:
 
 
 def sweep_until_stable(graph: Graph, rule: Rule) -> Graph:
-    """Odd limits can set two rewrites against each other, so this gives up in the end. The caller checks the result."""
+    """Unusual limits can make two rewrites undo each other, so the sweeps are capped. The caller checks the result."""
     for _ in range(_MAX_SWEEPS):
         graph, before = sweep(graph, rule), graph
         if graph is before:
@@ -176,7 +168,8 @@ def sweep_until_stable(graph: Graph, rule: Rule) -> Graph:
     return graph
 
 
-def mapped(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:
+def map_operands(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]:
+    """The node's operands by name, with the function applied to each value."""
     return {
         name: tuple(map(function, item)) if isinstance(item, tuple) else function(item)
         for name, item in node.operands.items()

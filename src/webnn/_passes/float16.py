@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._graph.nodes import Graph, Node, Value
 from .._operators.definition import OPERATORS
-from .driver import Replacement, Rewriter, mapped, sweep
+from .driver import Replacement, Rewriter, map_operands, sweep
 from .target import Target
 
 # A small change to their input can change the result entirely, so these read an input that was rounded to float16.
@@ -24,7 +24,7 @@ def widen_float16(graph: Graph, target: Target) -> Graph:
         halves = [value for value in node.inputs if value.data_type == "float16"]
         if not halves or node.op in _DISCONTINUOUS:
             return None
-        if node.op in OPERATORS and OPERATORS[node.op].moves and unrounded.keys().isdisjoint(halves):
+        if OPERATORS[node.op].moves and unrounded.keys().isdisjoint(halves):
             return None  # Elements are moved in float16, unless they are in float32 already.
 
         def wide(value: Value) -> Value:
@@ -35,7 +35,7 @@ def widen_float16(graph: Graph, target: Target) -> Graph:
                 widened[value] = b.cast(value, "float32") if data is None else b.array(data.astype("f4"))
             return widened[value]
 
-        results = b.repeat(node, **mapped(node, wide))
+        results = b.repeat(node, **map_operands(node, wide))
         for index, result in enumerate(results):
             if node.outputs[index].data_type == "float16":
                 results[index] = b.cast(result, "float16")

@@ -11,12 +11,13 @@ from typing import TypeAlias
 
 from .._graph.listing import listing
 from .._graph.nodes import Graph
+from .decomposition import decompose_composites
 from .float16 import widen_float16
 from .fusion import AFTER_FUSION, fuse
 from .legalization.graph_io import legalize_inputs, legalize_outputs
 from .legalization.guards import guard_undefined_behavior
 from .legalization.layout import convert_layout
-from .legalization.operators import avoid_known_faults, decompose_composites, legalize_operators
+from .legalization.operators import avoid_known_faults, legalize_operators
 from .ranges import Ranges
 from .simplification import simplify
 from .target import Target

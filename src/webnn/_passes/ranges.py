@@ -14,7 +14,7 @@ from .._graph.nodes import Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import MAX_DIMENSION, Size, bounds, maximum, minimum
 from .._operators.definition import OPERATORS
-from .driver import Replacement, Rewriter
+from .driver import Replacement, Rewriter, values_of
 
 Range: TypeAlias = tuple[int, int]  # The least and the greatest value.
 
@@ -54,13 +54,11 @@ class Ranges:
                 self.known[top] = found if fits(found, top.data_type) else whole
         return self.known[value]
 
-    def inherit(self, node: Node, replacement: Replacement) -> Replacement:
+    def inherit(self, node: Node, replacement: Replacement) -> None:
         """Give a node's ranges to its replacement. For whole numbers held in floats, they cannot be found again."""
-        results = replacement if isinstance(replacement, list) else [replacement]
-        for old, new in zip(node.outputs, results, strict=False):
-            if new is not None and old.data_type in FLOATS and (found := self.known.get(old)):
+        for old, new in zip(node.outputs, values_of(replacement), strict=True):
+            if old.data_type in FLOATS and (found := self.known.get(old)):
                 self.known[new] = found
-        return replacement
 
     def before_overflow(self, b: Rewriter, node: Node) -> Range | None:
         """Bounds on a node's results, and on its partial sums, if integers had no limit."""
@@ -73,7 +71,7 @@ class Ranges:
 
 def _data_operands(node: Node) -> list[Value]:
     """The operands that a result's range depends on. Nothing is derived from those of a composite."""
-    if node.op not in OPERATORS or not OPERATORS[node.op].in_spec:
+    if not OPERATORS[node.op].in_spec:
         return []
     items = (item for name, item in node.operands.items() if name not in ("condition", "indices"))
     return [value for item in items for value in (item if isinstance(item, tuple) else (item,))]
@@ -102,8 +100,6 @@ def _longest(size: Size) -> int:
 
 
 def _regardless_of_operands(node: Node) -> Range | None:
-    if node.op not in OPERATORS:
-        return None
     op, options = OPERATORS[node.op], node.options
     match node.op:
         case "arg_max" | "arg_min":

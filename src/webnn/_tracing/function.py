@@ -21,8 +21,8 @@ from .._errors import ValidationError, brief
 from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.signature import match_shapes
 from .._graph.sizes.public import plain_shape
+from .._operators.notation import recording
 from .._operators.operand import MLOperand, builder_of
-from .._operators.tracing import recording
 from .._runtime import host_data
 from .._runtime.cache import PLAIN, Cache, call_key
 from .._runtime.graph import MLGraph

@@ -15,8 +15,8 @@ from .._graph.descriptor import MLOperandDescriptor
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import DynamicSize
 from .._graph.sizes.public import in_trace
+from .._operators.notation import recording
 from .._operators.operand import MLOperand
-from .._operators.tracing import recording
 from .._runtime.context import MLContext, timeline_of
 from .._runtime.executor import launch
 from .._runtime.graph import executable_of, is_destroyed

@@ -15,6 +15,7 @@ from .._graph.data_types import FOUR_BIT
 from .._graph.nodes import Graph, Value, live_graph, live_inputs, reader_counts
 from .._graph.sizes import Dimension, Size
 from .._operators.operand import MLOperand, builder_of, value_of
+from .._operators.quantization import copied
 from .._runtime.context import backend_of
 from ._foreign import Scope
 from ._imported import ImportedModel
@@ -80,7 +81,7 @@ def _as_graph(importer: Importer, scope: Scope, tensors: Mapping[str, Tensor], i
     b.entries += scope.entries
     # A graph cannot return an input or a constant as it is.
     leaves = {tensor.key for tensor in tensors.values()} | {None}
-    results = [b.value(b.copy(x) if x.key in leaves else x) for x in scope.results]
+    results = [b.value(copied(b, x) if x.key in leaves else x) for x in scope.results]
     nodes = [*dict.fromkeys(node for _, node in b.free.values()), *b.entries]
     outputs = {info.name: value for info, value in zip(declared, results, strict=True)}
     return live_graph(inputs, b.constants, nodes, outputs)

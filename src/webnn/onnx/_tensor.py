@@ -18,6 +18,7 @@ from .._graph.nodes import Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import MAX_DIMENSION, Dimension, DynamicSize, Shape, Size, dimensions
 from .._operators.builder import Builder
+from .._operators.quantization import copied
 
 BOOL = TensorProto.BOOL
 DATA_TYPES: dict[int, DataType] = {BOOL: "uint8", **{ELEMENT_TYPES[name]: name for name in ALL}}
@@ -168,7 +169,7 @@ class ImportBuilder(Builder[Operand]):
 
     def checked(self, operand: Operand) -> Operand:
         """The operand, or if anything was assumed a copy of it, whose node checks the assumptions at run time."""
-        return self.copy(operand) if self._assumed else operand
+        return copied(self, operand) if self._assumed else operand
 
     def release(self) -> None:
         """Drop the nodes and weights, which the tensors that outlive the import would otherwise keep alive."""

@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import cast
 
 from ..._formats.onnx import resampling
 from ..._formats.onnx.emitter import Emitter
-from ..._formats.onnx.lowering import lower
 from ..._graph.conditions import at_most
-from ..._graph.nodes import Node, Value
+from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum
 from ..._operators.resampling import whole_factor
-from ..._passes.driver import fragment
-from .branching import branch
+from ..._passes.driver import Rewriter, fragment
 from .tables import CPU
 
 _strictly = functools.partial(CPU.lowers, accuracy="strict")
@@ -125,11 +122,11 @@ def _resample2d(e: Emitter, node: Node) -> str:
         return resampling.resize(e, node, "asymmetric", "floor")
 
     def gathers() -> str:
-        (result,) = lower(e, fragment(lambda b: [cast(Value, b.decompose(node))], node.operands, node))
+        (result,) = e.lower(fragment(Rewriter.decompose, node))
         return e[result]
 
     excess = _excess(node)
-    return kernel() if at_most(excess, 0) is True else branch(e, node, excess, gathers, kernel)
+    return kernel() if at_most(excess, 0) is True else e.branch(node, excess, gathers, kernel)
 
 
 def _float(e: Emitter, number: float) -> str:

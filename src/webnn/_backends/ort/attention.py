@@ -12,7 +12,6 @@ from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Size, bounds, product
 from ..._operators.composites.attention import SWAP_HEADS
 from ..._passes.matching import never_empty
-from .branching import branch
 from .fused import kernel
 
 _TILED_SCORES = 1 << 18  # With more scores than this for a head, a kernel that works in tiles wins.
@@ -37,7 +36,7 @@ def _attention(e: Emitter, node: Node) -> str:
     if bounds(work)[0] > 0:
         return _standard(e, node, mask)
     # The kernel refuses empty tensors. A sum over no keys is 0.
-    return branch(e, node, work, lambda: _standard(e, node, mask), lambda: e.filled(node.output.shape, 0))
+    return e.branch(node, work, lambda: _standard(e, node, mask), lambda: e.filled(node.output.shape, 0))
 
 
 def _standard(e: Emitter, node: Node, mask: list[str]) -> str:

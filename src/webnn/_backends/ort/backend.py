@@ -18,6 +18,7 @@ from ..settings import Settings
 from . import compilation, cuda
 from .engine import explained, means_device_loss, run_options
 from .installation import check_engine
+from .lowering import target_for
 from .memory import DeviceBuffer, gpu_of
 from .providers import CPU_PROVIDER, ON_CUDA, WEBGPU, Provider, providers
 
@@ -26,6 +27,7 @@ class OrtBackend(Backend):
     def __init__(self, provider: Provider, settings: Settings) -> None:
         super().__init__(settings)
         self.provider, self.device, self.rounding = provider, provider.device, provider.rounding
+        self.target = target_for(provider.device.name, settings.reduced)
         self.preferred_layout = "nhwc" if provider.name == WEBGPU else "nchw"
         self.run_options = run_options()
         try:

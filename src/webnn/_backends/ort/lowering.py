@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 
 from ..._formats.onnx.emitter import Emitter
-from ..._formats.onnx.lowering import lower
 from ..._graph.nodes import Graph
 from ..._passes.pipeline import optimize
 from ..._passes.target import Target
@@ -26,5 +25,5 @@ def to_onnx(graph: Graph, device: str, *, reduced: bool = False) -> tuple[Emitte
     optimized = optimize(graph, target)
     pairs, inputs = appends(optimized), list(graph.inputs.values())
     e = Emitter(optimized, table_for(device), target, kv_caches=[inputs[at] for at, _ in pairs])
-    e.finish(lower(e, optimized))
+    e.finish(e.lower(optimized))
     return e, pairs

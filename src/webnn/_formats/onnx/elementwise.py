@@ -7,45 +7,28 @@ import numpy as np
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node
 from .emitter import Emitter
+from .names import onnx_name
 from .rules import HALF, direct, is_float, lowers
 
-_SAME_NAME = (
-    "add sub mul div max min abs neg ceil floor cos sin tan erf exp log reciprocal sqrt tanh gelu softplus softsign"
-)
-for _op in _SAME_NAME.split():
-    lowers(_op)(direct(_op.capitalize()))
-
-for _op, _op_type in {
-    "equal": "Equal",
-    "greater": "Greater",
-    "greater_or_equal": "GreaterOrEqual",
-    "lesser": "Less",
-    "lesser_or_equal": "LessOrEqual",
-    "is_nan": "IsNaN",
-    "is_infinite": "IsInf",
-}.items():
-    lowers(_op, boolean=True)(direct(_op_type))
+lowers("add", "sub", "mul", "div", "max", "min", "abs", "neg", "ceil", "floor", "round_even", "reciprocal")(direct())
+lowers("cos", "sin", "tan", "erf", "exp", "log", "sqrt", "tanh", "gelu", "softplus", "softsign")(direct())
+lowers("equal", "greater", "greater_or_equal", "lesser", "lesser_or_equal", boolean=True)(direct())
+lowers("is_nan", "is_infinite", boolean=True)(direct())
+lowers("elu", "leaky_relu")(direct("alpha"))
+lowers("hard_sigmoid")(direct("alpha", "beta"))
+lowers("softmax")(direct("axis"))
+lowers("relu", when=is_float)(direct())  # An integer Relu before a Clip makes the optimizer fail.
+lowers("pow", when=is_float)(direct())  # Integer Pow goes through double, and so loses bits and saturates.
 
 # Sigmoid loses all relative precision below about -5, HardSwish is many ULPs off near -3, PRelu broadcasts one way
 # only, and Sign returns NaN for NaN. So their decompositions run, unless a node's accuracy is relaxed.
-lowers("sigmoid", accuracy="relaxed")(direct("Sigmoid"))
-lowers("hard_swish", accuracy="relaxed")(direct("HardSwish"))
-lowers("prelu", accuracy="relaxed", when=lambda node: is_float(node) and node.inputs[0].shape == node.output.shape)(
-    direct("PRelu")
-)
-
-lowers("round_even")(direct("Round"))
-lowers("elu")(direct("Elu", "alpha"))
-lowers("leaky_relu")(direct("LeakyRelu", "alpha"))
-lowers("hard_sigmoid")(direct("HardSigmoid", "alpha", "beta"))
-lowers("softmax")(direct("Softmax", "axis"))
-lowers("relu", when=is_float)(direct("Relu"))  # An integer Relu before a Clip makes the optimizer fail.
-lowers("pow", when=is_float)(direct("Pow"))  # Integer Pow goes through double, and so loses bits and saturates.
+lowers("sigmoid", "hard_swish", accuracy="relaxed")(direct())
+lowers("prelu", accuracy="relaxed", when=lambda x: is_float(x) and x.inputs[0].shape == x.output.shape)(direct())
 
 
 @lowers("logical_not", "logical_and", "logical_or", "logical_xor", boolean=True)
 def _logical(e: Emitter, node: Node) -> str:
-    return e(node.op.removeprefix("logical_").capitalize(), *map(e.boolean, node.inputs))
+    return e(onnx_name(node.op), *map(e.boolean, node.inputs))
 
 
 @lowers("where", promotions={**HALF, "uint64": "int64"})
@@ -84,7 +67,7 @@ def _has_kernel(node: Node) -> bool:
 def _quantization(e: Emitter, node: Node) -> str:
     (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
     flat = [e.reshaped(e[value], [scale.shape[axis] for axis in axes]) for value in (scale, zero_point)]
-    result = e(node.op.title().replace("_", ""), e[input], *flat, axis=axes[0] if axes else 0)
+    result = e(onnx_name(node.op), e[input], *flat, axis=axes[0] if axes else 0)
     if node.op == "dequantize_linear":
         return result
     known = e.constants.get(scale)

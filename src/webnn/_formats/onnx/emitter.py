@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Dimension, DynamicSize, Factor, Size, nested_factors, terms
+from ..._passes.pipeline import legalize
 from ..._passes.target import Target
 
 if TYPE_CHECKING:
@@ -43,8 +44,7 @@ class Emitter:
 
         Their shapes then do not give their lengths, so each such dimension is passed as a shape-only input too.
         """
-        self.rules, self.target = rules, target
-        self.device = target.name
+        self._rules, self.target = rules, target
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
         self.model.graph.name = "webnn"
         self.constants: dict[Value, Array] = {}
@@ -83,9 +83,20 @@ class Emitter:
     def fresh(self) -> str:
         return f"v{next(self._serial)}"
 
-    def begin(self, node: Node) -> None:
-        self._emitted = self.nodes[node] = []
-        self._origin = node.origin or node
+    def lower(self, graph: Graph) -> list[Value]:
+        """Legalize and emit a graph whose inputs have names already. Returns the values that hold its outputs."""
+        graph = legalize(graph, self.target)
+        self.constants.update(graph.constants)
+        for node in graph.nodes:
+            lowering = self._rules.find(node.op, node.accuracy)
+            if lowering is None or not lowering.when(node):
+                raise AssertionError(f"{node.op} has neither a lowering rule nor a decomposition")
+            self._emitted = self.nodes[node] = []
+            self._origin = node.origin or node
+            names = lowering.emit(self, node)
+            for value, name in zip(node.outputs, [names] if isinstance(names, str) else names, strict=True):
+                self.define(value, name, boolean=lowering.boolean)
+        return list(graph.outputs.values())
 
     def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
         """Give a value its ONNX name. A `boolean` value stays an ONNX bool until something needs it as uint8."""
@@ -163,6 +174,16 @@ class Emitter:
             yield self._scope
         finally:
             self._scope, self._shared = outer
+
+    def branch(self, node: Node, size: Size, unless_zero: Callable[[], str], if_zero: Callable[[], str]) -> str:
+        """An If on a dynamic size. Each function emits the node in one of the branches."""
+        for value in node.inputs:
+            self[value]  # A value that was first emitted inside one branch would be missing outside it.
+        condition, branches = self.once("Cast", self.sizes([size]), to=TensorProto.BOOL), {}
+        for name, emit in (("then_branch", unless_zero), ("else_branch", if_zero)):
+            with self.subgraph() as branches[name]:
+                branches[name].output.append(helper.make_empty_tensor_value_info(emit()))
+        return self("If", condition, **branches)
 
     def boolean(self, value: Value) -> str:
         """A uint8 value as an ONNX bool."""

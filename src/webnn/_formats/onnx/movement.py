@@ -6,13 +6,14 @@ from ..._graph.nodes import Node
 from ..._graph.sizes import Size, bounds
 from ..._passes.target import Promotions
 from .emitter import Emitter
+from .names import onnx_name
 from .rules import WRAPPING, direct, lowers
 
 _BEFORE_FIRST = -(2**63)
 TRIANGULAR_PROMOTIONS: Promotions = {**WRAPPING, "int8": "int32", "uint8": "int32"}
 
 # Tile is absent on purpose: it refuses results over 4 GiB, which Expand does not.
-lowers("concat", promotions={})(direct("Concat", "axis"))
+lowers("concat", promotions={})(direct("axis"))
 
 
 @lowers("reshape", promotions={})
@@ -87,15 +88,13 @@ def triangular(e: Emitter, node: Node) -> str:
 def _along_axis(e: Emitter, node: Node) -> str:
     input, indices, *updates = node.inputs
     positions = e.converted(indices, "int64" if indices.data_type == "uint32" else indices.data_type)
-    op_type = node.op.title().replace("_", "")
-    return e(op_type, e[input], positions, *(e[value] for value in updates), axis=node.options["axis"])
+    return e(onnx_name(node.op), e[input], positions, *(e[value] for value in updates), axis=node.options["axis"])
 
 
 @lowers("gather_nd", "scatter_nd", promotions={})
 def _by_coordinates(e: Emitter, node: Node) -> str:
     input, indices, *updates = node.inputs
-    op_type = "ScatterND" if updates else "GatherND"
-    return e(op_type, e[input], e.converted(indices, "int64"), *(e[value] for value in updates))
+    return e(onnx_name(node.op), e[input], e.converted(indices, "int64"), *(e[value] for value in updates))
 
 
 @lowers("range")

@@ -8,9 +8,8 @@ from typing import Any
 from onnx import TensorProto, helper
 
 from ..._graph.nodes import Node, Value
-from ..._passes.driver import single_call
+from ..._passes.driver import Rewriter, fragment
 from .emitter import Emitter
-from .lowering import lower
 from .rules import lowers
 
 _STATES = {"gru": ["hidden_state"], "lstm": ["hidden_state", "cell_state"]}
@@ -98,10 +97,11 @@ def _loop(e: Emitter, node: Node, index: int, backward: bool) -> list[str]:
     names |= {key: e.fresh() for key in (*states, "input")}
     operands = {key: Value(shape if key in states else node.operands[key].shape[1:], "float32") for key in names}
     options = {key: x for key, x in node.options.items() if key not in ("steps", "direction", "return_sequence")}
+    cell = Node(f"{node.op}_cell", operands, options, (), node.label, origin=node.origin or node)
     with e.subgraph() as body:
         for key, value in operands.items():
             e.define(value, names[key], declare=False)
-        results = [e[value] for value in lower(e, single_call(f"{node.op}_cell", operands, options, node))]
+        results = [e[value] for value in e.lower(fragment(Rewriter.repeat, cell))]
         _declare(body.input, (names[key] for key in (*states, "input")))
         _declare(body.output, [*results, e("Identity", results[0])])
     directions = {"scan_input_directions": [int(backward)], "scan_output_directions": [int(backward)]}

@@ -6,18 +6,12 @@ from ..._graph.nodes import Node, Value
 from ..._graph.sizes import bounds
 from ..._passes.target import Promotions
 from .emitter import Emitter
+from .names import onnx_name
 from .rules import HALF, WRAPPING, is_float, lowers
 
 _ORDERED: Promotions = {**HALF, "uint32": "int64"}
 _SIGN_BIT = -(2**63)
-_FLOAT_REDUCTIONS = {
-    "reduce_sum_square": "ReduceSumSquare",
-    "reduce_l1": "ReduceL1",
-    "reduce_l2": "ReduceL2",
-    "reduce_log_sum": "ReduceLogSum",
-    "reduce_mean": "ReduceMean",
-    "reduce_product": "ReduceProd",
-}
+_FLOAT_REDUCTIONS = "reduce_sum_square", "reduce_l1", "reduce_l2", "reduce_log_sum", "reduce_mean", "reduce_product"
 
 
 def _reduce(e: Emitter, op_type: str, name: str, axes: tuple[int, ...], node: Node) -> str:
@@ -31,7 +25,7 @@ def _reduce(e: Emitter, op_type: str, name: str, axes: tuple[int, ...], node: No
 
 @lowers(*_FLOAT_REDUCTIONS, when=is_float)
 def _float_reduction(e: Emitter, node: Node) -> str:
-    return _reduce(e, _FLOAT_REDUCTIONS[node.op], e[node.inputs[0]], node.options["axes"], node)
+    return _reduce(e, onnx_name(node.op), e[node.inputs[0]], node.options["axes"], node)
 
 
 @lowers("reduce_sum", promotions=WRAPPING)
@@ -74,7 +68,7 @@ def _with_nan(e: Emitter, node: Node, result: str) -> str:
 @lowers("reduce_max", "reduce_min", promotions=_ORDERED)
 def _extreme(e: Emitter, node: Node) -> str:
     input, axes = node.inputs[0], node.options["axes"]
-    result = _reduce(e, "ReduceMax" if node.op == "reduce_max" else "ReduceMin", _comparable(e, input), axes, node)
+    result = _reduce(e, onnx_name(node.op), _comparable(e, input), axes, node)
     if input.data_type == "uint64":
         return e.cast(e("BitwiseXor", result, e.literal(_SIGN_BIT)), "uint64")
     return _with_nan(e, node, result) if is_float(node) else result
@@ -89,7 +83,7 @@ def _log_sum_exp(e: Emitter, node: Node) -> str:
 def _position(e: Emitter, node: Node) -> str:
     input, axis = node.inputs[0], node.options["axis"]
     attributes = {"axis": axis, "keepdims": int(node.options["keep_dimensions"])}
-    result = e("ArgMax" if node.op == "arg_max" else "ArgMin", _comparable(e, input), **attributes)
+    result = e(onnx_name(node.op), _comparable(e, input), **attributes)
     if is_float(node):
         first_nan = e("ArgMax", e.cast(e("IsNaN", e[input]), "uint8"), **attributes)
         result = e("Where", _has_nan(e, (axis,), node), first_nan, result)

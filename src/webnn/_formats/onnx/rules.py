@@ -10,6 +10,7 @@ from ..._graph.nodes import Accuracy, Node
 from ..._passes.legalization.guards import GUARDS
 from ..._passes.target import Promotions, Support, Target
 from .emitter import Emitter
+from .names import onnx_name
 
 Emit: TypeAlias = Callable[[Emitter, Node], str | Sequence[str]]
 
@@ -74,9 +75,13 @@ STANDARD = RuleTable("standard")
 lowers = STANDARD.lowers
 
 
-def direct(op_type: str, *attributes: str) -> Emit:
-    """An ONNX operator that takes the same operands in the same order, and these options as attributes."""
-    return lambda e, node: e(op_type, *(e[x] for x in node.inputs), **{name: node.options[name] for name in attributes})
+def direct(*attributes: str) -> Emit:
+    """The matching ONNX operator, if it takes the same operands in the same order, and these options as attributes."""
+
+    def emit(e: Emitter, node: Node) -> str:
+        return e(onnx_name(node.op), *(e[x] for x in node.inputs), **{name: node.options[name] for name in attributes})
+
+    return emit
 
 
 def is_float(node: Node) -> bool:

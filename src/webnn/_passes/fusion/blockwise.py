@@ -10,6 +10,7 @@ import numpy as np
 from ..._graph.blocks import BLOCK_SIZES
 from ..._graph.data_types import BITS, Array, DataType, pack, unpack
 from ..._graph.nodes import Node, Value
+from ..._kernels import KERNELS
 from ..driver import Replacement, Rewriter, Rule, on
 from ..matching import made_by
 from ..target import Target
@@ -100,16 +101,7 @@ def _moved(array: Array, whole: tuple[int, ...], moves: list[Node], transposed: 
         array = array if array.shape[axis] in (1, size) else np.repeat(array, size // array.shape[axis], axis)
     array = np.broadcast_to(array, whole)
     for move in moves:
-        options = move.options
-        if move.op == "slice":
-            spans = zip(options["starts"], options["sizes"], options["strides"], strict=True)
-            array = array[tuple(slice(start, start + size, step) for start, size, step in spans)]
-        else:
-            array = (
-                array.transpose(options["permutation"])
-                if move.op == "transpose"
-                else array.reshape(options["new_shape"])
-            )
+        array = KERNELS[move.op].function(array, **move.options)  # Unlike `KernelCall`, this gives a view.
     return array.T if transposed else array
 
 

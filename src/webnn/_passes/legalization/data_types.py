@@ -8,7 +8,7 @@ from typing import Any
 from ..._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
-from ..driver import Replacement, Rewriter, mapped
+from ..driver import Replacement, Rewriter, map_operands
 from ..ranges import Ranges, fits
 from ..target import Target, roles
 
@@ -42,7 +42,7 @@ def promote(b: Rewriter, node: Node, target: Target) -> Replacement:
     promotions = target.operators.get(node.op, target).promotions
     if not any(value.data_type in promotions for value in node.inputs):
         return None
-    operands = mapped(node, lambda x: b.to(x, promotions.get(x.data_type, x.data_type)))
+    operands = map_operands(node, lambda x: b.to(x, promotions.get(x.data_type, x.data_type)))
     return [b.to(new, old.data_type) for new, old in zip(b.repeat(node, **operands), node.outputs, strict=True)]
 
 

@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 from ..._graph.nodes import Graph, Node
-from ..._operators.definition import OPERATORS
-from ..driver import Replacement, Rewriter, on, sweep, sweep_until_stable
+from ..driver import Replacement, Rewriter, sweep, sweep_until_stable
 from ..folding import fold
 from ..ranges import Ranges
 from ..target import Target, Violation, roles
 from .data_types import can_produce, is_unpacked_on_load, promote, promote_exactly, shorten_cast
 from .ranks import change_rank
-
-
-def decompose_composites(graph: Graph, target: Target) -> Graph:
-    """Those that the target lacks go first, so that the other passes see the operators that they are made of."""
-    composites = on(*(name for name, op in OPERATORS.items() if op.composite or not (op.in_spec or target.has(name))))
-    return sweep_until_stable(graph, composites(lambda b, node: None if target.accepts(node) else b.decompose(node)))
 
 
 def avoid_known_faults(graph: Graph, target: Target) -> Graph:
@@ -27,8 +20,9 @@ def legalize_operators(graph: Graph, target: Target, ranges: Ranges) -> Graph:
     """A node that no exact rewrite can bring within the limits stays, for the caller to report."""
 
     def legalize(b: Rewriter, node: Node) -> Replacement:
-        replacement = _step(b, node, target, ranges)
-        return replacement and ranges.inherit(node, replacement)
+        if replacement := _step(b, node, target, ranges):
+            ranges.inherit(node, replacement)
+        return replacement
 
     return sweep_until_stable(graph, legalize)
 

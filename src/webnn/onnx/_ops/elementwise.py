@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._formats.onnx.names import onnx_name
 from ..._graph.data_types import FLOATS, numpy_type
 from .._registry import converts
 from .._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported, data_type_of
@@ -22,24 +23,15 @@ def _binary(method: str) -> Callable[..., Any]:
     return lambda b, x, y: getattr(b, method)(x, y)
 
 
-for _op in "Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Sigmoid Sin Softplus Softsign Sqrt Tan Tanh".split():
-    converts(_op)(_unary(_op.lower()))
-for _op in "Add Div Mul Sub PRelu".split():
-    converts(_op)(_binary(_op.lower()))
-for _op, _method in {
-    "And": "logical_and",
-    "Or": "logical_or",
-    "Xor": "logical_xor",
-    "Equal": "equal",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_or_equal",
-    "Less": "lesser",
-    "LessOrEqual": "lesser_or_equal",
-}.items():
-    converts(_op, boolean=True)(_binary(_method))
+for _op in "ceil floor round_even neg reciprocal sqrt cos sin tan erf exp log".split():
+    converts(onnx_name(_op))(_unary(_op))
+for _op in "hard_swish relu sigmoid softplus softsign tanh".split():
+    converts(onnx_name(_op))(_unary(_op))
+for _op in "add div mul sub prelu".split():
+    converts(onnx_name(_op))(_binary(_op))
+for _op in "logical_and logical_or logical_xor equal greater greater_or_equal lesser lesser_or_equal".split():
+    converts(onnx_name(_op), boolean=True)(_binary(_op))
 
-converts("Round")(_unary("round_even"))
-converts("HardSwish")(_unary("hard_swish"))
 converts("Not", boolean=True)(_unary("logical_not"))
 converts("IsNaN", boolean=True)(_unary("is_nan"))
 converts("Identity")(lambda b, x: x)

@@ -70,9 +70,9 @@ def rms_normalization(
     b: ImportBuilder, x: Operand, scale: Operand, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Operand:
     input, factor = _widened(b, x, scale)
-    axes = range(axis_of(axis, len(x.shape)), len(x.shape))
-    mean_square = b.reduce_mean(b.pow(input, b.like(2, input)), axes=axes, keep_dimensions=True)
-    return b.to(b.mul(b.div(input, b.sqrt(b.add(mean_square, b.like(epsilon, input)))), factor), scale.data_type)
+    first = axis_of(axis, len(x.shape))
+    normal = b.rms_normalization(b.shaped(input, [*x.shape[:first], product(x.shape[first:])]), epsilon=epsilon)
+    return b.to(b.mul(b.shaped(normal, x.shape), factor), scale.data_type)
 
 
 @converts("GroupNormalization")

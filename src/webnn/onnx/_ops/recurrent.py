@@ -10,6 +10,7 @@ from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
 _DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
+_SHARED_ATTRIBUTES = {"activations", "activation_alpha", "activation_beta", "direction", "hidden_size", "layout"}
 _NOTE = "Relu, Sigmoid and Tanh; no clip; sequences of full length"
 
 
@@ -44,14 +45,7 @@ def _recurrent(
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Read the attributes that GRU and LSTM share. None of WebNN's activations takes the alphas and betas."""
-    for name in attributes.keys() - {
-        "activations",
-        "direction",
-        "hidden_size",
-        "layout",
-        "activation_alpha",
-        "activation_beta",
-    }:
+    for name in attributes.keys() - _SHARED_ATTRIBUTES:
         raise Unsupported(f"the attribute {name} is not supported")
     return {name: value for name, value in attributes.items() if not name.startswith("activation_")}
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..._formats.onnx.names import onnx_name
 from ..._graph.sizes import product
+from ..._operators.definition import OPERATORS
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, axis_of
 
@@ -29,19 +31,9 @@ def _reduction(method: str) -> Callable[..., Operand]:
     return convert
 
 
-for _op, _method in {
-    "L1": "l1",
-    "L2": "l2",
-    "LogSum": "log_sum",
-    "LogSumExp": "log_sum_exp",
-    "Max": "max",
-    "Mean": "mean",
-    "Min": "min",
-    "Prod": "product",
-    "Sum": "sum",
-    "SumSquare": "sum_square",
-}.items():
-    converts(f"Reduce{_op}", note="constant axes")(_reduction(f"reduce_{_method}"))
+for _op in OPERATORS:
+    if _op.startswith("reduce_"):
+        converts(onnx_name(_op), note="constant axes")(_reduction(_op))
 
 
 def _position(method: str) -> Callable[..., Operand]:
