@@ -39,7 +39,7 @@ def pywebnn(context: webnn.MLContext) -> Iterator[str]:
         return
     ours = functools.partial(context.compute, resnet50(webnn.MLGraphBuilder(context)), {"pixels": PIXELS})
     # Its module is called `webnn` too, so it must ignore a PYTHONPATH that leads to ours.
-    command = [TOOLS / "pywebnn/bin/python", "-E", Path(__file__).with_name("pywebnn_peer.py")]
+    command: list[Any] = [TOOLS / "pywebnn/bin/python", "-E", Path(__file__).with_name("pywebnn_peer.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
 
         def peer(pipes: Any = child) -> Any:

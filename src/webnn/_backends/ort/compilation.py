@@ -87,9 +87,7 @@ def restore(outline: Graph, backend: OrtBackend, folder: Path) -> Program:
     """The program keeps all that it needs to open its session again, since the folder may be deleted meanwhile."""
     wiring, model = Wiring(**json.loads((folder / _WIRING).read_bytes())), (folder / _MODEL).read_bytes()
     path = folder / _WEIGHTS
-    weights: dict[str, Array] = (
-        {_WEIGHTS: np.memmap(path, np.uint8, "r")} if path.exists() and path.stat().st_size else {}
-    )
+    weights = {_WEIGHTS: np.asarray(np.memmap(path, np.uint8, "r"))} if path.exists() and path.stat().st_size else {}
     return _open(outline, backend, _EngineModel(model, weights, wiring))
 
 
