@@ -159,7 +159,7 @@ def fingerprint(settings: Settings) -> str:
 
 
 def _note_placement(program: OrtProgram, session: Any, nodes: Mapping[str, Node]) -> None:
-    parts = session.get_provider_graph_assignment_info()
+    parts = session._sess.get_provider_graph_assignment_info()
     names = [node.name for part in parts if part.ep_name == CPU_PROVIDER.name for node in part.get_nodes()]
     # The optimizer builds the name of a new node on the name of a node that it replaces.
     origins = (nodes.get(next(iter(re.findall(r"v\d+", name)), "")) for name in names)
