@@ -6,7 +6,7 @@ import pytest
 
 import webnn
 from webnn import Device
-from webnn._backends.devices import CPU, REFERENCE, preferred
+from webnn._backends.devices import CPU, REFERENCE, Trial, preferred
 from webnn._runtime import device_choice
 
 DISCRETE = Device("cuda", "gpu", "", discrete=True)
@@ -37,7 +37,7 @@ def test_policies(extra, choices):
 @pytest.fixture
 def broken_cuda(monkeypatch):
     monkeypatch.setattr(device_choice, "installed_devices", lambda: [CPU, REFERENCE, DISCRETE, INTEGRATED])
-    monkeypatch.setattr(device_choice, "_fault", lambda device: "it has no driver" * (device == DISCRETE))
+    monkeypatch.setattr(device_choice, "_trial", lambda device: Trial("it has no driver" * (device == DISCRETE)))
 
 
 def test_a_device_that_does_not_work_is_not_offered(broken_cuda):

@@ -260,10 +260,11 @@ def test_the_example_in_the_docs():
     assert python(page.split("```python")[1].split("```")[0]) == "destroy() was called on it"
 
 
-def test_a_device_whose_memory_is_its_own_is_computed_on(reference):
+def test_a_device_whose_memory_is_its_own_is_computed_on(reference, monkeypatch):
     graph, output = unary(reference, "neg", [2])._executable, np.zeros(2, np.float32)
-    reference._backend.adopts_arrays, graph.program.dispatch = False, None
-    program = hosted.HostedProgram(reference._backend, graph.graph, graph.program)
+    reference._backend.adopts_arrays = False
+    monkeypatch.setattr(type(graph.program), "dispatch", None)
+    program = hosted.HostedProgram(reference._backend, graph.graph)
     program.fill([f32([1, 2])], [output], graph.plan("", ((2,),)))
     assert output.tolist() == [-1, -2]
 

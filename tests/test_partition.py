@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx_support import model
 
 import webnn
-from webnn._builder import inline
 from webnn._graph.nodes import Value
 from webnn._operators.builder import Builder
 from webnn._passes.partition import partition
@@ -72,17 +72,14 @@ def test_a_chain_over_three_back_ends_agrees_with_the_reference(context, referen
                 np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-5, atol=1e-5)
 
 
-def test_a_graph_can_be_inlined_twice(reference):
+def test_a_model_can_be_loaded_into_one_builder_twice(reference):
+    source = model("m (float[n,4] x) => (float[n,4] y) { y = Add(x, x) }")
     b = webnn.MLGraphBuilder(reference)
-    graph = executable_of("test", b.build({"y": b.matmul(b.input("x", ["n", 4]), b.constant(W))})).graph
-    b = webnn.MLGraphBuilder(reference)
-    once = inline(b, "test", graph, {})["y"]
+    once = webnn.onnx.load(source, b)["y"]
     with pytest.raises(webnn.ValidationError, match="already has an input 'x'"):
-        inline(b, "test", graph, {})
-    with pytest.raises(webnn.ValidationError, match=r"input 'x' is float32\[4, n\], not float32\[n, 4\]"):
-        inline(b, "test", graph, {"x": once.T})
-    twice = b.build(inline(b, "test", graph, {"x": once}))
-    np.testing.assert_allclose(reference.compute(twice, {"x": W[:2]})["y"], W[:2] @ W @ W, rtol=1e-5)
+        webnn.onnx.load(source, b)
+    twice = b.build(webnn.onnx.load(source, b, {"x": once}))
+    np.testing.assert_array_equal(reference.compute(twice, {"x": W[:2]})["y"], W[:2] * 4)
 
 
 def test_back_ends_describe_themselves_as_targets(cpu, reference):

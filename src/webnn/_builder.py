@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,12 +19,12 @@ from ._graph.sizes import Dimension, dimensions
 from ._operators import Operators
 from ._operators.arguments import parse_number
 from ._operators.operand import MLOperand, builder_of, value_of
-from ._operators.quantization import copied, dequantized
+from ._operators.quantization import dequantized
 from ._promotion import Call
 from ._runtime import host_data
-from ._runtime.context import MLContext, promising, timeline_of
+from ._runtime.context import MLContext, timeline_of
 from ._runtime.graph import MLGraph, compile_graph
-from ._runtime.promise import Promise
+from ._runtime.promise import Promise, promising
 from ._runtime.resource import Resource
 from ._runtime.tensor import MLTensor, contents, live_storage
 from ._runtime.weights import Weight, contents_of
@@ -152,12 +151,6 @@ class MLGraphBuilder(Operators[MLOperand]):
                 return self.constant(contents(what, value), value.data_type)
             return self.constant(value)
 
-    def _capture_output(self, what: str, value: object) -> MLOperand:
-        """As `_capture`, but copy an input or a constant, which a graph cannot return as it is."""
-        operand = self._capture(what, value)
-        is_leaf = value_of(operand) in self._constants or value_of(operand) in self._inputs.values()
-        return copied(self, operand) if is_leaf else operand
-
     def _constant_data(self, operand: MLOperand) -> Array | None:
         """The stored form of a constant. None for other operands, and for a tensor, which may yet be destroyed."""
         return None if value_of(operand) in self._tensors else self._constants.get(value_of(operand))
@@ -168,37 +161,23 @@ class MLGraphBuilder(Operators[MLOperand]):
             self._check_open(what)
             return dict(self._dimensions)
 
-    def _inline(self, what: str, graph: Graph, operands: Mapping[str, MLOperand]) -> dict[str, MLOperand]:
-        """Add a copy of a graph, and return its outputs. After an error the builder is unchanged.
+    def _inline(self, what: str, graph: Graph, given: Container[str]) -> dict[str, MLOperand]:
+        """Take over a graph's nodes and constants, and return its outputs. After an error the builder is unchanged.
 
-        `operands` stand for the graph's inputs of those names, and must have their shapes and types. Its other inputs
-        become inputs of the builder.
+        The inputs whose names are `given` are values of this builder already. The others become its inputs.
         """
         with self._lock:
             self._check_open(what)
-            new = {name: value for name, value in graph.inputs.items() if name not in operands}
+            new = {name: value for name, value in graph.inputs.items() if name not in given}
             for name in new.keys() & self._inputs.keys():
                 raise ValidationError(f"{what}: the builder already has an input {name!r}; pass its operand in inputs")
             used = [dimension for value in new.values() for size in value.shape for dimension in dimensions(size)]
             self._check_bounds(used)
-            made = [*new.values(), *graph.constants, *(value for node in graph.nodes for value in node.outputs)]
-            copies = {value: Value(value.shape, value.data_type) for value in made}
-            for name, operand in operands.items():
-                wanted = graph.inputs[name]
-                given = copies[wanted] = self._unwrap(operand, f"{what}: input {name!r}")
-                if (given.shape, given.data_type) != (wanted.shape, wanted.data_type):
-                    raise ValidationError(f"{what}: input {name!r} is {given.descriptor}, not {wanted.descriptor}")
-
-            def copy(item: Any) -> Any:
-                return tuple(map(copy, item)) if isinstance(item, tuple) else copies[item]
-
-            self._inputs.update({name: copy(value) for name, value in new.items()})
+            self._inputs.update(new)
             self._dimensions.update({dimension.name: dimension for dimension in used})
-            self._constants.update({copy(value): data for value, data in graph.constants.items()})
-            for node in graph.nodes:
-                reads = {role: copy(item) for role, item in node.operands.items()}
-                self._record(dataclasses.replace(node, operands=reads, outputs=copy(node.outputs)))
-            return {name: self._wrap(copy(value)) for name, value in graph.outputs.items()}
+            self._constants.update(graph.constants)
+            self._nodes += graph.nodes
+            return {name: self._wrap(value) for name, value in graph.outputs.items()}
 
     def _tensor_constant(self, tensor: MLTensor, data_type: object, shape: object) -> MLOperand:
         storage = live_storage("constant: the tensor", tensor, self._context)
@@ -249,7 +228,6 @@ class MLGraphBuilder(Operators[MLOperand]):
 # What other front ends may do with a user's builder, on which only the spec's methods can be public.
 record_call = MLGraphBuilder._record_call
 capture = MLGraphBuilder._capture
-capture_output = MLGraphBuilder._capture_output
 constant_data = MLGraphBuilder._constant_data
 declared_dimensions = MLGraphBuilder._declared_dimensions
 inline = MLGraphBuilder._inline

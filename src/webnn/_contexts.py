@@ -100,20 +100,12 @@ def create_context_async(
     accelerated: bool = True,
 ) -> Promise[MLContext]:
     """Start `create_context` on another thread, since the first one loads the engine."""
+    options = dict(locals())  # The arguments, which are those of `create_context`.
     promise: Promise[MLContext] = Promise()
 
     def create() -> None:
         try:
-            context = create_context(
-                compute_policy,
-                device=device,
-                threads=threads,
-                precision=precision,
-                isolated=isolated,
-                cache_dir=cache_dir,
-                power_preference=power_preference,
-                accelerated=accelerated,
-            )
+            context = create_context(**options)
         except Exception as error:
             promise.set_exception(error)
         else:

@@ -139,7 +139,7 @@ class Program(abc.ABC):
 
     on_device = True  # Whether any of it runs on the back end's device.
     on_cpu: frozenset[Value | None] = frozenset()  # The first output of each node that the device left to the CPU.
-    growing: frozenset[int] = frozenset()  # The outputs that are best given buffers from `allocate_growing`.
+    growing: frozenset[int] = frozenset()  # The outputs that are KV caches, and so are best given growing buffers.
 
     @abc.abstractmethod
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
@@ -164,13 +164,9 @@ class Backend(abc.ABC):
         self.settings, self.thread_pools = settings, ThreadPools(settings)
         self.on_loss: Callable[[str], None] = lambda message: None  # Called when the device turns out to be gone.
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
-        """Zeros, in the device's memory."""
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
+        """Zeros, in the device's memory. A buffer is `growing` if it may become a KV cache."""
         return HostBuffer.zeros(shape, data_type)
-
-    def allocate_growing(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
-        """As `allocate`, for what may be a KV cache."""
-        return self.allocate(shape, data_type)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         """An array in the device's memory. On the host that is the array's own."""

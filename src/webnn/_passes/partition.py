@@ -9,6 +9,7 @@ constants and sizes is *free*: it belongs to no stage, and each stage that reads
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -202,10 +203,6 @@ def _provides(entry: Entry) -> Collection[Hashable]:
 
 
 def _split_at_branches(entries: Sequence[Entry]) -> list[list[Entry]]:
-    groups: list[list[Entry]] = [[]]
-    for entry in entries:
-        if not isinstance(entry, Node) and entry.branches:
-            groups += [[entry], []]
-        else:
-            groups[-1].append(entry)
-    return [group for group in groups if group]
+    """Each entry that has branches by itself, and the runs of other entries between those."""
+    groups = itertools.groupby(entries, lambda entry: None if isinstance(entry, Node) or not entry.branches else entry)
+    return [list(group) for _, group in groups]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -53,10 +53,6 @@ class Step(abc.ABC):
     @abc.abstractmethod
     def run(self, run: Run, wanted: Set[Hashable], destinations: Destinations) -> None:
         """Provide at least the `wanted` keys. A value that has a destination may be computed straight into it."""
-
-    def leaves(self, in_branch: bool = False) -> Iterator[tuple[Step, bool]]:
-        """The steps that contain no others, each with whether it is in a branch."""
-        yield self, in_branch
 
 
 class GraphStep(Step):
@@ -146,10 +142,6 @@ class Chain(Step):
             for key in spent:
                 run.fresh.pop(id(run.values.pop(key, None)), None)
 
-    def leaves(self, in_branch: bool = False) -> Iterator[tuple[Step, bool]]:
-        for step in self._steps:
-            yield from step.leaves(in_branch)
-
 
 class Conditional(Step):
     """Reads a condition on the host, and runs one of two chains: the first if the condition is true."""
@@ -179,7 +171,3 @@ class Conditional(Step):
         outputs = {outer: run.values[inner] for outer, inner in pairs}
         run.values.update(outputs)
         self._shapes.take(run, outputs)
-
-    def leaves(self, in_branch: bool = False) -> Iterator[tuple[Step, bool]]:
-        for chain, _ in self._branches:
-            yield from chain.leaves(True)

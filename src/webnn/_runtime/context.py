@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from .executable import Executable, check_names
 from .executor import Destination, place_all, run_on_tensors
 from .graph import MLGraph, executable_of, new_graph
 from .pool import BufferPool
-from .promise import Promise, rejected
+from .promise import Promise, promising
 from .resource import Resource
 from .results import Results
 from .tensor import MLTensor, Storage, check_destination, live_storage, new_tensor, readable_storage, run_storage
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 
     from .graph_cache import GraphCache
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Out = TypeVar("Out", bound="Array | bytearray | memoryview")
 RunOperator: TypeAlias = Callable[[str, Sequence[Any], Mapping[str, Any]], Any]  # Takes a name and the arguments.
 
@@ -45,19 +43,6 @@ RunOperator: TypeAlias = Callable[[str, Sequence[Any], Mapping[str, Any]], Any] 
 # the caller's thread.
 _HAND_OVER_SECONDS = 30e-6
 _KEPT_KERNELS = 128  # For eager operators. Each may hold a session of the engine.
-
-
-def promising(method: Callable[P, Promise[T]]) -> Callable[P, Promise[T]]:
-    """Make a method return its errors as a rejected promise, as the spec's do."""
-
-    @functools.wraps(method)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Promise[T]:
-        try:
-            return method(*args, **kwargs)
-        except Error as error:
-            return rejected(error)
-
-    return wrapper
 
 
 class MLContext(Resource):

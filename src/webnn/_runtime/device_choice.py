@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 
 import numpy as np
@@ -19,7 +20,7 @@ _SIDE = 64  # Of the trial's matrices. Libraries keep much smaller products off 
 
 def devices() -> list[Device]:
     """The devices that can be used on this computer. The first call tries a small graph on each accelerator."""
-    return [device for device in installed_devices() if not _fault(device)]
+    return [device for device in installed_devices() if not _trial(device).fault]
 
 
 def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: bool = False) -> Device:
@@ -41,7 +42,7 @@ def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: b
     matches = [d for d in installed if wanted in (d, d.name) or (wanted == d.kind and not d.software)]
     matches.sort(key=lambda device: not device.discrete)
     for device in matches:
-        if policy == "fallback" and device.kind != "cpu" and not _fault(device):
+        if policy == "fallback" and device.kind != "cpu" and not _trial(device).fault:
             raise ValidationError(
                 f"the fallback policy and accelerated=False are for the CPU alone, but {source} is {device.name!r}"
             )
@@ -52,7 +53,7 @@ def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: b
     known = {*names, *advice, *(device.name for device in installed)}
     asked = f"{source} is {brief(wanted)}{'' if name in known else suggestion(name, known)}, which is not available"
     if matches:
-        nearest = min(matches, key=lambda device: bool(_fault(device)))  # Prefer one whose only fault is precision.
+        nearest = min(matches, key=lambda device: bool(_trial(device).fault))  # Prefer a device that only rounds.
         why = f"it is installed, but {_obstacle(nearest, reduced)}"
     elif software := [device.name for device in installed if wanted == device.kind and device.software]:
         why = f"{software[0]!r} has only a software driver here, so it is taken only by name"
@@ -74,21 +75,15 @@ def _best_for(policy: ComputePolicy, reduced: bool) -> Device:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    import logging
-
     logging.getLogger("webnn").warning("%s", message)
 
 
 def _obstacle(device: Device, reduced: bool) -> str:
     """Why a context cannot have this device, or ""."""
-    if (fault := _fault(device)) or reduced or not (rounding := _trial(device).rounding):
-        return fault
-    return f'{rounding}; precision="reduced" allows that'
-
-
-def _fault(device: Device) -> str:
-    """Why an installed device cannot be used at all, or ""."""
-    return _trial(device).fault
+    trial = _trial(device)
+    if trial.fault or reduced or not trial.rounding:
+        return trial.fault
+    return f'{trial.rounding}; precision="reduced" allows that'
 
 
 def _trial(device: Device) -> Trial:

@@ -81,7 +81,7 @@ class Destination:
         """The buffer for a result of this shape. The caller's tensor has that shape from now on."""
         if self.buffer is None or self.buffer.shape != shape:
             if self._tensor is None or self.storage is None:
-                self.buffer = _allocate(self._context, shape, self._data_type, growing=True)
+                self.buffer = self._context._backend.allocate(shape, self._data_type, growing=True)
             else:
                 self.check(shape)
                 self.buffer = self._tensor._resize(self.storage, shape)
@@ -97,12 +97,6 @@ class Destination:
         else:
             self.place(value.shape).write(stored(value, self._data_type))
         return new_tensor(self._context, Storage(self.place(value.shape))) if self._tensor is None else self._tensor
-
-
-def _allocate(context: MLContext, shape: tuple[int, ...], data_type: DataType, growing: bool) -> Buffer:
-    """The memory of a new tensor for an output. It is `growing` if it may be a KV cache."""
-    backend = context._backend
-    return backend.allocate_growing(shape, data_type) if growing else backend.allocate(shape, data_type)
 
 
 def place_all(outputs: Sequence[tuple[Destination, tuple[int, ...]]]) -> list[Buffer]:
@@ -160,10 +154,9 @@ def _launch_on_buffers(
 ) -> list[MLTensor]:
     context._timeline.check(what)
     outputs = enumerate(zip(plan.output_shapes, executable.output_types, strict=True))
+    backend, caches = context._backend, executable.program.growing
     try:
-        filled = [
-            _allocate(context, shape, data_type, at in executable.program.growing) for at, (shape, data_type) in outputs
-        ]
+        filled = [backend.allocate(shape, data_type, growing=at in caches) for at, (shape, data_type) in outputs]
     except (MemoryError, EngineError) as error:
         raise UnknownError(f"{what}: {cause(error)} (allocating the result)") from error
     given, targets = [source.buffer for source in sources], list(map(Storage, filled))

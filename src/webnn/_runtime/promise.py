@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator
+import functools
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from .._cpython import make_interrupt_safe, remove_done_callback, reset_future_after_fork
+from .._errors import Error
 from .._forking import Living
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _promises: Living[Promise[Any]] = Living()
@@ -45,10 +48,19 @@ class Promise(Future[T]):
         return self.result()
 
 
-def rejected(error: Exception) -> Promise[Any]:
-    promise: Promise[Any] = Promise()
-    promise.set_exception(error)
-    return promise
+def promising(method: Callable[P, Promise[T]]) -> Callable[P, Promise[T]]:
+    """Make a method return its errors as a rejected promise, as the spec's methods do."""
+
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Promise[T]:
+        try:
+            return method(*args, **kwargs)
+        except Error as error:
+            rejected: Promise[T] = Promise()
+            rejected.set_exception(error)
+            return rejected
+
+    return wrapper
 
 
 def orphans() -> list[Promise[Any]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import math
+import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,14 +19,19 @@ from .._graph.descriptor import MLOperandDescriptor, least_size
 from .._graph.signature import match_shapes
 from .._graph.sizes import Shape, bounds
 from .._operators.notation import Notation
-from . import host_data, scopes
+from . import host_data
 from .resource import Resource
 
 if TYPE_CHECKING:
     from .context import MLContext
 
+# A scope's tensors, by identity. They are held weakly, so a temporary is still freed as soon as it is dropped.
+Members: TypeAlias = "weakref.WeakValueDictionary[int, MLTensor]"
+# Each `webnn.scope()` that this thread or task is in, outermost first. A new tensor joins them all.
+scopes: contextvars.ContextVar[tuple[Members, ...]] = contextvars.ContextVar("webnn.scopes", default=())
+
 _DLPACK_CPU = (1, 0)
-_new, _innermost_scope = object.__new__, scopes.innermost.get
+_new, _current_scopes = object.__new__, scopes.get
 
 
 class Storage:
@@ -48,9 +55,7 @@ class Storage:
         largest = tuple(int(bounds(size)[1]) for size in descriptor.shape)
         smallest = tuple(int(max(bounds(size)[0], least_size(size))) for size in descriptor.shape)
         try:
-            buffer = (backend.allocate if largest == smallest else backend.allocate_growing)(
-                largest, descriptor.data_type
-            )
+            buffer = backend.allocate(largest, descriptor.data_type, growing=largest != smallest)
             buffer.identity  # noqa: B018  (Asking for the address makes a lack of memory show now.)
             return cls(buffer.reshaped(smallest))
         except (MemoryError, EngineError) as error:
@@ -226,8 +231,8 @@ def new_tensor(
     tensor._context, tensor._storage = context, storage
     tensor._shape, tensor._data_type, tensor._declared = buffer.shape, buffer.data_type, declared or buffer.shape
     tensor._readable, tensor._writable, tensor._constant = readable, writable, constant
-    if (scope := _innermost_scope()) is not None:
-        scope.add(tensor)
+    for members in _current_scopes():
+        members[id(tensor)] = tensor
     return context._timeline.adopt("create_constant_tensor" if constant else "create_tensor", tensor)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from .._backends.base import Plan
-from .._builder import MLGraphBuilder, capture_output
+from .._builder import MLGraphBuilder
 from .._contexts import use
 from .._errors import InvalidStateError, ValidationError
 from .._graph.descriptor import MLOperandDescriptor
@@ -16,7 +16,8 @@ from .._graph.signature import evaluate_shape
 from .._graph.sizes import DynamicSize
 from .._graph.sizes.public import in_trace
 from .._operators.notation import recording
-from .._operators.operand import MLOperand
+from .._operators.operand import MLOperand, value_of
+from .._operators.quantization import copied
 from .._runtime.context import MLContext, timeline_of
 from .._runtime.executor import launch
 from .._runtime.graph import executable_of, is_destroyed
@@ -30,6 +31,12 @@ class TraceBuilder(MLGraphBuilder):
         super().__init__(context)
         self._name = name
         self.open = True
+
+    def output(self, what: str, value: object) -> MLOperand:
+        """A result of the function as an output. A graph cannot return an input or a constant, so those are copied."""
+        operand = self._capture(what, value)
+        is_leaf = value_of(operand) in self._constants or value_of(operand) in self._inputs.values()
+        return copied(self, operand) if is_leaf else operand
 
     def _check_open(self, what: str) -> None:
         if not self.open:
@@ -72,7 +79,7 @@ class Trace:
                     )
                 # A trace that held the object of its method would keep it alive for good.
                 return _OWNER if leaf is not None and leaf is getattr(function, "__self__", None) else leaf
-            outputs[_unused(path or "output", outputs)] = capture_output(builder, f"{name}: the result", leaf)
+            outputs[_unused(path or "output", outputs)] = builder.output(f"{name}: the result", leaf)
             return _TENSOR
 
         self._weights: set[Contents] = set()

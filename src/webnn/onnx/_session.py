@@ -17,10 +17,10 @@ from .._graph.sizes import Size
 from .._operators.arguments import parse_boolean, parse_choice
 from .._runtime.chain import Step
 from .._runtime.chain_call import ChainCall, Output
-from .._runtime.context import MLContext, backend_of, promising, timeline_of
+from .._runtime.context import MLContext, backend_of, timeline_of
 from .._runtime.executable import check_names
 from .._runtime.executor import Destination
-from .._runtime.promise import Promise
+from .._runtime.promise import Promise, promising
 from .._runtime.resource import Resource
 from .._runtime.tensor import MLTensor
 from ._binding import Feeds, storage_for
@@ -252,7 +252,7 @@ def session_from(imported: ImportedModel, context: MLContext) -> InferenceSessio
 
 def steps_of(session: InferenceSession) -> list[tuple[Step, bool]]:
     """The steps that a session has compiled, each with whether it is in a branch of an If."""
-    return list(session._compiled.chain.leaves()) if session._compiled else []
+    return session._compiled.steps if session._compiled else []
 
 
 def _check_fits_a_tensor(what: str, name: str, result: Tensor) -> None:

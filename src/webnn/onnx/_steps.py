@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 import numpy as np
@@ -76,27 +76,29 @@ class CompiledModel:
 
     def __init__(self, scope: Scope, importer: Importer, backend: Backend) -> None:
         self.partitions: list[Partition] = []
+        self.steps: list[tuple[Step, bool]] = []  # Those that run on an engine, each with whether it is in a branch.
         self._reservations: list[object] = []
-        self.chain = self._chain(scope, importer, backend)
+        self.chain = self._chain(scope, importer, backend, in_branch=False)
 
     def interrupt(self) -> None:
         """Make a running or later fallback stop. A lost context interrupts the WebNN partitions itself."""
-        for step, _ in self.chain.leaves():
+        for step, _ in self.steps:
             if isinstance(step, FallbackStep):
                 step.session.interrupt()
 
-    def _chain(self, scope: Scope, importer: Importer, backend: Backend) -> Chain:
+    def _chain(self, scope: Scope, importer: Importer, backend: Backend, in_branch: bool) -> Chain:
         found, steps = stages(scope, importer.b), list[Step]()
         self._reservations.append(backend.host(ThreadPools.reserve, backend.thread_pools, len(found)))
         homes: dict[str, Partition] = {}
         home = None
         for stage in found:
             if stage.target != WEBNN:
-                steps += self._foreign_steps(stage, importer, backend)
+                steps += self._foreign_steps(stage, importer, backend, in_branch)
                 continue
             part = subgraph(stage, importer.b)
             step = GraphStep("InferenceSession", part, backend)
             steps.append(step)
+            self.steps.append((step, in_branch))
             self.partitions.append(Partition("webnn", [], [], list(step.executable.devices)))
             homes.update(dict.fromkeys((node.label for node in part.graph.nodes), self.partitions[-1]))
             home = home or self.partitions[-1]
@@ -106,7 +108,7 @@ class CompiledModel:
                 home.nodes.append(name)
         return Chain([*steps, *_known_steps(scope.results)])
 
-    def _foreign_steps(self, stage: Stage, importer: Importer, backend: Backend) -> Sequence[Step]:
+    def _foreign_steps(self, stage: Stage, importer: Importer, backend: Backend, in_branch: bool) -> list[Step]:
         nodes = [entry for entry in stage.entries if isinstance(entry, Foreign)]
         self.partitions.append(Partition("fallback", [x.name for x in nodes], [x.reason for x in nodes], [CPU]))
         outputs = {tensor: node.name for node in nodes for tensor in node.outputs.values()}
@@ -120,12 +122,14 @@ class CompiledModel:
             for scope in node.branches:
                 pairs = zip(outputs, scope.results, strict=True)
                 used = {outer.key: inner for outer, inner in pairs if outer.key in wanted}
-                chain = self._chain(dataclasses.replace(scope, results=list(used.values())), importer, backend)
+                pruned = dataclasses.replace(scope, results=list(used.values()))
+                chain = self._chain(pruned, importer, backend, in_branch=True)
                 branches.append((chain, {key: key_of(inner) for key, inner in used.items()}))
             return [*_known_steps([node.condition]), Conditional(node.name, key_of(node.condition), branches, shapes)]
         model = ForeignModel(importer.model, nodes, [tensor for tensor in outputs if tensor.key in wanted])
-        session = ForeignSession(model, backend, backend.thread_pools)
-        return [*_known_steps(session.inputs.values()), FallbackStep(session, shapes)]
+        step = FallbackStep(ForeignSession(model, backend, backend.thread_pools), shapes)
+        self.steps.append((step, in_branch))
+        return [*_known_steps(model.inputs.values()), step]
 
 
 def _known_steps(tensors: Iterable[Tensor]) -> list[Step]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -15,7 +16,7 @@ from ..base import Backend, Buffer, EngineError, HostBuffer, Plan, Program
 from ..devices import Device
 from ..settings import Settings
 from .heap import Heap
-from .hosted import HostedBackend, HostedProgram
+from .hosted import HostedProgram, open_hosted
 from .process import Process
 from .requests import INLINE_BYTES, shared_copy
 
@@ -35,9 +36,9 @@ class IsolatedBackend(Backend):
         except (OSError, RuntimeError) as error:
             raise NotSupportedError(f"the engine's process could not be started: {error}") from error
         try:
-            self._hosted = self.host(HostedBackend, choose_device, settings)
-            self.device, self.preferred_layout, self._fingerprint = self._hosted.describe()
-            self.thread_pools = self.host(HostedBackend.thread_pools, self._hosted)
+            self._hosted = hosted = self.host(open_hosted, choose_device, settings)
+            self.device, self.preferred_layout = self._process.call(attrgetter("device", "preferred_layout"), hosted)
+            self.thread_pools, self._fingerprint = self.host(attrgetter("thread_pools"), hosted), hosted.fingerprint()
         except BaseException as error:
             self._process.close()
             if isinstance(error, EngineError):
@@ -47,7 +48,7 @@ class IsolatedBackend(Backend):
     def host(self, make: Callable[..., T], *args: object) -> T:
         return cast(T, self._process.create(make, *args))
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
         return _new_buffer(self._process.heap, shape, data_type, zeroed=True)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
@@ -56,18 +57,17 @@ class IsolatedBackend(Backend):
 
     def compile(self, graph: Graph) -> Program:
         with paging_out(graph.constants.values()):
-            hosted = self.host(HostedBackend.compile, self._hosted, graph)
+            hosted = self.host(HostedProgram, self._hosted, graph)
         return IsolatedProgram(hosted, graph, self._process.heap)
 
     def fingerprint(self) -> str | None:
         return self._fingerprint
 
     def precompile(self, graph: Graph, folder: Path) -> None:
-        self.host(HostedBackend.precompile, self._hosted, graph, folder)  # Unlike a call, this reuses shared weights.
+        self.host(methodcaller("precompile", graph, folder), self._hosted)  # Unlike a call, this reuses shared weights.
 
     def restore(self, outline: Graph, folder: Path) -> Program:
-        hosted = self.host(HostedBackend.restore, self._hosted, outline, folder)
-        return IsolatedProgram(hosted, outline, self._process.heap)
+        return IsolatedProgram(self.host(HostedProgram, self._hosted, outline, folder), outline, self._process.heap)
 
     def interrupt(self) -> None:
         self._process.close()

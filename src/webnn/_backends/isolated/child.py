@@ -90,10 +90,6 @@ def kept(key: int) -> Any:
     return _kept[key]
 
 
-def invoke(target: object, name: str, *args: object) -> Any:
-    return getattr(target, name)(*args)
-
-
 def view(place: Place, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     offset, length, start = place
     if (memory := _kept.get(offset)) is None:

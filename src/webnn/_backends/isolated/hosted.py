@@ -10,38 +10,24 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from .. import open_backend
-from ..base import Backend, HostBuffer, Plan, Program
+from ..base import Backend, HostBuffer, Plan
 from ..devices import Device
 from ..settings import Settings
-from ..thread_pools import ThreadPools
 from . import child
 
 _dispatching = threading.Lock()  # As on a timeline, one at a time: two graphs may share a program.
 
 
-class HostedBackend:
-    def __init__(self, choose_device: Callable[[], Device], settings: Settings) -> None:
-        self.backend: Backend = open_backend(choose_device(), settings)
-        self.backend.on_loss = child.report_loss
-
-    def describe(self) -> tuple[Device, str, str | None]:
-        return self.backend.device, self.backend.preferred_layout, self.backend.fingerprint()
-
-    def thread_pools(self) -> ThreadPools:
-        return self.backend.thread_pools
-
-    def compile(self, graph: Graph) -> HostedProgram:
-        return HostedProgram(self.backend, graph, self.backend.compile(graph))
-
-    def precompile(self, graph: Graph, folder: Path) -> None:
-        self.backend.precompile(graph, folder)
-
-    def restore(self, outline: Graph, folder: Path) -> HostedProgram:
-        return HostedProgram(self.backend, outline, self.backend.restore(outline, folder))
+def open_hosted(choose_device: Callable[[], Device], settings: Settings) -> Backend:
+    backend = open_backend(choose_device(), settings)
+    backend.on_loss = child.report_loss
+    return backend
 
 
 class HostedProgram:
-    def __init__(self, backend: Backend, graph: Graph, program: Program) -> None:
+    def __init__(self, backend: Backend, graph: Graph, folder: Path | None = None) -> None:
+        """Compile the graph, or restore its compiled form from a `folder`."""
+        program = backend.compile(graph) if folder is None else backend.restore(graph, folder)
         self.compute, self._dispatch = program.compute, program.dispatch
         self._values = [*graph.inputs.values(), *graph.outputs.values()]
         self._in_place = backend.adopts_arrays

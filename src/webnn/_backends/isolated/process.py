@@ -6,7 +6,6 @@ import array
 import atexit
 import collections
 import contextlib
-import functools
 import itertools
 import os
 import pickle
@@ -16,6 +15,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -181,7 +181,7 @@ class Remote:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
-        return functools.partial(self._process.call, child.invoke, self, name)
+        return lambda *args: self._process.call(methodcaller(name, *args), self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return child.kept, (self._key,)

@@ -52,15 +52,12 @@ class OrtBackend(Backend):
     def restore(self, outline: Graph, folder: Path) -> Program:
         return compilation.restore(outline, self, folder)
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
-        if self.gpu is None:
-            return super().allocate(shape, data_type)
-        return DeviceBuffer.allocate(self.gpu, self.guard, shape, data_type)
-
-    def allocate_growing(self, shape: tuple[int, ...], data_type: DataType) -> Buffer:
-        if self.provider is CPU_PROVIDER and len(shape) == 4 and data_type == "float32":
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
+        if self.gpu is not None:
+            return DeviceBuffer.allocate(self.gpu, self.guard, shape, data_type)
+        if growing and self.provider is CPU_PROVIDER and len(shape) == 4 and data_type == "float32":
             return GrowingBuffer(shape, data_type)
-        return self.allocate(shape, data_type)
+        return super().allocate(shape, data_type)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         if self.gpu is None:

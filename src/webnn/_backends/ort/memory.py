@@ -184,15 +184,15 @@ class DeviceBuffer(Buffer):
 
     def read(self) -> Array:
         with self._guard():
-            data = self._gpu.download(self.identity[0], self.nbytes) if self.nbytes else np.empty(0, np.uint8)
+            data = self._gpu.download(self._address, self.nbytes) if self.nbytes else np.empty(0, np.uint8)
         return view_bytes(data, self.shape, self.data_type)
 
     def write(self, stored: Array) -> None:
         if self.nbytes:
             with self._guard():
-                self._gpu.upload(self.identity[0], np.ascontiguousarray(stored).reshape(-1).view(np.uint8))
+                self._gpu.upload(self._address, np.ascontiguousarray(stored).reshape(-1).view(np.uint8))
 
     def copy_from(self, source: Buffer) -> None:
         if self.nbytes:
             with self._guard():
-                self._gpu.copy(source.identity[0], self.identity[0], self.nbytes)
+                self._gpu.copy(source.identity[0], self._address, self.nbytes)
