@@ -127,7 +127,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         """Add the node of a call, whose operands become constants if they are data."""
         try:
             self._check_open(call.what)
-            operands = list(map(self._capture, call.places, call.operands))
+            operands = list(map(self._capture, call.roles, call.operands))
         except ValidationError as error:
             raise call.refusal(error) from None
         return self._call(call.op, (), call.arguments(operands), call.label, call.accuracy)
@@ -202,7 +202,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         return self._timeline.start("build", functools.partial(compile_graph, "build", self._context, graph, owners))
 
     def _recorded_graph(self, outputs: Mapping[str, MLOperand]) -> Graph:
-        """The graph that `build` would compile."""
+        """Check the outputs, and return the graph that computes them."""
         if not isinstance(outputs, Mapping) or not outputs:
             raise ValidationError(f"build: outputs must map at least one name to an operand, not be {brief(outputs)}")
         declared = set(self._inputs.values())

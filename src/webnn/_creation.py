@@ -29,7 +29,7 @@ def tensor(
     return made
 
 
-def lifted(value: object, context: MLContext) -> MLTensor:
+def as_tensor(value: object, context: MLContext) -> MLTensor:
     """An argument as a tensor. Unlike `tensor`, it takes an empty array, as for a cache that has nothing yet."""
     data = value if isinstance(value, host_data.HostData) else host_data.read("an argument", value, None, None)
     if 0 not in data.shape:

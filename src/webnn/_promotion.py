@@ -18,7 +18,7 @@ from ._runtime import host_data
 class Call:
     """An operator's call, parsed. Each of its `operands` is an operand, a tensor, a weight or `HostData`.
 
-    `places` has the name of each operand's parameter. Besides `label`, every operator takes the private keyword
+    `roles` has the name of each operand's parameter. Besides `label`, every operator takes the private keyword
     `_relaxed`, which gives its node relaxed accuracy.
     """
 
@@ -40,14 +40,14 @@ class Call:
         return ValidationError(f"{self.what}: {error}")
 
     def _find_operands(self) -> None:
-        self.places: list[str] = []
+        self.roles: list[str] = []
         self.operands: list[Any] = []
         for name, parameter in self.op.parameters.items():
             if parameter.is_operand and (value := self.options.pop(name, None)) is not None:
                 if parameter.is_list and not isinstance(value, list | tuple):
                     raise ValidationError(f"{name} must be a list of tensors")
                 for item in value if parameter.is_list else [value]:
-                    self.places.append(name)
+                    self.roles.append(name)
                     self.operands.append(item)
         if not all(isinstance(item, Notation) for item in self.operands):
             self.operands = list(self._typed())
@@ -55,18 +55,19 @@ class Call:
     def arguments(self, operands: Sequence[object]) -> dict[str, Any]:
         """The arguments by name, with these operands in place of its own."""
         named = dict(self.options)
-        for name, operand in zip(self.places, operands, strict=True):
+        for name, operand in zip(self.roles, operands, strict=True):
             named[name] = [*named.get(name, ()), operand] if self.op.parameters[name].is_list else operand
         return named
 
     def _typed(self) -> Iterator[Notation | host_data.HostData]:
         """Among operands that must agree, a tensor sets the type, or else an array, or else the numbers do."""
-        leaders = [x if isinstance(x := self.op.limits[name].data_types, str) else name for name in self.places]
-        for name, leader, item in zip(self.places, leaders, self.operands, strict=True):
+        # An operand's leader is the parameter whose data type it must have, which may be its own.
+        leaders = [x if isinstance(x := self.op.limits[name].data_types, str) else name for name in self.roles]
+        for name, leader, item in zip(self.roles, leaders, self.operands, strict=True):
             if isinstance(item, Notation):
                 yield item
                 continue
-            group = [other for other, its in zip(self.operands, leaders, strict=True) if its == leader]
+            group = [other for other, led_by in zip(self.operands, leaders, strict=True) if led_by == leader]
             data_type = next((other.data_type for other in group if isinstance(other, Notation)), None)
             if data_type is None and not _is_array(item):
                 data_type = self._type_of_numbers(name, group)

@@ -44,12 +44,12 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], default_con
     """
     shortcut, context, tensors = call_key(name, args, kwargs)
     if context and (known := kernels_of(context).shortcuts.get(shortcut)) and not checking.get():
-        what, executable, sources, places, plan = known
+        what, executable, sources, roles, plan = known
         if sources is not None:
             given, tensors = (*args, *kwargs.values()) if kwargs else args, []
             for x in sources:
                 tensors.append(given[x] if type(x) is int else x)
-        return launch(what, context, executable, tensors, places, plan)[0]
+        return launch(what, context, executable, tensors, roles, plan)[0]
     # A key does not hold an array's values, on which the call's options or the array's conversion may depend.
     shortcut = None if np.ndarray in map(type, tensors) else shortcut
     return _parse_and_apply(default_context, name, args, kwargs, shortcut)
@@ -76,15 +76,15 @@ def _parse_and_apply(
             if isinstance(item, host_data.HostData):
                 MLOperandDescriptor([size or 1 for size in item.shape], item.data_type)  # It checks the limits.
         descriptors = [(x.shape, x.data_type) for x in call.operands]
-        key = name, call.label, call.accuracy, frozen(call.options), *call.places, *descriptors
+        key = name, call.label, call.accuracy, frozen(call.options), *call.roles, *descriptors
     except ValidationError as error:
         raise call.refusal(error) from None
     kernels = kernels_of(context)
     executable, plan, is_list = kernels.get(key, functools.partial(_compile, context, call))
-    results = launch(call.what, context, executable, call.operands, call.places, plan)
+    results = launch(call.what, context, executable, call.operands, call.roles, plan)
     if shortcut and not is_list and (sources := _sources(call, [*list(call.op.parameters)[: len(args)], *kwargs])):
         in_order = all(type(x) is int for x in sources) and sources == sorted(sources)  # As `call_key` collects them.
-        kernels.remember(shortcut, (call.what, executable, None if in_order else sources, call.places, plan))
+        kernels.remember(shortcut, (call.what, executable, None if in_order else sources, call.roles, plan))
     if checking.get():
         check_numbers(call.what, call.op, call.operands, results)
     return results if is_list else results[0]
@@ -94,8 +94,8 @@ def _sources(call: Call, names: list[str]) -> list[Any]:
     """For each operand, its position among the arguments, or the array that its numbers became."""
     if any(x.data_type in FOUR_BIT for x in call.operands):
         return []
-    pairs = zip(call.places, call.operands, strict=True)
-    return [x.stored(copy=True) if isinstance(x, host_data.HostData) else names.index(place) for place, x in pairs]
+    pairs = zip(call.roles, call.operands, strict=True)
+    return [x.stored(copy=True) if isinstance(x, host_data.HostData) else names.index(role) for role, x in pairs]
 
 
 def _is_dynamic(option: object) -> bool:

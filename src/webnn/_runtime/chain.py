@@ -95,7 +95,7 @@ class GraphStep(Step):
 
 @dataclass(frozen=True)
 class RunTimeShapes:
-    """What the shapes of an opaque step's outputs tell, and what later partitions assume of those shapes."""
+    """The data-dependent dimensions of an opaque step's outputs, and the shapes that later partitions assume."""
 
     learned: Mapping[Dimension, tuple[Hashable, int, int]]  # The output that gives each size, its axis and its rank.
     assumed: Mapping[Hashable, tuple[Shape, str]]  # An output's shape, and the name of the node that makes it.
@@ -105,12 +105,12 @@ class RunTimeShapes:
         return set(wanted).union(key for dimension, (key, _, _) in self.learned.items() if dimension in wanted)
 
     def needs(self, outputs: Collection[Hashable]) -> set[Dimension]:
-        """The dimensions that it takes to check these outputs."""
+        """The dimensions that must be known to check these outputs' shapes."""
         shapes = [shape for key, (shape, _) in self.assumed.items() if key in outputs]
         return {dimension for shape in shapes for size in shape for dimension in dimensions(size)}
 
-    def take(self, run: Run, outputs: Mapping[Hashable, Any]) -> None:
-        """Learn the sizes from the step's outputs, and check the assumptions."""
+    def bind(self, run: Run, outputs: Mapping[Hashable, Any]) -> None:
+        """Read the dimensions' sizes from the step's outputs, and check the assumed shapes."""
         for dimension, (key, axis, rank) in self.learned.items():
             if key in outputs and len(outputs[key].shape) == rank:
                 run.sizes[dimension.name] = outputs[key].shape[axis]
@@ -170,4 +170,4 @@ class Conditional(Step):
         chain.run(run, {inner for _, inner in pairs}, inner_destinations)
         outputs = {outer: run.values[inner] for outer, inner in pairs}
         run.values.update(outputs)
-        self._shapes.take(run, outputs)
+        self._shapes.bind(run, outputs)

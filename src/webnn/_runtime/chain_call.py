@@ -25,7 +25,7 @@ class Output(NamedTuple):
 
 
 class ChainCall:
-    """Make it at the user's call, and `run` it at once or, if it `uses_tensors`, on the timeline."""
+    """A call is checked as the user makes it. `run` belongs on the timeline if the call `uses_tensors`."""
 
     def __init__(
         self,
@@ -46,13 +46,13 @@ class ChainCall:
         self.uses_tensors = bool(sources or self._destinations)
         self._run = Run(values, sizes, context._pool if self.uses_tensors else None)
         # The caller's bounded tensors get their new shapes now, for the calls that it makes before this one runs.
-        foreseen = [
+        known_shapes = [
             (destination, evaluate_shape(shape, sizes))
             for _, shape, destination in outputs
             if destination and destination.storage and shape is not None
             if all(dimension.name in sizes for size in shape for dimension in dimensions(size))
         ]
-        place_all(foreseen)
+        place_all(known_shapes)
 
     @property
     def host_bytes(self) -> int:

@@ -48,7 +48,6 @@ _KEPT_KERNELS = 128  # For eager operators. Each may hold a session of the engin
 class MLContext(Resource):
     """A device and its timeline, made by `webnn.create_context`. Threads may share it."""
 
-    _device: Device
     _policy: ComputePolicy
     _backend: Backend
     _cache_dir: Path | None
@@ -64,12 +63,12 @@ class MLContext(Resource):
     @property
     def device(self) -> Device:
         """The device that graphs run on."""
-        return self._device
+        return self._backend.device
 
     @property
     def accelerated(self) -> bool:
         """Whether that device is a real GPU or NPU."""
-        return self._device.kind != "cpu" and not self._device.software
+        return self.device.kind != "cpu" and not self.device.software
 
     @property
     def compute_policy(self) -> ComputePolicy:
@@ -90,7 +89,7 @@ class MLContext(Resource):
         self._timeline.lose("destroy() was called on it")
 
     def __repr__(self) -> str:
-        return f"<MLContext on {self._device.name}{'' if self._timeline.loss is None else ', lost'}>"
+        return f"<MLContext on {self.device.name}{'' if self._timeline.loss is None else ', lost'}>"
 
     # Making tensors.
 
@@ -224,8 +223,8 @@ class MLContext(Resource):
         filled = [storage.buffer for storage in targets]
         if [buffer.shape for buffer in filled] != plan.output_shapes:
             destinations = [
-                Destination(f"dispatch: output {name!r}", self, storage.buffer.data_type, outputs[name], storage)
-                for name, storage in zip(executable.outputs, targets, strict=True)
+                Destination(f"dispatch: {role}", self, data_type, outputs[name])
+                for name, role, data_type in executable.roles["output"]
             ]
             filled = place_all(list(zip(destinations, plan.output_shapes, strict=True)))
         work = functools.partial(run_on_tensors, "dispatch", sources, targets, executable.dispatch, given, filled, plan)
@@ -311,7 +310,7 @@ def new_context(
 ) -> MLContext:
     """Eager mode is a layer above the runtime, so `x + y` on the context's tensors calls the given `run_operator`."""
     context = object.__new__(MLContext)
-    context._device, context._policy, context._backend = backend.device, policy, backend
+    context._policy, context._backend = policy, backend
     context._cache_dir, context._run_operator = cache_dir, run_operator
     timeline = context._timeline = Timeline(backend.interrupt)
     context._pool = timeline.adopt("create_context", BufferPool(backend))

@@ -83,19 +83,20 @@ class Executable:
         """Check the arguments of `MLContext.compute`, and convert them to stored form."""
         check_names("compute", "input", inputs, self.inputs)
         items: list[Any] = []
-        converting = False
+        shapes, converting = [], False
         for name, value, dtype, rank in self._ready:
             item = inputs[name]
             if copy or type(item) is not np.ndarray or item.dtype is not dtype or item.ndim != rank:
                 item = host_data.read(f"compute: input {name!r}", item, value.shape, value.data_type)
                 converting = True
             items.append(item)
-        plan = self.plan("compute", tuple([item.shape for item in items]))
+            shapes.append(item.shape)
+        plan = self.plan("compute", tuple(shapes))
         if converting:
             items = [item if type(item) is np.ndarray else item.stored(copy=copy) for item in items]
         return items, plan
 
-    # These two are the only ways into the engine.
+    # `compute` and `dispatch` are the only ways into the engine.
 
     def compute(self, what: str, arrays: Sequence[Array], plan: Plan) -> list[Array]:
         """Run from host arrays in stored form to new, unpacked arrays. Any number of threads may do so at once."""

@@ -52,20 +52,13 @@ def run_on_tensors(
 
 
 class Destination:
-    """The tensor that one output goes into: the caller's `tensor`, which has this `storage`, or else a new one."""
+    """The tensor that one output goes into: the caller's `tensor`, or else a new one."""
 
     __slots__ = ("_context", "_data_type", "_tensor", "_what", "buffer", "storage")
 
-    def __init__(
-        self,
-        what: str,
-        context: MLContext,
-        data_type: DataType,
-        tensor: MLTensor | None = None,
-        storage: Storage | None = None,
-    ) -> None:
-        self._what, self._context, self._data_type = what, context, data_type
-        self._tensor, self.storage = tensor, storage
+    def __init__(self, what: str, context: MLContext, data_type: DataType, tensor: MLTensor | None = None) -> None:
+        self._what, self._context, self._data_type, self._tensor = what, context, data_type, tensor
+        self.storage = None if tensor is None else live_storage(what, tensor, context)
         self.buffer: Buffer | None = None
 
     @property

@@ -85,7 +85,7 @@ class MLGraph(Resource):
 
 
 def compile_graph(what: str, context: MLContext, source: Graph, owners: Owners | None = None) -> MLGraph:
-    """`owners` are given the arrays that the graph ends up with, so that they need not keep others."""
+    """Large constants may move to a mapped file. Their `owners` get the new arrays, so that the old ones are freed."""
     constants: Any = source.constants
     spill(constants)
     for value, owner in (owners or {}).items():

@@ -66,9 +66,9 @@ class GraphCache:
         if (folder := self._compiled(path, file.metadata["checksum"])) and folder.exists():
             try:
                 with verified(folder) as note:
-                    shape = decode_outline(note)
-                    program = self._backend.restore(shape, folder)
-                return Executable("load_graph", shape, self._backend, program=program, source=source)
+                    graph = decode_outline(note)
+                    program = self._backend.restore(graph, folder)
+                return Executable("load_graph", graph, self._backend, program=program, source=source)
             except Exception as error:
                 _log.warning("load_graph: compiling %s again, since its compiled form is unfit: %s", brief(key), error)
                 _remove(folder)
@@ -161,6 +161,6 @@ def _is_orphan(folder: Path) -> bool:
 
 
 def _remove(folder: Path) -> None:
-    """It is renamed first, so that a folder which cannot be removed whole is not left in part under its name."""
+    """Rename the folder first, so that a removal which fails halfway leaves nothing under the original name."""
     with contextlib.suppress(OSError):
         shutil.rmtree(folder.rename(temporary_name(folder).with_suffix(_DISCARDED)))

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._builder import capture, context_of_builder
 from .._contexts import Recipe, context_from, context_of, default_context, recipe, use
-from .._creation import lifted
+from .._creation import as_tensor
 from .._eager.numerics import checking
 from .._errors import ValidationError, brief
 from .._graph.descriptor import MLOperandDescriptor, is_static
@@ -98,12 +98,12 @@ class Function(Picklable):
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         key, context, tensors = call_key("", args, kwargs)
         key = key and (context or default_context(), key)
-        if (known := self._traces.shortcuts.get(key)) and not known[0].outdated and not self._steps_through(()):
+        if (known := self._traces.shortcuts.get(key)) and not known[0].outdated and not self._bypasses_trace(()):
             self._traces.misses_in_a_row = 0
             return known[0].run(tensors, {}, known[1])
         bound, structure, given = self._bind(args, kwargs)
-        if self._steps_through(given):
-            return self._step_through(bound, self._read(given))
+        if self._bypasses_trace(given):
+            return self._call_body(bound, self._read(given))
         values = self._read(given)
         if any(type(value) is MLOperandDescriptor for value in values):
             raise ValidationError(f"{self._name}: a descriptor holds no data; pass it to concrete()")
@@ -189,25 +189,26 @@ class Function(Picklable):
                 "changed. Pass what varies as an argument"
             )
 
-    def _steps_through(self, values: Sequence[object]) -> bool:
+    def _bypasses_trace(self, values: Sequence[object]) -> bool:
+        """Whether the call must run eagerly, or be inlined into the graph that is being recorded."""
         asked = self._eager or _eagerly.get() or checking.get() or recording.get() is not None
         return asked or (bool(values) and MLOperand in map(type, values))
 
-    def _step_through(self, bound: inspect.BoundArguments, values: Sequence[Any]) -> Any:
+    def _call_body(self, bound: inspect.BoundArguments, values: Sequence[Any]) -> Any:
         """Call the body itself: on operands inside a graph, and on tensors otherwise."""
         builder: Any = next((builder_of(x) for x in values if isinstance(x, MLOperand)), recording.get())
         context, remaining = context_of_builder(builder) if builder else context_of(values), iter(values)
 
-        def lift(value: Any) -> Any:
+        def convert(value: Any) -> Any:
             if builder:
                 return capture(builder, f"{self._name}: an argument", value)
-            return value if isinstance(value, MLTensor) else lifted(value, context)
+            return value if isinstance(value, MLTensor) else as_tensor(value, context)
 
-        arguments = mapped(lambda _, leaf: lift(next(remaining)) if is_tensor(leaf) else leaf, dict(bound.arguments))
+        arguments = mapped(lambda _, leaf: convert(next(remaining)) if is_tensor(leaf) else leaf, dict(bound.arguments))
         call = inspect.BoundArguments(bound.signature, arguments)
         with use(context):
             result = self._body(*call.args, **call.kwargs)
-        return mapped(lambda _, leaf: lift(leaf) if is_tensor(leaf) else leaf, result)
+        return mapped(lambda _, leaf: convert(leaf) if is_tensor(leaf) else leaf, result)
 
 
 class ConcreteFunction:
@@ -247,7 +248,7 @@ class ConcreteFunction:
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         trace, (key, _, tensors) = self._trace, call_key("", args, kwargs)
-        if (known := self._calls.shortcuts.get(key)) and not self._function._steps_through(()):
+        if (known := self._calls.shortcuts.get(key)) and not self._function._bypasses_trace(()):
             return trace.run(tensors, *known)
         function, name = self._function, self._function._name
         try:
@@ -275,8 +276,8 @@ class ConcreteFunction:
             if type(value) is not MLOperand or is_static(value.shape):  # Operators check the dynamic ones.
                 shapes.append((what, plain_shape(wanted.shape), value.shape))
         sizes = match_shapes(shapes)
-        if function._steps_through(values):
-            return function._step_through(bound, values)
+        if function._bypasses_trace(values):
+            return function._call_body(bound, values)
         plan = trace.plan(values)
         unconverted = key and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
         if unconverted and _is_repeatable(function._signature, kwargs):

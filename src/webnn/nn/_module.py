@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._contexts import context_of
-from .._creation import lifted
+from .._creation import as_tensor
 from .._errors import NotSupportedError, ValidationError, brief, listed
 from .._graph.data_types import Array
 from .._operators.notation import Notation
@@ -37,11 +37,12 @@ class Module(Watched):
         if not hasattr(self, "forward"):
             raise ValidationError(f"{type(self).__name__} has no forward method")
         if args and type(args[0]) is list and type(self).__module__.startswith("webnn."):  # Our layers take a tensor.
-            args = lifted(args[0], context_of(args)), *args[1:]
+            args = as_tensor(args[0], context_of(args)), *args[1:]
         if not all(type(x) is MLTensor for x in (*args, *kwargs.values())):
             context = context_of(leaf for _, leaf in leaves((args, kwargs)))
             args, kwargs = mapped(
-                lambda _, x: lifted(x, context) if is_tensor(x) and not isinstance(x, Notation) else x, (args, kwargs)
+                lambda _, x: as_tensor(x, context) if is_tensor(x) and not isinstance(x, Notation) else x,
+                (args, kwargs),
             )
         return self.forward(*args, **kwargs)
 

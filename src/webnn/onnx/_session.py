@@ -87,7 +87,7 @@ class InferenceSession(Resource):
         self._timeline.adopt("InferenceSession", self)
 
     def _describe(self, source: Model, sizes: Mapping[str, Size]) -> None:
-        """Keep what the session tells of the model, apart from the protobuf."""
+        """Copy the model's inputs, outputs and metadata out of the protobuf, so that the protobuf can be freed."""
         graph, fed = source.proto.graph, {size for x in self._inputs.values() if x.ranked for size in x.shape}
         self._weight_names = {info.name for info in graph.input} - self._inputs.keys()
         self._input_args = [node_arg(info, self._inputs[info.name], sizes, fed) for info in graph_inputs(source)]
@@ -180,7 +180,7 @@ class InferenceSession(Resource):
     def _call(
         self, names: Any, feeds: Any, input_feed: Any, outputs: Any, *, capture: bool
     ) -> tuple[ChainCall, Callable[[], list[Any]]]:
-        """Check the arguments. It returns the call, and the work that runs it and gives the results."""
+        """Check the arguments. Return the call, and a function that runs the call and lists its results."""
         results, compiled = self._outputs, self._compiled
         if compiled is None:
             self._timeline.check("run")
@@ -199,7 +199,8 @@ class InferenceSession(Resource):
         wanted: dict[str, Output] = {}
         for name in (*names, *outputs):
             result = self._output("run", name, results)
-            destination = self._destination(name, result, outputs)
+            is_tensor = name in outputs or name in self._as_tensors
+            destination = self._destination(name, result, outputs) if is_tensor else None
             wanted[name] = Output(key_of(result), result.shape if result.ranked else None, destination)
         fed = Feeds(self._context, self._inputs, feeds, capture)
         for name in self._zero:
@@ -213,17 +214,16 @@ class InferenceSession(Resource):
 
         return call, work
 
-    def _destination(self, name: str, result: Tensor, outputs: Mapping[str, object]) -> Destination | None:
-        """The tensor for an output, or None if the output is returned on the host."""
+    def _destination(self, name: str, result: Tensor, outputs: Mapping[str, object]) -> Destination:
+        """The caller's tensor for an output, or else a new tensor."""
+        what = f"run: output {name!r}"
         if name not in outputs:
-            if name in self._as_tensors:
-                return Destination(f"run: output {name!r}", self._context, result.data_type)
-            return None
+            return Destination(what, self._context, result.data_type)
         _check_fits_a_tensor("run", name, result)
         if not isinstance(tensor := outputs[name], MLTensor):
             raise ValidationError(f"run: outputs[{name!r}] must be an MLTensor, not {brief(tensor)}")
-        storage = storage_for(what := f"run: output {name!r}", tensor, result, self._context)
-        return Destination(what, self._context, result.data_type, tensor, storage)
+        storage_for(what, tensor, result, self._context)  # This checks the tensor's data type.
+        return Destination(what, self._context, result.data_type, tensor)
 
     def _output(self, what: str, name: object, results: Mapping[str, Tensor]) -> Tensor:
         if not isinstance(name, str) or name not in results:
@@ -244,7 +244,7 @@ class InferenceSession(Resource):
 
 
 def session_from(imported: ImportedModel, context: MLContext) -> InferenceSession:
-    """A session with the default options, for a model that was imported already. It uses the import up."""
+    """A session with the default options, for a model that was imported already. The import cannot be reused."""
     session = object.__new__(InferenceSession)
     session._open(imported, context, "cpu", True)
     return session

@@ -68,7 +68,7 @@ class FallbackStep(Step):
         outputs = dict(zip(self._outputs, self.session.run(feeds), strict=True))
         for key, value in outputs.items():
             run.put(key, value)
-        self._shapes.take(run, outputs)
+        self._shapes.bind(run, outputs)
 
 
 class CompiledModel:

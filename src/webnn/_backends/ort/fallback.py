@@ -19,7 +19,7 @@ from .engine import explained, open_session, pooled, run_options
 
 
 class Fallback:
-    """It is compiled with the engine's own defaults. `origins` names its nodes for messages."""
+    """A session with the engine's default options. `origins` names the model's nodes for messages."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Fallback:
         self._options.terminate = True
 
     def outputs(self) -> list[tuple[str, Sequence[int | str | None]]]:
-        """The type and shape of each, as the engine shows them."""
+        """The type and shape of each output, as the engine shows them."""
         return [(output.type, output.shape) for output in self.session.current().get_outputs()]
 
 
