@@ -15,6 +15,8 @@ PUBLIC_OPERATORS = Target("reference", {name: Support() for name, op in OPERATOR
 
 def decompose_composites(graph: Graph, target: Target) -> Graph:
     """Decompose the composites and extensions that the target lacks, so that later passes see what they are made of."""
+    if all(OPERATORS[node.op].in_spec or target.accepts(node) for node in graph.nodes):
+        return graph
     composites = on(*(name for name, op in OPERATORS.items() if op.composite or not (op.in_spec or target.has(name))))
     return sweep_until_stable(graph, composites(lambda b, node: None if target.accepts(node) else b.decompose(node)))
 
