@@ -16,20 +16,14 @@ _COMPARED_BYTES = 64
 
 
 def simplify(graph: Graph, target: Target) -> Graph:
-    seen: dict[Hashable, Any] = {}
-    rules = first_of(merge_reshapes, merge_transposes)
+    seen: dict[Hashable, Replacement] = {}
 
     def simplified(b: Rewriter, node: Node) -> Replacement:
-        key = (
-            node.op,
-            node.accuracy,
-            *node.operands,
-            *[_identity(b, value) for value in node.inputs],
-            repr(node.options),
-        )
+        inputs = [_identity(b, value) for value in node.inputs]
+        key = node.op, node.accuracy, *node.operands, *inputs, repr(node.options)
         if key in seen:
-            return seen[key]  # type: ignore[no-any-return]
-        replacement = fold(b, node, target) or rules(b, node)
+            return seen[key]
+        replacement = fold(b, node, target) or _merge_movement(b, node)
         seen[key] = list(node.outputs) if replacement is None else replacement
         return replacement
 
@@ -57,6 +51,9 @@ def merge_transposes(b: Rewriter, node: Node) -> Replacement:
     if made_by(b, node.inputs[0], "transpose") or _moves_nothing(node.inputs[0], order):
         return transposed(b, node.inputs[0], order)
     return None
+
+
+_merge_movement = first_of(merge_reshapes, merge_transposes)
 
 
 def transposed(b: Rewriter, value: Value, order: Any) -> Value:

@@ -68,6 +68,11 @@ class Target:
         """Whether it has a kernel for the node, at least after promoting its types."""
         return self.violation(node) is None
 
+    def promotions_for(self, node: Node) -> Promotions:
+        """The promotions of the node's operator, or none if they apply to none of its operands."""
+        promotions = self.operators.get(node.op, self).promotions
+        return promotions if any(value.data_type in promotions for value in node.inputs) else {}
+
     def allowed(self, op: str, role: str) -> Allowed:
         return self.operators[op].roles.get(role, Allowed()) if op in self.operators else Allowed(())
 

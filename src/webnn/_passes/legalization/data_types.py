@@ -39,8 +39,7 @@ def can_produce(b: Rewriter, value: Value, target: Target) -> bool:
 
 def promote(b: Rewriter, node: Node, target: Target) -> Replacement:
     """Apply the promotions that the target declares, and cast the results back."""
-    promotions = target.operators.get(node.op, target).promotions
-    if not any(value.data_type in promotions for value in node.inputs):
+    if not (promotions := target.promotions_for(node)):
         return None
     operands = map_operands(node, lambda x: b.to(x, promotions.get(x.data_type, x.data_type)))
     return [b.to(new, old.data_type) for new, old in zip(b.repeat(node, **operands), node.outputs, strict=True)]

@@ -18,6 +18,10 @@ def avoid_known_faults(graph: Graph, target: Target) -> Graph:
 
 def legalize_operators(graph: Graph, target: Target, ranges: Ranges) -> Graph:
     """A node that no exact rewrite can bring within the limits stays, for the caller to report."""
+    # Where the target folds constants and takes any tensor, most graphs have no node that `_step` would change.
+    settled = (node.op != "cast" and target.accepts(node) and not target.promotions_for(node) for node in graph.nodes)
+    if target.folds_constants and not target.tensors and all(settled):
+        return graph
 
     def legalize(b: Rewriter, node: Node) -> Replacement:
         if replacement := _step(b, node, target, ranges):
