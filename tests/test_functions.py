@@ -250,6 +250,9 @@ def test_a_function_outlives_its_graph_and_refuses_slots(scale):
         (lambda x, n: x.softmax(n), True),
         (lambda x, n: x.reduce_sum(axes=[n]), True),
         (lambda x, n: x.relu(label=n), True),
+        (lambda x, n: x.reshape(-1, n), True),
+        (lambda x, n: x[n:], True),
+        (lambda x, n: x[:n], False),
         (lambda x, n: x.cast("int32") + [n, 1], True),  # noqa: RUF005  (It adds, and does not concatenate.)
     ],
 )
@@ -276,6 +279,8 @@ def test_a_huge_integer_can_be_named_in_a_message():
         webnn.default_context().compute(graph, {huge: 1})
     with pytest.raises(IndexError, match="there is no output an integer of 16610 bits"):
         webnn.default_context().compute(graph, {"x": [1]})[huge]
+    with pytest.raises(IndexError, match="an integer of 16610 bits is out of range"):
+        x[huge]
 
 
 def test_the_fast_path_tells_keyword_tensors_and_arrays_apart():

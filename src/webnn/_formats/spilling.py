@@ -11,12 +11,12 @@ import contextlib
 import mmap
 import os
 import threading
-from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._graph.data_types import Array
+from .._graph.data_types import Array, memory_key
 
 MIN_FILE_BYTES = 8 << 20  # Fewer weights than this are not worth a file.
 _MIN_ARRAY_BYTES = 64 << 10
@@ -54,10 +54,10 @@ def spilled(arrays: Sequence[Array]) -> list[Array] | None:
 
 def spill(constants: MutableMapping[Any, Array]) -> None:
     """Replace the large arrays that are still in memory by views of a file, if one can be written."""
-    large = {_identity(x): x for x in constants.values() if x.nbytes >= _MIN_ARRAY_BYTES and _mapping(x) is None}
+    large = {memory_key(x): x for x in constants.values() if x.nbytes >= _MIN_ARRAY_BYTES and _mapping(x) is None}
     if copies := spilled(list(large.values())):
         views = dict(zip(large, copies, strict=True))
-        constants.update({name: views[key] for name, x in constants.items() if (key := _identity(x)) in views})
+        constants.update({name: views[key] for name, x in constants.items() if (key := memory_key(x)) in views})
 
 
 @contextlib.contextmanager
@@ -88,10 +88,6 @@ def paging_out(arrays: Iterable[Array]) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-
-
-def _identity(array: Array) -> Hashable:
-    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def _mapping(array: Array) -> mmap.mmap | None:

@@ -113,7 +113,8 @@ class Notation(Chained):
                 raise ValidationError(f"reshape: beside one -1, {brief(sizes)} may hold only sizes, such as x.shape[0]")
             whole, part = product(self.shape), product(others)
             if isinstance(whole, int) and isinstance(part, int) and whole % part:
-                raise ValidationError(f"reshape: {list(self.shape)} has {whole} elements, which do not fill {sizes}")
+                wanted = brief(sizes)
+                raise ValidationError(f"reshape: {list(self.shape)} has {whole} elements, which do not fill {wanted}")
             sizes[free[0]] = whole // part
         return self._unary("reshape", sizes, label=label)
 

@@ -29,7 +29,7 @@ class Selection:
 
     def _take_one(self, position: Size, size: Size) -> None:
         if isinstance(position, int) and not -bounds(size)[1] <= position < bounds(size)[1]:
-            raise IndexError(f"the index {position} is out of range for axis {len(self.starts)}, of size {size}")
+            raise IndexError(f"the index {brief(position)} is out of range for axis {len(self.starts)}, of size {size}")
         self._take(position + size if _from_end(position) else position, 1, 1)
 
     def _take_range(self, item: slice, size: Size) -> Size:
@@ -46,7 +46,8 @@ class Selection:
         )
         span = maximum(stop - start, 0)
         if span == 0:
-            raise ValidationError(f"{item} selects nothing from an axis of size {size}, and a tensor cannot be empty")
+            shown = f"slice{brief((item.start, item.stop, item.step))}"
+            raise ValidationError(f"{shown} selects nothing from an axis of size {size}, and a tensor cannot be empty")
         self._take(start, span, abs(step))
         return ceil_div(span, abs(step))
 

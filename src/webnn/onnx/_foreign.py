@@ -15,7 +15,7 @@ from onnx import TensorProto, helper
 from .._backends.base import Backend, EngineError, cause
 from .._backends.ort.fallback import Fallback
 from .._backends.thread_pools import ThreadPools
-from .._errors import NotSupportedError, OperationError
+from .._errors import NotSupportedError, OperationError, abridged
 from .._formats.onnx.emitter import add_initializer
 from .._graph.data_types import Array, pack
 from .._graph.sizes import Dimension
@@ -134,8 +134,7 @@ class ForeignSession:
         try:
             self.fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
         except (EngineError, MemoryError) as error:
-            nodes = list(model.origins.values())
-            shown = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
+            shown = ", ".join(abridged(list(model.origins.values()), 3))
             reason = cause(error).removeprefix(f"{shown}: ")
             raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {reason}") from error
 
