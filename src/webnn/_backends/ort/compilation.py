@@ -108,10 +108,10 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
         "config": {**_CONFIG, **placement, **(config or {})},
         "disabled_optimizers": _DISABLED_OPTIMIZERS,
     }
-    if e.cpu_only:
-        forced = {**provider.options, "forceCpuNodeNames": "\n".join(e.cpu_only)}
-        options["provider"] = dataclasses.replace(provider, options=forced)
     size_guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
+    if cpu_only := e.cpu_only + (size_guard.oversized if size_guard else []):
+        forced = {**provider.options, "forceCpuNodeNames": "\n".join(cpu_only)}
+        options["provider"] = dataclasses.replace(provider, options=forced)
     return _EngineModel(e.model, e.weights, wiring, options, size_guard, e.origins)
 
 

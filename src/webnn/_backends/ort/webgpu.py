@@ -108,10 +108,11 @@ def _too_large(shape: Sequence[Any], value: Value) -> bool:
 class SizeGuard:
     """Keeps empty and oversized tensors from the kernels that cannot take them.
 
-    A node that is known to be oversized goes to the CPU. What shows only at run time is refused then.
+    `oversized` names the ONNX nodes that must go to the CPU. What shows only at run time is refused by `check`.
     """
 
     def __init__(self, e: Emitter) -> None:
+        self.oversized: list[str] = []
         self._non_empty: dict[DynamicSize, Node] = {}
         self._bounded: dict[tuple[Shape, str], tuple[Value, Node]] = {}
         for node, names in e.nodes.items():
@@ -120,7 +121,7 @@ class SizeGuard:
                 self._non_empty |= dict.fromkeys(sizes, node.origin or node)
             values = () if node.op in _ANY_SIZE else (*node.inputs, *node.outputs)
             if any(is_static(value.shape) and _too_large(value.shape, value) for value in values):
-                e.cpu_only += names
+                self.oversized += names
             else:
                 dynamic = (value for value in values if not is_static(value.shape))
                 self._bounded |= {(x.shape, x.data_type): (x, node.origin or node) for x in dynamic}
