@@ -10,6 +10,7 @@ from support import linux_only, python
 
 import webnn
 from webnn.onnx import InferenceSession
+from webnn.onnx._model import open_model
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 4000\n"
@@ -118,6 +119,38 @@ def test_external_data(external, tmp_path):
     (tmp_path / "model/sub").mkdir()
     (tmp_path / "model/sub/w.bin").write_bytes(b"odd" + WEIGHTS.tobytes() + b"more")
     check(external("sub/w.bin", offset=3, length=4000))
+
+
+def test_external_data_without_a_length_ends_with_its_tensor(tmp_path):
+    WEIGHTS.tofile(tmp_path / "w.bin")
+    proto = model(
+        """g (float[1] x) => (float[2] short, float[5] long, float[3] later, float[3] nibbles) {
+            short = Add(x, a)  long = Add(x, b)  later = Add(x, c)  nibbles = DequantizeLinear(d, x)
+        }"""
+    )
+    float32, uint4 = onnx.TensorProto.FLOAT, onnx.TensorProto.UINT4
+    for name, element, size, offset in [
+        ("a", float32, 2, 4),
+        ("b", float32, 5, 4),
+        ("c", float32, 3, 40),
+        ("d", uint4, 3, 6),
+    ]:
+        tensor = proto.graph.initializer.add(name=name, data_type=element, dims=[size], data_location=1)
+        tensor.external_data.add(key="location", value="w.bin")
+        tensor.external_data.add(key="offset", value=str(offset))
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    results = InferenceSession(path).run(None, {"x": [1]})
+    assert [x.tolist() for x in results] == [[2, 3], [2, 3, 4, 5, 6], [11, 12, 13], [0, 8, 15]]
+    assert [copy.nbytes for copy in open_model(path).weights.values()] == [8, 20, 12, 2]
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_weight_with_a_negative_size_is_refused(tmp_path, is_external):
+    proto = adder()
+    proto.graph.initializer[0].dims[0] = -1
+    onnx.save(proto, path := tmp_path / "m.onnx", save_as_external_data=is_external, location="w.bin")
+    with refuses("the tensor 'w', of shape [-1], is damaged: a size is negative"):
+        InferenceSession(path)
 
 
 def test_external_data_in_a_hubs_cache_of_links(external, tmp_path):

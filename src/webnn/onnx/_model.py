@@ -31,6 +31,12 @@ from ._validation import validate
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 _COMMON_TYPES: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
+_SUB_BYTE_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+_ELEMENT_BITS = {
+    element: _SUB_BYTE_BITS.get(TensorProto.DataType.Name(element))
+    or 8 * helper.tensor_dtype_to_np_dtype(element).itemsize
+    for element in helper.get_all_tensor_dtypes()
+}
 _GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 _EMBEDDED = "webnn.initializer"  # The key in `external_data` of a weight that came from the model's own file.
 _LFS_POINTER = b"version https://git-lfs"
@@ -43,8 +49,8 @@ class Model:
     path: Path | None = None
     address: str | None = None  # The model's address on the hub, with the commit as its revision.
     external_files: dict[str, Path] = field(default_factory=dict)  # The files that have been read, by location.
-    # The bytes of the main graph's large initializers, which are all marked as external, by their `external_data`.
-    weights: dict[tuple[str, ...], Array] = field(default_factory=dict)
+    # The bytes of the main graph's large initializers, which are all marked as external, by `_weight_key`.
+    weights: dict[tuple[object, ...], Array] = field(default_factory=dict)
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -52,25 +58,25 @@ class Model:
 
     def array(self, tensor: TensorProto) -> Array:
         """The values of a tensor."""
-        what = f"{self.name}: the tensor {tensor.name!r}"
+        what, shape = f"{self.name}: the tensor {tensor.name!r}", tuple(tensor.dims[:])
         try:
+            if min(shape, default=0) < 0:  # NumPy would infer it.
+                raise ValueError("a size is negative")
             if tensor.data_location != TensorProto.EXTERNAL:
                 if tensor.data_type in _COMMON_TYPES and tensor.HasField("raw_data"):  # This is several times quicker.
-                    return np.frombuffer(tensor.raw_data, _COMMON_TYPES[tensor.data_type]).reshape(tensor.dims[:])
+                    return np.frombuffer(tensor.raw_data, _COMMON_TYPES[tensor.data_type]).reshape(shape)
                 if tensor.data_type in _COMMON_TYPES:
                     listed = tensor.float_data if tensor.data_type == TensorProto.FLOAT else tensor.int64_data
-                    return np.array(listed[:], _COMMON_TYPES[tensor.data_type]).reshape(tensor.dims[:])
+                    return np.array(listed[:], _COMMON_TYPES[tensor.data_type]).reshape(shape)
                 return numpy_helper.to_array(tensor)
-            data, shape = self._external_bytes(tensor), tuple(tensor.dims)
+            data = self._external_bytes(tensor)
             if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
                 return unpack(data, shape, "int4" if tensor.data_type == TensorProto.INT4 else "uint4")
-            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            is_exact = tensor.external_data[0].key == _EMBEDDED  # In an external file, other data may follow.
-            return (data if is_exact else data[: math.prod(shape) * dtype.itemsize]).view(dtype).reshape(shape)
+            return data.view(helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(shape)
         except ValidationError:
             raise
         except (ValueError, TypeError, KeyError) as error:
-            raise ValidationError(f"{what}, of shape {list(tensor.dims)}, is damaged: {error}") from None
+            raise ValidationError(f"{what}, of shape {list(shape)}, is damaged: {error}") from None
 
     def embed(self, tensor: TensorProto) -> None:
         """Move a tensor's external data into it."""
@@ -116,7 +122,8 @@ class Model:
                 raise ValidationError(
                     f"{what} is truncated: it has {size} bytes, and needs {length} at offset {offset}"
                 )
-            return np.frombuffer(data[offset : offset + length], np.uint8)
+            # `length` is optional, and the rest of the file may hold other tensors.
+            return np.frombuffer(data[offset : offset + min(length, _byte_size(tensor))], np.uint8)
         except FileNotFoundError:
             advice = f". Download it too, or open the model by its {HUB_PREFIX} address" if blob_folders(file) else ""
             raise ValidationError(f"{what} is missing; it belongs at {file}{advice}") from None
@@ -237,8 +244,14 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
-def _weight_key(tensor: TensorProto) -> tuple[str, ...]:
-    return tuple(text for entry in tensor.external_data for text in (entry.key, entry.value))
+def _byte_size(tensor: TensorProto) -> int:
+    """The bytes that a tensor's shape and type call for. One with an unknown type or a negative size has none."""
+    elements = math.prod(max(size, 0) for size in tensor.dims[:])
+    return -(-elements * _ELEMENT_BITS.get(tensor.data_type, 0) // 8)
+
+
+def _weight_key(tensor: TensorProto) -> tuple[object, ...]:
+    return _byte_size(tensor), *(text for entry in tensor.external_data for text in (entry.key, entry.value))
 
 
 def _resolved(path: Path) -> Path:
