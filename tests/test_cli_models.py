@@ -347,6 +347,15 @@ def test_inspect(model):
     assert re.search(r"FLOPs +12 with batch=1\n", cli("inspect", model))
 
 
+@pytest.mark.parametrize(("element", "length"), [("FLOAT16", 18), ("INT4", 5), ("FLOAT4E2M1", 5)])
+def test_inspect_counts_the_bytes_of_packed_weights(element, length):
+    proto = onnx.load("layer.onnx")
+    data_type = onnx.TensorProto.DataType.Value(element)
+    proto.graph.initializer.add(name="packed", data_type=data_type, dims=[9], raw_data=bytes(length))
+    onnx.save(proto, "packed.onnx")
+    assert report("inspect", "packed.onnx")["parameter_bytes"] == 24 + length
+
+
 @pytest.mark.parametrize(
     ("op", "shapes", "options", "multiplications"),
     [

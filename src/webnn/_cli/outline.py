@@ -8,19 +8,17 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import onnx
-from onnx import helper
 
 from .._formats.onnx.emitter import ELEMENT_TYPES
-from .._graph.data_types import byte_length
 from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
 from .._passes.decomposition import without_composites
 from ..onnx._foreign import Foreign, Scope
-from ..onnx._model import nested_graphs
+from ..onnx._model import nested_graphs, stored_length
 from ..onnx._partition import stages, subgraph
-from ..onnx._tensor import DATA_TYPES, ImportBuilder
+from ..onnx._tensor import ImportBuilder
 from .models import Model
 from .output import UserError
 from .ports import Port, ports
@@ -70,7 +68,7 @@ class Outline:
         self.flops = self._flops(work)
         counts = [(math.prod(shape), element) for shape, element in weights]
         self.parameters = sum(count for count, _ in counts)
-        self.parameter_bytes = sum(_stored_length(count, element) for count, element in counts)
+        self.parameter_bytes = sum(stored_length(count, element) for count, element in counts)
 
     def _add_scope(self, scope: Scope, b: ImportBuilder, in_branch: bool) -> list[_Work]:
         work: list[_Work] = []
@@ -131,13 +129,6 @@ def _stored_tensors(main: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from graph.initializer
         yield from (sparse.values for sparse in graph.sparse_initializer)
         yield from (x.t for node in graph.node if node.op_type == "Constant" for x in node.attribute if x.HasField("t"))
-
-
-def _stored_length(count: int, element: int) -> int:
-    if element in DATA_TYPES:
-        return byte_length(count, DATA_TYPES[element])
-    known = element in helper.get_all_tensor_dtypes()  # The importer does not validate an unused tensor.
-    return count * helper.tensor_dtype_to_np_dtype(element).itemsize if known else 0
 
 
 def _multiplications(node: Node) -> Size:

@@ -60,7 +60,7 @@ class Model:
         """The values of a tensor."""
         what, shape = f"{self.name}: the tensor {tensor.name!r}", tuple(tensor.dims[:])
         try:
-            if min(shape, default=0) < 0:  # NumPy would infer it.
+            if min(shape, default=0) < 0:  # `reshape` would take it as a size to infer.
                 raise ValueError("a size is negative")
             if tensor.data_location != TensorProto.EXTERNAL:
                 if tensor.data_type in _COMMON_TYPES and tensor.HasField("raw_data"):  # This is several times quicker.
@@ -244,10 +244,14 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def stored_length(count: int, element: int) -> int:
+    """The bytes that ONNX packs `count` elements into. An unknown type, which an unused tensor may have, takes none."""
+    return (count * _ELEMENT_BITS.get(element, 0) + 7) // 8
+
+
 def _byte_size(tensor: TensorProto) -> int:
-    """The bytes that a tensor's shape and type call for. One with an unknown type or a negative size has none."""
-    elements = math.prod(max(size, 0) for size in tensor.dims[:])
-    return -(-elements * _ELEMENT_BITS.get(tensor.data_type, 0) // 8)
+    """The bytes that a tensor's shape and type call for. A negative size counts as 0."""
+    return stored_length(math.prod(max(size, 0) for size in tensor.dims[:]), tensor.data_type)
 
 
 def _weight_key(tensor: TensorProto) -> tuple[object, ...]:
