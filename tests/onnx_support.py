@@ -6,6 +6,7 @@ import onnx.parser
 import onnxruntime
 
 import webnn
+from webnn._runtime.graph import compile_graph
 
 
 def model(text, opset=21, **weights):
@@ -37,6 +38,12 @@ def assert_matches_peer(source, *feeds, tolerance=1e-5, **options):
     for feed in feeds:
         assert_same(session.run(None, feed), theirs.run(None, feed), tolerance)
     return session
+
+
+def run_graph(graph, feeds, context):
+    """The outputs of one of the importer's graphs, in order. Feeds that it does not take are left out."""
+    results = context.compute(compile_graph("test", context, graph), {name: feeds[name] for name in graph.inputs})
+    return list(results.values())
 
 
 def kinds(session):

@@ -1,15 +1,19 @@
 """Published models, beside onnxruntime."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx_support import assert_matches_peer, assert_same, kinds, peer
+from onnx_support import assert_matches_peer, assert_same, kinds, peer, run_graph
 from support import unavailable
 
 import webnn
+from webnn.onnx._branches import branches_of
 from webnn.onnx._hub import download
+from webnn.onnx._imported import ImportedModel
+from webnn.onnx._load import graph_of
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
@@ -45,19 +49,30 @@ def test_whisper_encoder(numbers):
     )
 
 
-def test_whisper_decoder(numbers):
-    def feeds(batch, new, past):
-        given = {"input_ids": numbers.integers(0, 50000, (batch, new)), "use_cache_branch": np.array([past > 0])}
-        given["encoder_hidden_states"] = numbers.random((batch, 1500, 384), np.float32)
-        for name in (f"past_key_values.{i}.{{}}.{part}" for i in range(4) for part in ("key", "value")):
-            given[name.format("decoder")] = numbers.random((batch, 6, past, 64), np.float32)
-            given[name.format("encoder")] = numbers.random((batch, 6, 1500 if past else 0, 64), np.float32)
-        return given
+def decoder_feeds(numbers, batch, new, past):
+    given = {"input_ids": numbers.integers(0, 50000, (batch, new)), "use_cache_branch": np.array([past > 0])}
+    given["encoder_hidden_states"] = numbers.random((batch, 1500, 384), np.float32)
+    for name in (f"past_key_values.{i}.{{}}.{part}" for i in range(4) for part in ("key", "value")):
+        given[name.format("decoder")] = numbers.random((batch, 6, past, 64), np.float32)
+        given[name.format("encoder")] = numbers.random((batch, 6, 1500 if past else 0, 64), np.float32)
+    return given
 
+
+def test_whisper_decoder(numbers):
+    feeds = functools.partial(decoder_feeds, numbers)
     path = fetched("hf://Xenova/whisper-tiny/onnx/decoder_model_merged.onnx")
     session = assert_matches_peer(path, feeds(1, 1, 0), feeds(2, 4, 0), feeds(1, 1, 5), feeds(2, 1, 40), tolerance=1e-4)
     assert kinds(session) == ["fallback", "webnn", "webnn"]
     assert len(session.partitions[0].nodes) == 1
+
+
+def test_each_branch_of_the_whisper_decoder_is_one_graph(numbers, cpu):
+    path = fetched("hf://Xenova/whisper-tiny/onnx/decoder_model_merged.onnx")
+    branches, theirs = branches_of(ImportedModel(path, None, None)), peer(path)
+    assert [x.flags for x in branches] == [{"use_cache_branch": False}, {"use_cache_branch": True}]
+    for branch, sizes in zip(branches, [(2, 4, 0), (2, 1, 5)], strict=True):
+        feeds = decoder_feeds(numbers, *sizes)
+        assert_same(run_graph(graph_of(branch.imported), feeds, cpu), theirs.run(None, feeds), 1e-4)
 
 
 def test_kokoro(numbers):

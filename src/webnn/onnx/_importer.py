@@ -12,6 +12,7 @@ from onnx import AttributeProto, TensorProto, helper
 
 from .._backends.base import Backend
 from .._errors import NotSupportedError, UnknownError, ValidationError, abridged
+from .._graph.data_types import Array
 from .._graph.sizes import Shape, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
 from ._evaluation import evaluate_mapped, evaluate_on_engine, is_foldable
@@ -31,13 +32,18 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 
 class Importer:
-    def __init__(self, model: Model, b: ImportBuilder, backend: Backend | None = None) -> None:
+    def __init__(
+        self, model: Model, b: ImportBuilder, backend: Backend | None = None, earlier: Importer | None = None
+    ) -> None:
+        """The arrays that an `earlier` import of the same model read are used again."""
         self._backend = backend  # Any session that the import opens runs where this back end's engine does.
         self.model = model
         self.b = b
         self.relied_on: set[Tensor] = set()  # The tensors whose shapes the mapped nodes were built for.
         self._opsets = model.opsets
         self._names_taken: set[str] = set()
+        # By the `id` of each proto, which stays the same while the proto is held here.
+        self._arrays: dict[int, tuple[TensorProto, Array]] = earlier._arrays if earlier else {}
 
     def scope(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor]) -> Scope:
         """Import a graph. `outer` has its inputs, and the values of the scopes around it."""
@@ -49,6 +55,10 @@ class Importer:
             raise UnknownError(f"{self.model.name}: out of memory while working out its constants") from None
         self.b.entries = entries
         return scope
+
+    def forget_arrays(self) -> None:
+        """Drop what only another import of the model would use. It keeps the whole protobuf alive."""
+        self._arrays = {}
 
     def _graph(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor], scope: Scope) -> list[Tensor]:
         names: Names = {**outer, **{tensor.name: self._constant(tensor) for tensor in graph.initializer}}
@@ -112,7 +122,9 @@ class Importer:
 
     def _constant(self, proto: TensorProto) -> Tensor:
         if proto.data_type in NUMERIC:
-            return self.b.known(self.model.array(proto), proto.data_type)
+            if id(proto) not in self._arrays:
+                self._arrays[id(proto)] = proto, self.model.array(proto)
+            return self.b.known(self._arrays[id(proto)][1], proto.data_type)
         tensor = Tensor(self.b, proto.data_type, tuple(proto.dims))
         tensor.proto = TensorProto()
         tensor.proto.CopyFrom(proto)

@@ -11,7 +11,7 @@ import onnx
 from .._builder import MLGraphBuilder, constant_data, context_of_builder, declared_dimensions, inline
 from .._errors import NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.conditions import equal
-from .._graph.data_types import FOUR_BIT
+from .._graph.data_types import FOUR_BIT, numpy_type, pack
 from .._graph.nodes import Graph, Value, live_graph, live_inputs, reader_counts
 from .._graph.sizes import Dimension, Size
 from .._operators.operand import MLOperand, builder_of, value_of
@@ -58,11 +58,16 @@ def load(
     return inline(builder, "load", graph, given)
 
 
-def graph_of(imported: ImportedModel) -> Graph:
-    """A whole model as one graph, without its unused inputs. It refuses the models that `load` refuses."""
+def graph_of(imported: ImportedModel, *, keep_unused: bool = False) -> Graph:
+    """A whole model as one graph, without its unused inputs unless they are to be kept.
+
+    It refuses the models that `load` refuses, except that an output may be an empty constant.
+    """
     with _as_operands(imported.importer.model):
         values = {name: tensor.value for name, tensor in imported.inputs.items()}
-        graph = _as_graph(imported.importer, imported.scope, imported.inputs, values)
+        graph = _as_graph(imported.importer, imported.scope, imported.inputs, values, allow_empty=True)
+    if keep_unused:
+        return graph
     return dataclasses.replace(graph, inputs=live_inputs(values, graph.nodes, reader_counts(graph)))
 
 
@@ -74,14 +79,26 @@ def _as_operands(source: Model) -> Iterator[None]:
         raise NotSupportedError(f"load: an input or output of {source.name} cannot be an operand: {reason}") from None
 
 
-def _as_graph(importer: Importer, scope: Scope, tensors: Mapping[str, Tensor], inputs: Mapping[str, Value]) -> Graph:
+def _as_graph(
+    importer: Importer,
+    scope: Scope,
+    tensors: Mapping[str, Tensor],
+    inputs: Mapping[str, Value],
+    *,
+    allow_empty: bool = False,
+) -> Graph:
     refuse_fallback(importer, scope, "a graph cannot fall back to ONNX Runtime")
     b, declared = importer.b, importer.model.proto.graph.output
     b.begin("")
     b.entries += scope.entries
-    # A graph cannot return an input or a constant as it is.
     leaves = {tensor.key for tensor in tensors.values()} | {None}
-    results = [b.value(copied(b, x) if x.key in leaves else x) for x in scope.results]
+
+    def result(x: Tensor) -> Value:
+        if allow_empty and x.data is not None and not x.data.size:
+            return b.value(b.constant(pack(x.data.astype(numpy_type(x.data_type)), x.data_type), x.shape, x.data_type))
+        return b.value(copied(b, x) if x.key in leaves else x)  # A graph cannot return an input or a constant as it is.
+
+    results = list(map(result, scope.results))
     nodes = [*dict.fromkeys(node for _, node in b.free.values()), *b.entries]
     outputs = {info.name: value for info, value in zip(declared, results, strict=True)}
     return live_graph(inputs, b.constants, nodes, outputs)

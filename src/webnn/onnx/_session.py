@@ -74,6 +74,7 @@ class InferenceSession(Resource):
         self._optional = {name for name, x in self._inputs.items() if x.type and x.type.HasField("optional_type")}
         self._describe(importer.model, sizes)
         self._as_tensors = self._tensor_outputs(location)
+        importer.forget_arrays()
         if not any(isinstance(entry, Foreign) for entry in scope.entries):
             # Only the fallback reads the protobuf, which has a copy of the weights, so free that before compiling.
             importer.model = Model(onnx.ModelProto(), importer.model.name)
