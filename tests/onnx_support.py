@@ -16,9 +16,11 @@ def model(text, opset=21, **weights):
     return proto
 
 
-def peer(source):
+def peer(source, *, optimized=True):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(
         source.SerializeToString() if isinstance(source, onnx.ModelProto) else source, options
     )

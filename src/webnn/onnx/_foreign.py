@@ -98,6 +98,11 @@ class ForeignModel:
         if tensor.proto is not None:
             graph.initializer.append(tensor.proto)
             graph.initializer[-1].name = name
+        elif tensor.items:
+            graph.node.append(helper.make_node("SequenceConstruct", list(map(self._input, tensor.items)), [name]))
+        elif tensor.items is not None:
+            element = tensor.type_proto().sequence_type.elem_type.tensor_type.elem_type
+            graph.node.append(helper.make_node("SequenceEmpty", [], [name], dtype=element))
         elif tensor.data is not None and not tensor.symbolic:
             stored = pack(np.require(tensor.data, requirements="C"), DATA_TYPES.get(tensor.element, "uint8"))
             add_initializer(graph, self.weights, name, tensor.element, tensor.data.shape, stored)
@@ -129,7 +134,7 @@ class ForeignSession:
 
     def __init__(self, model: ForeignModel, backend: Backend | None, pools: ThreadPools | None = None) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
-        self._as_bytes = any(x.element not in _PASSED_AS_IS for x in (*self.inputs.values(), *self.outputs.values()))
+        self.expect(x.element for x in (*self.inputs.values(), *self.outputs.values()))
         arguments = model.proto, model.weights, model.origins, pools
         try:
             self.fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
@@ -137,6 +142,10 @@ class ForeignSession:
             shown = ", ".join(abridged(list(model.origins.values()), 3))
             reason = cause(error).removeprefix(f"{shown}: ")
             raise NotSupportedError(f"neither WebNN nor the fallback can run {shown}: {reason}") from error
+
+    def expect(self, elements: Iterable[int]) -> None:
+        """Give the element types of the inputs and outputs, which decide how values are passed to the engine."""
+        self._as_bytes = not _PASSED_AS_IS.issuperset(elements)
 
     def run(self, values: Iterable[Any]) -> list[Any]:
         try:
@@ -155,14 +164,19 @@ class ForeignSession:
 def infer_types(source: Model, foreign: Foreign, backend: Backend | None) -> list[onnx.TypeProto]:
     """The types of a foreign node's outputs: from ONNX's inference, or for a vendor's operator from the engine's."""
     model = ForeignModel(source, [foreign], foreign.outputs.values())
-    try:
-        inferred = onnx.shape_inference.infer_shapes(model.proto).graph
-        found = {info.name: info.type for info in (*inferred.output, *inferred.value_info) if _is_whole(info.type)}
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        found = {}
+    found = onnx_inferred_types(model)
     if model.outputs.keys() <= found.keys():
         return [found[name] for name in model.outputs]
     return ForeignSession(model, backend).output_types()
+
+
+def onnx_inferred_types(model: ForeignModel) -> dict[str, onnx.TypeProto]:
+    """The types that ONNX's own inference finds, by name. It computes no values."""
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model.proto).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return {}
+    return {info.name: info.type for info in (*inferred.output, *inferred.value_info) if _is_whole(info.type)}
 
 
 def _is_whole(type: onnx.TypeProto) -> bool:

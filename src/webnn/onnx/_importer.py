@@ -15,7 +15,7 @@ from .._errors import NotSupportedError, UnknownError, ValidationError, abridged
 from .._graph.data_types import Array
 from .._graph.sizes import Shape, dimensions
 from . import _ops  # noqa: F401  (It fills CONVERTERS.)
-from ._evaluation import evaluate_mapped, evaluate_on_engine, is_foldable
+from ._evaluation import Evaluator, is_foldable, stays_quantized, with_values
 from ._foreign import Foreign, Scope, infer_types
 from ._foreign_shapes import PartialShape, output_shapes
 from ._fractions import note_fraction, round_fraction
@@ -41,6 +41,7 @@ class Importer:
         self.b = b
         self.relied_on: set[Tensor] = set()  # The tensors whose shapes the mapped nodes were built for.
         self._opsets = model.opsets
+        self._evaluator = Evaluator(b, backend)
         self._names_taken: set[str] = set()
         # By the `id` of each proto, which stays the same while the proto is held here.
         self._arrays: dict[int, tuple[TensorProto, Array]] = earlier._arrays if earlier else {}
@@ -57,8 +58,8 @@ class Importer:
         return scope
 
     def forget_arrays(self) -> None:
-        """Drop what only another import of the model would use. It keeps the whole protobuf alive."""
-        self._arrays = {}
+        """Drop what only an import uses, which keeps the whole protobuf alive."""
+        self._arrays, self._evaluator = {}, Evaluator(self.b, self._backend)
 
     def _graph(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor], scope: Scope) -> list[Tensor]:
         names: Names = {**outer, **{tensor.name: self._constant(tensor) for tensor in graph.initializer}}
@@ -72,7 +73,7 @@ class Importer:
             given = self._inputs(node, reads, names)
             self.b.begin(name)
             try:
-                outputs = self._inlined_if(node, names, scope) or self._convert(node, given, self._opsets)
+                outputs = self._inlined_if(node, names, scope) or self._mapped_or_folded(node, given)
                 scope.names.append(name)
             except Unsupported as reason:
                 foreign = Foreign(node, name, f"{node.op_type} {name!r}: {reason}", given)
@@ -124,11 +125,15 @@ class Importer:
         if proto.data_type in NUMERIC:
             if id(proto) not in self._arrays:
                 self._arrays[id(proto)] = proto, self.model.array(proto)
-            return self.b.known(self._arrays[id(proto)][1], proto.data_type)
+            array = self._arrays[id(proto)][1]
+            self._evaluator.note_weight(array.size)
+            return self.b.known(array, proto.data_type)
         tensor = Tensor(self.b, proto.data_type, tuple(proto.dims))
         tensor.proto = TensorProto()
         tensor.proto.CopyFrom(proto)
         self.model.embed(tensor.proto)
+        # Nothing has checked its shape against its data, so the data is counted.
+        self._evaluator.note_weight(len(tensor.proto.raw_data) + len(proto.int32_data) + len(proto.string_data))
         return tensor
 
     def _dense(self, sparse: onnx.SparseTensorProto) -> Tensor:
@@ -158,12 +163,27 @@ class Importer:
 
     # Mapping.
 
+    def _mapped_or_folded(self, node: onnx.NodeProto, given: dict[str, Tensor]) -> Sequence[Tensor | None]:
+        """Large constants are computed only for a node that cannot be mapped without their values."""
+        try:
+            return self._convert(node, given, self._opsets)
+        except Unsupported:
+            if _is_if(node):  # Its branches are imported one by one.
+                raise
+            if evaluated := self._evaluator.evaluate_foreign(self.model, node, given, self._opsets):
+                return evaluated
+            if (known := self._evaluator.small_values(given)) == given:
+                raise
+        return self._convert(node, known, self._opsets)
+
     def _convert(
-        self, node: onnx.NodeProto, given: dict[str, Tensor], opsets: Mapping[str, int]
+        self, node: onnx.NodeProto, given: Mapping[str, Tensor], opsets: Mapping[str, int]
     ) -> Sequence[Tensor | None]:
         op_type, domain = node.op_type, domain_of(node)
         if domain not in opsets:
             raise ValidationError(f"{self.model.name}: {op_type} is of the domain {domain!r}, which it does not import")
+        is_kept = not domain and stays_quantized(op_type, given.get(node.input[0]) if node.input else None)
+        given = given if is_kept or domain else with_values(given)
         inputs = [given.get(name) for name in node.input[:]]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -175,11 +195,11 @@ class Importer:
         for shortcut in () if domain else (fold, round_fraction):
             if folded := shortcut(self.b, op_type, inputs, attributes):
                 return [folded]
-        foldable, earlier = not domain and is_foldable(op_type, given), len(self.b.free)
+        foldable = not domain and is_foldable(op_type, given)
         try:
             outputs = self._mapped(node, inputs, attributes, version)
         except Unsupported as reason:
-            if foldable and (evaluated := evaluate_on_engine(self.b, node, given, opsets[""], self._backend)):
+            if foldable and (evaluated := self._evaluator.evaluate_foreign(self.model, node, given, opsets)):
                 return evaluated
             schema = schema_of(op_type, domain, opsets[domain])
             body = schema and function_body(node, schema, opsets[domain], inputs)
@@ -189,7 +209,10 @@ class Importer:
                 return self._expanded(body, bound_nodes(body, node, schema), inputs, node.output)
             except Unsupported as inner:
                 raise reason if (domain, op_type) in CONVERTERS else inner from None
-        return evaluate_mapped(self.b, outputs, earlier) if foldable else outputs
+        if not foldable:
+            return outputs
+        self._evaluator.evaluate_mapped(outputs)
+        return outputs if is_kept else [x and x.known for x in outputs]
 
     def _mapped(
         self, node: onnx.NodeProto, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], version: int
@@ -233,7 +256,9 @@ class Importer:
 
     def _inlined_if(self, node: onnx.NodeProto, names: Names, scope: Scope) -> list[Tensor]:
         """An If whose condition is known is just one of its branches."""
-        if not _is_if(node) or (condition := names[node.input[0]].data) is None:
+        if not _is_if(node):
+            return []
+        if (condition := self._evaluator.small_values({"": names[node.input[0]]})[""].data) is None:
             return []
         return self._graph(_branches(node)[0 if condition.all() else 1], names, scope)
 

@@ -39,10 +39,11 @@ class KnownStep(Step):
         self._tensor, self.needs, self.provides = tensor, tensor.needs(), {tensor}
 
     def run(self, run: Run, wanted: Set[Hashable], destinations: Destinations) -> None:
-        run.values[self._tensor] = self._value(run.sizes)
+        run.values[self._tensor] = self._value(self._tensor, run.sizes)
 
-    def _value(self, sizes: dict[str, int]) -> Any:
-        tensor = self._tensor
+    def _value(self, tensor: Tensor, sizes: dict[str, int]) -> Any:
+        if tensor.items is not None:
+            return [self._value(item, sizes).copy() for item in tensor.items]
         if tensor.proto is not None:
             return numpy_helper.to_array(tensor.proto)
         if tensor.data is not None and not tensor.symbolic:

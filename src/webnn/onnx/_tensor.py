@@ -35,12 +35,26 @@ class Tensor:
 
     It is of one of these kinds:
     - Known: `data` holds its elements. In an array of objects they are sizes, which may be dynamic.
-    - Computed: `key` finds it at run time, and is a `Value` if WebNN can hold it.
+    - Computed: `key` finds it at run time, and is a `Value` if WebNN can hold it. If it is computed from constants
+      alone, `evaluated` may hold a known tensor of the same value.
     - A constant of a type that NumPy lacks, in `proto`.
+    - A constant sequence, in `items`.
     - Empty, if it has none of those.
     """
 
-    __slots__ = ("_builder", "_known_shape", "_recorded", "data", "element", "key", "numerators", "proto", "type")
+    __slots__ = (
+        "_builder",
+        "_known_shape",
+        "_recorded",
+        "data",
+        "element",
+        "evaluated",
+        "items",
+        "key",
+        "numerators",
+        "proto",
+        "type",
+    )
 
     def __init__(self, builder: ImportBuilder, element: int, shape: Shape | None) -> None:
         self._builder = builder
@@ -48,6 +62,8 @@ class Tensor:
         self._known_shape = shape
         self._recorded: Value | None = None
         self.data: Array | None = None
+        self.evaluated: Tensor | None = None
+        self.items: list[Tensor] | None = None
         self.key: Hashable = None
         self.numerators: Array | None = None  # Its exact value, if that is a fraction of sizes: see `_fractions`.
         self.proto: TensorProto | None = None
@@ -92,23 +108,32 @@ class Tensor:
     def symbolic(self) -> bool:
         return self.data is not None and self.data.dtype == object
 
+    @property
+    def known(self) -> Tensor:
+        """The known tensor of the same value if there is one, and otherwise this tensor."""
+        return self.evaluated or self
+
+    @property
+    def is_constant(self) -> bool:
+        return (self.data is not None and not self.symbolic) or self.proto is not None or self.items is not None
+
     def needs(self) -> set[Hashable]:
         """What a run must have computed before the tensor has a value: its key, or some dimensions."""
         if self.symbolic and self.data is not None:
             return {dimension for size in self.data.flat for dimension in dimensions(size)}
         if self.key is None:
-            return {dimension for size in self.shape for dimension in dimensions(size)}
+            return {dimension for size in self._known_shape or () for dimension in dimensions(size)}
         return {self.key}
 
     def sizes(self, what: str) -> list[Any]:
         """The elements of an input that gives the operator's shape, axes or the like: numbers, or dynamic sizes."""
-        if self.data is None:
+        if (data := self.known.data) is None:
             raise Unsupported(f"its {what} is not known from shapes and constants, as WebNN needs")
-        return list(self.data.reshape(-1).tolist())
+        return list(data.reshape(-1).tolist())
 
     def numbers(self, what: str) -> list[Any]:
         """As `sizes`, for an input that may not hold dynamic sizes."""
-        if self.data is None or self.symbolic:
+        if self.known.data is None or self.symbolic:
             raise Unsupported(f"its {what} is not a constant")
         return self.sizes(what)
 

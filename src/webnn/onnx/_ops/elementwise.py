@@ -101,7 +101,7 @@ def _clip(
     # In ONNX an absent bound is the type's largest finite value, so it still clips an infinity.
     top = float(np.finfo(numpy_type(x.data_type)).max) if x.data_type in FLOATS else math.inf
     limits = [-top if min is None else min, top if max is None else max]
-    if all(bound is None or (bound.data is not None and not bound.symbolic) for bound in (low, high)):
+    if all(bound is None or (bound.known.data is not None and not bound.symbolic) for bound in (low, high)):
         least, most = (
             limit if t is None else t.numbers("bound")[0] for t, limit in zip((low, high), limits, strict=True)
         )

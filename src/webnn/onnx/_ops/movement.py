@@ -249,7 +249,7 @@ def _pad(
         return result
     if mode != "constant":
         return b.pad(result, before, after, mode="edge" if mode == "edge" else "reflection")
-    if fill is None or (fill.data is not None and not fill.symbolic):
+    if fill is None or (fill.known.data is not None and not fill.symbolic):
         return b.pad(result, before, after, value=next(iter(fill.numbers("value") if fill else ()), value))
     inside = b.pad(b.expand(b.known(True), result.shape), before, after)
     return b.where(inside, b.pad(result, before, after), b.shaped(fill, []))
