@@ -7,7 +7,7 @@ import numpy as np
 from .._graph.blocks import Blocks
 from .._graph.conditions import at_most, divides
 from .._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range, parse_data_type
-from .._graph.sizes import Size
+from .._graph.sizes import Shape, Size
 from .arguments import Operand
 from .definition import Limits, Result, one, operator
 from .movement import Movement
@@ -71,14 +71,19 @@ class Quantization(Movement[Operand]):
                 self._require(divides(blocks, size), complaint)
 
     def _in_blocks(self, input: Operand, scale: Operand, zero_point: Operand) -> list[Operand]:
-        """Split each blocked axis in two, after which ordinary broadcasting applies."""
-        fine: list[Size] = []
-        coarse: list[Size] = []
-        for size, blocks in zip(input.shape, scale.shape, strict=True):
-            plain = blocks in (1, size)
-            fine += [size] if plain else [blocks, size // blocks]
-            coarse += [blocks] if plain else [blocks, 1]
+        fine, coarse = block_shapes(input.shape, scale.shape)
         return [self.reshape(input, fine), self.reshape(scale, coarse), self.reshape(zero_point, coarse)]
+
+
+def block_shapes(input: Shape, scale: Shape) -> tuple[Shape, Shape]:
+    """The two shapes with each blocked axis split in two, after which ordinary broadcasting applies."""
+    fine: list[Size] = []
+    coarse: list[Size] = []
+    for size, blocks in zip(input, scale, strict=True):
+        plain = blocks in (1, size)
+        fine += [size] if plain else [blocks, size // blocks]
+        coarse += [blocks] if plain else [blocks, 1]
+    return tuple(fine), tuple(coarse)
 
 
 def dequantized(b: Quantization[Operand], blocks: Blocks) -> Operand:
