@@ -57,8 +57,10 @@ def stays_quantized(op_type: str, first: Tensor | None) -> bool:
 
 def with_values(inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """A node's inputs as known tensors, if all are known or have been evaluated. Otherwise, the inputs as they are."""
-    is_known = all(x.data is not None or _is_small(x.known) for x in inputs.values())
-    return {name: x.known for name, x in inputs.items()} if is_known else inputs
+    computed = [x for x in inputs.values() if x.data is None]
+    if computed and computed[0].evaluated and all(_is_small(x.known) for x in computed):
+        return {name: x.known for name, x in inputs.items()}
+    return inputs
 
 
 class Evaluator:

@@ -182,9 +182,10 @@ class Importer:
         op_type, domain = node.op_type, domain_of(node)
         if domain not in opsets:
             raise ValidationError(f"{self.model.name}: {op_type} is of the domain {domain!r}, which it does not import")
-        is_kept = not domain and stays_quantized(op_type, given.get(node.input[0]) if node.input else None)
+        names = node.input[:]
+        is_kept = stays_quantized(op_type, given.get(names[0]) if names else None)
         given = given if is_kept or domain else with_values(given)
-        inputs = [given.get(name) for name in node.input[:]]
+        inputs = [given.get(name) for name in names]
         while inputs and inputs[-1] is None:
             inputs.pop()
         version = checked_version(op_type, domain, opsets[domain])
