@@ -16,6 +16,7 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 IMAGES: dict[str, Callable[[], Any]] = {
     "resnet50": lambda: transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"),
     "vit": lambda: transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"),
@@ -37,6 +38,21 @@ def main(folder: Path) -> None:
             )
             model.forward = lambda pixels, forward=model.forward: forward(pixels).logits
             torch.export.save(torch.export.export(model, pixels), path)
+    if not (path := folder / "distilbert.onnx").exists():
+        model, ids = (
+            transformers.AutoModelForSequenceClassification.from_pretrained(DISTILBERT),
+            torch.ones(2, 8).long(),
+        )
+        axes = {name: {0: "batch_size", 1: "sequence_length"} for name in ("input_ids", "attention_mask")}
+        torch.onnx.export(
+            model.eval(),
+            (ids, ids.tril()),
+            path,
+            input_names=[*axes],
+            dynamic_axes=axes,
+            opset_version=17,
+            dynamo=False,
+        )
     source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
     for precision in ("fp32", "int4"):
         if not (path := folder / f"smollm2-{precision}").exists():

@@ -16,7 +16,6 @@ from webnn._conformance import graphs
 from webnn._conformance.compare import compare
 from webnn._conformance.judge import unsupported
 from webnn._conformance.values import array
-from webnn._export import weights
 from webnn._export.javascript import export_js
 from webnn.onnx._hub import download
 
@@ -173,15 +172,15 @@ def test_outputs_that_are_inputs_constants_twins_or_empty(reference, in_browser,
         assert_matches_python(in_browser, reference, graph, feeds, dims={"p": 0, "n": 5}, limits=chosen)
 
 
-def test_four_bit_tensors_that_the_browser_lacks(reference, in_browser, limits, monkeypatch):
+def test_four_bit_tensors_that_the_browser_lacks(reference, in_browser, limits):
     def network(b, x):
         scale, zero = b.constant([0.5]), b.constant([3], "uint4")
         dense = b.dequantize_linear(b.constant(np.arange(4001) % 16, "uint4"), scale, zero)
         return b.quantize_linear(dense + b.dequantize_linear(x, scale, zero), scale, b.constant([-2], "int4"))
 
-    monkeypatch.setattr(weights, "_FILE_BYTES", 1000)  # So that the weights also take several files.
     feeds = {"x": (np.arange(4001) % 7).astype(wpt.dtype("uint4"))}
-    assert_matches_python(in_browser, reference, build(reference, network, x=([4001], "uint4")), feeds, limits=limits)
+    graph = build(reference, network, x=([4001], "uint4"))
+    assert_matches_python(in_browser, reference, graph, feeds, limits=limits, shard_size=1024)
 
 
 def test_names_and_labels_stay_text(reference, chrome, in_browser, tmp_path):
@@ -204,11 +203,11 @@ def test_run_checks_its_feeds_and_may_overlap(reference, chrome, limits, tmp_pat
         const bad = [{}, {x: x(1, 2), z: 1}, {x: [1, 2]}, {x: x(1)}, {x: x(1, 2 ** 31)}];
         const feeds = [{x: x(-1, 2)}, ...bad, {x: x(3, -4)}];
         const results = await Promise.all(feeds.map((item) => model.run(item).then(({y}) => `${y}`, String)));
-        return [Object.keys(model), model.graph instanceof MLGraph, model.outputs.y.dataType, ...results];
+        return [model.backend, model.graph instanceof MLGraph, model.outputs.y.dataType, ...results];
     }"""
     with chrome.tab(tmp_path) as tab:
         assert tab.page.evaluate(script) == [
-            ["graph", "inputs", "outputs", "run"],
+            "webnn",
             True,
             "int64",
             "1,2",

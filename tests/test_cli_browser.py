@@ -77,7 +77,8 @@ def test_a_saved_graph_is_checked_and_exported(reference, tmp_path):
 
 
 def test_an_axis_with_no_name_can_be_fixed(tmp_path):
-    assert "give --dim 'x[0]=N'" in invoke("export nameless.onnx site", 2)
+    invoke("export nameless.onnx site")
+    assert 'shape: ["x[0]", 2]' in (tmp_path / "site/model.mjs").read_text()
     assert "names 'x[1]'" in invoke("export nameless.onnx site --dim x[0]=7 --dim x[1]=2", 2)
     invoke("export nameless.onnx site --dim x[0]=7")
     assert "shape: [7, 2]" in (tmp_path / "site/model.mjs").read_text()
@@ -98,8 +99,10 @@ def test_export_warns_beyond_the_required_limits_and_refuses_beyond_a_browsers(r
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("export lookup.onnx site", "give --dim batch=N"),
-        ("export lookup.onnx site --dim batch=1:4", "give --dim batch=N"),
+        ("export lookup.onnx site --input lookup.onnx", "--input is for --verify"),
+        ("export lookup.onnx site --shard-size big", "must be a number of bytes, such as 25MB"),
+        ("export lookup.onnx site --shard-size 25", "outside the range 1024"),
+        ("export lookup.onnx site --runtime .", "is not a copy of onnxruntime-web"),
         ("export lookup.onnx site --dim bach=1", "did you mean 'batch'"),
         ("export square.onnx lookup.onnx", "is a file"),
         ("export square.onnx site --verify", "WEBNN_CHROME is 'absent', which is not a program"),
@@ -135,8 +138,8 @@ def test_verify(arguments):
 @needs_browser
 @pytest.mark.parametrize(("method", "message"), [("sin", "DIFFERS"), ("no", "not a function")])
 def test_verify_catches_a_wrong_export(monkeypatch, method, message):
-    def write_wrongly(fitted, directory, write=export.write_export):
-        files, module = write(fitted, directory), directory / "model.mjs"
+    def write_wrongly(parts, directory, *options, write=export.write_export):
+        files, module = write(parts, directory, *options), directory / "model.mjs"
         module.write_text(module.read_text().replace("builder.tanh(", f"builder.{method}("))
         return files
 

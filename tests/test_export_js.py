@@ -220,8 +220,16 @@ def test_sizes_become_constants(reference):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "dims gives none for 'batch', 'seq'"),
-        ({"dims": {"batch": 1}}, "dims gives none for 'seq'"),
+        ({"dims": {"seq": 3}}, "split: splits=2 does not divide .* seq = 3"),
+        ({"dims": {"seq": (2, 9)}}, r"dims\['seq'\] is 9, outside the range 1 to 8"),
+        ({"dims": {"seq": (4, 2)}}, "min is greater than its max"),
+        ({"dims": {"seq": (1, 2, 3)}}, r"must be a size or \(min, max\)"),
+        ({"weights": "int2"}, "weights is 'int2', which is not one of 'float16', 'int8', 'int4'"),
+        ({"shard_size": 25}, "shard_size is 25, outside the range 1024 to"),
+        ({"shard_size": "25MB"}, "shard_size must be an integer"),
+        ({"fallback": 1}, "fallback must be True, False or the folder of onnxruntime-web"),
+        ({"fallback": "."}, "is not a copy of onnxruntime-web: it has no package.json"),
+        ({"graph": "twice"}, "give model or graph, not both"),
         ({"dims": {"batch": 1, "seq": 2, "sec": 2}}, r"dims names 'sec' \(did you mean 'seq'\?\)"),
         ({"dims": {"batch": 1, "seq": 10}}, r"dims\['seq'\] is 10, outside the range 1 to 8"),
         ({"dims": {"batch": 0, "seq": 2}}, r"dims\['batch'\] is 0"),
@@ -261,7 +269,7 @@ def test_only_an_earlier_export_is_replaced(double, tmp_path):
     with pytest.raises(webnn.OperationError, match="cannot be written"):
         export_js(double, tmp_path / "notes.txt")
     with pytest.raises(webnn.ValidationError, match="must be an MLGraph"):
-        export_js("graph", tmp_path)
+        export_js(b"graph".split(), tmp_path)
     double.destroy()
     with pytest.raises(webnn.InvalidStateError, match="export_js: the graph was destroyed"):
         export_js(double, tmp_path)

@@ -95,7 +95,7 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
             value = inner.inputs[0] if inner and turned else value
             if value not in graph.constants or len(value.shape) != 2:
                 continue
-            if node.op == "gather" and not _may_be_learned(graph.constants[value]):
+            if node.op == "gather" and not may_be_learned(graph.constants[value]):
                 continue
             matrix = graph.constants[value].T if flipped != bool(turned) else graph.constants[value]
             if blocks := rounder(f"the weight of {subject(node.op, node.label)}", matrix):
@@ -107,7 +107,7 @@ def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
     return b.finish(graph.inputs, graph.outputs)
 
 
-def _may_be_learned(table: Array) -> bool:
+def may_be_learned(table: Array) -> bool:
     """Whether a table may be an embedding, rather than a mask or sinusoids, whose first row is ones and zeros."""
     if table.dtype.name not in FLOATS:
         return False

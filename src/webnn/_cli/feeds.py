@@ -17,10 +17,11 @@ from .._errors import listed, suggestion
 from .._graph.data_types import Array, integer_range, parse_data_type
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import MAX_DIMENSION
+from .._passes.sizing import Partition
 from .models import Dims
 from .output import UserError, assignments
 from .ports import Port
-from .sizing import Partition, choose_sizes
+from .sizing import choose_sizes
 
 _SEED = 0
 _VOCABULARY = 100  # Random token ids stay below this, which is smaller than any real vocabulary.

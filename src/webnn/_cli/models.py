@@ -16,6 +16,7 @@ import webnn
 
 from .._backends.base import Backend
 from .._errors import check_dimension_names
+from .._export.sources import import_with_dims
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
 from .._graph.descriptor import parse_descriptor
@@ -116,11 +117,9 @@ class Model:
         return ImportedModel(self.name, fixed, ranged, backend)
 
     def imported_for_graph(self) -> ImportedModel:
-        """A session can hold a dimension to 0, but a graph has no fixed size of 0. It gets the bounds 0 and 1."""
-        dims = {name: (0, 1) if size == 0 else size for name, size in self.dims.items()}
-        return dataclasses.replace(self, dims=dims).imported()
+        return import_with_dims(self.name, self.dims)
 
-    def graph(self, imported: ImportedModel | None = None) -> Graph:
+    def graph(self, imported: ImportedModel | None = None, *, keep_unused: bool = False) -> Graph:
         """The whole model as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
         if self.is_saved_graph:
             graph = read_graph(self.path)[0]
@@ -135,7 +134,7 @@ class Model:
                     parse_descriptor(tensor.shape, tensor.data_type)
             except webnn.ValidationError as error:
                 raise webnn.ValidationError(f"input {name!r}: {error}") from None
-        return graph_of(imported)
+        return graph_of(imported, keep_unused=keep_unused)
 
     def _sizes_for(self, graph: Graph) -> dict[str, Size]:
         """Each dimension becomes a number, or gets a least and a greatest size. A size of 0 stays dynamic."""

@@ -15,6 +15,7 @@ from .._graph.signature import evaluate_shape
 from .._graph.sizes import Size, dimensions, evaluate, product
 from .._operators.windows import rearranged
 from .._passes.decomposition import without_composites
+from .._passes.sizing import Partition
 from ..onnx._foreign import Foreign, Scope
 from ..onnx._model import nested_graphs, stored_length
 from ..onnx._partition import stages, subgraph
@@ -22,7 +23,7 @@ from ..onnx._tensor import ImportBuilder
 from .models import Model
 from .output import UserError
 from .ports import Port, ports
-from .sizing import Partition, choose_sizes
+from .sizing import choose_sizes
 
 # What FLOPs are counted over: a partition, or the branches of an If, each of which is a list of the same.
 _Work: TypeAlias = "Graph | list[list[_Work]]"

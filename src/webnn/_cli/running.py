@@ -10,6 +10,7 @@ import click
 import webnn
 
 from .._contexts import Precision
+from .._passes.sizing import Partition
 from .._runtime.chain import GraphStep
 from .._runtime.context import backend_of
 from .._runtime.graph import compile_graph, executable_of
@@ -20,8 +21,14 @@ from .feeds import Feeds, random_feeds, read_feeds
 from .models import Model, parameters
 from .output import UserError
 from .ports import ports
-from .sizing import Partition
 
+takes_inputs = click.option(
+    "--input",
+    "sources",
+    metavar="[NAME=]FILE",
+    multiple=True,
+    help="A .npy file for one input, or a .npz file of inputs by name. May be repeated. By default, random inputs.",
+)
 takes_run_options = parameters(
     click.option("--device", metavar="NAME", help="One that `webnn devices` lists."),
     click.option(
@@ -30,13 +37,7 @@ takes_run_options = parameters(
         default="full",
         help="As for create_context. A device that cannot keep float32, such as an NPU, needs 'reduced'.",
     ),
-    click.option(
-        "--input",
-        "sources",
-        metavar="[NAME=]FILE",
-        multiple=True,
-        help="A .npy file for one input, or a .npz file of inputs by name. May be repeated. By default, random inputs.",
-    ),
+    takes_inputs,
 )
 
 

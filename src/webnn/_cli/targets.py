@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from .._errors import NotSupportedError, abridged, printable
+from .._errors import NotSupportedError, abridged, listed, printable
 from .._export.browser import Chrome, open_chrome
-from .._export.browser_graph import BrowserGraph
 from .._export.limits import read_target, required_target
-from .._graph.nodes import Graph
+from .._export.sources import Part, Source
+from .._passes.ranges import Range
 from .._passes.target import Target, ViolationKind
+from ..onnx._branches import branches_of
 from ..onnx._foreign import Foreign, Scope
 from .models import Model, parameters
 from .output import echo
@@ -28,7 +29,7 @@ _VIOLATION_FIXES: dict[ViolationKind, str] = {
 }
 # The importer's reasons are prose. The first of these phrases that one holds chooses the advice.
 _FALLBACK_FIXES = {
-    "control flow": "Export the model without If, Loop or Scan: one model for each branch, and loops in JavaScript.",
+    "control flow": "Let a bool input choose each If, or export one model for each branch. Write loops in JavaScript.",
     "nothing that computes": "Compute it with other operators, or cut the model there and do that step in JavaScript.",
     "dynamic": "Fix the model's dimensions with --dim NAME=N.",
     "uncertain a length": "Fix the model's dimensions with --dim NAME=N, or export it with float weights.",
@@ -75,18 +76,18 @@ class Finding:
     fix: str
 
 
-def whole_graph(model: Model) -> tuple[Graph | None, list[Finding]]:
-    """The model as one WebNN graph, or else what stands in the way."""
+def whole_graphs(model: Model) -> tuple[list[Source], list[Finding]]:
+    """The model as one WebNN graph, or as one for each branch of an If. Or else what stands in the way."""
     if model.is_saved_graph:
-        return model.graph(), []
-    imported = model.imported_for_graph()
-    if findings := _fallbacks(imported.scope):
-        return None, findings
+        return [Source(None, {}, model.graph())], []
+    branches = branches_of(model.imported_for_graph())
+    if findings := [finding for _, imported in branches for finding in _fallbacks(imported.scope)]:
+        return [], list(dict.fromkeys(findings))
     try:
-        return model.graph(imported), []
+        return [Source(None, flags, model.graph(imported, keep_unused=True)) for flags, imported in branches], []
     except NotSupportedError as error:
         reason = str(error).removeprefix("load: ")
-        return None, [Finding("an input or output", "data type", reason, _FALLBACK_FIXES[" type"])]
+        return [], [Finding("an input or output", "data type", reason, _FALLBACK_FIXES[" type"])]
 
 
 def _fallbacks(main: Scope) -> list[Finding]:
@@ -102,8 +103,9 @@ def _fallbacks(main: Scope) -> list[Finding]:
     return found
 
 
-def violations(prepared: BrowserGraph) -> list[Finding]:
-    return [Finding(x.subject, x.kind, x.reason, _VIOLATION_FIXES[x.kind]) for x in prepared.problems]
+def violations(parts: Iterable[Part]) -> list[Finding]:
+    problems = (problem for part in parts for problem in part.prepared.problems)
+    return list(dict.fromkeys(Finding(x.subject, x.kind, x.reason, _VIOLATION_FIXES[x.kind]) for x in problems))
 
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
@@ -115,7 +117,20 @@ def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
         echo(f"\n{', '.join(abridged(nodes, _SHOWN_NODES))}\n  why: {printable(reason)}\n  fix: {fix}", err=err)
 
 
-def print_input_ranges(prepared: BrowserGraph) -> None:
-    for name, (low, high) in prepared.input_ranges.items():
-        narrow = prepared.graph.inputs[name].data_type
-        echo(f"The input {name!r} is computed as {narrow}, so run() takes values from {low} to {high}.")
+def input_ranges(parts: Iterable[Part]) -> dict[str, Range]:
+    """Where the branches of a model differ, the narrowest."""
+    found = (item for part in parts for item in part.prepared.input_ranges.items())
+    return dict(sorted(found, key=lambda item: -item[1][1]))
+
+
+def print_narrowing(parts: Sequence[Part]) -> None:
+    """Say what `run` will refuse, because the export computes it in a narrower type. Alike ones share a line."""
+    groups: dict[tuple[str, Range], list[str]] = {}
+    for name, ends in input_ranges(parts).items():
+        narrow = next(x.prepared.graph.inputs[name].data_type for x in parts if name in x.prepared.input_ranges)
+        groups.setdefault((narrow, ends), []).append(repr(name))
+    for (data_type, (low, high)), names in groups.items():
+        which = f"input {names[0]} is" if len(names) == 1 else f"inputs {', '.join(abridged(names, _SHOWN_NODES))} are"
+        echo(f"The {which} computed as {data_type}, so run() takes values from {low} to {high}.")
+    if limits := {name: most for part in parts for name, most in part.prepared.size_limits.items()}:
+        echo(f"Sizes are computed in 32 bits, so run() takes {listed(limits)} up to {min(limits.values())}.")

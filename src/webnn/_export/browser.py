@@ -5,18 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import http.server
+import itertools
 import json
 import os
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import NotSupportedError, OperationError
-from .._graph.data_types import Array, pack, parse_data_type, unpack, view_bytes
+from .._graph.data_types import Array, DataType, pack, parse_data_type, unpack, view_bytes
 from .module import template
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ _INSTALLED = (  # Installers on these systems leave PATH alone.
     r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
 )
 _BLANK, _ARRAYS = "/.blank", "/.arrays/"
+# The second lets WebGPU use a driver that the browser does not trust, or its software one.
+SWITCHES = ("--enable-features=WebMachineLearningNeuralNetwork", "--enable-unsafe-webgpu")
+BACKENDS = ("webnn", "webgpu", "wasm")
+TIMEOUT = 300.0  # Seconds.
 
 
 def find_chrome() -> str:
@@ -65,23 +70,56 @@ class Chrome:
             raise NotSupportedError(f"the browser, version {self.version}, has no WebNN; set WEBNN_CHROME to another")
         return dict(found)
 
+    def backends(self) -> list[str]:
+        """Those of an export's back ends that this browser can offer."""
+        probes = "navigator.ml?.createContext().catch(() => {})", "navigator.gpu?.requestAdapter()", "WebAssembly"
+        with self.tab() as tab:
+            return list(itertools.compress(BACKENDS, (tab.page.evaluate(f"async () => !!await {x}") for x in probes)))
+
 
 class Tab:
     def __init__(self, page: Page, arrays: dict[str, bytes]) -> None:
         self.page = page
         self._arrays = arrays  # They go through the server, because the driver takes minutes over a large one.
 
-    def run(self, feeds: Mapping[str, Array], module: str = "/model.mjs") -> dict[str, Array]:
-        """Load an export and run it once, on arrays of its inputs' types."""
-        for index, array in enumerate(feeds.values()):
-            self._arrays[f"{_ARRAYS}in{index}"] = pack(array, parse_data_type(array.dtype)).tobytes()
+    def run(self, feeds: Mapping[str, Array], module: str = "/model.mjs", **options: Any) -> dict[str, Array]:
+        """Load an export and run it once. The `options` are those of `run_each`."""
+        return self.run_each([feeds], module, **options)[0]
+
+    def run_each(
+        self,
+        runs: Sequence[Mapping[str, Array]],
+        module: str = "/model.mjs",
+        *,
+        backend: str | None = None,
+        path: Sequence[str] = (),
+        timeout: float = TIMEOUT,
+    ) -> list[dict[str, Array]]:
+        """Load an export, and run the graph at `path` on each set of arrays, which have its inputs' types."""
+        from playwright.sync_api import TimeoutError
+
+        described = [[(name, parse_data_type(x.dtype), x.shape) for name, x in feeds.items()] for feeds in runs]
+        for run, feeds in enumerate(runs):
+            for index, array in enumerate(feeds.values()):
+                self._arrays[f"{_ARRAYS}in/{run}/{index}"] = pack(array, parse_data_type(array.dtype)).tobytes()
+        request = {"url": module, "arrays": _ARRAYS, "backend": backend, "path": path, "runs": described}
         with _our_errors():  # Names go as JSON text, because the driver's own encoding loses some.
-            reply = self.page.evaluate(template("run.js"), json.dumps([module, _ARRAYS, list(feeds)]))
-        results = {}
-        for index, (name, data_type, shape) in enumerate(json.loads(reply)):
-            memory = np.frombuffer(self._arrays.pop(f"{_ARRAYS}out{index}"), np.uint8)
-            results[name] = unpack(view_bytes(memory, tuple(shape), data_type), tuple(shape), data_type)
-        return results
+            self.page.evaluate(template("run.js"), json.dumps(request))
+            try:
+                waited = self.page.wait_for_function("globalThis.webnnOutcome", polling=5, timeout=timeout * 1000)
+            except TimeoutError:
+                raise OperationError(f"in the browser: there was no result after {timeout:g} seconds") from None
+            outcome = json.loads(waited.json_value())
+        if "error" in outcome:
+            raise OperationError(f"in the browser: {outcome['error']}")
+        return [
+            {name: self._result(f"{run}/{index}", x, tuple(shape)) for index, (name, x, shape) in enumerate(reply)}
+            for run, reply in enumerate(outcome["replies"])
+        ]
+
+    def _result(self, place: str, data_type: DataType, shape: tuple[int, ...]) -> Array:
+        memory = np.frombuffer(self._arrays.pop(f"{_ARRAYS}out/{place}"), np.uint8)
+        return unpack(view_bytes(memory, shape, data_type), shape, data_type)
 
 
 @contextlib.contextmanager
@@ -91,21 +129,20 @@ def _our_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        message = error.message.splitlines()[0].removeprefix("Page.evaluate: ")
+        message = error.message.splitlines()[0].removeprefix("Page.evaluate: ").removeprefix("Page.wait_for_function: ")
         raise OperationError(f"in the browser: {message}") from None
 
 
 @contextlib.contextmanager
-def open_chrome() -> Iterator[Chrome]:
-    program, is_root = find_chrome(), hasattr(os, "geteuid") and os.geteuid() == 0
+def open_chrome(program: str | None = None, switches: Sequence[str] = SWITCHES) -> Iterator[Chrome]:
+    program, is_root = program or find_chrome(), hasattr(os, "geteuid") and os.geteuid() == 0
     try:
         from playwright.sync_api import Error, sync_playwright
     except ImportError:
         raise NotSupportedError("driving a browser needs the package playwright, from the extra `browser`") from None
-    switch = "--enable-features=WebMachineLearningNeuralNetwork"
     with sync_playwright() as playwright:
         try:  # Chrome's sandbox does not start as root.
-            browser = playwright.chromium.launch(executable_path=program, args=[switch], chromium_sandbox=not is_root)
+            browser = playwright.chromium.launch(executable_path=program, args=switches, chromium_sandbox=not is_root)
         except Error as error:
             raise OperationError(f"{program} did not start: {error.message}") from None
         with browser:

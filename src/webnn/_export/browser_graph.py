@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from .._errors import ValidationError, brief, check_dimension_names, listed, subject
+from .._errors import ValidationError, subject
 from .._graph.data_types import integer_range
 from .._graph.nodes import Graph, Node, Value
-from .._graph.signature import Signature, evaluate_shape
-from .._graph.sizes import MAX_DIMENSION, whole_number
-from .._passes.decomposition import decompose_composites
-from .._passes.legalization.data_types import is_unpacked_on_load
-from .._passes.legalization.empty_tensors import remove_empty_tensors
+from .._graph.sizes import Dimension, Size
+from .._operators.definition import OPERATORS
+from .._passes.decomposition import decompose_composites, without_composites
+from .._passes.driver import reopen
+from .._passes.legalization.empty_tensors import is_empty, isolate_empty_tensors, remove_empty_tensors
 from .._passes.legalization.graph_io import WIDE_INTEGERS, input_range, separate_inputs_and_outputs
+from .._passes.legalization.scales import make_scales_positive
 from .._passes.pipeline import legalize, optimize, run_passes
-from .._passes.ranges import Range
+from .._passes.ranges import Range, Ranges
+from .._passes.simplification import simplify
 from .._passes.specialization import dynamic_dimensions, specialize
-from .._passes.target import Target, ViolationKind
+from .._passes.target import Support, Target, ViolationKind
+from .compression import Compressor
+from .dimensions import least_useful_sizes, parse_dims, with_dims, zero_test
+from .on_load import OnLoad
 
-# The bounds that `run` may hold wide integer inputs to, in the order tried. Tighter ones leave room for arithmetic, and
-# the last still admits the tokens of any vocabulary.
+# The bounds that `run` may hold wide integer inputs and dimensions to, in the order tried. Tighter ones leave room for
+# arithmetic, and the last still admits the tokens of any vocabulary.
 _INPUT_BOUNDS = (2**31 - 1, 2**24, 2**20)
+
+# The kernels for these read weights in a form of their own, which would be a second copy in the download.
+REPACKING = ("blockwise_matmul", "blockwise_gather")
+_ANY_BACKEND = Target("export", {name: Support() for name in OPERATORS if name not in REPACKING})
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,65 +48,103 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class BrowserGraph:
-    """`graph` lacks the inputs and outputs that the browser has no use for, and may hold the rest in other forms."""
-
-    inputs: Mapping[str, Value]  # As the caller sees them.
-    outputs: Mapping[str, Value]
-    graph: Graph
-    target: Target
+    declared: Graph  # The user's graph, with the sizes and bounds of the export. Runs are checked against it.
+    common: Graph  # What every back end starts from. It has the weights as they are stored.
+    graph: Graph  # For WebNN. It lacks the inputs and outputs that are of no use there, and may change their forms.
+    on_load: OnLoad
+    may_be_zero: Callable[[Size], bool]
     input_ranges: Mapping[str, Range]  # The bounds that `run` must check, because legalization relied on them.
+    size_limits: Mapping[str, int]  # Likewise, the greatest size of some dimensions.
     problems: list[Problem]
 
+    @property
+    def inputs(self) -> Mapping[str, Value]:
+        return self.declared.inputs
 
-def for_browser(source: Graph, dims: Mapping[str, int] | None, target: Target) -> BrowserGraph:
-    declared = specialize(source, _fixed_sizes(source, {} if dims is None else dims))
-    graph = optimize(run_passes(declared, target, [decompose_composites, remove_empty_tensors]), target)
-    best = _legalized(declared, graph, target)
-    has_wide_inputs = any(value.data_type in WIDE_INTEGERS for value in graph.inputs.values())
-    for bound in _INPUT_BOUNDS:
-        if has_wide_inputs and best.problems:
-            bounded = _legalized(declared, graph, dataclasses.replace(target, input_bound=bound))
-            best = min(best, bounded, key=lambda attempt: len(attempt.problems))
+    @property
+    def outputs(self) -> Mapping[str, Value]:
+        return self.declared.outputs
+
+    def output_ranges(self) -> dict[str, Range]:
+        """Bounds on wide integer outputs. With those, one can be fed to a bounded input without being read."""
+        b, ranges = reopen(self.graph), Ranges()
+        wide = (name for name in self.graph.outputs if self.outputs[name].data_type in WIDE_INTEGERS)
+        found = {name: ranges.of(b, self.graph.outputs[name]) for name in wide}
+        return {name: x for name, x in found.items() if x and max(-x[0], x[1]) <= _INPUT_BOUNDS[0]}
+
+
+def for_browser(
+    source: Graph, dims: object, target: Target, on_load: OnLoad | None = None, compressor: Compressor | None = None
+) -> BrowserGraph:
+    """The graphs of one export share `on_load` and `compressor`."""
+    on_load = on_load or OnLoad()
+    declared, target = with_dims(source, parse_dims(dims)), _with_the_module(target, on_load)
+    common = _common_form(declared, dataclasses.replace(_ANY_BACKEND, loader=on_load))
+    common = compressor.compress_weights(common) if compressor else common
+    graph = run_passes(
+        specialize(common, least_useful_sizes(declared)), target, [decompose_composites, remove_empty_tensors]
+    )
+    graph = optimize(run_passes(graph, target, [simplify, make_scales_positive, on_load.expand_weights]), target)
+
+    def attempt(bound: int | None, size_limits: Mapping[str, int]) -> BrowserGraph:
+        known = dynamic_dimensions(graph)
+        sizes = {name: Dimension(name, known[name].min_size or 0, most) for name, most in size_limits.items()}
+        bounded, may_be_zero = dataclasses.replace(target, input_bound=bound), zero_test(declared)
+        legal = legalize(isolate_empty_tensors(specialize(graph, sizes), may_be_zero), bounded)
+        legal = run_passes(isolate_empty_tensors(legal, may_be_zero), bounded, [separate_inputs_and_outputs])
+        ranges, problems = _input_ranges(declared, legal, bounded), list(_problems(legal, bounded))
+        return BrowserGraph(declared, common, legal, on_load, may_be_zero, ranges, size_limits, problems)
+
+    best = attempt(None, {})
+    for bound, size_limits in _bounds_to_try(graph):
+        if best.problems:
+            try:
+                best = min(best, attempt(bound, size_limits), key=lambda x: len(x.problems))
+            except ValidationError:  # The graph runs only at greater sizes.
+                break
     return best
 
 
-def _fixed_sizes(graph: Graph, dims: object) -> dict[str, int]:
-    """A size for every dimension. It refuses the sizes that a run would refuse."""
-    known = dynamic_dimensions(graph)
-    if not isinstance(dims, Mapping):
-        raise ValidationError(f"dims must map names of dimensions to sizes, not be {brief(dims)}")
-    check_dimension_names("dims", dims, known)
-    if missing := [name for name in known if name not in dims]:
-        raise ValidationError(f"a browser needs fixed sizes, but dims gives none for {listed(missing)}")
-    sizes = {
-        name: whole_number(dims[name], f"dims[{name!r}]", dimension.min_size or 0, dimension.max_size or MAX_DIMENSION)
-        for name, dimension in known.items()
-    }
-    Signature(graph).bind([evaluate_shape(value.shape, dict(sizes)) for value in graph.inputs.values()])
-    return sizes
+def _with_the_module(browser: Target, on_load: OnLoad) -> Target:
+    """The exported module adds to what a browser can do: it makes constants from sizes, and from other constants."""
+    from_sizes = dict.fromkeys(("range", "_size_vector"), Support({"output": browser.allowed_tensor("constant")}))
+    return dataclasses.replace(browser, operators={**browser.operators, **from_sizes}, loader=on_load)
 
 
-def _legalized(declared: Graph, graph: Graph, target: Target) -> BrowserGraph:
-    graph = run_passes(legalize(graph, target), target, [separate_inputs_and_outputs])
+def _common_form(graph: Graph, target: Target) -> Graph:
+    if any(is_empty(value) for node in graph.nodes for value in (*node.inputs, *node.outputs)):
+        graph = without_composites(graph)
+    return run_passes(graph, target, [decompose_composites, remove_empty_tensors, simplify, make_scales_positive])
+
+
+def _bounds_to_try(graph: Graph) -> Iterator[tuple[int, dict[str, int]]]:
+    """Each bound on the values of inputs, first alone and then on the dimensions too."""
+    has_wide_inputs = any(value.data_type in WIDE_INTEGERS for value in graph.inputs.values())
+    for bound in _INPUT_BOUNDS:
+        known = dynamic_dimensions(graph).items()
+        loose = {name: bound for name, x in known if (x.min_size or 0) < bound < (x.max_size or bound + 1)}
+        if has_wide_inputs:
+            yield bound, {}
+        if loose:
+            yield bound, loose
+
+
+def _input_ranges(declared: Graph, graph: Graph, target: Target) -> dict[str, Range]:
     ranges = {}
     for name, value in graph.inputs.items():
         data_type = declared.inputs[name].data_type
         assumed = input_range(data_type, target)
         if assumed and value.data_type != data_type and assumed != integer_range(data_type):
             ranges[name] = assumed
-    return BrowserGraph(declared.inputs, declared.outputs, graph, target, ranges, list(_problems(graph, target)))
+    return ranges
 
 
 def _problems(graph: Graph, target: Target) -> Iterator[Problem]:
     """At most one for each of the user's nodes."""
     reported: set[Value | Node] = set()
     for node in graph.nodes:
-        is_unpacked = is_unpacked_on_load(node, graph.constants, target)
-        constants = node.outputs if is_unpacked else [value for value in node.inputs if value in graph.constants]
-        found = [
-            None if is_unpacked else target.violation(node),
-            *(target.tensor_violation("constant", value) for value in constants),
-        ]
+        constants = (value for value in node.inputs if value in graph.constants)
+        found = [target.violation(node), *(target.tensor_violation("constant", value) for value in constants)]
         origin = node.origin or node
         if (violation := next(filter(None, found), None)) and reported.isdisjoint(origin.outputs or [origin]):
             reported.update(origin.outputs or [origin])

@@ -1,90 +1,92 @@
-"""A graph as an ES module, with its weights, its declarations and a page that runs it."""
+"""`webnn.export_js`: models as an ES module, with its weights, its declarations and a page that runs it."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
-import xxhash
-
-from .._errors import NotSupportedError, OperationError, ValidationError, abridged, brief
-from .._formats.atomic import parse_path, replacing
-from .._runtime.graph import MLGraph, executable_of
-from .browser_graph import BrowserGraph, for_browser
+from .._errors import NotSupportedError, OperationError, ValidationError, abridged, printable
+from .._formats.atomic import parse_path
+from .compression import WeightsType, parse_weights_type
+from .declarations import declarations
+from .dimensions import parse_dims
+from .engine_files import LICENCES, find_engine
+from .fallback import FOLDER, make_fallback
+from .folder import write_folder
 from .limits import LimitsSource, read_target
-from .module import MARK, declarations, module_source, template
-from .weights import MAGIC, Weights
+from .module import module_source, record_graphs, template
+from .sources import Part, prepare, read_sources
+from .weights import Weights, parse_shard_size
+
+if TYPE_CHECKING:
+    from .._runtime.graph import MLGraph
+    from .._tracing.function import ConcreteFunction
+
+Exportable: TypeAlias = "MLGraph | ConcreteFunction | str | os.PathLike[str]"
 
 _SHOWN_PROBLEMS = 10
 
 
 def export_js(
-    graph: MLGraph,
-    directory: str | os.PathLike[str],
+    model: Exportable | Mapping[str, Exportable] | None = None,
+    directory: str | os.PathLike[str] | None = None,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
     limits: LimitsSource | None = None,
+    fallback: bool | str | os.PathLike[str] = False,
+    weights: WeightsType | None = None,
+    shard_size: int | None = None,
+    graph: MLGraph | None = None,
 ) -> None:
-    """Write `model.mjs`, `model.d.mts`, `weights.bin` and `index.html`, which run the graph in a browser.
+    """Write `model.mjs`, `model.d.mts`, `weights.bin` and `index.html`, which run a model in a browser.
 
     Args:
-        graph: Any graph, built for any device.
+        model: A graph, a concrete function, or the path or `hf://` address of an ONNX model. Or a dictionary of those
+            by name, which share their weights.
         directory: Made if need be. An earlier export there is replaced, unless it was edited.
-        dims: The size of every dynamic dimension, by name.
+        dims: A size, or `(min, max)`, for any dimensions by name. One that is not fixed stays dynamic.
         limits: A browser's `opSupportLimits()`, or the path of its JSON. The graph is rewritten to fit, or
             `NotSupportedError` names the nodes that cannot. By default it keeps its data types, ranks and layout.
+        fallback: True adds onnxruntime-web, for browsers without WebNN. A path names an installed copy of that package.
+        weights: "float16", "int8" or "int4", to store the weights in fewer bits. By default they are kept.
+        shard_size: The most bytes in a file of weights or of WebAssembly. By default, 1 GiB.
+        graph: Another name for `model`.
     """
-    if not isinstance(graph, MLGraph):
-        raise ValidationError(f"export_js: graph must be an MLGraph, not {brief(graph)}")
-    source, target = executable_of("export_js", graph).graph, parse_path("export_js: directory", directory)
     try:
-        prepared = for_browser(source, dims, read_target(limits))
-        if prepared.problems:
-            lines = "".join(f"\n  {line}" for line in abridged(prepared.problems, _SHOWN_PROBLEMS))
+        if model is not None and graph is not None:
+            raise ValidationError("give model or graph, not both")
+        folder, sizes, target = parse_path("directory", directory), parse_dims(dims), read_target(limits)
+        weights_type, file_bytes = parse_weights_type(weights), parse_shard_size(shard_size)
+        sources, engine = read_sources(graph if model is None else model, sizes), find_engine(fallback)
+        parts = prepare(sources, sizes, target, weights_type)
+        problems = [
+            printable("".join(f"{x}: " for x in part.path)) + str(y) for part in parts for y in part.prepared.problems
+        ]
+        if problems:
+            lines = "".join(f"\n  {line}" for line in abridged(list(dict.fromkeys(problems)), _SHOWN_PROBLEMS))
             raise NotSupportedError(f"no rewrite with the same result brings these within the limits:{lines}")
-        write_export(prepared, target)
+        write_export(parts, folder, engine, file_bytes)
     except (ValidationError, NotSupportedError, OperationError) as error:
-        raise type(error)(f"export_js: {error}") from error.__cause__
+        raise type(error)(f"export_js: {str(error).removeprefix('load: ')}") from error.__cause__
 
 
-def write_export(prepared: BrowserGraph, directory: Path) -> list[Path]:
-    """Returns the files. No file is replaced until all are written."""
-    if not prepared.graph.outputs:
+def write_export(
+    parts: Sequence[Part], directory: Path, engine: Path | None = None, shard_size: int | None = None
+) -> list[Path]:
+    """Returns the files. `engine` is the folder of onnxruntime-web, for an export with the fallback."""
+    if not all(part.prepared.graph.outputs for part in parts):
         raise NotSupportedError("every output is empty at these sizes, and WebNN has no empty tensors")
-    weights = Weights()
-    texts = {"model.mjs": module_source(prepared, weights), "model.d.mts": declarations(prepared)}
-    files: dict[str, Sequence[bytes | memoryview]] = {file.name: file.content() for file in weights.files}
-    files |= {
-        name: [_with_checksum(name, text.encode())]
-        for name, text in {**texts, "index.html": template("index.html")}.items()
+    weights = Weights("weights", shard_size := parse_shard_size(shard_size))
+    root, functions = record_graphs(parts, weights)
+    fallback = make_fallback(parts, weights, engine, shard_size) if engine else None
+    name = Path(os.path.abspath(directory)).name
+    texts = {
+        "model.mjs": module_source(name, root, functions, weights.files, fallback.definition if fallback else None),
+        "model.d.mts": declarations(root, has_fallback=bool(fallback)),
+        "index.html": template("index.html"),
+        **dict([fallback.module] if fallback else []),
     }
-    try:
-        for name in files:
-            _refuse_foreign(directory / name)
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OperationError(f"{directory} cannot be written: {error.strerror}") from error
-    with contextlib.ExitStack() as stack:
-        for name, parts in files.items():
-            stack.enter_context(replacing("the export", directory / name)).writelines(parts)
-    return [directory / name for name in files]
-
-
-def _with_checksum(name: str, text: bytes) -> bytes:
-    """Append a checksum, by which a later export can tell that nobody has edited the file."""
-    line = "<!-- checksum {} -->\n" if name.endswith(".html") else "// checksum {}\n"
-    return text + line.format(xxhash.xxh3_64_hexdigest(text)).encode()
-
-
-def _refuse_foreign(path: Path) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            head = file.read(256)
-        if head and not head.startswith(MAGIC) and MARK.encode() not in head:
-            raise ValidationError(f"{path} is not from an earlier export; move it, or choose another directory")
-        if head and not head.startswith(MAGIC):
-            text = path.read_bytes().replace(b"\r\n", b"\n")
-            if _with_checksum(path.name, text[: text.rfind(b"\n", 0, -1) + 1]) != text:
-                raise ValidationError(f"{path} was edited after it was exported; move it, or choose another directory")
+    binaries = {file.name: file.content() for file in weights.files} | (fallback.files if fallback else {})
+    return write_folder(directory, texts, binaries, [f"{FOLDER}/{name}" for name in LICENCES])

@@ -40,7 +40,6 @@ def _browser(
         {kind: tensors.get(kind, Allowed()) for kind in _TENSOR_KINDS},
         max_bytes,
         layout,
-        unpacks_constants=True,  # The exported module does it.
         guarded=frozenset({"cast", "div"}),  # Browsers clamp indices themselves.
         workaround=avoid_chromium_faults,
     )

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+
+from .._errors import printable
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -33,6 +35,29 @@ def literal(item: object) -> str:
         case Mapping():
             return "{" + ", ".join(f"{key(name)}: {literal(value)}" for name, value in item.items()) + "}"
     raise AssertionError(f"{item!r} has no form in JavaScript")
+
+
+def table(items: Iterable[object] | Mapping[str, object], indent: str = "") -> Code:
+    """An array or an object, with each item on a line of its own."""
+    if isinstance(items, Mapping):
+        brackets, rows = "{}", [f"{key(name)}: {literal(item)}" for name, item in items.items()]
+    else:
+        brackets, rows = "[]", list(map(literal, items))
+    body = "".join(f"\n{indent}  {row}," for row in rows)
+    return Code(f"{brackets[0]}{body}\n{indent}{brackets[1]}" if rows else brackets)
+
+
+def call(function: str, *arguments: object) -> Code:
+    return Code(f"{function}({', '.join(map(literal, arguments))})")
+
+
+def function(head: str, lines: Iterable[str]) -> str:
+    return "".join([f"function {head} {{\n", *(f"  {line}\n" for line in lines), "}\n"])
+
+
+def comment(text: str) -> str:
+    """Text that can neither end a comment nor, pasted into a page, a script element."""
+    return printable(text).replace("*/", "*\\/").replace("<", "\\u003c")
 
 
 def key(name: str) -> str:

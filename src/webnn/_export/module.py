@@ -1,67 +1,207 @@
-"""The source of `model.mjs`, and of its TypeScript declarations."""
+"""The source of `model.mjs`: tables of inputs and outputs, the calls of each graph, and the runtime after them."""
 
 from __future__ import annotations
 
-import collections
+import dataclasses
 import itertools
-import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
 from .._errors import ValidationError
-from .._graph.data_types import BITS, FOUR_BIT, DataType
-from .._graph.nodes import Node, Value
-from .._operators.definition import OPERATORS
-from .._operators.support import camel_case
-from .._passes.legalization.data_types import is_unpacked_on_load
+from .._graph.conditions import Undecided, at_most
+from .._graph.descriptor import is_static
+from .._graph.nodes import Value
+from .._graph.signature import Signature, evaluate_shape
+from .._graph.sizes import Dimension, DynamicSize
+from .._passes.specialization import dynamic_dimensions
 from .browser_graph import BrowserGraph
-from .literals import Code, key, literal
-from .weights import Weights
+from .calls import descriptor, record_function
+from .dimensions import sample_sizes
+from .literals import Code, call, comment, function, literal, table
+from .size_code import SizeCode, label
+from .sources import Part
+from .weights import Download, Weights
 
 MARK = "Written by webnn.export_js"
-# A node always has these options. They are left out of the module when every item is this default.
-_DEFAULT_ITEMS = {"padding": 0, "output_padding": 0, "strides": 1, "dilations": 1}
+_RUNTIME = ("model", "feeds", "tensors", "webnn", "tracing", "weights", "downloads", "arrays")
+_FLAG = {"dataType": "uint8", "shape": [1]}
 
 
 def template(name: str) -> str:
     return resources.files(__package__).joinpath("templates", name).read_text("utf-8")
 
 
-def module_source(prepared: BrowserGraph, weights: Weights) -> str:
-    """Also adds the constants to `weights`."""
-    graph = prepared.graph
-    inputs, outputs = _graph_names("inputs", prepared.inputs), _graph_names("outputs", prepared.outputs)
-    body = "".join(f"  {line}\n" for line in _Calls(prepared, weights).lines(inputs, outputs))
-    files = [{"name": file.name, "byteLength": file.length, "stamp": file.stamp.hex()} for file in weights.files]
+def runtime_source(*names: str) -> str:
+    """Modules of `runtime/` as one text, without their imports of each other, so that an export is one file."""
+    texts = (resources.files(__package__).joinpath("runtime", f"{name}.mjs").read_text("utf-8") for name in names)
+    return "\n".join(re.sub(r"(?m)^import .*\n|^export ", "", text) for text in texts)
+
+
+@dataclasses.dataclass
+class Entry:
+    """What a caller can run: a graph, the branches of an If, or several models by name."""
+
+    inputs: dict[str, Any] | None = None
+    outputs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    dimensions: dict[str, Any] = dataclasses.field(default_factory=dict)
+    graphs: dict[str, Entry] = dataclasses.field(default_factory=dict)
+    private: dict[str, object] = dataclasses.field(default_factory=dict)  # What only the runtime reads.
+
+
+def record_graphs(parts: Sequence[Part], weights: Weights) -> tuple[Entry, str]:
+    """The root entry, and the functions that it names. This adds the constants to `weights`."""
+    models: dict[str | None, list[tuple[Part, Entry]]] = {}
+    functions = []
+    for number, part in enumerate(parts, 1):
+        suffix, prepared = f"_{number}" * (len(parts) > 1), part.prepared
+        names = _graph_names("inputs", prepared.inputs), _graph_names("outputs", prepared.outputs)
+        entry = _graph_entry(prepared, *names)
+        entry.private = {"when": part.flags} if part.flags else {}
+        heading = f"// The graph {comment(' / '.join(part.path))}.\n" * (len(parts) > 1)
+        functions.append(heading + record_function(f"record{suffix}", prepared, weights, *names))
+        entry.private["record"] = Code(f"record{suffix}")
+        if entry.dimensions:
+            functions.append(_sizes_function(f"sizes{suffix}", prepared))
+            entry.private["sizes"] = Code(f"sizes{suffix}")
+        models.setdefault(part.model, []).append((part, entry))
+    entries = {name: _branching(found) if found[0][0].flags else found[0][1] for name, found in models.items()}
+    root = entries[None] if None in entries else Entry(graphs={str(name): x for name, x in entries.items()})
+    return root, "\n".join(functions)
+
+
+def module_source(name: str, root: Entry, functions: str, files: Sequence[Download], fallback: Code | None) -> str:
+    exported = _tables(root, "") | ({"graphs": _graphs(root, "")} if root.graphs else {})
+    definition = {
+        "name": name,
+        "url": Code("import.meta.url"),
+        "files": file_table(files, "  "),
+        **({"fallback": fallback} if fallback else {}),
+        "root": _definition(root, "  "),
+    }
     return (
-        f"// {MARK}. `load(context?)` resolves to {{graph, inputs, outputs, run(feeds)}}.\n\n"
-        f"export const inputs = {_tensor_table(prepared.inputs, graph.inputs, inputs, prepared.input_ranges)};\n\n"
-        f"export const outputs = {_tensor_table(prepared.outputs, graph.outputs, outputs, {})};\n\n"
-        f"const weightFiles = {literal(files)};\n\n"
-        f"function record(builder, weight) {{\n{body}}}\n\n{template('runtime.mjs')}"
+        f"// {MARK}. `load(options?)` resolves to a model with `run(feeds)`; model.d.mts describes it.\n\n"
+        + "".join(f"export const {name} = {text};\n\n" for name, text in exported.items())
+        + f"const definition = {table(definition)};\n\n"
+        "export function load(options) {\n  return loadModel(definition, options);\n}\n\n"
+        f"{functions}\n// The rest is the same in every export.\n\n{runtime_source(*_RUNTIME)}"
     )
 
 
-def declarations(prepared: BrowserGraph) -> str:
-    def fields(values: Mapping[str, Value], present: Mapping[str, Value]) -> str:
-        return "".join(
-            f"  /** {value.descriptor} */\n"
-            f"  {literal(name)}{'' if name in present else '?'}: {_array_type(value.data_type)};\n"
-            for name, value in values.items()
-        )
+def asset_url(name: str) -> Code:
+    """Bundlers look for this form, and copy the file."""
+    return call("new URL", f"./{name}", Code("import.meta.url"))
 
-    return (
-        f"// {MARK}.\n\n"
-        f"export interface Feeds {{\n{fields(prepared.inputs, prepared.graph.inputs)}}}\n\n"
-        f"export interface Results {{\n{fields(prepared.outputs, prepared.outputs)}}}\n\n{template('model.d.mts')}"
+
+def file_table(files: Iterable[Download], indent: str) -> Code:
+    rows = (
+        {"url": asset_url(x.name), "byteLength": x.length, "stamp": x.stamp.hex()}
+        | ({} if x.has_header else {"hasHeader": False})
+        for x in files
+    )
+    return table(rows, indent)
+
+
+def _tables(entry: Entry, indent: str) -> dict[str, object]:
+    if entry.inputs is None:
+        return {}
+    tables = {"inputs": entry.inputs, "outputs": entry.outputs, "dimensions": entry.dimensions}
+    return {name: table(rows, indent) for name, rows in tables.items()}
+
+
+def _graphs(entry: Entry, indent: str) -> Code:
+    inner = indent + "    "
+    members = {
+        name: table(_tables(x, inner) | ({"graphs": _graphs(x, inner)} if x.graphs else {}), inner[2:])
+        for name, x in entry.graphs.items()
+    }
+    return table(members, indent)
+
+
+def _definition(entry: Entry, indent: str, path: str = "") -> Code:
+    """An entry for the runtime. It takes the tables from the exported constants, where `path` leads to them."""
+    members = [f"...{path}"] if path else [] if entry.inputs is None else ["inputs", "outputs", "dimensions"]
+    members += [name if item == name else f"{name}: {literal(item)}" for name, item in entry.private.items()]
+    if entry.graphs:
+        inner, prefix = indent + "  ", f"{path}." * bool(path)
+        graphs = {name: _definition(x, inner, f"{prefix}graphs[{literal(name)}]") for name, x in entry.graphs.items()}
+        members.append(f"graphs: {table(graphs, indent)}")
+    return Code("{" + ", ".join(members) + "}")
+
+
+def _graph_entry(prepared: BrowserGraph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Entry:
+    known, graph = dynamic_dimensions(prepared.declared), prepared.graph
+    read = {value for node in graph.nodes for value in node.inputs}
+
+    def described(value: Value) -> dict[str, Any]:
+        return descriptor(value, lambda shape: [label(size, known) for size in shape])
+
+    def ports(
+        declared: Mapping[str, Value],
+        actual: Mapping[str, Value],
+        names: Mapping[str, str],
+        ranges: Mapping[str, object],
+    ) -> dict[str, Any]:
+        rows = {
+            name: described(value) | ({"range": ranges[name]} if name in ranges else {})
+            for name, value in declared.items()
+        }
+        for name, value in declared.items():
+            if name not in actual:
+                rows[name]["inGraph"] = None
+            elif len((form := actual[name]).shape) != len(value.shape):
+                rows[name]["inGraph"] = {"name": names[name], **described(form)}
+            elif form.data_type != value.data_type or names[name] != name:
+                rows[name]["inGraph"] = {"name": names[name], **described(Value(value.shape, form.data_type))}
+        return rows
+
+    samples = sample_sizes(prepared.declared) if known else {}
+    bounds = {name: {"min": x.min_size, "max": x.max_size, "sample": samples.get(name)} for name, x in known.items()}
+    rows = ports(prepared.inputs, {k: x for k, x in graph.inputs.items() if x in read}, inputs, prepared.input_ranges)
+    for name, value in prepared.inputs.items():
+        if samples and not is_static(value.shape):
+            rows[name]["sampleShape"] = evaluate_shape(value.shape, dict(samples))
+    return Entry(
+        rows,
+        ports(prepared.outputs, graph.outputs, outputs, prepared.output_ranges()),
+        {name: {k: size for k, size in row.items() if size is not None} for name, row in bounds.items()},
     )
 
 
-def _array_type(data_type: DataType) -> str:
-    if data_type in FOUR_BIT or data_type == "float16":
-        return "Uint8Array" if data_type in FOUR_BIT else "HalfArray"
-    return f"{'Big' * (BITS[data_type] == 64)}{data_type.capitalize()}Array"
+def _branching(branches: Sequence[tuple[Part, Entry]]) -> Entry:
+    """The model as a whole. Where its branches disagree on a size, that is null."""
+
+    def merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
+        rows = {}
+        for name, first in tables[0].items():
+            shapes = itertools.zip_longest(*(x[name]["shape"] for x in tables))
+            rows[name] = {"dataType": first["dataType"], "shape": [x[0] if len(set(x)) == 1 else None for x in shapes]}
+        return rows
+
+    entries = [entry for _, entry in branches]
+    return Entry(
+        merged([x.inputs or {} for x in entries]) | dict.fromkeys(branches[0][0].flags, _FLAG),
+        merged([x.outputs for x in entries]),
+        {name: row for x in reversed(entries) for name, row in x.dimensions.items()},
+        {part.branch: entry for part, entry in branches},
+    )
+
+
+def _sizes_function(name: str, prepared: BrowserGraph) -> str:
+    """It gives the value of each formula in the tables, and the conditions that a run must meet."""
+    known, lines = dynamic_dimensions(prepared.declared), list[str]()
+    code, checks = SizeCode(known, lines), dict(Signature(prepared.declared).conditions)
+    for dimension, most in prepared.size_limits.items():
+        if isinstance(condition := at_most(known[dimension], most), Undecided):
+            checks[condition] = f"this export computes sizes in a narrower type, which is exact only up to {most}"
+    values = (*prepared.inputs.values(), *prepared.outputs.values(), *prepared.graph.outputs.values())
+    derived = (
+        x for value in values for x in value.shape if isinstance(x, DynamicSize) and not isinstance(x, Dimension)
+    )
+    formulas = {str(label(size, known)): code.formula(size) for size in derived}
+    result = table({"formulas": table(formulas, "    "), "conditions": table(code.conditions(checks), "    ")}, "  ")
+    return function(f"{name}({code.parameter})", [*lines, f"return {result};"])
 
 
 def _graph_names(what: str, values: Mapping[str, Value]) -> dict[str, str]:
@@ -78,83 +218,3 @@ def _graph_names(what: str, values: Mapping[str, Value]) -> dict[str, str]:
         while names[name] != name and (plain in values or list(names.values()).count(plain) > 1):
             names[name] = plain = f"{plain}_"
     return names
-
-
-def _descriptor(value: Value) -> dict[str, Any]:
-    return {"dataType": value.data_type, "shape": value.shape}
-
-
-def _tensor_table(
-    declared: Mapping[str, Value], actual: Mapping[str, Value], names: Mapping[str, str], ranges: Mapping[str, object]
-) -> str:
-    lines = []
-    for name, value in declared.items():
-        entry = _descriptor(value)
-        if name in ranges:
-            entry["range"] = ranges[name]
-        if name not in actual:
-            entry["inGraph"] = None
-        elif actual[name].descriptor != value.descriptor or names[name] != name:
-            entry["inGraph"] = {"name": names[name], **_descriptor(actual[name])}
-        lines.append(f"  {key(name)}: {literal(entry)},\n")
-    return f"{{\n{''.join(lines)}}}"
-
-
-class _Calls:
-    """The builder's calls, with each constant just before its first reader."""
-
-    def __init__(self, prepared: BrowserGraph, weights: Weights) -> None:
-        self._graph, self._target, self._weights = prepared.graph, prepared.target, weights
-        self._names: dict[Value, Code] = {}
-        self._serials: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
-
-    def lines(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Iterator[str]:
-        graph = self._graph
-        for name, value in graph.inputs.items():
-            yield f"const {self._define('input', value)} = {_call('builder.input', inputs[name], _descriptor(value))};"
-        for node in graph.nodes:
-            if is_unpacked_on_load(node, graph.constants, self._target):
-                yield self._weight(node.output, node.inputs[0])
-                continue
-            for value in node.inputs:
-                if value not in self._names and not value.shape and value.data_type not in FOUR_BIT:
-                    self._names[value] = Code(_call("builder.constant", value.data_type, graph.constants[value].item()))
-                elif value not in self._names:
-                    yield self._weight(value, value)
-            yield self._operator(node)
-        yield f"return {literal({outputs[name]: self._names[value] for name, value in graph.outputs.items()})};"
-
-    def _define(self, stem: str, value: Value) -> Code:
-        self._names[value] = Code(f"{stem}_{next(self._serials[stem])}")
-        return self._names[value]
-
-    def _weight(self, value: Value, stored: Value) -> str:
-        place = self._weights.add(self._graph.constants[stored])
-        packed = [] if stored is value else [stored.data_type]
-        return f"const {self._define('weight', value)} = {_call('weight', _descriptor(value), *place, *packed)};"
-
-    def _operator(self, node: Node) -> str:
-        op, method = OPERATORS[node.op], camel_case(node.op)
-        arguments, options = [], {}
-        for name, parameter in op.parameters.items():
-            item = node.operands.get(name, node.options.get(name))
-            if parameter.is_operand and item is not None:
-                item = [self._names[value] for value in item] if parameter.is_list else self._names[item]
-            elif parameter.is_double and math.isinf(item):  # WebIDL refuses it, but casts this to the same.
-                item = Code(f"{'-' * (item < 0)}Number.MAX_VALUE")
-            if parameter.positional:
-                arguments.append(item)
-            elif literal(item) != literal(parameter.default) and not (
-                name in _DEFAULT_ITEMS and set(item) <= {_DEFAULT_ITEMS[name]}
-            ):
-                options[camel_case(name)] = item
-        if node.label:
-            options["label"] = node.label
-        call = _call(f"builder.{method}", *arguments, *[options] * bool(options))
-        names = [self._define(method, value) for value in node.outputs]
-        target = names[0] if "output" in op.limits else literal(names)
-        return f"const {target} = {call}; // {', '.join(str(value.descriptor) for value in node.outputs)}"
-
-
-def _call(function: str, *arguments: object) -> str:
-    return f"{function}({', '.join(map(literal, arguments))})"

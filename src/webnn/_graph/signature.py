@@ -75,23 +75,32 @@ class Signature:
 
     def __init__(self, graph: Graph) -> None:
         self._inputs = {f"input {name!r}": value for name, value in graph.inputs.items()}
-        self._conditions: dict[Undecided, str] = {}
+        self.conditions: dict[Undecided, str] = {}  # Each with its message, in the order in which they are checked.
         for what, value in self._inputs.items():
             for condition, message in limit_conditions(value.shape, value.data_type, what, lenient=True):
                 if isinstance(condition, Undecided):
-                    self._conditions.setdefault(condition, message)
+                    self.conditions.setdefault(condition, message)
         for condition, message in run_time_checks(graph.nodes).items():
-            self._conditions.setdefault(condition, message)
+            self.conditions.setdefault(condition, message)
 
     def bind(self, shapes: Iterable[Sequence[int]]) -> dict[str, int]:
         """Check the shapes of the inputs, given in order, and return the size of each dimension."""
         values = match_shapes(
             (what, value.shape, shape) for (what, value), shape in zip(self._inputs.items(), shapes, strict=True)
         )
-        for condition, message in self._conditions.items():
-            if not condition.holds(values):
-                raise ValidationError(f"{message}, {_where(condition.dimensions(), values)}")
+        _check(self.conditions.items(), values)
         return values
+
+    def check_some(self, values: Mapping[str, int]) -> None:
+        """Check the conditions that concern only these dimensions."""
+        decided = (x for x in self.conditions.items() if all(d.name in values for d in x[0].dimensions()))
+        _check(decided, dict(values))
+
+
+def _check(conditions: Iterable[tuple[Undecided, str]], values: dict[str, int]) -> None:
+    for condition, message in conditions:
+        if not condition.holds(values):
+            raise ValidationError(f"{message}, {_where(condition.dimensions(), values)}")
 
 
 def _range(size: DynamicSize) -> str:

@@ -31,7 +31,7 @@ def widen_float16(graph: Graph, target: Target) -> Graph:
             if value.data_type != "float16" or value in unrounded:
                 return unrounded.get(value) or value
             if value not in widened:
-                data = b.data(value)
+                data = None if target.loader else b.data(value)
                 widened[value] = b.cast(value, "float32") if data is None else b.array(data.astype("f4"))
             return widened[value]
 

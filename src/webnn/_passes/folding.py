@@ -37,7 +37,9 @@ def fold(b: Rewriter, node: Node, target: Target, *, required: bool = False) -> 
         return None
     if node.op == "reshape" and node.output.data_type not in FOUR_BIT:
         return b.shaped(node.inputs[0], node.output.shape)  # The result is a view, so it costs nothing.
-    if not (_exposes_a_constant(node) if target.folds_constants else _keeps_the_size(b, node, required)):
+    if target.loader and (loaded := target.loader.fold(b, node)):
+        return loaded
+    if not (_exposes_a_constant(node) if target.folds_constants else _keeps_the_size(b, node, target, required)):
         return None
     return [constant_like(b, *pair) for pair in zip(evaluate_constants(b, node), node.outputs, strict=True)]
 
@@ -48,12 +50,13 @@ def _exposes_a_constant(node: Node) -> bool:
     return node.op in ("expand", "transpose") and is_small and node.output.data_type not in FOUR_BIT
 
 
-def _keeps_the_size(b: Rewriter, node: Node, required: bool) -> bool:
+def _keeps_the_size(b: Rewriter, node: Node, target: Target, required: bool) -> bool:
     """Whether the graph's weights stay about as large. A required fold may double the size of its operands."""
     if node.op == "dequantize_linear":
         return False
     if not OPERATORS[node.op].in_spec:  # A composite has no NumPy kernel. The others make constants of fixed sizes.
         return not node.inputs
     # A constant that another node reads stays in the graph in any case.
-    freed = sum(least_bytes(x) for x in set(node.inputs) if required or b.readers(x) <= node.inputs.count(x))
+    unshared = [b.constants[x] for x in set(node.inputs) if required or b.readers(x) <= node.inputs.count(x)]
+    freed = sum(target.loader.stored_bytes(data) if target.loader else data.nbytes for data in unshared)
     return sum(map(least_bytes, node.outputs)) <= freed * (1 + required) + _FREE_BYTES

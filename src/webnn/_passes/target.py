@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from .._graph.data_types import ALL, DataType, byte_length
+from .._graph.data_types import ALL, Array, DataType, byte_length
 from .._graph.descriptor import MAX_BYTE_LENGTH, MAX_RANK
 from .._graph.nodes import Node, Value
 from .._graph.sizes import bounds, product
 from .._operators.definition import OPERATORS
 from .._operators.support import camel_case
-from .driver import Rule
+from .driver import Replacement, Rewriter, Rule
 
 Promotions: TypeAlias = Mapping[DataType, DataType]  # Types that a kernel lacks, each with the one to compute it in.
 ViolationKind: TypeAlias = Literal["operator", "data type", "rank", "size"]
@@ -41,6 +41,16 @@ class Support:
     when: Callable[[Node], bool] = lambda node: True  # Any other call is decomposed.
 
 
+class Loader(Protocol):
+    """What loads a target's weights from files, if it can also compute constants from those that are stored."""
+
+    def fold(self, b: Rewriter, node: Node) -> Replacement:
+        """The result of a node of constants, if it is to be computed as the weights load."""
+
+    def stored_bytes(self, data: Array) -> int:
+        """The size in the files of a constant, or of those that it is computed from."""
+
+
 @dataclass(frozen=True, slots=True)
 class Target:
     name: str
@@ -54,7 +64,7 @@ class Target:
 
     widens_float16: bool = False  # Whether float16 is best computed in float32 throughout, not one operator at a time.
     folds_constants: bool = False  # Whether the target does its own constant folding.
-    unpacks_constants: bool = False  # Whether it casts 4-bit constants to 8 bits as it loads them.
+    loader: Loader | None = None  # With one, passes leave it to the loader to make other forms of the weights.
     reduced: bool = False  # Whether the user allows less precision.
     input_bound: int | None = None  # The magnitude that the caller keeps inputs of wide integer types within.
 

@@ -20,7 +20,9 @@ from ._tensor import ImportBuilder
 class ImportedModel:
     """`importer` holds the open model and the builder, and `scope` the main graph's nodes."""
 
-    def __init__(self, model: ModelSource, overrides: object, bounds: object, backend: Backend | None = None) -> None:
+    def __init__(
+        self, model: ModelSource | Model, overrides: object, bounds: object, backend: Backend | None = None
+    ) -> None:
         """Whatever the import asks the engine, it asks where the `backend` runs, or else in this process."""
         source = open_model(model)
         self.options, self._backend = (overrides, bounds), backend

@@ -24,13 +24,19 @@ def free_dimensions(inputs: Iterable[onnx.ValueInfoProto]) -> list[str]:
     return list(dict.fromkeys(name for name in names if name not in ("", "?")))
 
 
-def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, Size]:
-    """What each named dimension of the inputs is: a number, or dynamic. Without bounds it may be 0."""
+def dimension_names(model: Model) -> list[str]:
+    """The dimensions that can be given a size. An axis with no name goes by the name of its input."""
     names = free_dimensions(graph_inputs(model))
-    sizes: dict[str, Size] = {name: Dimension(name, 0) for name in names}
-    for info in graph_inputs(model):  # An axis with no name can be given a size under the name of its input.
+    for info in graph_inputs(model):
         free = (axis for axis, dim in enumerate(info.type.tensor_type.shape.dim) if _is_nameless(dim))
         names += [f"{info.name}[{axis}]" for axis in free]
+    return names
+
+
+def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, Size]:
+    """What each named dimension of the inputs is: a number, or dynamic. Without bounds it may be 0."""
+    names = dimension_names(model)
+    sizes: dict[str, Size] = {name: Dimension(name, 0) for name in free_dimensions(graph_inputs(model))}
     fixed, ranged = (
         _by_name("free_dimension_overrides", overrides, names),
         _by_name("free_dimension_bounds", bounds, names),

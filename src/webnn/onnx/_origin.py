@@ -15,7 +15,7 @@ from ._model import Model, ModelSource
 class Origin:
     """A file is read again when it is needed. A model that came in memory is kept, as onnxruntime keeps it."""
 
-    def __init__(self, given: ModelSource, model: Model) -> None:
+    def __init__(self, given: ModelSource | Model, model: Model) -> None:
         self._bytes: bytes | None = None
         self._path = model.path and model.path.absolute()
         self._address = model.address

@@ -37,13 +37,13 @@ _MODEL, _WEIGHTS, _WIRING = "model.onnx", "weights", "wiring.json"  # The files 
 # A graph whose tensors have no more elements than this, in all, is done in less time than it takes to wake a thread.
 _SMALL_ELEMENTS = 1 << 14
 
-_CONFIG = {
+CONFIG = {
     # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
     "session.disable_quant_qdq": "1",
     "session.disable_double_qdq_remover": "1",
 }
 # Optimizers that change a result, break a valid model or slow one down.
-_DISABLED_OPTIMIZERS = (
+DISABLED_OPTIMIZERS = (
     "PreShapeNodeElimination",  # Can point Shape at a 4-bit tensor, for which it has no kernel.
     "ShapeInputMerge",  # Likewise.
     "DivMulFusion",  # Turns 1 / x * y into y / x, for integers too.
@@ -105,8 +105,8 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
     placement = {"session.record_ep_graph_assignment_info": str(int(provider is not CPU_PROVIDER))}
     options: dict[str, Any] = {
         "provider": provider,
-        "config": {**_CONFIG, **placement, **(config or {})},
-        "disabled_optimizers": _DISABLED_OPTIMIZERS,
+        "config": {**CONFIG, **placement, **(config or {})},
+        "disabled_optimizers": DISABLED_OPTIMIZERS,
     }
     size_guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
     if cpu_only := e.cpu_only + (size_guard.oversized if size_guard else []):

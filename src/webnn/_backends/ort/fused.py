@@ -122,7 +122,7 @@ def _unsaturating(e: Emitter, node: Node, weight: str) -> tuple[dict[str, str], 
     def name(value: Value) -> str:
         if is_safe or value.data_type != "int8":
             return e[value]
-        if value in e.constants:
+        if value in e.constants and not e.target.loader:
             return e.initializer(np.asarray(e.constants[value].view(np.uint8) ^ np.uint8(0x80)), "uint8")
         return e.once("BitwiseXor", e.once("Cast", e[value], to=ELEMENT_TYPES["uint8"]), e.literal(0x80, "uint8"))
 

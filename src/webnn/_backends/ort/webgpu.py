@@ -13,11 +13,12 @@ from ..._errors import subject
 from ..._formats.onnx import movement
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import STANDARD
+from ..._graph.conditions import Undecided, at_most
 from ..._graph.data_types import BITS
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.signature import evaluate_shape
-from ..._graph.sizes import DynamicSize, Shape, evaluate, maximum, minimum
+from ..._graph.sizes import DynamicSize, Shape, evaluate, maximum, minimum, product
 from ..base import EngineError, Plan
 from .tables import WEBGPU
 
@@ -102,7 +103,11 @@ def _shifted_log_sum_exp(e: Emitter, node: Node) -> str:
 
 
 def _too_large(shape: Sequence[Any], value: Value) -> bool:
-    return bool(math.prod(shape) * max(BITS[value.data_type] // 8, 4) > _BINDING_BYTES)  # Rules may widen a type.
+    return bool(math.prod(shape) * _element_bytes(value) > _BINDING_BYTES)
+
+
+def _element_bytes(value: Value) -> int:
+    return max(BITS[value.data_type] // 8, 4)  # Rules may widen a type.
 
 
 class SizeGuard:
@@ -125,6 +130,14 @@ class SizeGuard:
             else:
                 dynamic = (value for value in values if not is_static(value.shape))
                 self._bounded |= {(x.shape, x.data_type): (x, node.origin or node) for x in dynamic}
+
+    def conditions(self) -> dict[Undecided, str]:
+        """What `check` checks, for an engine that runs elsewhere."""
+        found = [(at_most(1, size), _refusal(node, "an empty tensor")) for size, node in self._non_empty.items()]
+        for value, node in self._bounded.values():
+            fits = at_most(product(value.shape) * _element_bytes(value), _BINDING_BYTES)
+            found.append((fits, _refusal(node, f"{list(value.shape)}, which takes over 128 MiB")))
+        return {condition: str(error) for condition, error in found if isinstance(condition, Undecided)}
 
     def check(self, plan: Plan) -> None:
         for size, node in self._non_empty.items():

@@ -7,25 +7,81 @@ type Global<Name extends string> = typeof globalThis extends Record<Name, {proto
 export type DataType =
   | "float32" | "float16" | "int32" | "uint32" | "int64" | "uint64" | "int8" | "uint8" | "int4" | "uint4";
 
+export type Backend = "webnn" | "webgpu" | "wasm";
+
 export interface Descriptor {
   readonly dataType: DataType;
-  readonly shape: readonly number[];
-  /** The least and greatest value that `run` accepts, for an input that is computed in a narrower type. */
+  readonly shape: readonly Size[];
+  /** For a dynamic input, its shape at the `sample` of each dimension. */
+  readonly sampleShape?: readonly number[];
+  /** For an input that is computed in a narrower type, the values that `run` accepts. For an output, those it can have. */
   readonly range?: readonly [number, number];
-  /** What `graph` has in its place, where that differs, or null if it has nothing. */
-  readonly inGraph?: {readonly name: string; readonly dataType: DataType; readonly shape: readonly number[]} | null;
+  /** What the WebNN graph has in its place, where that differs, or null if it has nothing. */
+  readonly inGraph?: {readonly name: string; readonly dataType: DataType; readonly shape: readonly Size[]} | null;
 }
 
-export const inputs: {readonly [Name in keyof Feeds]-?: Descriptor};
-export const outputs: {readonly [Name in keyof Results]: Descriptor};
-
-export interface Model {
-  readonly graph: Global<"MLGraph">;
-  readonly inputs: typeof inputs;
-  readonly outputs: typeof outputs;
-  /** Run once, on flat arrays in row-major order. The results are new arrays. */
-  run(feeds: Feeds): Promise<Results>;
+export interface Dimension {
+  readonly min: number;
+  readonly max?: number;
+  /** A usual size. The model accepts those of all its dimensions together. */
+  readonly sample?: number;
 }
 
-/** Fetch the weights and build the graph, on a new context unless one is given. */
-export function load(context?: Global<"MLContext">): Promise<Model>;
+/** A result: a flat array in row-major order, which also has a shape. */
+export type Shaped<T> = T & {shape: number[]};
+
+/** A result that stayed on the device. It is the caller's to destroy. */
+export interface Tensor<T> {
+  readonly dataType: DataType;
+  readonly shape: readonly number[];
+  read(): Promise<Shaped<T>>;
+  destroy(): void;
+}
+
+/** A flat array will do where its length tells its shape. */
+export type Feed<T> = T | {readonly data: T; readonly shape: readonly number[]} | Tensor<T>;
+
+export interface Signature<F, R> {
+  readonly inputs: {readonly [Name in keyof F]-?: Descriptor};
+  readonly outputs: {readonly [Name in keyof R]: Descriptor};
+  readonly dimensions: {readonly [name: string]: Dimension};
+}
+
+export interface Runner<F, R> extends Signature<F, R> {
+  /** Run once. The outputs in `keep` stay on the device, and the others are new arrays. */
+  run<Kept extends keyof R = never>(
+    feeds: {[Name in keyof F]: Feed<NonNullable<F[Name]>>},
+    options?: {readonly keep?: readonly Kept[]},
+  ): Promise<{[Name in keyof R]: Name extends Kept ? Tensor<R[Name]> : Shaped<R[Name]>}>;
+}
+
+export interface Model extends Root {
+  readonly backend: Backend;
+  /** On WebNN, the context. Another model that is loaded on it can take this one's tensors. */
+  readonly context: Global<"MLContext"> | undefined;
+  /** Resolves when the model is destroyed, or its device is lost. */
+  readonly lost: Promise<{message: string}>;
+  /** Free the model. Its tensors go too, unless they are on a context that was given to `load`. */
+  destroy(): void;
+}
+
+export interface LoadOptions {
+  /** By default, the first of "webnn", "webgpu" and "wasm" that works. The last two need the fallback. */
+  backend?: Backend;
+  /** The context for WebNN. By default, a new one. */
+  context?: Global<"MLContext">;
+  /** Counts bytes. The total grows if a back end fails and the next one has files of its own. */
+  onProgress?: (progress: {loaded: number; total: number}) => void;
+  signal?: AbortSignal;
+  /** Whether to keep the files in Cache Storage. By default, true. */
+  cache?: boolean;
+  /** Sizes to build for at once, and not in the first run. */
+  dims?: {readonly [name: string]: number};
+  /** On WebNN, how many sets of sizes keep their graph. By default from 2 to 8, fewer for a larger model. */
+  maxGraphs?: number;
+  /** On WebNN without constant tensors: keep one copy of all large weights, for less memory and slower runs. */
+  shareWeights?: boolean;
+}
+
+/** Fetch the weights, and make the model ready on a back end. */
+export function load(options?: LoadOptions | Global<"MLContext">): Promise<Model>;

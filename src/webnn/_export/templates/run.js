@@ -1,22 +1,35 @@
-// Runs an export once, for `browser.Tab.run`. The server gives the inputs' bytes and takes those of the outputs.
-async (request) => {
-  const [url, arrays, names] = JSON.parse(request);
-  const {load} = await import(url);
-  const context = await navigator.ml?.createContext();
-  try {
-    const model = await load(context);
-    const feeds = names.map(async (name, index) => {
-      const dataType = model.inputs[name]?.dataType.replace(/^u?int4$/, "uint8") ?? "uint8";
-      const type = `${dataType.endsWith("64") ? "Big" : ""}${dataType[0].toUpperCase()}${dataType.slice(1)}Array`;
-      return [name, new globalThis[type](await (await fetch(`${arrays}in${index}`)).arrayBuffer())];
-    });
-    const results = await model.run(Object.fromEntries(await Promise.all(feeds)));
-    const outputs = Object.entries(model.outputs).map(async ([name, {dataType, shape}], index) => {
-      await fetch(`${arrays}out${index}`, {method: "PUT", body: new Blob([results[name]])});
-      return [name, dataType, shape];
-    });
-    return JSON.stringify(await Promise.all(outputs));
-  } finally {
-    context?.destroy();
+// Loads an export and runs it on sets of inputs, for `browser.Tab`. The server gives and takes the arrays' bytes.
+// It returns at once, and leaves the outcome in a global, so that the caller can stop waiting for it.
+(request) => {
+  const {url, arrays, backend, path, runs} = JSON.parse(request);
+
+  async function feed([name, dataType, shape], address) {
+    const plain = dataType.replace(/^u?int4$/, "uint8").replace("float16", "uint16");
+    const Type = globalThis[`${plain.endsWith("64") ? "Big" : ""}${plain[0].toUpperCase()}${plain.slice(1)}Array`];
+    return [name, {data: new Type(await (await fetch(address)).arrayBuffer()), shape}];
   }
+
+  async function runAll() {
+    const model = await (await import(url)).load({backend: backend ?? undefined, cache: false});
+    try {
+      const graph = path.reduce((entry, name) => entry.graphs[name], model);
+      const replies = [];
+      for (const [run, inputs] of runs.entries()) {
+        const feeds = await Promise.all(inputs.map((input, index) => feed(input, `${arrays}in/${run}/${index}`)));
+        const results = Object.entries(await graph.run(Object.fromEntries(feeds)));
+        const sent = results.map(async ([name, array], index) => {
+          await fetch(`${arrays}out/${run}/${index}`, {method: "PUT", body: new Blob([array])});
+          return [name, graph.outputs[name].dataType, array.shape];
+        });
+        replies.push(await Promise.all(sent));
+      }
+      return replies;
+    } finally {
+      model.destroy();
+    }
+  }
+
+  const finish = (outcome) => (globalThis.webnnOutcome = JSON.stringify(outcome));
+  globalThis.webnnOutcome = undefined;
+  setTimeout(() => runAll().then((replies) => finish({replies}), (error) => finish({error: String(error)})));
 }

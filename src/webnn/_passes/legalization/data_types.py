@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from ..._graph.data_types import BITS, FLOATS, FOUR_BIT, DataType, integer_range
+from ..._graph.data_types import BITS, FLOATS, DataType, integer_range
 from ..._graph.nodes import Node, Value
 from ..._operators.definition import OPERATORS
 from ..driver import Replacement, Rewriter, map_operands
@@ -20,19 +20,12 @@ def candidate_types(data_type: DataType, allowed: Iterable[str]) -> list[DataTyp
     return [other for other in narrow + wide if other != data_type and other in allowed]
 
 
-def is_unpacked_on_load(node: Node, constants: Container[Value], target: Target) -> bool:
-    """Whether the node is a cast that the target does as it loads the weights, which so stay at 4 bits until then."""
-    if not target.unpacks_constants or node.op != "cast" or node.inputs[0] not in constants:
-        return False
-    return node.inputs[0].data_type in FOUR_BIT and BITS[node.output.data_type] == 8
-
-
 def can_produce(b: Rewriter, value: Value, target: Target) -> bool:
     """False for a constant, or the result of a cast, of a type that the target has no such thing of."""
     if value in b.constants:
         return value.data_type in target.allowed_tensor("constant").data_types
     node = b.producer(value)
-    if node is None or node.op != "cast" or is_unpacked_on_load(node, b.constants, target):
+    if node is None or node.op != "cast":
         return True
     return value.data_type in target.allowed("cast", "output").data_types
 
@@ -71,7 +64,7 @@ def promote_exactly(b: Rewriter, node: Node, role: str, target: Target, ranges: 
     chosen = next(filter(is_exact, candidate_types(data_type, allowed)), None)
     if chosen is None:
         return None
-    changes: dict[str, Any] = {} if operands else {"output_data_type": chosen}
+    changes: dict[str, Any] = {} if operands else {next(x for x in node.options if x.endswith("data_type")): chosen}
     for name, item in node.operands.items():
         if type_source(name) == type_source(role):
             changes[name] = [b.cast(x, chosen) for x in item] if isinstance(item, tuple) else b.cast(item, chosen)
@@ -91,10 +84,8 @@ def shorten_cast(b: Rewriter, node: Node, target: Target, ranges: Ranges) -> Rep
     (middle,), last_type = node.inputs, node.output.data_type
     if middle.data_type == last_type:
         return middle
-    if target.unpacks_constants and middle.data_type in FOUR_BIT and BITS[last_type] > 8 and middle in b.constants:
-        return b.cast(b.cast(middle, "int8"), last_type)
     inner = b.producer(middle)
-    if inner is None or inner.op != "cast" or is_unpacked_on_load(inner, b.constants, target):
+    if inner is None or inner.op != "cast":
         return None
     first, is_unsupported = inner.inputs[0], not target.accepts(inner)
     if first.data_type != last_type and not is_unsupported and target.accepts(node):

@@ -11,7 +11,7 @@ from ..._graph.sizes import product
 from ..driver import Rewriter, reopen
 from ..ranges import Range, Ranges, fits
 from ..target import Allowed, Target
-from .data_types import can_produce, candidate_types, is_unpacked_on_load
+from .data_types import can_produce, candidate_types
 from .empty_tensors import is_empty
 from .operators import legalize_operators
 
@@ -71,8 +71,7 @@ def separate_inputs_and_outputs(graph: Graph, target: Target) -> Graph:
     """WebNN refuses an output that is an input, a constant or another output, and an input that nothing reads."""
     b, outputs, constants = reopen(graph), dict[str, Value](), set(graph.constants)
     for node in graph.nodes:  # These nodes are constants too by the time that Chromium builds the graph.
-        is_folded = node.op in ("reshape", "transpose") or is_unpacked_on_load(node, constants, target)
-        if is_folded and node.inputs[0] in constants:
+        if node.op in ("reshape", "transpose") and node.inputs[0] in constants:
             constants.add(node.output)
     for name, value in graph.outputs.items():
         if value in constants or b.producer(value) is None or value in outputs.values():

@@ -7,7 +7,7 @@ from ..driver import Replacement, Rewriter, sweep, sweep_until_stable
 from ..folding import fold
 from ..ranges import Ranges
 from ..target import Target, Violation, roles
-from .data_types import can_produce, is_unpacked_on_load, promote, promote_exactly, shorten_cast
+from .data_types import can_produce, promote, promote_exactly, shorten_cast
 from .ranks import change_rank
 
 
@@ -32,8 +32,6 @@ def legalize_operators(graph: Graph, target: Target, ranges: Ranges) -> Graph:
 
 
 def _step(b: Rewriter, node: Node, target: Target, ranges: Ranges) -> Replacement:
-    if is_unpacked_on_load(node, b.constants, target):
-        return None
     if promoted := promote(b, node, target):
         return promoted
     violation = target.violation(node) or _unobtainable_operand(b, node, target)

@@ -1,0 +1,49 @@
+// A graph's `record` function is traced first, and then replayed on an MLGraphBuilder. That leaves out the calls that
+// are dead at the present sizes, such as those on an empty tensor, and tells which weights must be made ready.
+import {Weight, onLoad} from "./weights.mjs";
+
+/** A traced result. One of a call that returns a list is destructured into those of its items. */
+class Operand {
+  constructor(call, index = undefined) {
+    this.call = call;
+    this.index = index;
+  }
+
+  *[Symbol.iterator]() {
+    for (let index = 0; ; index++) yield new Operand(this.call, index);
+  }
+}
+
+/** A copy of an argument, with a function applied to each operand and weight in it. */
+function mapOperands(item, map) {
+  if (item instanceof Operand || item instanceof Weight) return map(item);
+  if (Array.isArray(item)) return item.map((part) => mapOperands(part, map));
+  if (typeof item !== "object") return item;
+  return Object.fromEntries(Object.entries(item).map(([name, part]) => [name, mapOperands(part, map)]));
+}
+
+/** Returns the `outputs` that are `wanted`, the `calls` that they need, and the methods that read each weight. */
+export function trace(record, wanted) {
+  const calls = [];
+  const recorder = (_, method) => (...args) => {
+    // Chromium folds these too, and then refuses the result as an output.
+    if (["reshape", "transpose"].includes(method) && args[0] instanceof Weight) return onLoad[method](...args);
+    calls.push({method, args});
+    return new Operand(calls.at(-1));
+  };
+  const outputs = Object.entries(record(new Proxy({}, {get: recorder}))).filter(([name]) => wanted.has(name));
+  const [live, readers] = [new Set(outputs.map(([, operand]) => operand.call)), new Map()];
+  for (const call of [...calls].reverse()) {
+    if (!live.has(call)) continue;
+    mapOperands(call.args, (x) => (x.call ? live.add(x.call) : readers.set(x, [...(readers.get(x) ?? []), call.method])));
+  }
+  return {outputs, calls: calls.filter((call) => live.has(call)), readers};
+}
+
+/** Make the calls on a real builder, given its operand for each weight. Returns the outputs that are not constants. */
+export function replay({outputs, calls}, builder, weights) {
+  const results = new Map();
+  const real = (x) => (x.call ? (x.index === undefined ? results.get(x.call) : results.get(x.call)[x.index]) : weights.get(x));
+  for (const call of calls) results.set(call, builder[call.method](...mapOperands(call.args, real)));
+  return Object.fromEntries(outputs.filter(([, x]) => x.call).map(([name, x]) => [name, real(x)]));
+}
