@@ -1,112 +1,168 @@
-"""An export's download size and time to first result, beside onnxruntime-web's WebNN provider.
+"""Exports in a browser, beside onnxruntime-web on the original files.
 
-It needs npm, the extras `hub` and `browser`, and a Chrome with WebNN.
+It needs npm, the extras `hub` and `browser`, a Chrome with WebNN, and the models that `make bench-browser` makes.
 """
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import gzip
 import json
-import shutil
+import math
 import statistics
-import subprocess
-import tarfile
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from timing import duration
+import peers
+from timing import Comparison, duration
 
 import webnn
-from webnn._export.browser import Chrome, open_chrome
-from webnn._export.javascript import export_js
+from webnn._export.browser import Chrome, Tab, open_chrome
+from webnn._export.engine_files import PACKAGE
+from webnn._export.npm import fetch
 from webnn.onnx._hub import download
 
-PEER = "onnxruntime-web@1.31.1"
-MODEL = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
-DIMS = {"batch_size": 1, "sequence_length": 128}
-
-OURS = """
-    const model = await (await import("/export/model.mjs")).load();
-    const run = async () => (await model.run(feeds)).last_hidden_state;
-"""
-# The model's download starts at once, so that it overlaps the runtime's.
-THEIRS = """
-    const download = fetch("/model.onnx").then((response) => response.arrayBuffer());
-    const ort = await import("/package/dist/%s");
-    const options = {executionProviders: ["webnn"], freeDimensionOverrides: dims};
-    const session = await ort.InferenceSession.create(await download, options);
-    const tensors = {};
-    for (const name in feeds) tensors[name] = new ort.Tensor("int64", feeds[name], Object.values(dims));
-    const run = async () => (await session.run(tensors)).last_hidden_state.data;
-"""
-CONTESTANTS = {
-    "export_js": OURS,
-    "onnxruntime-web, `all` build": THEIRS % "ort.all.min.mjs",
-    "onnxruntime-web, `jspi` build": THEIRS % "ort.jspi.min.mjs",
-}
-VISIT = """async ([lists, dims]) => {
-    const feeds = Object.fromEntries(Object.entries(lists).map(([name, x]) => [name, BigInt64Array.from(x, BigInt)]));
-    let dispatches = 0;
-    const {dispatch} = MLContext.prototype;
-    MLContext.prototype.dispatch = function (...given) { dispatches++; return dispatch.apply(this, given); };
-    const start = performance.now();
-    %s
-    const result = await run();
-    const first = performance.now() - start, graphs = dispatches, later = [];
-    for (let i = 0; i < 10; i++) {
-        const before = performance.now();
-        await run();
-        later.push(performance.now() - before);
-    }
-    const files = performance.getEntriesByType("resource").map((entry) => new URL(entry.name).pathname);
-    return JSON.stringify({first, later, graphs, files, result: Array.from(result)});
-}"""
+Feeds = dict[str, np.ndarray[Any, Any]]
+SCRIPT = Path(__file__).with_suffix(".js").read_text("utf-8")
+# For each of our back ends, the peer's smallest build that has the matching provider.
+BUILDS = {"webnn": "ort.jspi.bundle.min.mjs", "wasm": "ort.wasm.bundle.min.mjs"}
+PEER_FILES = (*BUILDS.values(), "ort-wasm-simd-threaded.jspi.wasm", "ort-wasm-simd-threaded.wasm")
 
 
-def prepare(site: Path, chrome: Chrome) -> tuple[dict[str, list[int]], np.ndarray[Any, Any]]:
-    """Fill the folder that is served. Returns the feeds, and Python's result for them."""
-    packed = subprocess.run(["npm", "pack", "--silent", PEER], cwd=site, check=True, capture_output=True, text=True)
-    with tarfile.open(site / packed.stdout.strip()) as archive:
-        archive.extractall(site, filter="data")
-    shutil.copyfile(download(MODEL), site / "model.onnx")
-    ids = np.random.default_rng(0).integers(1000, 30000, tuple(DIMS.values()))
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    with webnn.create_context() as context:
-        b = webnn.MLGraphBuilder(context)
-        graph = b.build(webnn.onnx.load(site / "model.onnx", b))
-        export_js(graph, site / "export", dims=DIMS, limits=chrome.limits())
-        return {name: x.reshape(-1).tolist() for name, x in feeds.items()}, context.compute(graph, feeds)[0].reshape(-1)
+class Workload(NamedTuple):
+    name: str
+    path: Path
+    feeds: Feeds
+
+    @property
+    def dims(self) -> dict[str, int]:
+        """The peer's WebNN provider needs fixed sizes. Our exports keep them dynamic."""
+        ids = self.feeds.get("input_ids")
+        return {} if ids is None else {"batch_size": 1, "sequence_length": ids.shape[1]}
+
+    def ours(self, backend: str, **options: object) -> tuple[str, object]:
+        return "ours", {"folder": f"/{self.name}", "options": {"backend": backend, **options}}
+
+    def peer(self, backend: str) -> tuple[str, object]:
+        return "peer", {"file": f"/{self.name}.onnx", "build": BUILDS[backend], "provider": backend, "dims": self.dims}
 
 
-def row(name: str, site: Path, visits: list[dict[str, Any]]) -> str:
-    files = {path: (site / path[1:]).read_bytes() for path in visits[0]["files"]}
-    code = [content for path, content in files.items() if not path.endswith((".onnx", ".bin"))]
-    sizes = sum(map(len, files.values())), sum(map(len, code)), sum(len(gzip.compress(x, 6)) for x in code)
-    low, first, high = (duration(x / 1000) for x in statistics.quantiles([x["first"] for x in visits], n=4))
-    later = duration(statistics.median(time for visit in visits for time in visit["later"]) / 1000)
-    cells = [name, f"{sizes[0] / 1e6:.1f} MB", *(f"{size / 1e3:,.0f} kB" for size in sizes[1:])]
-    return f"| {' | '.join(cells)} | {first} ({low} to {high}) | {later} | {visits[0]['graphs']} |"
+def tokens(count: int, *others: str) -> Feeds:
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, count))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), **{name: np.zeros_like(ids) for name in others}}
+
+
+def workloads() -> list[Workload]:
+    pixels = {"pixels": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}
+    return [
+        Workload("MiniLM", download("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), tokens(128, "token_type_ids")),
+        Workload("DistilBERT", peers.MODELS / "distilbert.onnx", tokens(128)),
+        Workload("ResNet-50", peers.MODELS / "resnet50.onnx", pixels),
+        Workload("ViT", peers.MODELS / "vit.onnx", pixels),
+    ]
+
+
+def call(tab: Tab, function: str, *arguments: object) -> Any:
+    """Arguments and results go as JSON text, for which the driver is far quicker."""
+    script = f"async (text) => JSON.stringify(await bench.{function}(...JSON.parse(text)))"
+    return json.loads(tab.page.evaluate(script, json.dumps(arguments)))
+
+
+def encoded(feeds: Feeds) -> object:
+    return {name: {"type": x.dtype.name, "shape": x.shape, "values": x.ravel().tolist()} for name, x in feeds.items()}
+
+
+@dataclasses.dataclass
+class Race:
+    chrome: Chrome
+    site: Path
+    work: Workload
+    rounds: int
+
+    def __post_init__(self) -> None:
+        (self.site / f"{self.work.name}.onnx").symlink_to(self.work.path.absolute())
+        webnn.export_js(self.work.path, self.site / self.work.name, limits=self.chrome.limits(), fallback=True)
+        with webnn.onnx.InferenceSession(self.work.path) as session:
+            self.expected = session.run(None, self.work.feeds)[0].ravel()
+
+    def open(self, tab: Tab, name: str, contestant: tuple[str, object]) -> Any:
+        if not tab.page.evaluate("'bench' in globalThis"):
+            tab.page.evaluate(SCRIPT)
+        visit = call(tab, "open", name, *contestant, encoded(self.work.feeds))
+        np.testing.assert_allclose(visit.pop("result"), self.expected, rtol=0, atol=1e-3)
+        return visit
+
+    def later_runs(self, first: tuple[str, object], second: tuple[str, object]) -> Comparison:
+        """The two take turns in one page, swapping which goes first."""
+        with self.chrome.tab(self.site) as tab:
+            for name, contestant in (("a", first), ("b", second)):
+                self.open(tab, name, contestant)
+            count, pairs = math.ceil(0.25 / call(tab, "time", "b", 2)), []
+            for index in range(self.rounds):
+                times = {}
+                for name in "ab" if index % 2 else "ba":
+                    time.sleep(0.05)  # The other's spinning threads go to sleep.
+                    times[name] = call(tab, "time", name, count)
+                pairs.append((times["a"], times["b"]))
+        ours, peer = (statistics.median(side) for side in zip(*pairs, strict=True))
+        return Comparison(ours, peer, statistics.quantiles([a / b for a, b in pairs], n=4))
+
+    def loading(self) -> Iterator[str]:
+        """Each round is a new page with empty caches, which is then visited a second time."""
+        contestants = {
+            "export, WebNN": self.work.ours("webnn"),
+            "export, WebNN, `shareWeights`": self.work.ours("webnn", shareWeights=True),
+            "onnxruntime-web, WebNN": self.work.peer("webnn"),
+            "export, wasm": self.work.ours("wasm"),
+            "onnxruntime-web, wasm": self.work.peer("wasm"),
+        }
+        visits: dict[str, list[dict[str, Any]]] = {name: [] for name in contestants}
+        for _ in range(max(self.rounds // 4, 2)):
+            for name, contestant in contestants.items():
+                visits[name].append(self._two_visits(contestant))
+        for name, found in visits.items():
+            files = [(self.site / path[1:]) for path in found[0]["fetched"]]
+            code = b"".join(x.read_bytes() for x in files if not x.name.startswith(("weights", self.work.name)))
+            sizes = f"{sum(x.stat().st_size for x in files) / 1e6:.1f} MB | {len(gzip.compress(code, 6)) / 1e3:,.0f} kB"
+            times = (statistics.median(x[key] for x in found) for key in ("seconds", "second", "new size", "later"))
+            yield f"| {name} | {sizes} | {' | '.join('' if math.isnan(x) else duration(x) for x in times)} |"
+
+    def _two_visits(self, contestant: tuple[str, object]) -> dict[str, Any]:
+        with self.chrome.tab(self.site) as tab:
+            visit: dict[str, Any] = self.open(tab, "a", contestant)
+            visit["later"] = call(tab, "time", "a", 5)
+            shorter = encoded({name: x[:, :-1] for name, x in self.work.feeds.items()})
+            visit["new size"] = call(tab, "time", "a", 1, shorter) if contestant[0] == "ours" else math.nan
+            tab.page.reload()
+            return visit | {"second": self.open(tab, "a", contestant)["seconds"]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds, names = max(parser.parse_args().rounds, 2), list(CONTESTANTS)
-    visits: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--only", nargs="+", default=["webnn", "wasm", "loading"], help="which tables to measure")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, open_chrome() as chrome:
-        feeds, expected = prepare(site := Path(folder), chrome)
-        for index in range(rounds + 1):  # The first round warms the browser and the disk, and does not count.
-            for name in names[index % len(names) :] + names[: index % len(names)]:
-                with chrome.tab(site) as tab:
-                    visit = json.loads(tab.page.evaluate(VISIT % CONTESTANTS[name], [feeds, DIMS]))
-                np.testing.assert_allclose(visit.pop("result"), expected, rtol=0, atol=1e-3)
-                visits[name] += [visit] * bool(index)
-        print(f"{MODEL} at {DIMS}, browser {chrome.version}, {PEER}, {rounds} rounds\n")
-        print("| | download | of which code | code, gzipped | first result (quartiles) | later runs | WebNN graphs |")
-        print("| --- " * 7 + "|", *(row(name, site, visits[name]) for name in names), sep="\n")
+        site, package = Path(folder), dataclasses.replace(PACKAGE, files=tuple(f"dist/{x}" for x in PEER_FILES))
+        (site / "package").symlink_to(fetch(package))
+        races = [Race(chrome, site, work, max(options.rounds, 2)) for work in workloads()]
+        print(f"Browser {chrome.version}, {PACKAGE.name} {PACKAGE.version}, {options.rounds} rounds")
+        for backend in (name for name in BUILDS if name in options.only):
+            print(f"\n| on {backend} | export | onnxruntime-web | ratio: median (quartiles) |\n{'| --- ' * 4}|")
+            ratios = []
+            for race in races:
+                comparison = race.later_runs(race.work.ours(backend), race.work.peer(backend))
+                ratios.append(comparison.quartiles[1])
+                print(comparison.row(race.work.name), flush=True)
+            print(f"| the geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")
+        if "loading" in options.only:
+            columns = "download | code, gzipped | first result | second visit | first run at a new size | later runs"
+            print(f"\n| {races[0].work.name} | {columns} |\n{'| --- ' * 7}|", *races[0].loading(), sep="\n")
 
 
 if __name__ == "__main__":

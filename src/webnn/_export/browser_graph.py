@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from .._errors import ValidationError, subject
+from .._errors import subject
 from .._graph.data_types import integer_range
 from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import Dimension, Size
 from .._operators.definition import OPERATORS
 from .._passes.decomposition import decompose_composites, without_composites
 from .._passes.driver import reopen
+from .._passes.fusion.raising import fold_batch_normalization, keep_sums_in_floats, raise_operators
 from .._passes.legalization.empty_tensors import is_empty, isolate_empty_tensors, remove_empty_tensors
 from .._passes.legalization.graph_io import WIDE_INTEGERS, input_range, separate_inputs_and_outputs
 from .._passes.legalization.scales import make_scales_positive
-from .._passes.pipeline import legalize, optimize, run_passes
+from .._passes.pipeline import Pass, legalize, optimize, run_passes
 from .._passes.ranges import Range, Ranges
 from .._passes.simplification import simplify
 from .._passes.specialization import dynamic_dimensions, specialize
@@ -25,9 +27,11 @@ from .compression import Compressor
 from .dimensions import least_useful_sizes, parse_dims, with_dims, zero_test
 from .on_load import OnLoad
 
-# The bounds that `run` may hold wide integer inputs and dimensions to, in the order tried. Tighter ones leave room for
-# arithmetic, and the last still admits the tokens of any vocabulary.
+# The bounds that `run` may hold wide integer inputs to, in the order tried. Tighter ones leave room for arithmetic, and
+# the last still admits the tokens of any vocabulary.
 _INPUT_BOUNDS = (2**31 - 1, 2**24, 2**20)
+# Likewise for dimensions. With the last, the product of two still fits in 32 bits.
+_SIZE_LIMITS = (2**24, 2**15)
 
 # The kernels for these read weights in a form of their own, which would be a second copy in the download.
 REPACKING = ("blockwise_matmul", "blockwise_gather")
@@ -81,10 +85,7 @@ def for_browser(
     declared, target = with_dims(source, parse_dims(dims)), _with_the_module(target, on_load)
     common = _common_form(declared, dataclasses.replace(_ANY_BACKEND, loader=on_load))
     common = compressor.compress_weights(common) if compressor else common
-    graph = run_passes(
-        specialize(common, least_useful_sizes(declared)), target, [decompose_composites, remove_empty_tensors]
-    )
-    graph = optimize(run_passes(graph, target, [simplify, make_scales_positive, on_load.expand_weights]), target)
+    graph = _optimized(specialize(common, least_useful_sizes(declared)), target, on_load)
 
     def attempt(bound: int | None, size_limits: Mapping[str, int]) -> BrowserGraph:
         known = dynamic_dimensions(graph)
@@ -95,14 +96,12 @@ def for_browser(
         ranges, problems = _input_ranges(declared, legal, bounded), list(_problems(legal, bounded))
         return BrowserGraph(declared, common, legal, on_load, may_be_zero, ranges, size_limits, problems)
 
-    best = attempt(None, {})
-    for bound, size_limits in _bounds_to_try(graph):
-        if best.problems:
-            try:
-                best = min(best, attempt(bound, size_limits), key=lambda x: len(x.problems))
-            except ValidationError:  # The graph runs only at greater sizes.
-                break
-    return best
+    plain, choices = attempt(None, {}), _bounds_to_try(graph)
+    if not plain.problems or not choices:
+        return plain
+    tightest = attempt(*choices.pop())  # The loosest bounds that do as well as these are taken.
+    looser = itertools.chain([plain], itertools.starmap(attempt, choices))
+    return next((x for x in looser if len(x.problems) <= len(tightest.problems)), tightest)
 
 
 def _with_the_module(browser: Target, on_load: OnLoad) -> Target:
@@ -114,19 +113,22 @@ def _with_the_module(browser: Target, on_load: OnLoad) -> Target:
 def _common_form(graph: Graph, target: Target) -> Graph:
     if any(is_empty(value) for node in graph.nodes for value in (*node.inputs, *node.outputs)):
         graph = without_composites(graph)
-    return run_passes(graph, target, [decompose_composites, remove_empty_tensors, simplify, make_scales_positive])
+    passes: list[Pass] = [decompose_composites, remove_empty_tensors, simplify, make_scales_positive]
+    return run_passes(graph, target, [*passes, fold_batch_normalization])
 
 
-def _bounds_to_try(graph: Graph) -> Iterator[tuple[int, dict[str, int]]]:
-    """Each bound on the values of inputs, first alone and then on the dimensions too."""
+def _optimized(graph: Graph, target: Target, on_load: OnLoad) -> Graph:
+    passes: list[Pass] = [decompose_composites, remove_empty_tensors, simplify, make_scales_positive]
+    graph = run_passes(graph, target, [*passes, keep_sums_in_floats, on_load.expand_weights])
+    return run_passes(optimize(graph, target), target, [raise_operators])
+
+
+def _bounds_to_try(graph: Graph) -> list[tuple[int | None, dict[str, int]]]:
+    """Bounds on the values of inputs, with limits on the dimensions that have none. The tightest come last."""
     has_wide_inputs = any(value.data_type in WIDE_INTEGERS for value in graph.inputs.values())
-    for bound in _INPUT_BOUNDS:
-        known = dynamic_dimensions(graph).items()
-        loose = {name: bound for name, x in known if (x.min_size or 0) < bound < (x.max_size or bound + 1)}
-        if has_wide_inputs:
-            yield bound, {}
-        if loose:
-            yield bound, loose
+    unbounded = [x for x in dynamic_dimensions(graph).values() if x.max_size is None]
+    limits = [{x.name: max(most, x.min_size or 0) for x in unbounded} for most in _SIZE_LIMITS] if unbounded else []
+    return list(itertools.product([None, *_INPUT_BOUNDS * has_wide_inputs], [{}, *limits]))[1:]
 
 
 def _input_ranges(declared: Graph, graph: Graph, target: Target) -> dict[str, Range]:

@@ -17,6 +17,7 @@ from .._passes.folding import constant_like, evaluate_constants
 from .._passes.target import Target, least_bytes
 
 _LARGE_BYTES = 1024  # Another form of a smaller constant is stored, since that takes no more room than the call.
+_EXPANDED_BYTES = 2**20
 
 
 class Derivation(NamedTuple):
@@ -70,6 +71,8 @@ class OnLoad:
         match node.op:
             case "transpose":
                 return True
+            case "expand":  # A larger one is left to the graph, which may never hold it whole.
+                return least_bytes(result) <= _EXPANDED_BYTES
             case "slice":
                 return set(node.options["strides"]) == {1} and (bool(derived) or b.readers(x) > 1)
             case "cast":

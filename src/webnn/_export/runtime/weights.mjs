@@ -48,6 +48,11 @@ export const onLoad = {
     const first = starts.reduce((sum, start, axis) => sum + start * steps[axis], 0);
     return derived({dataType: x.dataType, shape}, `slice ${first}`, [x], () => strided(x.data(), shape, steps, first));
   },
+  expand(x, shape) {
+    const steps = stridesOf(x.shape).map((step, axis) => (x.shape[axis] === 1 ? 0 : step));
+    const all = [...Array(shape.length - steps.length).fill(0), ...steps];
+    return derived({dataType: x.dataType, shape}, "expand", [x], () => strided(x.data(), shape, all));
+  },
   add: (a, b) => arithmetic("add", a, b, (x, y) => x + y),
   sub: (a, b) => arithmetic("sub", a, b, (x, y) => x - y),
   mul: (a, b) => arithmetic("mul", a, b, (x, y) => x * y),
@@ -109,9 +114,8 @@ function arithmetic(name, a, b, combine) {
   const rank = Math.max(a.shape.length, b.shape.length);
   const padded = (x) => [...Array(rank - x.shape.length).fill(1), ...x.shape];
   const shape = padded(a).map((size, axis) => Math.max(size, padded(b)[axis]));
-  const steps = (x) => stridesOf(padded(x)).map((step, axis) => (padded(x)[axis] === 1 ? 0 : step));
   return derived({dataType: a.dataType, shape}, name, [a, b], () => {
-    const [left, right] = [a, b].map((x) => strided(x.data(), shape, steps(x)));
+    const [left, right] = [a, b].map((x) => onLoad.expand(x, shape).data());
     for (let i = 0; i < left.length; i++) left[i] = combine(left[i], right[i]);
     return left;
   });

@@ -14,7 +14,7 @@ from ..driver import Replacement, Rewriter, on
 from ..matching import made_by, never_empty, number
 from .products import as_product
 
-_LONGEST_SUM = 2**31 // 255**2  # This many products of two bytes fit in int32.
+LONGEST_SUM = 2**31 // 255**2  # This many products of two bytes fit in int32.
 
 
 @on("matmul", "gemm")
@@ -84,7 +84,7 @@ def _weights(b: Rewriter, value: Value, axis: int) -> tuple[Array, Array, Array]
     if not node or node.inputs[0].data_type not in ("uint8", "int8") or not is_static(value.shape):
         return None
     numbers, scales, zeros = map(b.data, node.inputs)
-    if numbers is None or scales is None or zeros is None or numbers.size > _LONGEST_SUM * numbers.shape[axis]:
+    if numbers is None or scales is None or zeros is None or numbers.size > LONGEST_SUM * numbers.shape[axis]:
         return None
     if not np.isfinite(scales).all():  # Applied after the sum, it would give an infinity where there is a NaN.
         return None

@@ -7,6 +7,7 @@ from ..._graph.sizes import Size
 from ..._operators.definition import OPERATORS
 from ..._operators.recorder import replaced
 from ..driver import Replacement, Rewriter, sweep
+from ..matching import never_empty
 from ..target import Target
 from .products import PRODUCTS
 
@@ -32,8 +33,10 @@ def _row_taken(graph: Graph, node: Node) -> Size | None:
             else None
         )
     index = graph.constants.get(node.inputs[1])
-    if node.options["axis"] != 1 or index is None or index.size != 1 or not isinstance(shape[1], int):
+    if node.options["axis"] != 1 or index is None or index.size != 1:
         return None
+    if not isinstance(shape[1], int):  # Only the first and the last row are the same ones at every length.
+        return {0: 0, -1: shape[1] - 1}.get(index.item()) if never_empty(shape[1:2]) else None
     return int(min(max(index.item(), -shape[1]), shape[1] - 1)) % shape[1]
 
 

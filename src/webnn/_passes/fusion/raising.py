@@ -1,0 +1,151 @@
+"""Raising small operators to larger ones of the spec, for a browser. An engine in this process finds these itself."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..._graph.data_types import BITS, FLOATS
+from ..._graph.nodes import Graph, Node, Value
+from ..._graph.sizes import bounds, product
+from ..driver import Replacement, Rewriter, first_of, on, sweep
+from ..matching import either_way, made_by, number, scaled
+from ..simplification import simplify
+from ..target import Target
+from .integers import LONGEST_SUM
+
+_LEAST_WEIGHT = 4096  # Elements. With a smaller weight, `gemm` saves nothing that can be measured.
+_PRECISION = {"float32": 1e-6, "float16": 1e-3}  # How closely a constant of each type gives a number such as √2.
+
+
+def raise_operators(graph: Graph, target: Target) -> Graph:
+    rules = {"gelu": [raise_gelu], "hard_swish": [raise_hard_swish], "gemm": [raise_product, absorb_bias]}
+    raised = sweep(graph, first_of(*(rule for op, found in rules.items() if target.has(op) for rule in found)))
+    return graph if raised is graph else simplify(raised, target)
+
+
+def fold_batch_normalization(graph: Graph, target: Target) -> Graph:
+    """Move a normalization into the filter and bias of the convolution before it. Browsers keep it apart."""
+
+    @on("batch_normalization")
+    def fold(b: Rewriter, node: Node) -> Replacement:
+        conv = made_by(b, node.inputs[0], "conv2d")
+        if not conv or node.output.data_type != "float32" or b.readers(conv.output) > 1:
+            return None
+        given = {**conv.operands, **{f"norm {name}": x for name, x in node.operands.items()}}
+        data = {name: b.data(x) for name, x in given.items() if not name.endswith("input")}
+        if node.options["axis"] != conv.options["input_layout"].index("c") or b.readers(given["filter"]) > 1:
+            return None
+        known = {name: x.astype(np.float64) for name, x in data.items() if x is not None}
+        if len(known) < len(data):
+            return None
+        if target.loader and target.loader.stored_bytes(old := b.constants[given["filter"]]) < old.nbytes:
+            return None  # The filter is stored in fewer bits, which the new one would not be.
+        with np.errstate(all="ignore"):
+            factor = known.get("norm scale", 1) / np.sqrt(known["norm variance"] + node.options["epsilon"])
+            filter = known["filter"] * factor.reshape([-1 if x == "o" else 1 for x in conv.options["filter_layout"]])
+            bias = (known.get("bias", 0) - known["norm mean"]) * factor + known.get("norm bias", 0)
+            filter, bias = filter.astype(np.float32), bias.astype(np.float32)
+        if not (np.isfinite(filter).all() and np.isfinite(bias).all()):
+            return None
+        return b.repeat(conv, filter=b.array(filter), bias=b.array(bias))
+
+    return sweep(graph, fold)
+
+
+def keep_sums_in_floats(graph: Graph, target: Target) -> Graph:
+    """A product of whole numbers is whole, so a cast to int32 and back, with its guards, does nothing.
+
+    Dynamically quantized models have that after every product, since WebNN multiplies only floats.
+    """
+
+    def is_whole(b: Rewriter, value: Value) -> bool:
+        node = made_by(b, value, "dequantize_linear")
+        expand = node and made_by(b, node.inputs[1], "expand")
+        scales = node and b.data(expand.inputs[0] if expand else node.inputs[1])
+        return bool(node and BITS[node.inputs[0].data_type] <= 8 and scales is not None and (scales == 1).all())
+
+    @on("cast")
+    def skip(b: Rewriter, node: Node) -> Replacement:
+        inner = made_by(b, node.inputs[0], "cast")
+        sums = inner and inner.output.data_type == "int32" and made_by(b, inner.inputs[0], "matmul")
+        if not sums or not sums.output.data_type == node.output.data_type == "float32":
+            return None
+        fits = bounds(sums.inputs[0].shape[-1])[1] <= LONGEST_SUM
+        return sums.output if fits and all(is_whole(b, x) for x in sums.inputs) else None
+
+    return sweep(graph, skip)
+
+
+@on("mul", "div")
+def raise_gelu(b: Rewriter, node: Node) -> Replacement:
+    """`x * (1 + erf(x / √2)) / 2`, with the factors in any order."""
+    for x, gate, factor in _gated(b, node):
+        erf = _plus(b, gate, 1)
+        inner = erf and (source := made_by(b, erf, "erf")) and scaled(b, source.inputs[0])
+        if inner and inner[0] is x and factor == 0.5 and _is_near(inner[1], math.sqrt(0.5), x):
+            return b.gelu(x)
+    return None
+
+
+@on("mul", "div")
+def raise_hard_swish(b: Rewriter, node: Node) -> Replacement:
+    """`x * hard_sigmoid(x)` with a slope of 1/6, or `x * clamp(x + 3, 0, 6) / 6`."""
+    for x, gate, factor in _gated(b, node):
+        sigmoid, clamp = made_by(b, gate, "hard_sigmoid"), made_by(b, gate, "clamp")
+        if sigmoid and sigmoid.inputs == [x] and factor == 1:
+            matches = _is_near(sigmoid.options["alpha"], 1 / 6, x) and sigmoid.options["beta"] == 0.5
+        elif clamp and _plus(b, clamp.inputs[0], 3) is x:
+            matches = (clamp.options["min_value"], clamp.options["max_value"]) == (0, 6) and _is_near(factor, 1 / 6, x)
+        else:
+            continue
+        if matches:
+            return b.hard_swish(x)
+    return None
+
+
+@on("matmul")
+def raise_product(b: Rewriter, node: Node) -> Replacement:
+    """Chromium wants a weight with a row for each output, and is slow to transpose one as it builds."""
+    x, weight = node.inputs
+    data = b.data(weight)
+    if data is None or data.ndim != 2 or data.size < _LEAST_WEIGHT or b.data(x) is not None:
+        return None
+    rows = b.shaped(x, [product(x.shape[:-1]), x.shape[-1]])
+    return b.shaped(b.gemm(rows, b.transpose(weight), b_transpose=True), node.output.shape)
+
+
+@on("add")
+def absorb_bias(b: Rewriter, node: Node) -> Replacement:
+    for result, bias in either_way(node):
+        reshape = made_by(b, result, "reshape")
+        gemm = made_by(b, reshape.inputs[0] if reshape else result, "gemm")
+        if not gemm or "c" in gemm.operands or b.data(bias) is None or b.readers(result) > 1:
+            continue
+        if bias.shape == result.shape[-1:] == gemm.output.shape[-1:] and b.readers(gemm.output) <= 1:
+            return b.shaped(b.repeat(gemm, c=bias, beta=1)[0], node.output.shape)
+    return None
+
+
+def _gated(b: Rewriter, node: Node) -> list[tuple[Value, Value, float]]:
+    """The ways to read a node as `x * gate * factor`, where the factor is a constant and `x` has the result's shape."""
+    factor, whole = 1.0, node
+    for inner, other in either_way(node) if node.op == "mul" else [node.inputs]:
+        if (constant := number(b, other)) and (found := made_by(b, inner, "mul")) and b.readers(inner) == 1:
+            factor, whole = constant if node.op == "mul" else 1 / constant, found
+    if whole.op != "mul" or node.output.data_type not in FLOATS:
+        return []
+    forms = [[(value, 1.0), *filter(None, [scaled(b, value)])] for value in whole.inputs]
+    ways = ((x, gate, factor * i * j) for left, right in (forms, forms[::-1]) for x, i in left for gate, j in right)
+    return [way for way in ways if way[0].shape == node.output.shape]
+
+
+def _plus(b: Rewriter, value: Value, term: float) -> Value | None:
+    """Match `x + term`."""
+    node = made_by(b, value, "add")
+    return next((x for x, other in either_way(node) if number(b, other) == term), None) if node else None
+
+
+def _is_near(found: float, wanted: float, like: Value) -> bool:
+    return math.isclose(found, wanted, rel_tol=_PRECISION[like.data_type])
