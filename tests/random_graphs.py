@@ -34,14 +34,14 @@ def fits(op, x):
     return x.dtype.name in OPERATORS[op].data_types(leader(op)) and limits.min_rank <= x.ndim <= limits.max_rank
 
 
-def dag(d, reference, length, *, dynamic):
+def dag(d, reference, length, *, dynamic, ops=SPEC_OPERATORS, recorder=Recording):
     """Calls that read any earlier results, some of them twice. None if the sizes that were drawn are refused."""
-    recording = Recording(reference, d.getrandbits(32), dynamic=dynamic, constants=d.choice([0.1, 0.5, 0.9]))
+    recording = recorder(reference, d.getrandbits(32), dynamic=dynamic, constants=d.choice([0.1, 0.5, 0.9]))
     drawn, made = [], []  # Arrays stand for operands by their id, so all must stay alive.
     for _ in range(length):
-        op = d.choice(SPEC_OPERATORS)
+        op = d.choice(ops)
         while made and not fits(op, made[-1]) and d.random() < 0.9:
-            op = d.choice(SPEC_OPERATORS)
+            op = d.choice(ops)
         earlier = [x for x in made if fits(op, x)]
         x = d.choice([earlier[-1], d.choice(earlier)]) if earlier else first_operand(d, op)
         drawn.append(kwargs := arguments(d, op, x))
@@ -49,10 +49,10 @@ def dag(d, reference, length, *, dynamic):
             alike = [y for y in [x, *made] if (y.shape, y.dtype) == (kwargs[name].shape, kwargs[name].dtype)]
             kwargs[name] = d.choice([kwargs[name], *alike[-2:]])
         try:
-            results = recording.call(op, kwargs)
+            count, results = len(recording.b._nodes), recording.call(op, kwargs)
             inputs = recording.b._inputs.items()
             sizes = match_shapes((name, value.shape, recording.feeds[name].shape) for name, value in inputs)
-            if not all(condition.holds(sizes) for condition, _ in recording.b._nodes[-1].conditions):
+            if not all(condition.holds(sizes) for x in recording.b._nodes[count:] for condition, _ in x.conditions):
                 continue
         except webnn.ValidationError:  # The rank has grown past the limit, or an empty axis has no result.
             continue

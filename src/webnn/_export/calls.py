@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
+from .._graph.conditions import at_most
 from .._graph.data_types import FOUR_BIT, Array, memory_key
 from .._graph.nodes import Node, Value
 from .._graph.sizes import Size
@@ -16,6 +17,7 @@ from .._operators.support import camel_case
 from .._passes.legalization.empty_tensors import fill_value
 from .._passes.specialization import dynamic_dimensions
 from .browser_graph import BrowserGraph
+from .chromium import step_limits
 from .literals import Code, call, comment, function, literal
 from .on_load import OnLoad
 from .size_code import SizeCode
@@ -116,12 +118,12 @@ class _Calls:
                 Code(f"{test} && {name}") if test else name for test, name in zip(tests, arguments[0], strict=True)
             )
             arguments[0] = Code(f"{literal(list(parts))}.filter(Boolean)")
-        if node.op == "slice" and max(strides := node.options["strides"], default=1) > 1:
-            # Chromium refuses a stride that is greater than its size.
-            arguments[-1]["strides"] = [
-                step if step == 1 or isinstance(size, int) else call("Math.min", step, self.sizes(size))
-                for step, size in zip(strides, node.options["sizes"], strict=True)
-            ]
+        for name, limits in step_limits(node).items():
+            if max(steps := node.options[name], default=1) > 1:
+                arguments[-1][name] = [
+                    step if at_most(step, limit) is True else call("Math.min", step, self.sizes(limit))
+                    for step, limit in zip(steps, limits, strict=True)
+                ]
         return arguments
 
     def _guarded(self, node: Node, source: Code) -> str:

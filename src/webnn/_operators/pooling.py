@@ -141,7 +141,8 @@ class Pooling(Reduction[Operand]):
         taps = self.where(inside, self.gather(input, positions, axis=axis), neutral)
         if kind == "max":
             greatest = self.reduce_max(taps, axes=[axis + 1])
-            return self.where(self.reduce_max(inside, axes=[1]), greatest, self._scalar(0, data_type))
+            is_met = self.reduce_max(self.cast(inside, "int32"), axes=[1])  # Not every browser reduces bytes.
+            return self.where(self.cast(is_met, "uint8"), greatest, self._scalar(0, data_type))
         total = self.reduce_sum(taps, axes=[axis + 1])
         if kind == "l2":
             return total

@@ -37,7 +37,10 @@ class Quantization(Movement[Operand]):
                 shifted = self.add(self.cast(self.clamp(steps, min_value=-(2**33), max_value=2**33), "int64"), zeros)
                 shifted = self.where(self.is_nan(steps), self._scalar(0, "int64"), shifted)
             else:
-                shifted = self.cast(self.add(self.cast(steps, "float32"), zeros), "int32")
+                shifted = self.add(self.cast(steps, "float32"), zeros)
+                if target not in FOUR_BIT:
+                    return self.cast(self.reshape(shifted, input.shape), target)  # A cast saturates.
+                shifted = self.cast(shifted, "int32")
             return self.cast(self.reshape(self.clamp(shifted, min_value=low, max_value=high), input.shape), target)
 
         return one(input.shape, decompose)
@@ -52,7 +55,8 @@ class Quantization(Movement[Operand]):
         def decompose() -> Operand:
             exact = "int64" if BITS[input.data_type] == 32 else "float32"
             values, scales, zeros = self._in_blocks(self.cast(input, exact), scale, self.cast(zero_point, exact))
-            return self.reshape(self.mul(self.cast(self.sub(values, zeros), scale.data_type), scales), input.shape)
+            steps = self.cast(self.sub(values, zeros), "float32")  # They may overflow float16 when the result does not.
+            return self.cast(self.reshape(self.mul(steps, self.cast(scales, "float32")), input.shape), scale.data_type)
 
         return one(input.shape, decompose)
 

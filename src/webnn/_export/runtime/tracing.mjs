@@ -44,6 +44,11 @@ export function trace(record, wanted) {
 export function replay({outputs, calls}, builder, weights) {
   const results = new Map();
   const real = (x) => (x.call ? (x.index === undefined ? results.get(x.call) : results.get(x.call)[x.index]) : weights.get(x));
-  for (const call of calls) results.set(call, builder[call.method](...mapOperands(call.args, real)));
+  for (const call of calls) {
+    const args = mapOperands(call.args, real);
+    // Chromium fails to build a float16 output that is a `concat` of one operand, as it is when the others are empty.
+    const isCopy = call.method === "concat" && args[0].length === 1 && args[0][0].dataType === "float16";
+    results.set(call, isCopy ? builder.cast(args[0][0], "float16") : builder[call.method](...args));
+  }
   return Object.fromEntries(outputs.filter(([, x]) => x.call).map(([name, x]) => [name, real(x)]));
 }

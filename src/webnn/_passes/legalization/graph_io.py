@@ -93,7 +93,7 @@ def _exact_type(data_type: DataType, found: Range | None, allowed: Allowed) -> D
 
 
 def _copy(b: Rewriter, x: Value, target: Target) -> Value:
-    """Browsers have `identity` for few integer types, so other operators that copy are tried too."""
-    copies = [b.identity(x)] if x.data_type in FLOATS else []
-    copies += [b.cast(x, x.data_type), *([b.concat([x], 0)] if x.shape else []), b.reshape(x, x.shape)]
+    """Browsers have `identity` for few integer types, and Chromium's can fail for float16. So others are tried too."""
+    copies = [b.identity(x)] if x.data_type == "float32" else []
+    copies += [b.cast(x, x.data_type), b.reshape(x, x.shape), *([b.concat([x], 0)] if x.shape else [])]
     return next((node.output for node in b.nodes[-len(copies) :] if target.accepts(node)), copies[0])
