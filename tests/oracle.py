@@ -32,6 +32,10 @@ _NEAR_ZERO = set("cos elu erf gelu gru gru_cell lstm lstm_cell sigmoid sin softp
 FINITE_ONLY = {"conv2d": "filter", "instance_normalization": "scale", "resample2d": "input", "max_pool2d": "input"}
 # And docs/devices.md what WebGPU leaves open.
 _FINITE_ON_WEBGPU = set("clamp gru gru_cell hard_sigmoid lstm lstm_cell pow relu sigmoid softmax".split())
+# And docs/browser.md what Chromium's kernels do, where no exact rewrite is cheap: in any node, and in a relaxed one.
+_FINITE_IN_BROWSERS = {"conv2d", "conv_transpose2d"}
+_FINITE_IF_RELAXED = {"average_pool2d", "gemm", "quantize_linear"}
+_PERIODIC, _GREATEST_ANGLE, _GREATEST_SQUARE = {"cos", "sin", "tan"}, 2.0**24, 2.0**126
 
 
 class Open(Exception):
@@ -78,7 +82,7 @@ def _trial(case, seed, device):
     graph, sizes, numbers, wide = case.graph, case.sizes, np.random.default_rng(seed), seed % 2 == 0
     arrays = {value: unpack(data, value.shape, value.data_type) for value, data in graph.constants.items()}
     arrays |= {value: case.feeds[name] for name, value in graph.inputs.items()}
-
+    rounds_float16 = device != "browser" or seed % 4 != 2  # Chromium rounds only at outputs and at casts to float16.
     attends = device == "cpu" and {"matmul", "softmax"} <= {node.op for node in graph.nodes}
 
     def off(x, value, floor=0.0):
@@ -91,7 +95,7 @@ def _trial(case, seed, device):
         inputs = [arrays[value] for value in node.inputs]
         if _is_open(node, arrays, device) or (attends and _hides_no_number(node.op, inputs)):
             raise Open
-        if node.op in _ROUNDING or node.output.data_type != "float16":
+        if rounds_float16 and (node.op in _ROUNDING or node.output.data_type != "float16"):
             inputs = [
                 x.astype("f2") if v.data_type == "float16" else x for x, v in zip(inputs, node.inputs, strict=True)
             ]
@@ -107,6 +111,8 @@ def _trial(case, seed, device):
                 least = 0 if node.op in _EXACT else _TINY if node.op in _ROUNDED_ONCE else _ULPS["float32"]
                 y = np.where((np.abs(y.astype(float)) <= least) & (numbers.random(y.shape) < 0.5), y * -0.0, y)
             arrays[value] = y
+        if device == "browser" and _is_open_in_browsers(node, inputs, y):
+            raise Open
         if "relu" in node.options.get("activations", ()) and not (np.abs(y) < 6e4).all():
             raise Open  # The state has run away, so the sums within a step may overflow.
         if attends and node.op == "matmul" and np.isneginf(y).all(-1).any():
@@ -130,6 +136,16 @@ def _is_open(node, arrays, device):
     if device == "webgpu" and node.op in _FINITE_ON_WEBGPU:
         watched = node.inputs
     return not all(np.isfinite(arrays[value].astype(float)).all() for value in watched)
+
+
+def _is_open_in_browsers(node, inputs, result):
+    is_relaxed = node.accuracy == "relaxed"
+    if node.op in _FINITE_IN_BROWSERS or (is_relaxed and node.op in _FINITE_IF_RELAXED):
+        return not all(np.isfinite(x.astype(float)).all() for x in (*inputs, result))
+    if node.op in _PERIODIC or (is_relaxed and node.op == "sqrt"):
+        x = np.abs(inputs[0].astype(float))
+        return ((x > (_GREATEST_SQUARE if node.op == "sqrt" else _GREATEST_ANGLE)) & (x < np.inf)).any()
+    return False
 
 
 def _hides_no_number(op, inputs):
