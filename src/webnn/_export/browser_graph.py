@@ -23,7 +23,6 @@ from .._passes.ranges import Range, Ranges
 from .._passes.simplification import simplify
 from .._passes.specialization import dynamic_dimensions, specialize
 from .._passes.target import Support, Target, ViolationKind
-from .chromium import AFTER_LEGALIZATION
 from .compression import Compressor
 from .dimensions import least_useful_sizes, parse_dims, with_dims, zero_test
 from .on_load import OnLoad
@@ -93,7 +92,6 @@ def for_browser(
         sizes = {name: Dimension(name, known[name].min_size or 0, most) for name, most in size_limits.items()}
         bounded, may_be_zero = dataclasses.replace(target, input_bound=bound), zero_test(declared)
         legal = legalize(isolate_empty_tensors(specialize(graph, sizes), may_be_zero), bounded)
-        legal = run_passes(legal, bounded, AFTER_LEGALIZATION)
         legal = run_passes(isolate_empty_tensors(legal, may_be_zero), bounded, [separate_inputs_and_outputs])
         ranges, problems = _input_ranges(declared, legal, bounded), list(_problems(legal, bounded))
         return BrowserGraph(declared, common, legal, on_load, may_be_zero, ranges, size_limits, problems)

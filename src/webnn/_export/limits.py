@@ -15,7 +15,7 @@ from .._graph.descriptor import MAX_BYTE_LENGTH, MAX_RANK
 from .._operators.definition import OPERATORS, Operator
 from .._operators.support import camel_case, support_limits
 from .._passes.target import Allowed, Support, Target
-from .chromium import avoid_chromium_faults
+from .chromium import AFTER_LEGALIZATION, avoid_chromium_faults
 
 LimitsSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -42,6 +42,7 @@ def _browser(
         layout,
         guarded=frozenset({"cast", "div"}),  # Browsers clamp indices themselves.
         workaround=avoid_chromium_faults,
+        late_workarounds=AFTER_LEGALIZATION,
     )
 
 

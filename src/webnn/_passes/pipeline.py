@@ -42,7 +42,7 @@ def legalize(graph: Graph, target: Target) -> Graph:
     )
     # Guards come after the operators, because decompositions need them too.
     passes: list[Pass] = [decompose_composites, avoid_known_faults, convert_layout, inputs, operators, guards, outputs]
-    return run_passes(graph, target, passes)
+    return run_passes(graph, target, [*passes, *target.late_workarounds])
 
 
 def run_passes(graph: Graph, target: Target, passes: Iterable[Pass]) -> Graph:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from .._graph.data_types import ALL, Array, DataType, byte_length
 from .._graph.descriptor import MAX_BYTE_LENGTH, MAX_RANK
-from .._graph.nodes import Node, Value
+from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import bounds, product
 from .._operators.definition import OPERATORS
 from .._operators.support import camel_case
@@ -70,6 +70,7 @@ class Target:
 
     guarded: frozenset[str] = frozenset()  # The operators for which its undefined behaviour differs from ours.
     workaround: Rule | None = None  # A rewrite that avoids its known faults.
+    late_workarounds: Sequence[Callable[[Graph, Target], Graph]] = ()  # Passes that do so for the legalized graph.
 
     def has(self, op: str) -> bool:
         return op in self.operators
