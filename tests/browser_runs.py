@@ -6,11 +6,13 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from export_support import chrome_with_webnn
 from routes import compiled
 
 import webnn
+from webnn._export import fallback
 from webnn._export.limits import required_target
 from webnn._operators.support import camel_case
 
@@ -57,7 +59,9 @@ class Runner(contextlib.ExitStack):
             self.tab = self.enter_context(self.chrome.tab(self.root))
         # Exports with the fallback replace one another, which keeps the files of its engine.
         name = str(number) if backend == "webnn" else backend
-        webnn.export_js(compiled(case, self.reference), self.root / name, limits=limits, fallback=backend != "webnn")
+        with mock.patch.object(fallback, "BUILDS", {"wasm": fallback.BUILDS["wasm"]}):  # The other is twice as large.
+            graph = compiled(case, self.reference)
+            webnn.export_js(graph, self.root / name, limits=limits, fallback=backend != "webnn")
         try:
             results = self.tab.run(case.feeds, f"/{name}/model.mjs?{number}", backend=backend)
         except webnn.OperationError as error:

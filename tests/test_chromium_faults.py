@@ -181,6 +181,13 @@ def test_workarounds_hold_at_every_size(runner, name, size):
     check(runner, Case.of(graph, {"x": IMAGE[:, :, : size[0], : size[1]].copy()}), runner.limits)
 
 
+def test_the_fallback_returns_four_bit_outputs(runner):
+    case = case_of(
+        runner.reference, lambda b, x: b.quantize_linear(x, b.constant([2.0]), b.constant([-1], "int4")), EDGES[6]
+    )
+    assert_close(*runner.run(case, None, "wasm"), *computed(case, runner.reference))
+
+
 def test_float16_joined_to_an_empty_tensor(runner):
     inputs = {"past": ([webnn.MLDynamicDimension("length", 0)], "float16"), "x": ([2], "float16")}
     graph = build(runner.reference, lambda b, past, x: b.concat([past, -x], 0), **inputs)

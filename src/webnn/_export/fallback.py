@@ -16,8 +16,9 @@ from .._backends.ort.tables import table_for
 from .._backends.ort.webgpu import SizeGuard
 from .._errors import OperationError
 from .._formats.onnx.emitter import ELEMENT_TYPES, Emitter
-from .._graph.data_types import ALL, view_bytes
+from .._graph.data_types import ALL, FOUR_BIT, view_bytes
 from .._graph.nodes import Value
+from .._passes.driver import reopen
 from .._passes.legalization.empty_tensors import is_empty
 from .._passes.pipeline import optimize, run_passes
 from .._passes.specialization import dynamic_dimensions
@@ -97,7 +98,10 @@ def _lowered(backend: str, prepared: BrowserGraph) -> tuple[Emitter, list[str]]:
     operators = {name: support for name, support in usual.operators.items() if name not in REPACKING}
     target = dataclasses.replace(usual, operators=operators, loader=prepared.on_load)
     outputs = {name: value for name, value in prepared.common.outputs.items() if not is_empty(value)}
-    graph = optimize(dataclasses.replace(prepared.common, outputs=outputs), target)
+    b = reopen(prepared.common)
+    # The engine cannot return 4-bit tensors, so the module packs these.
+    outputs |= {name: b.cast(value, "int8") for name, value in outputs.items() if value.data_type in FOUR_BIT}
+    graph = optimize(b.finish(prepared.common.inputs, outputs), target)
     graph = run_passes(graph, target, [prepared.on_load.expand_weights])
     e = Emitter(graph, table_for(_DEVICES[backend]), target)
     e.finish(e.lower(graph))

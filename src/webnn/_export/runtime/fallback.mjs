@@ -92,8 +92,11 @@ export class OrtBackend {
   }
 
   #storage(tensor, descriptor) {
-    const {zeros, hostStorage} = this.#helpers;
-    if (tensor.location === "cpu") return {...hostStorage(tensor.data), take: async () => tensor.data};
+    const {convert, zeros, hostStorage} = this.#helpers;
+    if (tensor.location === "cpu") {
+      const array = convert(tensor.data, tensor.type, descriptor);
+      return {...hostStorage(array), take: async () => array};
+    }
     const read = () => readBuffer(this.device, tensor.gpuBuffer, zeros(descriptor));
     return {device: this.device, handle: tensor, form: descriptor, read, free: () => inTurn(this.#engine, () => tensor.dispose())};
   }

@@ -1,5 +1,5 @@
 // `load`: choosing a back end, and the model that runs on it.
-import {product, zeros} from "./arrays.mjs";
+import {convert, product, zeros} from "./arrays.mjs";
 import {Downloads, unless} from "./downloads.mjs";
 import {checkArray, checkBounds, checkConditions, checkFeeds, quote, readFeed, resolveSizes} from "./feeds.mjs";
 import {BORROW, Tensor, hostStorage, withShape} from "./tensors.mjs";
@@ -109,7 +109,7 @@ async function openFallback(name, fallback, downloads, weights) {
   // Its own file of constants comes first, and the parts of the engine after it.
   const count = fallback.files[name].filter((file) => file.hasHeader !== false).length;
   const weight = weightReader([...(await weights), ...own.slice(0, count)]);
-  return module.openBackend(name, own.slice(count), {weight, onLoad, zeros, hostStorage, checkConditions});
+  return module.openBackend(name, own.slice(count), {weight, onLoad, convert, zeros, hostStorage, checkConditions});
 }
 
 /** The graphs to build at once, with their sizes. Only a build shows whether a back end can take a graph. */
