@@ -8,18 +8,27 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import webnn
 
 HERE, PACKAGE = Path(__file__).parent, Path(webnn.__file__).parent
 COMMON = "--noEmit --target esnext --module nodenext --moduleDetection force".split()
 UNTYPED = "--allowJs --checkJs --strict false".split()
+MERGED = """<ir_version: 10, opset_import: ["": 21]>
+    g (float[n] x, float[past] old, bool[1] cached) => (float[?] y) {
+        y = If(cached) <then_branch = t () => (float[?] a) { a = Concat<axis = 0>(old, x) },
+                        else_branch = e () => (float[?] b) { b = Neg(x) }>
+    }"""
 
 
-def export_sample(site):
-    """The runtime of an export is complete only with a graph before it."""
+def export_samples(folder):
+    """One graph of fixed sizes, and several dynamic ones with the fallback."""
     b = webnn.MLGraphBuilder(webnn.create_context(device="reference"))
-    webnn.export_js(b.build({"y": b.relu(b.input("x", [2]) + b.constant(np.ones(2, np.float32)))}), site)
+    graph = b.build({"y": b.relu(b.input("x", [2]) + b.constant(np.ones(2, np.float32)))})
+    webnn.export_js(graph, folder / "site")
+    onnx.save(onnx.parser.parse_model(MERGED), folder / "merged.onnx")
+    webnn.export_js({"encoder": graph, "decoder": folder / "merged.onnx"}, folder / "several", fallback=True)
 
 
 def extract_scripts(page, folder):
@@ -32,16 +41,19 @@ def extract_scripts(page, folder):
 
 def main(modules):
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        export_sample(site := folder / "site")
+        export_samples(folder := Path(name))
+        site, several = folder / "site", folder / "several"
         for page in PACKAGE.rglob("*.html"):
             extract_scripts(page, site)
-        shutil.copy(site / "model.mjs", site / "implementation.mjs")  # Beside its declarations, it would be ignored.
+        for export in (site, several):  # Beside its declarations, a module would be ignored.
+            shutil.copy(export / "model.mjs", export / "implementation.mjs")
         for script in PACKAGE.rglob("*.js"):
             shutil.copy(script, site)
         shutil.copy(HERE / "consumer.mts", folder)
-        for_browsers = [path.relative_to(folder) for path in sorted(site.glob("*js")) if path.name != "model.mjs"]
-        for_node = [path for path in PACKAGE.rglob("*.mjs") if path.parent.name != "templates"]
+        runtime = sorted((PACKAGE / "_export/runtime").glob("*.mjs"))
+        generated = [*site.glob("*js"), *several.glob("*js"), *several.glob("fallback/backend-*")]
+        for_browsers = [*runtime, *(path.relative_to(folder) for path in generated if path.name != "model.mjs")]
+        for_node = [path for path in PACKAGE.rglob("*.mjs") if path not in runtime]
         runs = (
             [*UNTYPED, HERE / "webnn.d.ts", *for_browsers],
             [*UNTYPED, "--lib", "esnext", "--types", "node", "--typeRoots", modules / "@types", *for_node],

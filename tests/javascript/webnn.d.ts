@@ -16,6 +16,8 @@ interface MLGraph {
 }
 
 interface MLContext {
+  readonly lost: Promise<{message: string}>;
+  createConstantTensor(descriptor: MLOperandDescriptor, data: AllowSharedBufferSource): Promise<MLTensor>;
   createTensor(descriptor: MLOperandDescriptor & {readable?: boolean; writable?: boolean}): Promise<MLTensor>;
   writeTensor(tensor: MLTensor, data: AllowSharedBufferSource): void;
   readTensor(tensor: MLTensor): Promise<ArrayBuffer>;
@@ -27,6 +29,7 @@ declare class MLGraphBuilder {
   constructor(context: MLContext);
   input(name: string, descriptor: MLOperandDescriptor): MLOperand;
   constant(descriptor: MLOperandDescriptor, data: AllowSharedBufferSource): MLOperand;
+  constant(tensor: MLTensor): MLOperand;
   build(outputs: Record<string, MLOperand>): Promise<MLGraph>;
 }
 

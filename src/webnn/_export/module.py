@@ -12,9 +12,9 @@ from typing import Any
 from .._errors import ValidationError
 from .._graph.conditions import Undecided, at_most
 from .._graph.descriptor import is_static
-from .._graph.nodes import Value
+from .._graph.nodes import Value, live_inputs, reader_counts
 from .._graph.signature import Signature, evaluate_shape
-from .._graph.sizes import Dimension, DynamicSize
+from .._graph.sizes import Dimension, DynamicSize, dimensions
 from .._passes.specialization import dynamic_dimensions
 from .browser_graph import BrowserGraph
 from .calls import descriptor, record_function
@@ -162,11 +162,21 @@ def _graph_entry(prepared: BrowserGraph, inputs: Mapping[str, str], outputs: Map
     for name, value in prepared.inputs.items():
         if samples and not is_static(value.shape):
             rows[name]["sampleShape"] = evaluate_shape(value.shape, dict(samples))
+    for name in known.keys() - _used_dimensions(prepared):
+        bounds[name]["unused"] = True
     return Entry(
         rows,
         ports(prepared.outputs, graph.outputs, outputs, prepared.output_ranges()),
         {name: {k: size for k, size in row.items() if size is not None} for name, row in bounds.items()},
     )
+
+
+def _used_dimensions(prepared: BrowserGraph) -> set[str]:
+    """The others belong only to inputs that nothing reads, such as the KV cache in a decoder's first step."""
+    graph = prepared.declared
+    needed = live_inputs(graph.inputs, graph.nodes, reader_counts(graph)).values()
+    sizes = (size for value in (*needed, *graph.outputs.values()) for size in value.shape)
+    return {dimension.name for size in sizes for dimension in dimensions(size)}
 
 
 def _branching(branches: Sequence[tuple[Part, Entry]]) -> Entry:
@@ -177,6 +187,8 @@ def _branching(branches: Sequence[tuple[Part, Entry]]) -> Entry:
         for name, first in tables[0].items():
             shapes = itertools.zip_longest(*(x[name]["shape"] for x in tables))
             rows[name] = {"dataType": first["dataType"], "shape": [x[0] if len(set(x)) == 1 else None for x in shapes]}
+            if any(x[name].get("inGraph", True) is None for x in tables):  # It may be left out in some branch.
+                rows[name]["inGraph"] = None
         return rows
 
     entries = [entry for _, entry in branches]

@@ -61,7 +61,10 @@ export class Downloads {
         counted = length;
         this.#onProgress?.({loaded: this.#loaded, total: this.#total});
       });
-    const cached = await cache?.match(address).then((response) => response && read(response)).catch(() => undefined);
+    const cached = await cache
+      ?.match(address)
+      .then((response) => response && read(response))
+      .catch(() => undefined);
     if (cached && (await isIntact(cached, file))) return cached;
 
     let failure;

@@ -5,7 +5,10 @@ const SHARED = Symbol.for("webnn.engine");
 
 function inTurn(engine, work) {
   const result = engine.queue.then(work);
-  engine.queue = result.then(() => {}, () => {});
+  engine.queue = result.then(
+    () => {},
+    () => {},
+  );
   return result;
 }
 
@@ -60,7 +63,9 @@ export class OrtBackend {
   #createSession(graph, {constants, outputs, cpuNodes, config}) {
     const bytes = (array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
     const {model, ...weights} = constants(this.#helpers.weight, this.#helpers.onLoad);
-    const onGpu = outputs.filter(([name]) => this.name === "webgpu" && GPU_TYPES.includes(graph.outputs[name].dataType));
+    const onGpu = outputs.filter(
+      ([name]) => this.name === "webgpu" && GPU_TYPES.includes(graph.outputs[name].dataType),
+    );
     return this.#engine.ort.InferenceSession.create(model.data(), {
       executionProviders: [{name: this.name, forceCpuNodeNames: cpuNodes}],
       externalData: Object.entries(weights).map(([path, weight]) => ({path, data: bytes(weight.data())})),
@@ -84,10 +89,18 @@ export class OrtBackend {
     checkConditions(graph, dims, model.sizes?.(dims).conditions ?? [], RangeError);
     const inputs = model.inputs.map(([name, id]) => {
       const [descriptor, feed] = [describe(graph.inputs[name]), feeds.get(name)];
-      return [id, feed?.handle ?? new this.#engine.ort.Tensor(descriptor.dataType, feed ?? zeros(descriptor), descriptor.shape)];
+      return [
+        id,
+        feed?.handle ?? new this.#engine.ort.Tensor(descriptor.dataType, feed ?? zeros(descriptor), descriptor.shape),
+      ];
     });
     const wanted = model.outputs.filter(([name]) => !describe(graph.outputs[name]).shape.includes(0));
-    const results = await inTurn(this.#engine, () => session.run(Object.fromEntries(inputs), wanted.map(([, id]) => id)));
+    const results = await inTurn(this.#engine, () =>
+      session.run(
+        Object.fromEntries(inputs),
+        wanted.map(([, id]) => id),
+      ),
+    );
     return new Map(wanted.map(([name, id]) => [name, this.#storage(results[id], describe(graph.outputs[name]))]));
   }
 
@@ -98,7 +111,13 @@ export class OrtBackend {
       return {...hostStorage(array), take: async () => array};
     }
     const read = () => readBuffer(this.device, tensor.gpuBuffer, zeros(descriptor));
-    return {device: this.device, handle: tensor, form: descriptor, read, free: () => inTurn(this.#engine, () => tensor.dispose())};
+    return {
+      device: this.device,
+      handle: tensor,
+      form: descriptor,
+      read,
+      free: () => inTurn(this.#engine, () => tensor.dispose()),
+    };
   }
 
   destroy() {

@@ -27,7 +27,9 @@ export function checkFeeds(graph, feeds) {
       throw new TypeError(`${problem}. Give it as {data, shape}.`);
     }
   }
-  for (const dimension of Object.keys(graph.dimensions).filter((name) => !dims.has(name))) {
+  for (const [dimension, {min, unused}] of Object.entries(graph.dimensions)) {
+    if (unused && !dims.has(dimension)) dims.set(dimension, min);
+    if (dims.has(dimension)) continue;
     const source = Object.keys(graph.inputs).find((name) => graph.inputs[name].shape.includes(dimension));
     throw new TypeError(`The input ${quote(source)} is missing.`);
   }
@@ -41,7 +43,8 @@ export function checkFeeds(graph, feeds) {
 /** Check the graph's conditions on the sizes `dims`. `describe` turns a declared descriptor into one of numbers. */
 export function resolveSizes(graph, dims, given = new Map()) {
   const {formulas = {}, conditions = []} = graph.sizes?.(dims) ?? {};
-  const valueOf = (size) => (typeof size === "number" ? size : Object.hasOwn(dims, size) ? dims[size] : formulas[size].size);
+  const valueOf = (size) =>
+    typeof size === "number" ? size : Object.hasOwn(dims, size) ? dims[size] : formulas[size].size;
   for (const [name, {shape = []}] of given) {
     graph.inputs[name].shape.forEach((size, axis) => {
       if (!Object.hasOwn(formulas, size) || [undefined, valueOf(size)].includes(shape[axis])) return;
@@ -79,7 +82,9 @@ export function readFeed(name, feed, {dataType, shape: declared}) {
   let [array, shape] = isFlat ? [feed] : [feed.data, feed.shape];
   const [Type, kind] = [arrayTypes[dataType], array?.[Symbol.toStringTag]];
   if (kind !== Type.name && !(dataType === "float16" && kind === "Uint16Array")) {
-    throw new TypeError(`The input ${quote(name)} is ${dataType}, so it takes a ${Type.name}, not ${kind ?? typeof array}.`);
+    throw new TypeError(
+      `The input ${quote(name)} is ${dataType}, so it takes a ${Type.name}, not ${kind ?? typeof array}.`,
+    );
   }
   if (!isFlat && !(Array.isArray(shape) && shape.every((size) => Number.isInteger(size) && size >= 0))) {
     throw new TypeError(`The shape of the input ${quote(name)} must be an array of whole numbers, not ${shape}.`);
@@ -97,7 +102,10 @@ function matchShapes(graph, given) {
 
   function match(name, shape) {
     const declared = graph.inputs[name].shape;
-    if (shape.length !== declared.length || declared.some((size, axis) => typeof size === "number" && size !== shape[axis])) {
+    if (
+      shape.length !== declared.length ||
+      declared.some((size, axis) => typeof size === "number" && size !== shape[axis])
+    ) {
       const expected = declared.map((size) => (isDimension(size) ? showDimension(size) : size));
       throw new TypeError(`input '${name}' has shape ${showShape(shape)}, but ${showShape(expected)} is expected`);
     }
@@ -109,14 +117,16 @@ function matchShapes(graph, given) {
         dims.set(size, shape[axis]);
         sources.set(size, name);
       } else if (dims.get(size) !== shape[axis]) {
-        throw new TypeError(`${found}, but ${showDimension(size)} is ${dims.get(size)} in input '${sources.get(size)}'`);
+        throw new TypeError(
+          `${found}, but ${showDimension(size)} is ${dims.get(size)} in input '${sources.get(size)}'`,
+        );
       }
     });
   }
 
   const names = Object.keys(graph.inputs).filter((name) => given.has(name));
   for (const name of names) if (given.get(name).shape) match(name, given.get(name).shape);
-  for (let before = -1; before < dims.size; ) {
+  for (let before = -1; before < dims.size;) {
     before = dims.size;
     for (const name of names.filter((name) => !given.get(name).shape && !isPacked(graph.inputs[name].dataType))) {
       const known = graph.inputs[name].shape.map((size) => dims.get(size) ?? size);
@@ -126,9 +136,14 @@ function matchShapes(graph, given) {
       if (new Set(unknown).size > 1 && length !== fixed) continue;
       const side = Math.round((length / fixed) ** (1 / unknown.length));
       if (side ** unknown.length * fixed !== length) {
-        throw new TypeError(`The input ${quote(name)} has shape ${showShape(known)}, so its length cannot be ${length}.`);
+        throw new TypeError(
+          `The input ${quote(name)} has shape ${showShape(known)}, so its length cannot be ${length}.`,
+        );
       }
-      match(name, known.map((size) => (typeof size === "number" ? size : side)));
+      match(
+        name,
+        known.map((size) => (typeof size === "number" ? size : side)),
+      );
     }
   }
   return dims;
@@ -137,7 +152,9 @@ function matchShapes(graph, given) {
 export function checkArray(name, array, descriptor, range) {
   const length = arrayLength(descriptor);
   if (array.length !== length) {
-    throw new TypeError(`The input ${quote(name)} has shape [${descriptor.shape}], so its length is ${length}, not ${array.length}.`);
+    throw new TypeError(
+      `The input ${quote(name)} has shape [${descriptor.shape}], so its length is ${length}, not ${array.length}.`,
+    );
   }
   const outlier = range && array.find((value) => value < range[0] || value > range[1]);
   if (outlier !== undefined) {

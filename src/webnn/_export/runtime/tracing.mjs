@@ -25,17 +25,21 @@ function mapOperands(item, map) {
 /** Returns the `outputs` that are `wanted`, the `calls` that they need, and the methods that read each weight. */
 export function trace(record, wanted) {
   const calls = [];
-  const recorder = (_, method) => (...args) => {
-    // Chromium folds these too, and then refuses the result as an output.
-    if (["reshape", "transpose"].includes(method) && args[0] instanceof Weight) return onLoad[method](...args);
-    calls.push({method, args});
-    return new Operand(calls.at(-1));
-  };
+  const recorder =
+    (_, method) =>
+    (...args) => {
+      // Chromium folds these too, and then refuses the result as an output.
+      if (["reshape", "transpose"].includes(method) && args[0] instanceof Weight) return onLoad[method](...args);
+      calls.push({method, args});
+      return new Operand(calls.at(-1));
+    };
   const outputs = Object.entries(record(new Proxy({}, {get: recorder}))).filter(([name]) => wanted.has(name));
   const [live, readers] = [new Set(outputs.map(([, operand]) => operand.call)), new Map()];
   for (const call of [...calls].reverse()) {
     if (!live.has(call)) continue;
-    mapOperands(call.args, (x) => (x.call ? live.add(x.call) : readers.set(x, [...(readers.get(x) ?? []), call.method])));
+    mapOperands(call.args, (x) =>
+      x.call ? live.add(x.call) : readers.set(x, [...(readers.get(x) ?? []), call.method]),
+    );
   }
   return {outputs, calls: calls.filter((call) => live.has(call)), readers};
 }
@@ -43,7 +47,8 @@ export function trace(record, wanted) {
 /** Make the calls on a real builder, given its operand for each weight. Returns the outputs that are not constants. */
 export function replay({outputs, calls}, builder, weights) {
   const results = new Map();
-  const real = (x) => (x.call ? (x.index === undefined ? results.get(x.call) : results.get(x.call)[x.index]) : weights.get(x));
+  const real = (x) =>
+    x.call ? (x.index === undefined ? results.get(x.call) : results.get(x.call)[x.index]) : weights.get(x);
   for (const call of calls) {
     const args = mapOperands(call.args, real);
     // Chromium fails to build a float16 output that is a `concat` of one operand, as it is when the others are empty.

@@ -44,7 +44,8 @@ export class WebNNBackend {
 
   /** The program for these sizes, which is built on first use. */
   async prepare(graph, sizes) {
-    const [programs, key] = [this.#programs.get(graph), String(Object.keys(graph.dimensions).map((name) => sizes.dims[name]))];
+    const programs = this.#programs.get(graph);
+    const key = String(Object.entries(graph.dimensions).map(([name, {unused}]) => unused || sizes.dims[name]));
     const program = programs.get(key) ?? (await this.#build(graph, sizes));
     programs.delete(key);
     programs.set(key, program);
@@ -66,20 +67,22 @@ export class WebNNBackend {
     const context = this.device;
     const program = await this.prepare(graph, sizes);
     const [inputs, outputs, results] = [new Map(program.weights), new Map(), new Map()];
-    for (const [name, slot] of program.inputs) {
+    for (const {name, id, declared, form, tensor} of program.inputs) {
       const feed = feeds.get(name);
-      if (!feed.handle) context.writeTensor(slot.tensor, convert(feed, slot.declared.dataType, slot.form));
-      inputs.set(slot.name, feed.handle ?? slot.tensor);
+      if (!feed.handle) context.writeTensor(tensor, convert(feed, declared.dataType, form));
+      inputs.set(id, feed.handle ?? tensor);
     }
-    const slots = [...program.outputs].map(async ([name, {declared, form, ...slot}]) => {
-      const handle = keep.has(name) ? await context.createTensor({...form, readable: true}) : slot.tensor;
-      const read = async () => convert(new arrayTypes[form.dataType](await context.readTensor(handle)), form.dataType, declared);
-      outputs.set(slot.name, handle);
-      results.set(name, {device: context, isWebNN: true, handle, form, read, free: () => keep.has(name) && handle.destroy()});
+    const allocations = program.outputs.map(async ({name, id, declared, form, tensor}) => {
+      const handle = keep.has(name) ? await context.createTensor({...form, readable: true}) : tensor;
+      const read = async () =>
+        convert(new arrayTypes[form.dataType](await context.readTensor(handle)), form.dataType, declared);
+      const free = () => keep.has(name) && handle.destroy();
+      outputs.set(id, handle);
+      results.set(name, {device: context, isWebNN: true, handle, form, read, free});
     });
-    await Promise.all(slots);
+    await Promise.all(allocations);
     if (program.graph) context.dispatch(program.graph, Object.fromEntries(inputs), Object.fromEntries(outputs));
-    for (const [name, array] of program.constants) results.set(name, hostStorage(array));
+    for (const {name, array} of program.constants) results.set(name, hostStorage(array));
     return results;
   }
 
@@ -92,33 +95,38 @@ export class WebNNBackend {
   }
 
   async #build(graph, {dims, describe}) {
-    const ports = (table) =>
-      Object.entries(table).flatMap(([name, port]) => {
-        const {inGraph = {name, ...port}} = port;
-        return inGraph && product(describe(port).shape) ? [[name, {name: inGraph.name, form: describe(inGraph), declared: describe(port)}]] : [];
-      });
-    const outputs = ports(graph.outputs);
-    const traced = trace((builder) => graph.record(builder, this.#weight, dims), new Set(outputs.map(([, {name}]) => name)));
+    const outputs = slotsOf(graph.outputs, describe);
+    const traced = trace((builder) => graph.record(builder, this.#weight, dims), new Set(outputs.map(({id}) => id)));
     const read = new Set(traced.calls.filter(({method}) => method === "input").map(({args}) => args[0]));
     const results = new Map(traced.outputs);
+    const allocate = (slots, usage) =>
+      Promise.all(
+        slots.map(async (slot) => ({...slot, tensor: await this.device.createTensor({...slot.form, ...usage})})),
+      );
     const program = {
       ...(await this.#compile(traced, read)),
-      inputs: new Map(ports(graph.inputs).filter(([, {name}]) => read.has(name))),
-      outputs: new Map(outputs.filter(([, {name}]) => results.get(name).call)),
+      inputs: await allocate(
+        slotsOf(graph.inputs, describe).filter(({id}) => read.has(id)),
+        {writable: true},
+      ),
+      outputs: await allocate(
+        outputs.filter(({id}) => results.get(id).call),
+        {readable: true},
+      ),
       constants: outputs
-        .filter(([, {name}]) => !results.get(name).call)
-        .map(([name, slot]) => [name, convert(results.get(slot.name).data(), slot.form.dataType, slot.declared)]),
+        .filter(({id}) => !results.get(id).call)
+        .map(({name, id, form, declared}) => ({name, array: convert(results.get(id).data(), form.dataType, declared)})),
     };
-    const allocate = (slots, usage) =>
-      [...slots.values()].map(async (slot) => (slot.tensor = await this.device.createTensor({...slot.form, ...usage})));
-    await Promise.all([...allocate(program.inputs, {writable: true}), ...allocate(program.outputs, {readable: true})]);
     if (this.#programs.has(graph)) return program;
     destroyProgram(program);
     throw new DOMException("The model was destroyed.", "InvalidStateError");
   }
 
   async #compile(traced, inputNames) {
-    const plan = (place) => [...traced.readers].map(([weight, readers]) => (weight.key && byteLength(weight) >= SHARED_BYTES ? place(weight, readers) : "constant"));
+    const plan = (place) =>
+      [...traced.readers].map(([weight, readers]) =>
+        weight.key && byteLength(weight) >= SHARED_BYTES ? place(weight, readers) : "constant",
+      );
     for (;;) {
       const places = plan(this.#placements[0]);
       try {
@@ -145,7 +153,10 @@ export class WebNNBackend {
         byKey.set(key, builder.constant(descriptor, weight.data()));
         copiedBytes += byteLength(weight);
       } else if (place === "constant tensor") {
-        byKey.set(key, builder.constant(await this.#share(key, () => this.device.createConstantTensor(descriptor, weight.data()))));
+        byKey.set(
+          key,
+          builder.constant(await this.#share(key, () => this.device.createConstantTensor(descriptor, weight.data()))),
+        );
       } else {
         let name = `weight ${index}`;
         while (inputNames.has(name)) name += "_";
@@ -169,6 +180,14 @@ export class WebNNBackend {
   }
 }
 
+/** The inputs or outputs that the graph has at these sizes, each with its `id` and its `form` there. */
+function slotsOf(ports, describe) {
+  return Object.entries(ports).flatMap(([name, port]) => {
+    const [{inGraph = {name, ...port}}, declared] = [port, describe(port)];
+    return inGraph && product(declared.shape) ? [{name, id: inGraph.name, form: describe(inGraph), declared}] : [];
+  });
+}
+
 /** Chromium has the method on every back end, but that of the CPU refuses every call. */
 async function hasConstantTensors(context) {
   try {
@@ -181,5 +200,5 @@ async function hasConstantTensors(context) {
 
 function destroyProgram({graph, inputs, outputs}) {
   graph?.destroy();
-  for (const {tensor} of [...inputs.values(), ...outputs.values()]) tensor.destroy();
+  for (const {tensor} of [...inputs, ...outputs]) tensor.destroy();
 }

@@ -41,7 +41,9 @@ export const onLoad = {
   reshape: (x, shape) => derived({dataType: x.dataType, shape}, "reshape", [x], x.data),
   transpose(x, {permutation = x.shape.map((_, axis) => axis).reverse()} = {}) {
     const [shape, steps] = [x.shape, stridesOf(x.shape)].map((sizes) => permutation.map((axis) => sizes[axis]));
-    return derived({dataType: x.dataType, shape}, `transpose ${permutation}`, [x], () => strided(x.data(), shape, steps));
+    return derived({dataType: x.dataType, shape}, `transpose ${permutation}`, [x], () =>
+      strided(x.data(), shape, steps),
+    );
   },
   slice(x, starts, shape) {
     const steps = stridesOf(x.shape);
@@ -131,7 +133,8 @@ function dequantized(x, scale, zeroPoint) {
   const [outer, result] = [split.slice(0, -2), new Float32Array(numbers.length)];
   for (let row = 0, i = 0; i < result.length; row++) {
     for (let block = offsetOf(row, outer, steps), last = block + blocks; block < last; block++) {
-      const offset = offsets[block], step = scales[block];
+      const offset = offsets[block],
+        step = scales[block];
       for (const end = i + length; i < end; i++) result[i] = (numbers[i] - offset) * step;
     }
   }

@@ -25,6 +25,8 @@ export interface Dimension {
   readonly max?: number;
   /** A usual size. The model accepts those of all its dimensions together. */
   readonly sample?: number;
+  /** Only inputs that may be left out have it. */
+  readonly unused?: true;
 }
 
 /** A result: a flat array in row-major order, which also has a shape. */

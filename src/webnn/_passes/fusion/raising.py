@@ -64,7 +64,7 @@ def keep_sums_in_floats(graph: Graph, target: Target) -> Graph:
         node = made_by(b, value, "dequantize_linear")
         expand = node and made_by(b, node.inputs[1], "expand")
         scales = node and b.data(expand.inputs[0] if expand else node.inputs[1])
-        return bool(node and BITS[node.inputs[0].data_type] <= 8 and scales is not None and (scales == 1).all())
+        return bool(node and BITS[node.inputs[0].data_type] <= 8 and scales is not None and np.all(scales == 1))
 
     @on("cast")
     def skip(b: Rewriter, node: Node) -> Replacement:
