@@ -25,7 +25,7 @@ from .sources import Part
 from .weights import Download, Weights
 
 MARK = "Written by webnn.export_js"
-_RUNTIME = ("model", "feeds", "tensors", "webnn", "tracing", "weights", "downloads", "arrays")
+_RUNTIME = ("load", "session", "feeds", "tensors", "webnn", "tracing", "weights", "downloads", "arrays")
 _FLAG = {"dataType": "uint8", "shape": [1]}
 
 

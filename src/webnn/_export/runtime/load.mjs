@@ -1,8 +1,9 @@
-// `load`: choosing a back end, and the model that runs on it.
-import {convert, product, zeros} from "./arrays.mjs";
+// `load`: its options, and the choice of a back end.
+import {convert, zeros} from "./arrays.mjs";
 import {Downloads, unless} from "./downloads.mjs";
-import {checkArray, checkBounds, checkConditions, checkFeeds, quote, readFeed, resolveSizes} from "./feeds.mjs";
-import {BORROW, Tensor, hostStorage, withShape} from "./tensors.mjs";
+import {checkBounds, checkConditions, quote, resolveSizes} from "./feeds.mjs";
+import {Session} from "./session.mjs";
+import {hostStorage} from "./tensors.mjs";
 import {WebNNBackend} from "./webnn.mjs";
 import {onLoad, weightReader} from "./weights.mjs";
 
