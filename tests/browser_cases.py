@@ -3,11 +3,17 @@
 import dataclasses
 
 import numpy as np
+from patterns import PATTERNS, pattern
 from quantized_graphs import quantized_dag
 from random_graphs import dag
 from sampling import Draw
 
-KINDS = "ordinary", "extreme", "quantized", "dynamic"
+KINDS = "ordinary", "extreme", "quantized", "neighbours", "dynamic"
+# Browsers fuse these, or move them past one another.
+_NEIGHBOURS = (
+    "add average_pool2d cast clamp clamp concat conv2d conv2d conv_transpose2d div expand gemm matmul max max_pool2d "
+    "min mul pad reduce_mean reduce_sum relu relu resample2d reshape slice sqrt sub transpose transpose"
+).split()
 _MAGNITUDES = {"float32": [30, 100, 1e4, 1e9, 1e30, 1e-4, 1e-20], "float16": [5, 30, 1000, 1e-2]}
 
 
@@ -33,15 +39,19 @@ def draw_case(reference, kind, seed):
     """None if the sizes that were drawn are refused."""
     choices, dynamic = Draw(f"{kind} {seed}"), kind == "dynamic"
     if dynamic:
-        kind = choices.choice(["ordinary", "ordinary", "extreme", "quantized"])
+        kind = choices.choice(KINDS[:-1])
     d = _Draw(
         choices.getrandbits(64),
         extreme=kind == "extreme" and choices.flip(),
-        special=choices.random() < {"extreme": 0.8, "quantized": 0.15}.get(kind, 0),
+        special=choices.random() < {"extreme": 0.8, "neighbours": 0.2, "quantized": 0.15}.get(kind, 0),
         empty=dynamic and choices.random() < 0.25,
     )
     if kind == "quantized":
         case = quantized_dag(d, reference, choices.choice([1, 1, 2, 3]), dynamic=dynamic)
+    elif kind == "neighbours" and choices.random() < 0.3:
+        case = pattern(d, reference, choices.choice(PATTERNS), choices.randint(0, 2))
+    elif kind == "neighbours":
+        case = dag(d, reference, choices.randint(2, 6), dynamic=dynamic, ops=_NEIGHBOURS)
     else:
         case = dag(d, reference, choices.choice([1, 2, 3, 5, 8]), dynamic=dynamic)
     return relaxed(case) if case and choices.random() < (0.5 if kind == "quantized" else 0.1) else case

@@ -128,6 +128,8 @@ TYPES = {
         lambda b, x: {"y": (y := weight(b, [4, 6], float_type=np.float16)[0]), "z": y + x},
         IMAGE.astype(np.float16),
     ),
+    "scalar slice": (lambda b, x: b.slice(b.neg(x), [], []), np.array(2, np.float16)),
+    "unsigned slice": (lambda b, x: b.slice(x, [0], [2], strides=[2]), np.uint32([1, 2**32 - 1])),
     "scalar tile": (lambda b, x: b.tile(b.neg(x), []), np.array(2, np.float32)),
     "float16 weight of a gemm": (
         lambda b, x: b.gemm(x, weight(b, [3, 2], float_type=np.float16)[0], b_transpose=True),
@@ -147,6 +149,23 @@ FUSIONS = {
     "split": (lambda b, x: stored(b, b.split(floats(b, x), 1)[0], "uint8"), BYTES),
     "transpose": (lambda b, x: stored(b, b.transpose(floats(b, x)), "uint8"), BYTES),
     "reduce_max": (lambda b, x: stored(b, b.reduce_max(floats(b, x), axes=[3]), "uint8"), BYTES),
+    "padded pool": (
+        lambda b, x: stored(
+            b, b.max_pool2d(floats(b, x, 1, 250), window_dimensions=[3, 3], padding=[1, 1, 2, 0]), "uint8", 1, 250
+        ),
+        BYTES,
+    ),
+    "output before an activation": (
+        lambda b, x: {"y": (y := b.conv2d(x, b.constant(IMAGE[..., :1, :1].copy()))), "z": b.relu(y)},
+        IMAGE,
+    ),
+    "needless clamp": (lambda b, x: b.clamp(b.relu(x), min_value=-1), IMAGE),
+    "lower bound": (
+        lambda b, x: b.clamp(b.max_pool2d(x, window_dimensions=[2, 2], layout="nhwc"), min_value=-1),
+        IMAGE,
+    ),
+    "needless max": (lambda b, x: b.max(b.relu(x), b.constant(-1.0)) > 2, IMAGE),
+    "rank from a constant": (lambda b, x: stored(b, floats(b, x) + b.constant([1.5]), "uint8"), np.array(9, np.uint8)),
     "comparison": (lambda b, x: floats(b, x, 2.5) > floats(b, b.constant(BYTES[..., ::-1].copy()), 2.5), BYTES),
     "padded bytes": (lambda b, x: b.pad(stored(b, x, "uint8", 0.317), [0] * 4, [0, 0, 1, 1]), IMAGE),
     "filter with a zero point": (lambda b, x: integer_convolution(b, x, zero_point=9), SIGNED_BYTES),

@@ -60,6 +60,7 @@ def test_random_graphs(runner, backend, kind):
             counts[outcome(runner, case, limits, backend) if case else "invalid"] += 1
         except (AssertionError, webnn.Error) as error:
             failures.append(f"seed {seed}, with the limits {limits!r}: {error}")
+            print(failures[-1].splitlines()[0], flush=True)
     print(f"\n{kind} on {backend}, from seed {first}: {dict(counts)}, and {len(failures)} failed")
     assert not failures, "\n\n".join(failures[:10])
     assert counts["close"] + counts["rounding"] > 0.6 * counts.total(), counts

@@ -10,6 +10,7 @@ from ..._passes.driver import first_of
 from ..._passes.pipeline import Pass
 from . import convolution, movement, pooling, special_values
 from .barriers import separate_wrong_fusions
+from .clamps import separate_clamps
 from .quantization import isolate_quantized_tensors
 from .refusals import avoid_refusals, step_limits
 
@@ -39,4 +40,4 @@ avoid_chromium_faults = first_of(
 )
 
 # These passes depend on the very calls that the browser gets, and on which of them are neighbours.
-AFTER_LEGALIZATION: list[Pass] = [isolate_quantized_tensors, avoid_refusals, separate_wrong_fusions]
+AFTER_LEGALIZATION: list[Pass] = [isolate_quantized_tensors, avoid_refusals, separate_clamps, separate_wrong_fusions]

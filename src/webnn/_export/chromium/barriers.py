@@ -1,8 +1,8 @@
-"""Barriers against the fusions of quantized operators that Chromium gets wrong.
+"""Barriers against the fusions that Chromium gets wrong.
 
-It replaces `dequantize_linear`, an operator and `quantize_linear` by an integer kernel, and checks too little of what
-that kernel assumes. It also moves transposes across them, which can crash the tab. So every `quantize_linear` gets a
-barrier before it, unless its pattern is one that is known to be right. Chromium does not see through `identity`.
+Chiefly, it replaces `dequantize_linear`, an operator and `quantize_linear` by an integer kernel, and checks too little
+of what that kernel assumes. It also moves transposes across them, which can crash the tab. So every `quantize_linear`
+gets an `identity` before it, unless its pattern is one that is known to be right.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from ..._passes.matching import made_by
 from ..._passes.ranges import Ranges
 from ..._passes.target import Target
 from .convolution import native_filter_layout
+from .pooling import is_padded
 from .quantization import Encoding, encoding
 from .special_values import is_finite
 
@@ -36,7 +37,12 @@ def separate_wrong_fusions(graph: Graph, target: Target) -> Graph:
             return None
         return b.mul(b.repeat(node)[0], b.like(1, node.output))
 
-    rewritten = sweep(graph, first_of(_before_quantization, _before_comparison, before_float16_output))
+    @on("relu", "clamp")
+    def after_an_output(b: Rewriter, node: Node) -> Replacement:
+        """Chromium fuses an activation into a convolution whose own result is an output, and then crashes the tab."""
+        return b.repeat(node, input=b.identity(node.inputs[0])) if node.inputs[0] in outputs else None
+
+    rewritten = sweep(graph, first_of(_before_quantization, _before_comparison, before_float16_output, after_an_output))
     rewritten = sweep(rewritten, _after_dequantization)
     return graph if rewritten is graph else legalize_operators(rewritten, target, Ranges())
 
@@ -103,6 +109,8 @@ def _fuses_rightly(b: Rewriter, x: Value, result: Encoding) -> bool:
         return _is_integer_product(b, node, result)
     data = [value for value in node.inputs if value is not node.operands.get("indices")]
     sources = [_source(b, value) for value in data]
+    if node.op == "max_pool2d" and is_padded(node):  # Chromium pads bytes with the zero point.
+        return False
     if node.op in _COPYING:
         return all(source == result for source in sources)
     return node.op in _CONVERTING and all(source and source.data_type == result.data_type for source in sources)

@@ -40,12 +40,11 @@ def average_pool(b: Rewriter, node: Node) -> Replacement:
     keeps_nan = node.accuracy != "relaxed" and not is_finite(b, x)
     if node.options["dilations"] != (1, 1):
         return b.decompose(node)
-    is_padded = any(node.options["padding"]) or any(size != w.positions(length) for w, length, size in axes)
-    if keeps_nan and not is_padded and all(w.size == length for w, length, _ in axes):
+    if keeps_nan and not is_padded(node) and all(w.size == length for w, length, _ in axes):
         return b.reduce_mean(x, axes=[layout.index("h"), layout.index("w")], keep_dimensions=True)
     if keeps_nan and not _has_fast_kernel([window for window, _, _ in axes]):
         return b.decompose(node)
-    if not is_padded:
+    if not is_padded(node):
         return _means(b, node, x, keeps_nan) if keeps_nan else None
     margins = [(w.before, maximum(w.least_length(size) + w.after - length, 0)) for w, length, size in axes]
     means = _means(b, node, pad_or_crop(b, x, layout, margins), keeps_nan)
@@ -53,6 +52,11 @@ def average_pool(b: Rewriter, node: Node) -> Replacement:
     cuts = [(0, size - have) for size, have in zip(sizes, image_size(means, layout), strict=True)]
     scale = b.shaped(_window_over_count(b, axes, x), rearranged([1, 1, *sizes], "nchw", layout))
     return b.mul(pad_or_crop(b, means, layout, cuts), scale)
+
+
+def is_padded(node: Node) -> bool:
+    """Whether a window may reach beyond the image."""
+    return any(node.options["padding"]) or any(size != w.positions(length) for w, length, size in _axes(node))
 
 
 def _axes(node: Node) -> list[Axis]:

@@ -13,6 +13,7 @@ from ..._operators.definition import OPERATORS
 from ..._passes.driver import Replacement, Rewriter, first_of, map_operands, on, sweep_until_stable
 from ..._passes.legalization.operators import legalize_operators
 from ..._passes.legalization.ranks import change_rank
+from ..._passes.matching import number
 from ..._passes.ranges import Ranges
 from ..._passes.target import Target
 from .images import image_size
@@ -21,7 +22,7 @@ _TRUE_MAX_RANK = 6
 
 
 def avoid_refusals(graph: Graph, target: Target) -> Graph:
-    rule = first_of(_lower_rank, _scalar_updates, _as_comparison, _copy, _signed, _long_steps)
+    rule = first_of(_lower_rank, _scalar_updates, _as_comparison, _copy, _rank_from_a_constant, _signed, _long_steps)
     rewritten = sweep_until_stable(graph, rule)
     return graph if rewritten is graph else legalize_operators(rewritten, target, Ranges())
 
@@ -42,12 +43,22 @@ def _as_comparison(b: Rewriter, node: Node) -> Replacement:
     return b.decompose(node)
 
 
-@on("concat", "expand", "identity", "pad", "reverse", "split", "tile")
+@on("concat", "expand", "identity", "pad", "reverse", "slice", "split", "tile")
 def _copy(b: Rewriter, node: Node) -> Replacement:
     """Chromium fails on many calls that only copy: of a scalar, or of float16 that it holds in float32."""
     if len(node.inputs) > 1 or len(node.outputs) > 1 or node.options.get("axes"):
         return None
     return node.inputs[0] if node.inputs[0].shape == node.output.shape else None
+
+
+@on("add", "sub", "mul", "div", "max", "min", "pow", "prelu")
+def _rank_from_a_constant(b: Rewriter, node: Node) -> Replacement:
+    """Between bytes, Chromium takes a constant of one element for a scalar, and then finds the wrong rank."""
+    for name, x in node.operands.items():
+        (other,) = (value for key, value in node.operands.items() if key != name)
+        if x not in b.constants and number(b, other) is not None and len(x.shape) < len(other.shape):
+            return b.repeat(node, **{name: b.reshape(x, node.output.shape)})
+    return None
 
 
 @on("concat", "scatter_elements", "scatter_nd", "slice")
