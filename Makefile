@@ -6,22 +6,27 @@ TORCH := torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
 UV := .tools/uv/bin/uv
-TYPESCRIPT := typescript@7.1.2 @types/node@20.19.43
+NODE_PACKAGES := typescript@7.1.2 @types/node@20.19.43 vite@8.4.6
 # Each file stays in one process, since its tests share models and browsers.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
+IN_BROWSERS := $(wildcard tests/test_*browser*.py) tests/test_chromium_faults.py
 ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-webgpu test-isolated test-lowest fuzz soak lint lint-js torch format docs bench lock clean
+.PHONY: demo test test-browser test-webgpu test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q $(IN_PARALLEL)
+	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,$(IN_BROWSERS))
+
+# It needs a Chromium with WebNN in WEBNN_CHROME, and one without and Firefox on PATH. `.ci/run` installs them.
+test-browser: $(READY) .tools/node/.ready
+	WEBNN_VITE=$(CURDIR)/.tools/node/node_modules/.bin/vite $(BIN)/python -m pytest -q $(IN_PARALLEL) $(IN_BROWSERS)
 
 # Some tests compare with PyTorch. It is large, so they are skipped until this installs it.
 torch: $(READY)
@@ -55,11 +60,11 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 # It needs Node.js and npm.
-lint-js: $(READY) .tools/typescript/.ready
-	$(BIN)/python tests/javascript/check.py .tools/typescript/node_modules
+lint-js: $(READY) .tools/node/.ready
+	$(BIN)/python tests/javascript/check.py .tools/node/node_modules
 
-.tools/typescript/.ready: Makefile
-	npm install --silent --prefix $(@D) $(TYPESCRIPT)
+.tools/node/.ready: Makefile
+	npm install --silent --prefix $(@D) $(NODE_PACKAGES)
 	@touch $@
 
 format: $(READY)
@@ -73,13 +78,16 @@ docs: $(READY)
 bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
 	.tools/bench/bin/python benchmarks/run.py
 
+bench-browser: $(READY) .tools/models/.ready
+	$(BIN)/python benchmarks/browser.py
+
 .tools/bench/.ready: requirements.lock
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement requirements.lock $(TORCH) matplotlib onnxruntime-genai openvino
 	$(@D)/bin/python -m pip install --quiet --no-deps --editable .
 	@touch $@
 
-.tools/models/.ready:
+.tools/models/.ready: benchmarks/make_models.py
 	$(PYTHON) -m venv .tools/builder
 	.tools/builder/bin/python -m pip install --quiet $(TORCH) onnx onnx-ir onnxruntime-genai transformers
 	.tools/builder/bin/python benchmarks/make_models.py $(@D)

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 from support import unavailable
 
 import webnn
@@ -27,6 +28,22 @@ def build(context, function, **inputs):
     b = webnn.MLGraphBuilder(context)
     result = function(b, **{name: b.input(name, *descriptor) for name, descriptor in inputs.items()})
     return b.build(result if isinstance(result, dict) else {"y": result})
+
+
+def layers(context):
+    """A graph with each kind of weight, one of them tied, and feeds for it."""
+    numbers = np.random.default_rng(0)
+
+    def network(b, image, ids):
+        def weight(*shape):
+            return b.constant(numbers.standard_normal(shape) / np.prod(shape[1:]) ** 0.5)
+
+        table = weight(500, 96)
+        pooled = b.reduce_mean(b.conv2d(image, weight(96, 5, 3, 3), bias=weight(96)).relu(), axes=[2, 3])
+        return ((pooled + b.gather(table, ids)) @ weight(96, 96)).tanh() @ b.transpose(table)
+
+    feeds = {"image": numbers.standard_normal((2, 5, 6, 6), np.float32), "ids": np.int32([3, 499])}
+    return build(context, network, image=(["n", 5, 6, 6],), ids=(["n"], "int32")), feeds
 
 
 def fitted(graph, support, dims=None):

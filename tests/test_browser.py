@@ -7,7 +7,7 @@ import classify
 import numpy as np
 import pytest
 import wpt
-from export_support import build, chrome_with_webnn
+from export_support import build, chrome_with_webnn, fitted, layers
 from sampling import SPEC_OPERATORS
 from support import assert_close, unavailable
 
@@ -16,7 +16,11 @@ from webnn._conformance import graphs
 from webnn._conformance.compare import compare
 from webnn._conformance.judge import unsupported
 from webnn._conformance.values import array
+from webnn._export.browser import BACKENDS
 from webnn._export.javascript import export_js
+from webnn._export.limits import read_target
+from webnn._export.sources import prepare, read_sources
+from webnn._export.verification import in_python
 from webnn.onnx._hub import download
 
 ODD_NAMES = ["__proto__", "</script><img src=x onerror='window.hit=1'>", "a\0b", "a\0c", "\udc80", "\udc81", "\\udc80"]
@@ -181,6 +185,65 @@ def test_four_bit_tensors_that_the_browser_lacks(reference, in_browser, limits):
     feeds = {"x": (np.arange(4001) % 7).astype(wpt.dtype("uint4"))}
     graph = build(reference, network, x=([4001], "uint4"))
     assert_matches_python(in_browser, reference, graph, feeds, limits=limits, shard_size=1024)
+
+
+@pytest.mark.parametrize("weights", ["float16", "int8", "int4"])
+def test_stored_weights_are_decoded_alike_in_python_and_on_every_back_end(reference, site, limits, weights):
+    graph, feeds = layers(reference)
+    (part,) = prepare(read_sources(graph, {}), {}, read_target(limits), weights)
+    (expected,) = in_python(part.prepared.common, [feeds])
+    export_js(graph, site[0] / weights, limits=limits, weights=weights, fallback=True, shard_size=2**20)
+    for backend in BACKENDS:
+        actual = site[1].run(feeds, f"/{weights}/model.mjs", backend=backend)
+        np.testing.assert_allclose(actual["y"], expected["y"], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda b, w: b.transpose(b.reshape(w, [4, 5, 6, 8]), permutation=[2, 0, 3, 1]),
+        lambda b, w: b.slice(b.reshape(w, [4, 30, 8]), [1, 2, 1], [3, 20, 7]),
+        lambda b, w: (w - b.constant(np.arange(40.0))) * b.constant(np.arange(24.0)[:, None]) + b.constant(0.5),
+        lambda b, w: b.expand(b.reshape(w, [24, 1, 40]), [2, 24, 3, 40]),
+    ],
+)
+@pytest.mark.parametrize(("data_type", "blocks"), [("uint4", (6, 5)), ("int4", (1, 40)), ("int8", (24, 1))])
+def test_constants_that_are_computed_as_the_weights_load(reference, site, in_browser, derive, data_type, blocks):
+    numbers = np.random.default_rng(0)
+    low = 0 if data_type == "uint4" else -8
+
+    def network(b, x):
+        stored, zeros = (b.constant(numbers.integers(low, low + 16, shape), data_type) for shape in ((24, 40), blocks))
+        return x * derive(b, b.dequantize_linear(stored, b.constant(numbers.random(blocks) + 0.1), zeros))
+
+    graph = build(reference, network, x=([1],))
+    assert [node.op for node in fitted(graph, read_target(None)).graph.nodes] == ["mul"]
+    assert_matches_python(in_browser, reference, graph, {"x": np.float32([2])})
+
+
+def test_float16_weights_need_no_float16_array(reference, chrome, tmp_path):
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    export_js(build(reference, lambda b, x: x * b.constant(every).cast("float32"), x=([1],)), tmp_path)
+    with chrome.tab(tmp_path) as tab:
+        tab.page.evaluate("delete globalThis.Float16Array")
+        np.testing.assert_array_equal(tab.run({"x": np.float32([1])})["y"], every.astype(np.float32))
+
+
+def test_the_names_of_dimensions_stay_text(reference, site):
+    names = [*ODD_NAMES, "builder", "class", "relu_1", "size_1", "Math", "n + 1", 'new URL("./notes.txt"']
+    b, feeds = webnn.MLGraphBuilder(reference), {f"x{i}": np.ones(i + 2, np.float32) for i in range(len(names) + 1)}
+    inputs = [b.input(key, [name]) for key, name in zip(feeds, [*names, "n"], strict=True)]
+    graph = b.build(
+        {f"y{i}": b.pad(b.slice(x, [0], [x.shape[0] // 2]).relu(), [1], [x.shape[0]]) for i, x in enumerate(inputs)}
+        | {"z": b.pad(inputs[-1], [1], [0])}
+    )
+    export_js(graph, site[0] / "names", fallback=True)
+    assert "</script" not in (site[0] / "names/model.mjs").read_text("utf-8")
+    for backend in ("webnn", "wasm"):
+        actual = site[1].run(feeds, "/names/model.mjs", backend=backend)
+        assert {k: x.tolist() for k, x in actual.items()} == {
+            k: x.tolist() for k, x in reference.compute(graph, feeds).items()
+        }
 
 
 def test_names_and_labels_stay_text(reference, chrome, in_browser, tmp_path):

@@ -11,6 +11,7 @@ from export_support import build, chrome_with_webnn
 from onnx_support import model
 
 from webnn._cli import export, main
+from webnn._export import javascript
 
 MODELS = {
     "lookup": "g (int64[batch, 4] ids) => (float[batch, 4, 2] y) { rows = Gather(table, ids)  y = Tanh(rows) }",
@@ -18,6 +19,16 @@ MODELS = {
     "select": "g (float[4] x) => (int64[1, n] y) { r = Relu(x)  [pick] y = NonZero(r) }",
     "nameless": "g (float[?, 2] x) => (float[?, 2] y) { y = Relu(x) }",
     "text": "g (string[2] x) => (string[2] y) { y = Identity(x) }",
+    "merged": """g (float[n, 2] x, bool[1] flag) => (float[n, 2] y) {
+        y = If(flag) <then_branch = t () => (float[n, 2] a) { a = Neg(x) },
+                      else_branch = e () => (float[n, 2] b) { b = Abs(x) }> }""",
+    "layers": """g (float[n, 64] x) => (float[n, 64] y) {
+        a = MatMul(x, w)  b = Relu(a)  c = MatMul(b, w)  [bend] d = Tanh(c)
+        e = Add(d, x)  f = Neg(e)  y = MatMul(f, w) }""",
+    "quantized": """g (float[1, 8] x) => (float[1, 8] y) <float step = {0.5}, uint8 zero = {0}> {
+        [size] a = Abs(x)  q = QuantizeLinear(a, step, zero)  d = DequantizeLinear(q, step, zero)  y = Exp(d) }""",
+    "masks": """g (int64[n] a, int64[n] b, int64[n] c) => (float[n, 2] y) {
+        p = Gather(table, a)  q = Gather(table, b)  r = Gather(table, c)  y = Sum(p, q, r) }""",
     "cache": "g (float[past, 2] old, float[1, 2] new) => (float[all, 2] y) { y = Concat<axis=0>(old, new) }",
 }
 
@@ -25,8 +36,10 @@ MODELS = {
 @pytest.fixture(autouse=True)
 def models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    numbers = np.random.default_rng(0)
+    weights = {"table": numbers.random((100, 2), np.float32), "w": numbers.standard_normal((64, 64), np.float32) / 8}
     for name, text in MODELS.items():
-        onnx.save(model(text, table=np.random.default_rng(0).random((100, 2), np.float32)), f"{name}.onnx")
+        onnx.save(model(text, **weights), f"{name}.onnx")
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +64,24 @@ def test_check_passes_what_can_be_rewritten():
     assert "'ids' is computed as int32" in output
     report = invoke("check lookup.onnx --dim batch=1:64 --json")
     assert (report["runs"], report["assumed_dims"], report["problems"]) == (True, {"batch": 64}, [])
+
+
+@pytest.mark.parametrize("line", ["check masks.onnx", "export masks.onnx site"])
+def test_a_repeated_note_is_said_once(line):
+    output = invoke(line)
+    assert (output.count("computed as int32"), "The inputs 'a', 'b', 'c' are computed as int32" in output) == (1, True)
+
+
+def test_an_if_on_an_input_is_checked_and_exported_as_its_branches(tmp_path):
+    assert "runs wholly" in invoke("check merged.onnx")
+    invoke("export merged.onnx site --dim n=1:4")
+    assert (tmp_path / "site/model.mjs").read_text().count("function record_") == 2
+
+
+@pytest.mark.parametrize(("text", "size"), [("4096", 4096), ("4kB", 4000), ("4 KiB", 4096), ("0.008MB", 8000)])
+def test_shard_sizes_take_units(text, size, tmp_path):
+    result = CliRunner().invoke(main, ["export", "layers.onnx", "site", "--shard-size", text])
+    assert (result.exit_code, (tmp_path / "site/weights.bin").stat().st_size) == (0, size)
 
 
 def test_check_names_a_node_that_falls_back():
@@ -133,6 +164,64 @@ def test_verify(arguments):
     report = invoke(f"export {arguments} --verify --json")
     assert (report["verified"], [x["output"] for x in report["outputs"]]) == (True, ["y"])
     assert report["outputs"][0]["difference"] < 1e-5
+
+
+@needs_browser
+def test_verify_tries_several_sizes_on_every_back_end():
+    report = invoke("export cache.onnx site --fallback --verify --json")
+    tried = [(check["backend"], check["dims"]["past"]) for check in report["checks"]]
+    assert (report["verified"], tried) == (True, [(x, past) for x in ("webnn", "webgpu", "wasm") for past in (0, 2)])
+
+
+@needs_browser
+def test_verify_takes_inputs_and_runs_the_branch_that_they_choose():
+    np.savez("feeds.npz", x=np.float32([[1, 2]] * 7), flag=[True])
+    (check,) = invoke("export merged.onnx site --verify --input feeds.npz --json")["checks"]
+    assert (check["graph"], check["dims"], check["outputs"][0]["difference"]) == ("then_branch", {"n": 7}, 0)
+    np.savez("feeds.npz", x=np.ones((7, 3), np.float32), flag=[False])
+    assert "input 'x' has shape [7, 3], but [n, 2] is expected" in invoke(
+        "export merged.onnx site --verify --input feeds.npz", 2
+    )
+
+
+@needs_browser
+def test_verify_holds_stored_weights_to_the_usual_tolerance_and_says_what_they_cost():
+    report = invoke("export layers.onnx site --weights int4 --verify --json")
+    assert report["verified"]
+    assert report["outputs"][0]["difference"] < 1e-4 < 1e-2 < report["weights_differences"]["y"]
+
+
+def with_a_fault(monkeypatch, right, wrong):
+    """Every export from now on has a wrong call, as if the browser computed one operator wrongly."""
+    source = javascript.module_source
+    monkeypatch.setattr(javascript, "module_source", lambda *given: source(*given).replace(right, wrong))
+
+
+@needs_browser
+def test_verify_names_the_first_operator_that_differs(monkeypatch):
+    with_a_fault(monkeypatch, "builder.tanh(", "builder.sin(")
+    output = invoke("export layers.onnx site --verify", 1)
+    assert output.count("On webnn the results first differ at tanh [bend], which gives float32[n, 64].") == 1
+
+
+@needs_browser
+def test_verify_tells_rounding_from_a_fault(monkeypatch):
+    np.save("x.npy", np.float32([[0.5, 0.2, 0.9, 1.2, 2.1, 3.3, 0.7, 1.9]]) / 2)  # The first is a tie.
+    line = "export quantized.onnx site --verify --input x.npy"
+    with_a_fault(monkeypatch, "builder.abs(", "((x) => builder.linear(x, {beta: 1e-6}))(")
+    output = invoke(line)
+    assert ("the difference is rounding" in output, "matches" in output) == (True, True)
+    with_a_fault(monkeypatch, "beta: 1e-6", "beta: 0.25")  # Now most values are one step too high.
+    output = invoke(line, 1)
+    assert ("rounding" in output, "first differ at abs [size]" in output) == (False, True)
+
+
+@needs_browser
+def test_verify_has_a_timeout(monkeypatch):
+    with_a_fault(monkeypatch, "function record(builder, weight) {", "function record(builder, weight) { for (;;);")
+    assert "there was no result after 2 seconds" in invoke(
+        "export lookup.onnx site --dim batch=1 --verify --timeout 2", 1
+    )
 
 
 @needs_browser

@@ -16,6 +16,10 @@ await model.run({});
 // @ts-expect-error Only an output can be kept.
 await model.run(feeds, {keep: ["x"]});
 
+declare const context: object | undefined;
+await load(context);
+await load({context});
+
 const {signal} = new AbortController();
 const both = await several.load({backend: "wasm", signal, cache: false, onProgress: ({loaded, total}) => loaded / total});
 const {y} = await both.graphs.encoder.run(feeds, {keep: ["y"]});

@@ -30,6 +30,7 @@ _INSTALLED = (  # Installers on these systems leave PATH alone.
     r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
 )
 _BLANK, _ARRAYS = "/.blank", "/.arrays/"
+_OUTCOME = f"{_ARRAYS}outcome"
 # The second lets WebGPU use a driver that the browser does not trust, or its software one.
 SWITCHES = ("--enable-features=WebMachineLearningNeuralNetwork", "--enable-unsafe-webgpu")
 BACKENDS = ("webnn", "webgpu", "wasm")
@@ -57,7 +58,7 @@ class Chrome:
     def tab(self, directory: Path | None = None, path: str = _BLANK) -> Iterator[Tab]:
         """A page with an empty cache, from a loopback server of `directory`."""
         arrays: dict[str, bytes] = {}
-        with _serve(directory, arrays) as origin, _our_errors(), self._browser.new_context() as context:
+        with serve(directory, arrays) as origin, _our_errors(), self._browser.new_context() as context:
             page = context.new_page()
             page.goto(origin + path)
             yield Tab(page, arrays)
@@ -104,12 +105,12 @@ class Tab:
                 self._arrays[f"{_ARRAYS}in/{run}/{index}"] = pack(array, parse_data_type(array.dtype)).tobytes()
         request = {"url": module, "arrays": _ARRAYS, "backend": backend, "path": path, "runs": described}
         with _our_errors():  # Names go as JSON text, because the driver's own encoding loses some.
-            self.page.evaluate(template("run.js"), json.dumps(request))
-            try:
-                waited = self.page.wait_for_function("globalThis.webnnOutcome", polling=5, timeout=timeout * 1000)
+            try:  # Unlike the driver's other waits, this one ends even if the page is stuck in a loop.
+                with self.page.expect_console_message(lambda x: x.text == _OUTCOME, timeout=timeout * 1000):
+                    self.page.evaluate(template("run.js"), json.dumps(request))
             except TimeoutError:
                 raise OperationError(f"in the browser: there was no result after {timeout:g} seconds") from None
-            outcome = json.loads(waited.json_value())
+        outcome = json.loads(self._arrays.pop(_OUTCOME))
         if "error" in outcome:
             raise OperationError(f"in the browser: {outcome['error']}")
         return [
@@ -129,7 +130,7 @@ def _our_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        message = error.message.splitlines()[0].removeprefix("Page.evaluate: ").removeprefix("Page.wait_for_function: ")
+        message = error.message.splitlines()[0].removeprefix("Page.evaluate: ")
         raise OperationError(f"in the browser: {message}") from None
 
 
@@ -191,7 +192,7 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def _serve(directory: Path | None, arrays: dict[str, bytes]) -> Iterator[str]:
+def serve(directory: Path | None, arrays: dict[str, bytes]) -> Iterator[str]:
     handler = functools.partial(_Handler, arrays=arrays, directory=os.fspath(directory or os.devnull))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)

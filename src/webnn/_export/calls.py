@@ -51,6 +51,10 @@ class Constants:
             node, operands = derivation
             if node.output.shape != value.shape:
                 return call("onLoad.reshape", self.name(node.output, data), value.shape)
+            if node.op == "transpose" and len(value.shape) == 2 and not self._on_load.derivation(operands[0]):
+                file, offset, transposed = self._weights.add(operands[0])
+                if transposed is not None and transposed.shape == value.shape:  # The two transposes cancel.
+                    return call("weight", descriptor(value), file, offset)
             names = {x: self.name(x, operand) for x, operand in zip(node.inputs, operands, strict=True)}
             return call(f"onLoad.{camel_case(node.op)}", *_arguments(node, names.__getitem__, lambda item: item))
         file, offset, transposed = self._weights.add(data)

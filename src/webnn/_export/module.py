@@ -192,10 +192,11 @@ def _branching(branches: Sequence[tuple[Part, Entry]]) -> Entry:
         return rows
 
     entries = [entry for _, entry in branches]
+    dimension_rows = [item for entry in entries for item in entry.dimensions.items()]
     return Entry(
         merged([x.inputs or {} for x in entries]) | dict.fromkeys(branches[0][0].flags, _FLAG),
         merged([x.outputs for x in entries]),
-        {name: row for x in reversed(entries) for name, row in x.dimensions.items()},
+        dict(sorted(dimension_rows, key=lambda item: "unused" not in item[1])),  # One that is used wins.
         {part.branch: entry for part, entry in branches},
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from .._graph.conditions import Undecided
-from .._graph.sizes import Dimension, DynamicSize, Factor, Size, dimensions, nested_factors, terms
+from .._graph.sizes import Dimension, DynamicSize, Factor, Size, dimensions, nested_factors, normal_form, terms
 from .literals import Code, key
 
 # JavaScript's reserved words, and the names that generated functions use.
@@ -65,8 +65,13 @@ class SizeCode:
         return {"size": self(size), "of": _in_order(dimensions(size))}
 
     def _holds(self, condition: Undecided) -> Code:
-        tests = [f"{self(size)} === 0" for size in condition.zero] + [f"{self(x)} >= 0" for x in condition.not_negative]
-        return Code(" || ".join(tests))
+        tests = [self._compared(size, "===") for size in condition.zero]
+        return Code(" || ".join(tests + [self._compared(size, ">=") for size in condition.not_negative]))
+
+    def _compared(self, size: Size, operator: str) -> str:
+        """A comparison with 0, in which the negative terms have moved to the right."""
+        left = normal_form({monomial: k for monomial, k in terms(size).items() if k > 0})
+        return f"{self(left)} {operator} {self(left - size)}"
 
     def _define(self, factor: Factor) -> str:
         texts = map(self._polynomial, factor.arguments)

@@ -20,6 +20,7 @@ export class OrtBackend {
   #models;
   #helpers;
   #sessions = new Map();
+  #tensors = new Set(); // Those on the GPU, which no garbage collector frees.
   #reportLoss;
   #isDestroyed = false;
 
@@ -31,11 +32,9 @@ export class OrtBackend {
       ort.env.logLevel = "error";
       ort.env.wasm.wasmBinary = binary;
       ort.env.wasm.numThreads = globalThis.crossOriginIsolated ? Math.min(navigator.hardwareConcurrency ?? 1, 4) : 1;
-      ort.env[SHARED] = {ort, queue: Promise.resolve(), loss: undefined};
+      ort.env[SHARED] = {ort, queue: Promise.resolve()};
     }
-    const engine = ort.env[SHARED];
-    if (engine.loss) throw new Error(`The GPU was lost: ${engine.loss.message}`);
-    return new OrtBackend(name, engine, models, helpers);
+    return new OrtBackend(name, ort.env[SHARED], models, helpers);
   }
 
   constructor(name, engine, models, helpers) {
@@ -57,7 +56,7 @@ export class OrtBackend {
     this.#helpers = {...this.#helpers, weight: null};
     if (this.name !== "webgpu") return;
     this.device = await this.#engine.ort.env.webgpu.device;
-    this.device.lost.then((info) => this.#reportLoss((this.#engine.loss = info)));
+    this.device.lost.then(this.#reportLoss);
   }
 
   #createSession(graph, {constants, outputs, cpuNodes, config}) {
@@ -111,17 +110,17 @@ export class OrtBackend {
       return {...hostStorage(array), take: async () => array};
     }
     const read = () => readBuffer(this.device, tensor.gpuBuffer, zeros(descriptor));
-    return {
-      device: this.device,
-      handle: tensor,
-      form: descriptor,
-      read,
-      free: () => inTurn(this.#engine, () => tensor.dispose()),
-    };
+    this.#tensors.add(tensor);
+    return {device: this.device, handle: tensor, form: descriptor, read, free: () => this.#free(tensor)};
+  }
+
+  #free(tensor) {
+    if (this.#tensors.delete(tensor)) inTurn(this.#engine, () => tensor.dispose());
   }
 
   destroy() {
     this.#isDestroyed = true;
+    this.#tensors.forEach((tensor) => this.#free(tensor));
     for (const {session} of this.#sessions.values()) inTurn(this.#engine, () => session.release());
     this.#sessions.clear();
   }

@@ -86,4 +86,5 @@ export interface LoadOptions {
 }
 
 /** Fetch the weights, and make the model ready on a back end. */
-export function load(options?: LoadOptions | Global<"MLContext">): Promise<Model>;
+export function load(options?: LoadOptions): Promise<Model>;
+export function load(context?: Global<"MLContext"> & {[Name in keyof LoadOptions]?: never}): Promise<Model>;

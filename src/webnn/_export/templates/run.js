@@ -1,5 +1,5 @@
 // Loads an export and runs it on sets of inputs, for `browser.Tab`. The server gives and takes the arrays' bytes.
-// It returns at once, and leaves the outcome in a global, so that the caller can stop waiting for it.
+// It returns at once, and says on the console when it has sent the outcome, so that the caller can stop waiting for it.
 (request) => {
   const {url, arrays, backend, path, runs} = JSON.parse(request);
 
@@ -29,7 +29,10 @@
     }
   }
 
-  const finish = (outcome) => (globalThis.webnnOutcome = JSON.stringify(outcome));
-  globalThis.webnnOutcome = undefined;
+  async function finish(outcome) {
+    await fetch(`${arrays}outcome`, {method: "PUT", body: JSON.stringify(outcome)});
+    console.debug(`${arrays}outcome`);
+  }
+
   setTimeout(() => runAll().then((replies) => finish({replies}), (error) => finish({error: String(error)})));
 }
