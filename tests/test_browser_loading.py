@@ -161,7 +161,7 @@ def test_a_silent_host_ends_in_an_abort_or_a_timeout(visit):
     """
     during, destroyed, before = visit(script)  # So all three were being fetched at once.
     assert (during.split(":")[0], destroyed, before) == ("AbortError", 1, "early")
-    fast_clock = "const now = performance.now.bind(performance); performance.now = () => 100 * now();"
+    fast_clock = "const every = setInterval; globalThis.setInterval = (tick, time) => every(tick, time / 50);"
     assert visit(fast_clock + TRY).startswith(f"TimeoutError: The download from {visit.host.origin}/site/ got no data")
 
 

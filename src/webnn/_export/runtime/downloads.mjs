@@ -9,7 +9,8 @@ export class Downloads {
   #signal;
   #loaded = 0;
   #total = 0;
-  #lastProgress = 0;
+  #silentTicks = 0; // Unlike a clock, they leave out the time in which the page was busy or asleep.
+  #fetches = 0; // Those under way. Each of them ticks once a second.
   #stores = [];
 
   /** A file is `{url, byteLength, stamp}`. All that is cached under `name` and not among the `current` is evicted. */
@@ -26,9 +27,10 @@ export class Downloads {
     this.#signal.throwIfAborted();
     this.#signal.addEventListener("abort", abort);
     this.#total += files.reduce((sum, file) => sum + file.byteLength, 0);
-    this.#lastProgress = performance.now();
+    this.#silentTicks = 0;
+    this.#fetches++;
     const watchdog = setInterval(() => {
-      if (performance.now() - this.#lastProgress < STALL_SECONDS * 1000) return;
+      if (++this.#silentTicks < STALL_SECONDS * this.#fetches) return;
       const message = `The download from ${new URL(".", addressOf(files[0]))} got no data for ${STALL_SECONDS} seconds.`;
       controller.abort(new DOMException(message, "TimeoutError"));
     }, 1000);
@@ -39,6 +41,7 @@ export class Downloads {
       throw error;
     } finally {
       clearInterval(watchdog);
+      this.#fetches--;
       this.#signal.removeEventListener("abort", abort);
     }
   }
@@ -55,7 +58,7 @@ export class Downloads {
     const read = (response) =>
       readBody(response, file.byteLength, (length) => {
         signal.throwIfAborted();
-        this.#lastProgress = performance.now();
+        this.#silentTicks = 0;
         if (length <= counted) return;
         this.#loaded += length - counted;
         counted = length;
