@@ -65,21 +65,20 @@ class Compressor:
         data = b.constants[value]
         if value.data_type not in FLOATS or data.ndim < 2 or data.size < _LEAST_ELEMENTS:
             return value
+        # Stored with its outputs first, a weight has the same bytes for all its readers, and the layout of `gemm`.
+        order = sorted(range(data.ndim), key=lambda other: other != axis)
         if (key := (memory_key(data), axis)) not in self._done:
-            self._done[key] = data, self._compressed(data, axis)
-        match self._done[key][1]:
-            case Blocks() as blocks if axis is not None:
-                order = [axis, *(other for other in range(data.ndim) if other != axis)]
-                rows = b.shaped(dequantized(b, blocks), [data.shape[other] for other in order])
-                return b.permuted(rows, np.argsort(order).tolist())
-            case np.ndarray() as halves:
-                return b.cast(b.array(halves), "float32")
-        return value
+            bits_now = 8 * self._loader.stored_bytes(data) / data.size
+            self._done[key] = data, self._compressed(data.transpose(order), bits_now, is_weight=axis is not None)
+        if (smaller := self._done[key][1]) is None:
+            return value
+        floats = dequantized(b, smaller) if isinstance(smaller, Blocks) else b.cast(b.array(smaller), "float32")
+        return b.permuted(b.shaped(floats, [data.shape[other] for other in order]), np.argsort(order).tolist())
 
-    def _compressed(self, data: Array, axis: int | None) -> Blocks | Array | None:
-        bits_now, top = 8 * self._loader.stored_bytes(data) / data.size, max(-data.min(), data.max())
-        if axis is not None and self._bits < 16 and bits_now >= 16 and np.isfinite(top):
-            matrix = np.moveaxis(data, axis, 0).reshape(data.shape[axis], -1)
+    def _compressed(self, data: Array, bits_now: float, *, is_weight: bool) -> Blocks | Array | None:
+        top = max(-data.min(), data.max())
+        if is_weight and self._bits < 16 and bits_now >= 16 and np.isfinite(top):
+            matrix = data.reshape(len(data), -1)
             length, most = matrix.shape[1], _BLOCK_SIZES[self._bits]
             sizes = (size for size in range(most, _LEAST_BLOCK - 1, -1) if length % size == 0)
             if (size := next(sizes, length)) >= _LEAST_BLOCK:
@@ -87,7 +86,7 @@ class Compressor:
         if bits_now <= 16:
             return None
         with np.errstate(over="ignore"):
-            halves = data.astype(np.float16)
+            halves = data.astype(np.float16, order="C")
         # Whole numbers may be indices or coordinates, which must stay exact.
         may_round = _LEAST_HALF <= top <= np.finfo(np.float16).max and not np.array_equal(data, np.rint(data))
         return halves if may_round or np.array_equal(halves, data) else None

@@ -41,7 +41,14 @@ class OnLoad:
         return sum(map(self.stored_bytes, found.operands)) if found else data.nbytes
 
     def fold(self, b: Rewriter, node: Node) -> Replacement:
-        return self._derive(b, node) if self._is_worth_deriving(b, node) else None
+        if not self._is_worth_deriving(b, node):
+            return None
+        earlier = self.derivation(b.constants[node.inputs[0]])
+        if earlier and node.op == earlier.node.op == "transpose" and earlier.node.output.shape == node.inputs[0].shape:
+            order = [earlier.node.options["permutation"][axis] for axis in node.options["permutation"]]
+            if order == sorted(order):  # The two cancel.
+                return constant_like(b, earlier.operands[0], node.output)
+        return self._derive(b, node)
 
     def expand_weights(self, graph: Graph, target: Target) -> Graph:
         """Dequantize the weights that no integer kernel would read.
