@@ -200,6 +200,15 @@ def test_workarounds_hold_at_every_size(runner, name, size):
     check(runner, Case.of(graph, {"x": IMAGE[:, :, : size[0], : size[1]].copy()}), runner.limits)
 
 
+def test_a_window_whose_size_is_a_difference(runner):
+    def network(b, x, filter):
+        y = b.conv2d(x, filter, padding=[0, 0, 0, 1])
+        return b.max_pool2d(y, window_dimensions=[1, y.shape[3]], padding=[1, 1, 1, 3])
+
+    graph = build(runner.reference, network, x=([1, 2, 4, "width"],), filter=([1, 2, 1, "span"],))
+    check(runner, Case.of(graph, {"x": IMAGE, "filter": IMAGE[:, :, :1, :2].copy()}))
+
+
 def test_the_fallback_returns_four_bit_outputs(runner):
     case = case_of(
         runner.reference, lambda b, x: b.quantize_linear(x, b.constant([2.0]), b.constant([-1], "int4")), EDGES[6]

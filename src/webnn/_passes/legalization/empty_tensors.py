@@ -45,7 +45,8 @@ def isolate_empty_tensors(graph: Graph, may_be_zero: Callable[[Size], bool]) -> 
 
 def fill_value(node: Node) -> Any:
     """Every element of the result of a node, such as a sum or a padding, whose operand is empty."""
-    if not node.op.startswith("reduce_"):
+    # A run refuses to take the extreme of no elements, even where that cannot be proved of a decomposition's sizes.
+    if not node.op.startswith("reduce_") or node.op in ("reduce_log_sum_exp", "reduce_max", "reduce_min"):
         return node.options["value"] if node.op == "pad" else 0
     data_type = node.output.data_type
     nothing, options = Value((0,), data_type), {"axes": (0,), "keep_dimensions": False}
