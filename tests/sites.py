@@ -84,8 +84,8 @@ def half_of_the_file(handler, *, hangs=False):
 class Visit:
     """A visitor with empty caches, on a blank page of the host."""
 
-    def __init__(self, page, host):
-        self.page, self.host, self.warnings = page, host, []
+    def __init__(self, page, host, root):
+        self.page, self.host, self.root, self.warnings = page, host, root, []
         page.on("console", lambda message: message.type == "warning" and self.warnings.append(message.text))
         page.goto(f"{host.origin}/blank.html")
 
@@ -101,7 +101,7 @@ def visiting(chrome, root):
     with Host(root) as host, chrome.tab() as tab:
         threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield Visit(tab.page, host)
+            yield Visit(tab.page, host, root)
         finally:
             host.closing.set()
             host.shutdown()

@@ -81,6 +81,18 @@ def test_a_back_end_that_fails_is_reported_and_the_next_is_tried(visit, tmp_path
     assert all("could not be fetched: status 404" in reason for reason in reasons[1:])
 
 
+def test_float16_goes_to_wasm_where_webgpu_lacks_it(visit, reference, tmp_path):
+    webnn.export_js(build(reference, lambda b, x: x + x, x=([1], "float16")), tmp_path / "half", fallback=True)
+    script = """
+        delete Navigator.prototype.ml;
+        GPUSupportedFeatures.prototype.has = () => false;
+        const model = await load("half"), {y} = await model.run({x: Float16Array.of(1.5)});
+        return [model.backend, y[0], await attempt(() => load("half", {backend: "webgpu"}))];
+    """
+    refusal = "NotSupportedError: WebGPU is not available with the feature shader-f16, which the model needs."
+    assert visit(script) == ["wasm", 3, refusal]
+
+
 def test_progress_rises_to_the_size_of_the_files(visit, tmp_path):
     script = "const seen = []; await load('site', {onProgress: (x) => seen.push([x.loaded, x.total])}); return seen;"
     total = sum(path.stat().st_size for path in tmp_path.glob("site/*.bin"))

@@ -105,6 +105,7 @@ def test_bad_calls_name_their_cause(visit):
             () => load("all", {onprogress() {}}),
             () => load("all", {dims: {m: 1}}),
             () => load("double", {dims: {n: 0}}),
+            () => load("all", {dims: {"seq len": 3}}),
             () => load("double", {backend: "wasm"}),
         ].map(attempt));
     """
@@ -122,6 +123,7 @@ def test_bad_calls_name_their_cause(visit):
         'TypeError: There is no option "onprogress".',
         'TypeError: dims names "m", which is not a dynamic dimension',
         "TypeError: dims has 0, but n must be at least 1",
+        "TypeError: split: splits=2 does not divide",
         'NotSupportedError: The backend "wasm" needs an export that was made with the fallback.',
     ]
     assert [found[: len(cause)] for found, cause in zip(visit(script), causes, strict=True)] == causes
@@ -297,6 +299,41 @@ def test_graphs_share_their_weights(visit, setup, options, copies):
         return [found, copies];
     """
     assert visit(script, options) == [[1, 2, 3], copies]
+
+
+def test_sizes_that_never_repeat_stop_copying_the_weights(visit, reference):
+    weight = np.diag(np.arange(3000, dtype=np.float32))  # 36 MB
+    webnn.export_js(build(reference, lambda b, x: x @ b.constant(weight), x=(["n", 3000],)), visit.root / "large")
+    script = """
+        count(MLGraphBuilder, "constant");
+        const model = await load("large", {cache: false}), copies = [];
+        for (const n of given) {
+            const {y} = await model.run({x: new Float32Array(3000 * n).fill(n)});
+            copies.push(y.at(-1) === 2999 * n && calls.constant);
+        }
+        return copies;
+    """
+    assert visit(script, [*range(1, 8), *[7] * 9]) == [1, 2, 3, *[4] * 11, 5, 5]
+
+
+def test_destroying_a_model_as_it_builds_leaves_nothing_on_the_callers_context(visit):
+    script = """
+        const context = await navigator.ml.createContext(), model = await load("all", {context, backend: "webnn"});
+        const live = new Set(), {createTensor} = MLContext.prototype, {destroy} = MLTensor.prototype;
+        MLTensor.prototype.destroy = function () { live.delete(this); destroy.call(this); };
+        let made = 0;
+        MLContext.prototype.createTensor = async function (descriptor) {
+            const tensor = await createTensor.call(this, descriptor);
+            live.add(tensor);
+            if (made++ === given) model.destroy();
+            return tensor;
+        };
+        const error = await attempt(() => model.graphs.embed.run({ids: BigInt64Array.of(1n)}));
+        await new Promise((resolve) => setTimeout(resolve, 300));
+        return [error, live.size];
+    """
+    for tensors_before in range(3):  # The table, the input and the output.
+        assert visit(script, tensors_before) == ["InvalidStateError: The model was destroyed.", 0]
 
 
 def test_the_page_runs_each_graph(visit):

@@ -29,6 +29,7 @@ MODELS = {
         [size] a = Abs(x)  q = QuantizeLinear(a, step, zero)  d = DequantizeLinear(q, step, zero)  y = Exp(d) }""",
     "masks": """g (int64[n] a, int64[n] b, int64[n] c) => (float[n, 2] y) {
         p = Gather(table, a)  q = Gather(table, b)  r = Gather(table, c)  y = Sum(p, q, r) }""",
+    "count": "g (int64[n] mask) => (int64[1] y) { [total] y = ReduceSum(mask) }",
     "cache": "g (float[past, 2] old, float[1, 2] new) => (float[all, 2] y) { y = Concat<axis=0>(old, new) }",
 }
 
@@ -70,6 +71,13 @@ def test_check_passes_what_can_be_rewritten():
 def test_a_repeated_note_is_said_once(line):
     output = invoke(line)
     assert (output.count("computed as int32"), "The inputs 'a', 'b', 'c' are computed as int32" in output) == (1, True)
+
+
+def test_what_fits_only_at_bounded_sizes_is_a_warning():
+    report = invoke("check count.onnx --json")
+    assert (report["problems"], "reduce_sum [total]" in str(report["dynamic_problems"])) == ([], True)
+    assert "--dim NAME=MIN:MAX" in invoke("export count.onnx site")
+    assert "Warning" not in invoke("export count.onnx site --dim n=1:512")
 
 
 def test_an_if_on_an_input_is_checked_and_exported_as_its_branches(tmp_path):

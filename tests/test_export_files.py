@@ -109,13 +109,21 @@ def test_stored_weights_are_smaller_and_near_the_models_own(reference, tmp_path,
         np.triu(np.full((64, 64), -np.inf, np.float32), 1),
         np.arange(64 * 64, dtype=np.float32).reshape(64, 64),
         MATRIX[:64] * 1e-9,
+        MATRIX[:64].reshape(1, -1, 1, 1),
     ],
-    ids=["mask", "infinite mask", "indices", "tiny"],
+    ids=["mask", "infinite mask", "indices", "tiny", "vector"],
 )
 def test_a_constant_that_fewer_bits_would_ruin_stays_exact(reference, weights, table):
-    graph = build(reference, lambda b, x: x + b.constant(table), x=([64, 64],))
+    graph = build(reference, lambda b, x: x + b.constant(table), x=(table.shape,))
     (part,) = prepare(read_sources(graph, {}), {}, read_target(None), weights)
     np.testing.assert_array_equal(in_python(part.prepared.common, [{"x": np.zeros_like(table)}])[0]["y"], table)
+
+
+def test_a_divisor_keeps_its_small_elements(reference):
+    table, ones = np.where(MATRIX > 2, np.float32(1e-8), MATRIX), np.ones_like(MATRIX)
+    graph = build(reference, lambda b, x: x / b.constant(table), x=(table.shape,))
+    (part,) = prepare(read_sources(graph, {}), {}, read_target(None), "float16")
+    np.testing.assert_allclose(in_python(part.prepared.common, [{"x": ones}])[0]["y"], 1 / table, rtol=1e-6)
 
 
 @pytest.mark.parametrize("weights", [None, "float16", "int8"])
@@ -132,9 +140,9 @@ def test_a_new_export_removes_what_the_old_one_left_and_nothing_else(reference, 
     webnn.export_js(graph, site, fallback=engine, shard_size=2000)
     assert max(x.stat().st_size for x in site.rglob("*") if x.suffix in (".bin", ".wasm")) == 2000
     assert "MIT License" in (site / "fallback/LICENSE").read_text()
-    mine = ["fallback/mine.txt", "weights-mine.bin"]
+    mine = ["fallback/mine.txt", "weights-999.bin"]
     for name in mine:
-        (site / name).write_text("mine")
+        shutil.copy(site / "weights.bin", site / name)
     webnn.export_js(graph, site, fallback=engine, weights="int8")
     assert (len(list(site.glob("fallback/*.wasm"))), len(list(site.glob("fallback/backend-*")))) == (2, 1)
     webnn.export_js(graph, site)

@@ -8,6 +8,8 @@ const results: Results = await model.run(feeds);
 results.y satisfies Float32Array;
 feeds.x.length satisfies number;
 model.graph satisfies object;
+let [{y: doubled}] = await Promise.all([feeds].map(model.run));
+doubled = doubled.map((x) => 2 * x);
 (await model.run({x: {data: feeds.x, shape: [2]}})).y.shape satisfies number[];
 // @ts-expect-error An input must have its declared type.
 await model.run({x: new Int32Array(2)});

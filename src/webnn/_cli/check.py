@@ -44,9 +44,11 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
             assumed |= {name: size for name, size in sizes.items() if not isinstance(dims.get(name), int)}
             parts += prepare([source], sizes, target.limits)
         exported = prepare(sources, parse_dims(dims), target.limits) if assumed else parts
-        findings += violations([*parts, *exported])
+        findings += violations(parts)
+        unbounded = [] if findings else violations(exported)
     if as_json:
         report = {"model": model, "limits": target.description, "runs": not findings, "assumed_dims": assumed}
+        report["dynamic_problems"] = list(map(asdict, unbounded))
         print_json({**report, "input_ranges": input_ranges(exported), "problems": list(map(asdict, findings))})
     elif not sources:
         echo(f"{model} does not run wholly on WebNN. These fall back in Python, and cannot be exported:")
@@ -59,6 +61,9 @@ def command(model: str, dims: Dims, as_json: bool, limits: Path | None, browser:
             taken = ", ".join(f"{name!r} = {size}" for name, size in assumed.items())
             echo(f"Its dimensions stay dynamic unless --dim fixes them. The sizes of tensors were checked at {taken}.")
         print_findings(findings) if findings else print_narrowing(exported)
+        if unbounded:
+            echo("Warning: these stay within the limits only if --dim fixes or bounds the dimensions:")
+            print_findings(unbounded)
         if findings and not (limits or browser):
             echo("\nA real browser may take more than the spec requires: try --browser or --limits FILE.")
     if findings:

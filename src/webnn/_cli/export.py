@@ -19,6 +19,7 @@ from .._export.javascript import write_export
 from .._export.sources import Part, prepare
 from .._export.verification import Verifier
 from .._export.weights import parse_shard_size
+from .._passes.specialization import dynamic_dimensions
 from .models import Dims, Model, takes_model, working
 from .output import echo, print_json, print_table
 from .running import takes_inputs
@@ -144,5 +145,7 @@ def _print_export(
     if findings:
         echo(f"Warning: these go beyond {target.description}, so some browsers will refuse them:", err=True)
         print_findings(findings, err=True)
+        if any(dynamic_dimensions(part.prepared.declared) for part in parts):
+            echo("\nBounds on the dimensions may be enough to prove that values fit: --dim NAME=MIN:MAX.", err=True)
     server = f"python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(files[0].parent))}"
     echo(f"To see it, run `{server}` and open http://localhost:8000.")

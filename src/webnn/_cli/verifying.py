@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -19,8 +20,7 @@ from .feeds import random_feeds, read_feeds
 from .output import UserError, assignments, echo, print_table
 from .ports import Port, ports
 
-# Besides the usual sizes: smaller ones, and larger ones with a batch of several and a KV cache that is not empty.
-_VARIATIONS = (lambda size: size // 3, lambda size: size + size // 4 + 2)
+_LACKS_A_FEATURE = "NotSupportedError: WebGPU is not available"
 _FLAG = Port("bool", np.dtype(bool), (1,))
 
 
@@ -32,7 +32,7 @@ class Report:
 
     @property
     def passes(self) -> bool:
-        return all(check.passes for check in self.checks)
+        return all(check.passes for check in self.checks) and all(x.difference is not None for x in self.weights_cost)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -58,10 +58,11 @@ def choose_runs(parts: Sequence[Part], sources: Sequence[str]) -> list[tuple[Par
 
 def _random_runs(part: Part) -> list[Arrays]:
     graph = part.prepared.declared
+    # Smaller sizes, and larger ones: a batch of several, a KV cache that is not empty, and an image that is not square.
+    extras = itertools.cycle((2, 3, 4))
+    variations = (lambda size: size // 3, lambda size: size + size // 4 + next(extras))
     usual = random_feeds(inputs := ports(graph.inputs), {}, [Partition(graph)])
-    others = {
-        str(sizes): sizes for vary in _VARIATIONS if (sizes := sample_sizes(graph, vary)) not in ({}, usual.sizes)
-    }
+    others = {str(sizes): sizes for vary in variations if (sizes := sample_sizes(graph, vary)) not in ({}, usual.sizes)}
     return [usual.arrays, *(random_feeds(inputs, sizes).arrays for sizes in others.values())]
 
 
@@ -77,7 +78,11 @@ def verify(verifier: Verifier, runs: Sequence[tuple[Part, list[Arrays]]], *, is_
         if is_compressed:
             for exact, rounded in zip(in_python(declared, feeds), in_python(oracle, feeds), strict=True):
                 report.weights_cost += [agreement(name, rounded[name], x, 1) for name, x in exact.items()]
-        report.checks += verifier.check(part, oracle, feeds, offered)
+        for check in verifier.check(part, oracle, feeds, offered):
+            if _LACKS_A_FEATURE not in (check.error or ""):
+                report.checks.append(check)
+            elif check.backend not in report.unavailable:
+                report.unavailable.append(check.backend)
     report.weights_cost = _worst(report.weights_cost)
     return report
 
@@ -107,7 +112,8 @@ def print_report(report: Report) -> None:
         print_table(["graph"] * has_graphs + ["back end", "sizes", "output", "difference", "allowed"], rows)
     if report.weights_cost:
         x = max(report.weights_cost, key=_severity)
-        echo(f"Python ran with the stored weights too. They change {x.output!r} by up to {_difference(x)}.")
+        change = "to NaN or an infinity" if x.difference is None else f"by up to {x.difference:.3g}"
+        echo(f"Python ran with the stored weights too. They change {x.output!r} {change}.")
     for note in dict.fromkeys(_notes(report)):
         echo(note)
     for check in (check for check in report.checks if check.error):
@@ -117,7 +123,10 @@ def print_report(report: Report) -> None:
 
 
 def _notes(report: Report) -> list[str]:
-    notes = [f"The back end {name} was not verified, since this browser lacks it." for name in report.unavailable]
+    notes = [
+        f"The back end {name} was not verified, since this browser lacks it or a feature of it."
+        for name in report.unavailable
+    ]
     for check in report.checks:
         if check.is_rounding:
             notes.append(

@@ -50,21 +50,24 @@ class Compressor:
                 if value in graph.constants and (node.op != "gather" or may_be_learned(graph.constants[value])):
                     axes.setdefault(value, axis)
         exact = {node.operands["scale"] for node in graph.nodes if node.op.endswith("quantize_linear")}
+        not_terms = {value for node in graph.nodes if node.op not in ("add", "sub") for value in node.inputs}
         restored: dict[Value, Value] = {}
 
         def compress(b: Rewriter, node: Node) -> Replacement:
             for value in node.inputs:
                 if value in graph.constants and value not in restored and value not in exact:
-                    restored[value] = self._restored(b, value, axes.get(value))
+                    restored[value] = self._restored(b, value, axes.get(value), is_term=value not in not_terms)
             operands = map_operands(node, lambda value: restored.get(value, value))
             return None if operands == node.operands else b.repeat(node, **operands)
 
         return sweep(graph, compress)
 
-    def _restored(self, b: Rewriter, value: Value, axis: int | None) -> Value:
+    def _restored(self, b: Rewriter, value: Value, axis: int | None, *, is_term: bool) -> Value:
         data = b.constants[value]
-        if value.data_type not in FLOATS or data.ndim < 2 or data.size < _LEAST_ELEMENTS:
+        if value.data_type not in FLOATS or sum(size > 1 for size in data.shape) < 2 or data.size < _LEAST_ELEMENTS:
             return value
+        if axis is None and not is_term and (np.abs(data[data != 0]) < np.finfo(np.float16).tiny).any():
+            return value  # In a divisor, for one, the small elements matter most.
         # Stored with its outputs first, a weight has the same bytes for all its readers, and the layout of `gemm`.
         order = sorted(range(data.ndim), key=lambda other: other != axis)
         if (key := (memory_key(data), axis)) not in self._done:

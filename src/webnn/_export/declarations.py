@@ -10,26 +10,25 @@ from .._graph.data_types import BITS, FOUR_BIT
 from .literals import comment, literal
 from .module import MARK, Entry, template
 
+_SHAPE = "type WithShape = {shape: number[]};"
+_FIXED_SHAPE = """/** Every result has it. It is loose, so that a variable for one can also hold a plain array. */
+type WithShape = {shape?: any};"""
+
 
 def declarations(root: Entry, *, has_fallback: bool) -> str:
     interfaces: list[str] = []
     runner, signature = _types(root, itertools.count(1), interfaces, has_fallback, is_root=True)
     tables = ["inputs", "outputs", "dimensions"] * (root.inputs is not None) + ["graphs"] * bool(root.graphs)
     constants = "".join(f"export const {name}: Tables[{literal(name)}];\n" for name in tables)
-    sizes = {type(size) for x in _entries(root) for port in _ports(x) for size in port["shape"]}
+    sizes = {type(size) for x in root.walk() for port in _ports(x) for size in port["shape"]}
     size = " | ".join(["number", *["string"] * (str in sizes), *["null"] * (type(None) in sizes)])
     return (
         f"// {MARK}.\n\n{''.join(interfaces)}"
         "/** A number, or the name or formula of a dynamic size. It is null where the branches of an If differ. */\n"
         f"export type Size = {size};\n\n"
+        f"{_SHAPE if str in sizes else _FIXED_SHAPE}\n\n"
         f"type Root = {runner};\ntype Tables = {signature};\n\n{constants}\n{template('model.d.mts')}"
     )
-
-
-def _entries(entry: Entry) -> Iterator[Entry]:
-    yield entry
-    for inner in entry.graphs.values():
-        yield from _entries(inner)
 
 
 def _ports(entry: Entry) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from .._backends.ort.webgpu import SizeGuard
 from .._errors import OperationError
 from .._formats.onnx.emitter import ELEMENT_TYPES, Emitter
 from .._graph.data_types import ALL, FOUR_BIT, view_bytes
-from .._graph.nodes import Value
+from .._graph.nodes import Graph, Value
 from .._passes.driver import reopen
 from .._passes.legalization.empty_tensors import is_empty
 from .._passes.pipeline import optimize, run_passes
@@ -64,9 +64,16 @@ def make_fallback(parts: Sequence[Part], weights: Weights, engine: Path, shard_s
     module = f"{FOLDER}/backend-{hashlib.sha256(source.encode()).hexdigest()[:8]}.mjs"
     definition = {
         "import": Code(f"() => {call('import', f'./{module}')}"),
+        "gpuFeatures": ["shader-f16"] * any(_has_float16(part.prepared.common) for part in parts),
         "files": table({name: file_table(found, "      ") for name, found in downloads.items()}, "    "),
     }
     return Fallback(table(definition, "  "), (module, source), files)
+
+
+def _has_float16(graph: Graph) -> bool:
+    """Weights that are only stored as float16 do not count, since they are widened as they load."""
+    computed = (x for node in graph.nodes if not graph.constants.keys() >= {*node.inputs} for x in node.outputs)
+    return any(value.data_type == "float16" for value in (*graph.inputs.values(), *computed, *graph.outputs.values()))
 
 
 def _read(path: Path) -> bytes:

@@ -17,6 +17,7 @@ from .weights import MAGIC
 MAX_FILES = 1000
 # How the modules of an export name its other files. Users' text never starts a line, so it cannot match.
 _MENTION = re.compile(r'(?m)^ +(?:\{?url: new URL|import: \(\) => import)\("\./((?:fallback/)?[\w-][\w.-]*)"')
+_OLDER_LIST = re.compile(r"(?m)^const weightFiles = .*")  # That of the releases without shards.
 
 
 def write_folder(
@@ -63,11 +64,11 @@ def _earlier_files(directory: Path, companions: Sequence[str]) -> set[str]:
     for module in modules:
         if (path := directory / module).is_file():
             _refuse_foreign(path)
-            folder = module[: module.rfind("/") + 1]
-            names = {folder + name for name in _MENTION.findall(path.read_text("utf-8"))}
+            folder, text = module[: module.rfind("/") + 1], path.read_text("utf-8")
+            names = {folder + name for name in _MENTION.findall(text)}
+            names.update(re.findall(r"weights-\d+\.bin", "".join(_OLDER_LIST.findall(text))))
             modules += [name for name in names - found if name.startswith("fallback/backend-")]
             found |= names
-    found.update(path.name for path in directory.glob("weights-*.bin") if _head(path).startswith(MAGIC))
     return found.union(companions) if len(modules) > 1 else found
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any
+
+import xxhash
 
 from .._errors import ValidationError
 from .._graph.conditions import Undecided, at_most
@@ -25,7 +27,7 @@ from .sources import Part
 from .weights import Download, Weights
 
 MARK = "Written by webnn.export_js"
-_RUNTIME = ("load", "session", "feeds", "tensors", "webnn", "tracing", "weights", "downloads", "arrays")
+_RUNTIME = ("load", "session", "feeds", "tensors", "webnn", "compiler", "tracing", "weights", "downloads", "arrays")
 _FLAG = {"dataType": "uint8", "shape": [1]}
 
 
@@ -48,6 +50,11 @@ class Entry:
     dimensions: dict[str, Any] = dataclasses.field(default_factory=dict)
     graphs: dict[str, Entry] = dataclasses.field(default_factory=dict)
     private: dict[str, object] = dataclasses.field(default_factory=dict)  # What only the runtime reads.
+
+    def walk(self) -> Iterator[Entry]:
+        yield self
+        for inner in self.graphs.values():
+            yield from inner.walk()
 
 
 def record_graphs(parts: Sequence[Part], weights: Weights) -> tuple[Entry, str]:
@@ -74,7 +81,7 @@ def record_graphs(parts: Sequence[Part], weights: Weights) -> tuple[Entry, str]:
 def module_source(name: str, root: Entry, functions: str, files: Sequence[Download], fallback: Code | None) -> str:
     exported = _tables(root, "") | ({"graphs": _graphs(root, "")} if root.graphs else {})
     definition = {
-        "name": name,
+        "name": f"{name} {_interface_digest(root)}",
         "url": Code("import.meta.url"),
         "files": file_table(files, "  "),
         **({"fallback": fallback} if fallback else {}),
@@ -87,6 +94,12 @@ def module_source(name: str, root: Entry, functions: str, files: Sequence[Downlo
         "export function load(options) {\n  return loadModel(definition, options);\n}\n\n"
         f"{functions}\n// The rest is the same in every export.\n\n{runtime_source(*_RUNTIME)}"
     )
+
+
+def _interface_digest(root: Entry) -> str:
+    """It tells apart two models whose folders have one name, and stays the same when the weights change."""
+    names = [[*(entry.inputs or ()), *entry.outputs, *entry.graphs] for entry in root.walk()]
+    return xxhash.xxh32_hexdigest(ascii(names).encode())
 
 
 def asset_url(name: str) -> Code:

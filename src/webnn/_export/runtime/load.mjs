@@ -81,19 +81,17 @@ async function openFirst(definition, options) {
       isAvailable = false;
     try {
       const context = name === "webnn" ? (options.context ?? (await createContext())) : undefined;
-      if (name === "webgpu" && !(await globalThis.navigator?.gpu?.requestAdapter())) {
-        throw new DOMException("WebGPU is not available.", "NotSupportedError");
-      }
+      if (name === "webgpu") await checkAdapter(fallback.gpuFeatures);
       isAvailable = true;
       weights ??= downloads.fetch(files);
       weights.catch(() => {}); // It is awaited below, unless something else fails first.
       const backend = context
-        ? new WebNNBackend(context, options.maxGraphs)
+        ? new WebNNBackend(context, options)
         : await openFallback(name, fallback, downloads, weights);
       session = new Session(backend, context, context !== options.context);
       options.signal.addEventListener("abort", () => session.destroy());
       options.signal.throwIfAborted();
-      await backend.open(graphs, weightReader(await weights), options.shareWeights);
+      await backend.open(graphs, weightReader(await weights));
       const built = new Map();
       for (const [graph, sizes] of trials)
         built.set(graph, (await session.enqueue(() => backend.prepare(graph, sizes)))?.graph);
@@ -118,6 +116,14 @@ function createContext() {
   return navigator.ml.createContext();
 }
 
+async function checkAdapter(features) {
+  const adapter = await globalThis.navigator?.gpu?.requestAdapter();
+  const missing = features.find((feature) => !adapter?.features.has(feature));
+  if (adapter && !missing) return;
+  const reason = adapter ? ` with the feature ${missing}, which the model needs` : "";
+  throw new DOMException(`WebGPU is not available${reason}.`, "NotSupportedError");
+}
+
 async function openFallback(name, fallback, downloads, weights) {
   const [module, own] = await Promise.all([fallback.import(), downloads.fetch(fallback.files[name])]);
   // Its own file of constants comes first, and the parts of the engine after it.
@@ -140,6 +146,12 @@ function trialSizes(graphs, dims, isChoosing) {
       Object.hasOwn(dims ?? {}, name) ? dims[name] : sample,
     ]);
     const isWanted = !pairs.length || ((dims || isChoosing) && pairs.every(([, size]) => size !== undefined));
-    return isWanted ? [[graph, resolveSizes(graph, Object.fromEntries(pairs))]] : [];
+    try {
+      return isWanted ? [[graph, resolveSizes(graph, Object.fromEntries(pairs))]] : [];
+    } catch (error) {
+      const others = pairs.map(([name]) => name).filter((name) => !Object.hasOwn(dims ?? {}, name));
+      if (!others.length) throw error;
+      throw new TypeError(`${error.message}. dims leaves ${quote(others)} at sample sizes; give those too.`);
+    }
   });
 }

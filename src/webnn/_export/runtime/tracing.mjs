@@ -22,7 +22,7 @@ function mapOperands(item, map) {
   return Object.fromEntries(Object.entries(item).map(([name, part]) => [name, mapOperands(part, map)]));
 }
 
-/** Returns the `outputs` that are `wanted`, the `calls` that they need, and the methods that read each weight. */
+/** Returns the `wanted` `outputs`, the `calls` and `inputs` that they need, and the methods that read each weight. */
 export function trace(record, wanted) {
   const calls = [];
   const recorder =
@@ -41,7 +41,9 @@ export function trace(record, wanted) {
       x.call ? live.add(x.call) : readers.set(x, [...(readers.get(x) ?? []), call.method]),
     );
   }
-  return {outputs, calls: calls.filter((call) => live.has(call)), readers};
+  const needed = calls.filter((call) => live.has(call));
+  const inputs = new Set(needed.filter(({method}) => method === "input").map(({args}) => args[0]));
+  return {outputs, calls: needed, inputs, readers};
 }
 
 /** Make the calls on a real builder, given its operand for each weight. Returns the outputs that are not constants. */

@@ -1,40 +1,32 @@
 // The WebNN back end. Browsers take only fixed sizes, so it builds a graph for each set of sizes that is run.
-import {arrayTypes, byteLength, convert, product, sameForm} from "./arrays.mjs";
+import {arrayTypes, convert, product, sameForm} from "./arrays.mjs";
+import {Compiler} from "./compiler.mjs";
 import {hostStorage} from "./tensors.mjs";
-import {replay, trace} from "./tracing.mjs";
+import {trace} from "./tracing.mjs";
 
-const SHARED_BYTES = 2 ** 16; // A smaller constant is not worth sharing, and a back end may need to see its values.
-const INLINE_BYTES = 2 ** 27 - 2 ** 20; // In a private window, Chromium refuses a constant that is much larger.
-const COPIED_BYTES = 2 ** 29; // By default, the graphs that are kept for one model copy about this much of the weights.
+const KEPT_BYTES = 2 ** 29; // By default, the programs that are kept for a graph copy about this much of the weights.
+// With a growing KV cache, every run has new sizes. Once runs like that have copied this much in a row, new programs
+// share the weights instead. One that is then run often is built again, with the copy that makes it quicker.
+const WASTED_BYTES = 2 ** 27;
+const OFTEN = 8;
 
 export class WebNNBackend {
   name = "webnn";
+  #options;
   #weight;
-  #maxGraphs;
-  #placements;
-  #programs = new Map(); // For each of the export's graphs, its programs by their sizes, least recently used first.
-  #shared = new Map();
+  #compiler;
+  #caches = new Map(); // For each of the export's graphs, its `programs` by their sizes, least recently used first.
 
-  constructor(context, maxGraphs) {
+  constructor(context, {maxGraphs, shareWeights}) {
     this.device = context;
     this.lost = context.lost;
-    this.#maxGraphs = maxGraphs;
+    this.#options = {maxGraphs, shareWeights};
   }
 
-  async open(graphs, weight, shareWeights) {
-    const isDynamic = graphs.some((graph) => graph.sizes);
-    const isShared = isDynamic || graphs.length > 1;
-    const isTable = (readers) => readers.every((method) => method === "gather");
-    // Each of these says how a graph gets a large weight. A later one is tried if the browser refuses the earlier.
-    // A product is slower with its weight as an input than as a constant, but a lookup is not.
-    const usual = (_, readers) => (isShared && (shareWeights || isTable(readers)) ? "input" : "constant");
-    this.#placements = [
-      ...(isShared && (await hasConstantTensors(this.device)) ? [() => "constant tensor"] : []),
-      usual,
-      (weight, readers) => (byteLength(weight) > INLINE_BYTES ? "input" : usual(weight, readers)),
-    ];
+  async open(graphs, weight) {
     this.#weight = weight;
-    for (const graph of graphs) this.#programs.set(graph, new Map());
+    for (const graph of graphs) this.#caches.set(graph, {programs: new Map(), wastedBytes: 0});
+    this.#compiler = await Compiler.open(this.device, graphs.length > 1 || graphs.some((graph) => graph.sizes));
   }
 
   /** No more graphs will be built, so the downloaded files can go. */
@@ -44,12 +36,18 @@ export class WebNNBackend {
 
   /** The program for these sizes, which is built on first use. */
   async prepare(graph, sizes) {
-    const programs = this.#programs.get(graph);
+    const {maxGraphs, shareWeights} = this.#options;
+    const {programs, wastedBytes} = this.#caches.get(graph);
     const key = String(Object.entries(graph.dimensions).map(([name, {unused}]) => unused || sizes.dims[name]));
-    const program = programs.get(key) ?? (await this.#build(graph, sizes));
+    const earlier = programs.get(key);
+    let program = earlier;
+    if (!earlier || (earlier.sharesProducts && earlier.runs >= OFTEN && !shareWeights)) {
+      program = await this.#build(graph, sizes, shareWeights ?? (!earlier && wastedBytes >= WASTED_BYTES));
+      if (earlier) destroyProgram(earlier);
+    }
     programs.delete(key);
     programs.set(key, program);
-    const capacity = this.#maxGraphs ?? Math.min(Math.max(Math.floor(COPIED_BYTES / program.copiedBytes), 2), 8);
+    const capacity = maxGraphs ?? Math.min(Math.max(Math.floor(KEPT_BYTES / program.copiedBytes), 2), 8);
     for (const [oldKey, old] of [...programs].slice(0, -capacity)) {
       programs.delete(oldKey);
       destroyProgram(old);
@@ -65,7 +63,8 @@ export class WebNNBackend {
   /** `feeds` has a typed array or a storage for each input. Resolves to a storage for each output that is not empty. */
   async run(graph, sizes, feeds, keep) {
     const context = this.device;
-    const program = await this.prepare(graph, sizes);
+    const [cache, program] = [this.#caches.get(graph), await this.prepare(graph, sizes)];
+    cache.wastedBytes = ++program.runs === 1 ? cache.wastedBytes + program.copiedBytes : 0;
     const [inputs, outputs, results] = [new Map(program.weights), new Map(), new Map()];
     for (const {name, id, declared, form, tensor} of program.inputs) {
       const feed = feeds.get(name);
@@ -87,96 +86,31 @@ export class WebNNBackend {
   }
 
   destroy() {
-    for (const programs of this.#programs.values()) programs.forEach(destroyProgram);
-    this.#programs.clear();
-    this.#shared.forEach((tensor) => tensor.destroy());
-    this.#shared.clear();
+    for (const {programs} of this.#caches.values()) programs.forEach(destroyProgram);
+    this.#caches.clear();
+    this.#compiler?.destroy();
     this.seal();
   }
 
-  async #build(graph, {dims, describe}) {
-    const outputs = slotsOf(graph.outputs, describe);
-    const traced = trace((builder) => graph.record(builder, this.#weight, dims), new Set(outputs.map(({id}) => id)));
-    const read = new Set(traced.calls.filter(({method}) => method === "input").map(({args}) => args[0]));
+  async #build(graph, {dims, describe}, sharesProducts) {
+    const slots = slotsOf(graph.outputs, describe);
+    const traced = trace((builder) => graph.record(builder, this.#weight, dims), new Set(slots.map(({id}) => id)));
     const results = new Map(traced.outputs);
-    const allocate = (slots, usage) =>
-      Promise.all(
-        slots.map(async (slot) => ({...slot, tensor: await this.device.createTensor({...slot.form, ...usage})})),
-      );
-    const program = {
-      ...(await this.#compile(traced, read)),
-      inputs: await allocate(
-        slotsOf(graph.inputs, describe).filter(({id}) => read.has(id)),
-        {writable: true},
-      ),
-      outputs: await allocate(
-        outputs.filter(({id}) => results.get(id).call),
-        {readable: true},
-      ),
-      constants: outputs
-        .filter(({id}) => !results.get(id).call)
-        .map(({name, id, form, declared}) => ({name, array: convert(results.get(id).data(), form.dataType, declared)})),
-    };
-    if (this.#programs.has(graph)) return program;
+    const inputs = slotsOf(graph.inputs, describe).filter(({id}) => traced.inputs.has(id));
+    const outputs = slots.filter(({id}) => results.get(id).call);
+    const constants = slots
+      .filter((slot) => !outputs.includes(slot))
+      .map(({name, id, form, declared}) => ({name, array: convert(results.get(id).data(), form.dataType, declared)}));
+    const compiled = await this.#compiler.compile(traced, sharesProducts);
+    const program = {...compiled, inputs, outputs, constants, sharesProducts, runs: 0};
+    const allocations = [...inputs, ...outputs].map(async (slot, index) => {
+      const usage = index < inputs.length ? {writable: true} : {readable: true};
+      slot.tensor = await this.device.createTensor({...slot.form, ...usage});
+    });
+    const failure = (await Promise.allSettled(allocations)).find((outcome) => outcome.status === "rejected");
+    if (!failure && this.#caches.has(graph)) return program;
     destroyProgram(program);
-    throw new DOMException("The model was destroyed.", "InvalidStateError");
-  }
-
-  async #compile(traced, inputNames) {
-    const plan = (place) =>
-      [...traced.readers].map(([weight, readers]) =>
-        weight.key && byteLength(weight) >= SHARED_BYTES ? place(weight, readers) : "constant",
-      );
-    for (;;) {
-      const places = plan(this.#placements[0]);
-      try {
-        return await this.#compileWith(traced, places, inputNames);
-      } catch (error) {
-        const next = this.#placements.findIndex((place) => String(plan(place)) !== String(places));
-        if (next < 0) throw error;
-        this.#placements.splice(0, next);
-      }
-    }
-  }
-
-  async #compileWith(traced, places, inputNames) {
-    const [weights, operands, byKey] = [new Map(), new Map(), new Map()];
-    if (!traced.calls.length) return {graph: undefined, weights, copiedBytes: 0};
-    const builder = new MLGraphBuilder(this.device);
-    let copiedBytes = 0;
-    for (const [index, weight] of [...traced.readers.keys()].entries()) {
-      const [place, descriptor] = [places[index], {dataType: weight.dataType, shape: weight.shape}];
-      const key = weight.key ? `${place} ${weight.key}` : weight;
-      if (byKey.has(key)) {
-        // Two weights with equal values are one operand.
-      } else if (place === "constant") {
-        byKey.set(key, builder.constant(descriptor, weight.data()));
-        copiedBytes += byteLength(weight);
-      } else if (place === "constant tensor") {
-        byKey.set(
-          key,
-          builder.constant(await this.#share(key, () => this.device.createConstantTensor(descriptor, weight.data()))),
-        );
-      } else {
-        let name = `weight ${index}`;
-        while (inputNames.has(name)) name += "_";
-        byKey.set(key, builder.input(name, descriptor));
-        weights.set(name, await this.#share(key, () => this.#upload(descriptor, weight.data())));
-      }
-      operands.set(weight, byKey.get(key));
-    }
-    return {graph: await builder.build(replay(traced, builder, operands)), weights, copiedBytes};
-  }
-
-  async #share(key, create) {
-    if (!this.#shared.has(key)) this.#shared.set(key, await create());
-    return this.#shared.get(key);
-  }
-
-  async #upload(descriptor, array) {
-    const tensor = await this.device.createTensor({...descriptor, writable: true});
-    this.device.writeTensor(tensor, array);
-    return tensor;
+    throw failure?.reason ?? new DOMException("The model was destroyed.", "InvalidStateError");
   }
 }
 
@@ -184,21 +118,13 @@ export class WebNNBackend {
 function slotsOf(ports, describe) {
   return Object.entries(ports).flatMap(([name, port]) => {
     const [{inGraph = {name, ...port}}, declared] = [port, describe(port)];
-    return inGraph && product(declared.shape) ? [{name, id: inGraph.name, form: describe(inGraph), declared}] : [];
+    return inGraph && product(declared.shape)
+      ? [{name, id: inGraph.name, form: describe(inGraph), declared, tensor: undefined}]
+      : [];
   });
-}
-
-/** Chromium has the method on every back end, but that of the CPU refuses every call. */
-async function hasConstantTensors(context) {
-  try {
-    (await context.createConstantTensor({dataType: "float32", shape: [1]}, new Float32Array(1))).destroy();
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function destroyProgram({graph, inputs, outputs}) {
   graph?.destroy();
-  for (const {tensor} of [...inputs, ...outputs]) tensor.destroy();
+  for (const {tensor} of [...inputs, ...outputs]) tensor?.destroy();
 }

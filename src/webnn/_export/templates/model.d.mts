@@ -30,7 +30,7 @@ export interface Dimension {
 }
 
 /** A result: a flat array in row-major order, which also has a shape. */
-export type Shaped<T> = T & {shape: number[]};
+export type Shaped<T> = T & WithShape;
 
 /** A result that stayed on the device. It is the caller's to destroy. */
 export interface Tensor<T> {
@@ -53,8 +53,9 @@ export interface Runner<F, R> extends Signature<F, R> {
   /** Run once. The outputs in `keep` stay on the device, and the others are new arrays. */
   run<Kept extends keyof R = never>(
     feeds: {[Name in keyof F]: Feed<NonNullable<F[Name]>>},
-    options?: {readonly keep?: readonly Kept[]},
+    options: {readonly keep?: readonly Kept[]} | undefined,
   ): Promise<{[Name in keyof R]: Name extends Kept ? Tensor<R[Name]> : Shaped<R[Name]>}>;
+  run(feeds: {[Name in keyof F]: Feed<NonNullable<F[Name]>>}): Promise<{[Name in keyof R]: Shaped<R[Name]>}>;
 }
 
 export interface Model extends Root {
@@ -81,7 +82,10 @@ export interface LoadOptions {
   dims?: {readonly [name: string]: number};
   /** On WebNN, how many sets of sizes keep their graph. By default from 2 to 8, fewer for a larger model. */
   maxGraphs?: number;
-  /** On WebNN without constant tensors: keep one copy of all large weights, for less memory and slower runs. */
+  /**
+   * On WebNN without constant tensors: whether graphs share the weights of their products, for quick builds, less memory
+   * and slower runs. By default they do only while every run has new sizes.
+   */
   shareWeights?: boolean;
 }
 
