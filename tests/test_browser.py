@@ -221,6 +221,22 @@ def test_constants_that_are_computed_as_the_weights_load(reference, site, in_bro
     assert_matches_python(in_browser, reference, graph, {"x": np.float32([2])})
 
 
+@pytest.mark.parametrize("past", [2, "past"])
+def test_attention_over_a_cache_on_wasm(reference, site, past):
+    def network(b, x, past_key, past_value):
+        key, value = b.concat([past_key, x.sin()], 2), b.concat([past_value, x.cos()], 2)
+        y = b.softmax(x @ b.transpose(key, permutation=[0, 1, 3, 2]), 3) @ value
+        return {"y": y, "key": key, "value": value}
+
+    graph = build(reference, network, x=([1, 2, 1, 8],), past_key=([1, 2, past, 8],), past_value=([1, 2, past, 8],))
+    lengths = {"x": 1, "past_key": 2, "past_value": 2}
+    feeds = {name: np.random.default_rng(len(name)).random((1, 2, n, 8), np.float32) for name, n in lengths.items()}
+    export_js(graph, site[0] / f"cache-{past}", fallback=True)
+    actual = site[1].run(feeds, f"/cache-{past}/model.mjs", backend="wasm")
+    for name, expected in reference.compute(graph, feeds).items():
+        assert_close(actual[name], expected, name)
+
+
 def test_float16_weights_need_no_float16_array(reference, chrome, tmp_path):
     every = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
     export_js(build(reference, lambda b, x: x * b.constant(every).cast("float32"), x=([1],)), tmp_path)

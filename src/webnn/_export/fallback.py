@@ -17,11 +17,12 @@ from .._backends.ort.webgpu import SizeGuard
 from .._errors import OperationError
 from .._formats.onnx.emitter import ELEMENT_TYPES, Emitter
 from .._graph.data_types import ALL, FOUR_BIT, view_bytes
-from .._graph.nodes import Graph, Value
+from .._graph.nodes import Graph, Node, Value
 from .._passes.driver import reopen
 from .._passes.legalization.empty_tensors import is_empty
 from .._passes.pipeline import optimize, run_passes
 from .._passes.specialization import dynamic_dimensions
+from .._passes.target import Support
 from .browser_graph import REPACKING, BrowserGraph
 from .calls import Constants
 from .engine_files import BUILDS, licence_files
@@ -99,10 +100,22 @@ def _session_config() -> dict[str, object]:
     return nested
 
 
+def _for_dynamic_caches(kernel: Support) -> Support:
+    """onnxruntime-web 1.31 infers that a past of fixed length gives a present of the same, and refuses the model."""
+
+    def when(node: Node) -> bool:
+        past = node.operands.get("past_key")
+        return kernel.when(node) and not (past and isinstance(past.shape[2], int))
+
+    return dataclasses.replace(kernel, when=when)
+
+
 def _lowered(backend: str, prepared: BrowserGraph) -> tuple[Emitter, list[str]]:
     """The finished model, and the names of its outputs, which are those that are not always empty."""
     usual = target_for(_DEVICES[backend])
     operators = {name: support for name, support in usual.operators.items() if name not in REPACKING}
+    for name in operators.keys() & {"cached_attention", "group_query_attention"}:
+        operators[name] = _for_dynamic_caches(operators[name])
     target = dataclasses.replace(usual, operators=operators, loader=prepared.on_load)
     outputs = {name: value for name, value in prepared.common.outputs.items() if not is_empty(value)}
     b = reopen(prepared.common)
