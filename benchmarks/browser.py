@@ -98,16 +98,16 @@ class Race:
         return visit
 
     def later_runs(self, first: tuple[str, object], second: tuple[str, object]) -> Comparison:
-        """The two take turns in one page, swapping which goes first."""
+        """The two take turns in one page, a run at a time, swapping which goes first."""
         with self.chrome.tab(self.site) as tab:
             for name, contestant in (("a", first), ("b", second)):
                 self.open(tab, name, contestant)
-            count, pairs = math.ceil(0.25 / call(tab, "time", "b", 2)), []
+            pairs = []
             for index in range(self.rounds):
                 times = {}
                 for name in "ab" if index % 2 else "ba":
-                    time.sleep(0.05)  # The other's spinning threads go to sleep.
-                    times[name] = call(tab, "time", name, count)
+                    time.sleep(0.02)  # The other's spinning threads go to sleep.
+                    times[name] = call(tab, "time", name, 1)
                 pairs.append((times["a"], times["b"]))
         ours, peer = (statistics.median(side) for side in zip(*pairs, strict=True))
         return Comparison(ours, peer, statistics.quantiles([a / b for a, b in pairs], n=4))
@@ -122,7 +122,7 @@ class Race:
             "onnxruntime-web, wasm": self.work.peer("wasm"),
         }
         visits: dict[str, list[dict[str, Any]]] = {name: [] for name in contestants}
-        for _ in range(max(self.rounds // 4, 2)):
+        for _ in range(max(self.rounds // 8, 2)):
             for name, contestant in contestants.items():
                 visits[name].append(self._two_visits(contestant))
         for name, found in visits.items():
@@ -144,7 +144,7 @@ class Race:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--only", nargs="+", default=["webnn", "wasm", "loading"], help="which tables to measure")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, open_chrome() as chrome:
