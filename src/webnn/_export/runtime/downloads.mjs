@@ -73,26 +73,27 @@ export class Downloads {
     let failure;
     // A bad copy may come from the browser's HTTP cache, so the second attempt bypasses that.
     for (const mode of /** @type {RequestCache[]} */ (["default", "reload"])) {
+      let store;
       try {
         const response = await fetch(address, {signal, cache: mode});
         if (!response.ok) throw new Error(`status ${response.status}`);
-        const bytes = await read(response);
+        // The cache is filled as the bytes arrive. A bad copy is taken out again, and would not be trusted in any case.
+        const [body, copy] = cache ? response.body.tee() : [response.body];
+        store = cache?.put(address, new Response(copy));
+        store?.catch(() => {}); // `stored` reports it.
+        const bytes = await read({body});
+        if (bytes && (await isIntact(bytes, file))) {
+          this.#stores.push(store);
+          return bytes;
+        }
         failure = new Error(`${address} is cut short, or belongs to another export.`);
-        if (!bytes || !(await isIntact(bytes, file))) continue;
-        if (cache) this.#store(cache, address, bytes);
-        return bytes;
       } catch (error) {
         signal.throwIfAborted();
         failure = new Error(`${address} could not be fetched: ${error.message}.`, {cause: error});
       }
+      store?.then(() => cache.delete(address)).catch(() => {});
     }
     throw failure;
-  }
-
-  #store(cache, address, bytes) {
-    const store = cache.put(address, new Response(bytes));
-    store.catch(() => {}); // `stored` reports it.
-    this.#stores.push(store);
   }
 }
 
@@ -131,7 +132,10 @@ async function readBody(response, length, onBytes) {
   const [bytes, reader] = [new Uint8Array(length), response.body.getReader()];
   let filled = 0;
   for (let chunk; !(chunk = await reader.read()).done; onBytes((filled += chunk.value.length))) {
-    if (filled + chunk.value.length > length) return reader.cancel().then(() => null);
+    if (filled + chunk.value.length > length) {
+      reader.cancel().catch(() => {}); // With a copy going to the cache, this settles only when that ends too.
+      return null;
+    }
     bytes.set(chunk.value, filled);
   }
   return filled === length ? bytes : null;
