@@ -48,7 +48,8 @@ def invoke(encoding, line):
         ("check @.onnx", 0),
         ("check @-atan.onnx", 1),
         ("export @.onnx @ --dim é模=2", 0),
-        ("export @.onnx @", 2),
+        ("export @.onnx @", 0),
+        ("export @.onnx @ --dim other=2", 2),
         ("export @-atan.onnx @", 1),
     ],
 )

@@ -153,8 +153,9 @@ def test_check_takes_the_greatest_size_that_fits_within_a_bound(cli):
     }
 
 
-def test_export_suggests_sizes_but_does_not_choose_them(cli):
-    assert "give --dim n=N\nFor example, the model accepts n=400." in cli("export site", "audio", status=2)
+def test_export_suggests_sizes_but_does_not_choose_them(cli, tmp_path):
+    cli("export site", "audio")
+    assert "n: {min: 0, sample: 400}" in (tmp_path / "site/model.mjs").read_text()
 
 
 @pytest.mark.parametrize("command", ["run", "check", "export site"])

@@ -19,10 +19,13 @@ from .._export.javascript import write_export
 from .._export.sources import Part, prepare
 from .._export.verification import Verifier
 from .._export.weights import parse_shard_size
+from .._passes.sizing import Partition
 from .._passes.specialization import dynamic_dimensions
 from .models import Dims, Model, takes_model, working
 from .output import echo, print_json, print_table
+from .ports import ports
 from .running import takes_inputs
+from .sizing import choose_sizes
 from .targets import (
     BrowserChoice,
     Finding,
@@ -104,6 +107,8 @@ def command(
             target = BrowserChoice.choose(limits, browser, stack)
             chrome = (target.chrome or stack.enter_context(open_chrome())) if verifies else None
             graphs, findings = whole_graphs(opened)
+            for source in graphs if dims else ():  # It refuses bounds within which the model could never run.
+                choose_sizes(ports(source.graph.inputs), [Partition(source.graph)], dims)
             if graphs:
                 engine, parts = (
                     find_engine(runtime or fallback),
