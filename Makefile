@@ -3,6 +3,8 @@ PYTHON ?= python3
 # A version for uv to find or download, or a path.
 PYTHON_3_12 ?= 3.12
 TORCH := torch==2.13.0
+# PyTorch stays out of the lock, where it would bring several gigabytes of CUDA libraries.
+LOCKED_EXTRAS := $(addprefix --extra ,webgpu nn browser hub ship examples)
 BIN := .venv/bin
 READY := .venv/.ready
 UV := .tools/uv/bin/uv
@@ -10,27 +12,32 @@ NODE_PACKAGES := typescript@7.1.2 @types/node@20.19.43 vite@8.4.6
 # Each file stays in one process, since its tests share models and browsers.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 IN_BROWSERS := $(wildcard tests/test_*browser*.py) tests/test_chromium_faults.py
+FROM_TORCH := $(wildcard tests/test_torch*.py tests/test_ship*.py)
 ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-browser test-webgpu test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser lock clean
+.PHONY: demo test test-browser test-torch test-webgpu test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,$(IN_BROWSERS))
+	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,$(IN_BROWSERS) $(FROM_TORCH))
 
 # It needs a Chromium with WebNN in WEBNN_CHROME, and one without and Firefox on PATH. `.ci/run` installs them.
 test-browser: $(READY) .tools/node/.ready
 	WEBNN_VITE=$(CURDIR)/.tools/node/node_modules/.bin/vite $(BIN)/python -m pytest -q $(IN_PARALLEL) $(IN_BROWSERS)
 
+# PyTorch's models in Python, and shipped to the browsers that test-browser needs.
+test-torch: torch
+	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(FROM_TORCH)
+
 # Some tests compare with PyTorch. It is large, so they are skipped until this installs it.
 torch: $(READY)
-	$(BIN)/python -m pip install --quiet $(TORCH)
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock $(TORCH) sentence-transformers==6.3.0
 
 # It needs a GPU, or a software driver: see docs/devices.md.
 test-webgpu: $(READY)
@@ -42,7 +49,7 @@ test-isolated: $(READY)
 # Two checks are left out, since they describe the locked version of onnx: its node tests, and the page of its operators.
 test-lowest: .tools/uv/.ready
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/lowest
-	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: --all-extras -r pyproject.toml
+	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: $(LOCKED_EXTRAS) -r pyproject.toml
 	$(UV) pip install --quiet --python .tools/lowest --group dev --editable .
 	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/test_onnx_node_suite.py \
 		--deselect 'tests/test_examples.py::test_generated_pages_are_up_to_date[docs/onnx-operators.md]'
@@ -104,7 +111,7 @@ bench-browser: $(READY) .tools/models/.ready
 	@touch $@
 
 lock: .tools/uv/.ready
-	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	$(UV) pip compile --quiet pyproject.toml $(LOCKED_EXTRAS) --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
 
 clean:
