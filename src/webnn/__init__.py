@@ -45,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from ._runtime.results import Results as Results
     from ._runtime.tensor import MLTensor as MLTensor
     from ._runtime.timeline import MLContextLostInfo as MLContextLostInfo
+    from ._torch.conversion import from_torch as from_torch
     from ._tracing.function import ConcreteFunction as ConcreteFunction
     from ._tracing.function import Function as Function
     from ._tracing.function import function as function
@@ -73,6 +74,7 @@ _MODULES = {
     "_runtime.timeline": ["MLContextLostInfo"],
     "_creation": ["load", "tensor"],
     "_eager.numerics": ["check_numerics"],
+    "_torch.conversion": ["from_torch"],
     "_tracing.function": ["ConcreteFunction", "Function", "function", "run_eagerly"],
     "_tracing.scope": ["Scope", "scope"],
 }

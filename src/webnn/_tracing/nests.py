@@ -26,6 +26,8 @@ def is_tensor(value: object) -> bool:
 
 def _children(value: Any) -> dict[Any, Any] | None:
     attributes = getattr(value, "__dict__", {}) if isinstance(value, dict | list | tuple) else {}
+    if attributes and dataclasses.is_dataclass(value):  # The ModelOutput of transformers has no item for a None.
+        attributes = {name: held for name, held in attributes.items() if held is not None}
     if hidden := [name for name in attributes if not (isinstance(value, dict) and name in value)]:
         raise ValidationError(f"a {type(value).__name__} has {listed(hidden)} beside its items; use a dataclass")
     if isinstance(value, dict):
@@ -51,12 +53,21 @@ def mapped(function: Callable[[str, Any], Any], nest: Any, path: str = "") -> An
         return new
     if isinstance(nest, list | tuple):
         return getattr(type(nest), "_make", type(nest))(new.values())
-    made = copy.copy(nest)  # The constructor is bypassed, since its checks may need data that an operand lacks.
+    made = _copied(nest)
     for key, child in new.items():
         if isinstance(made, dict):
             made[key] = child
         if not isinstance(made, dict) or key in getattr(made, "__dict__", ()):
             object.__setattr__(made, key, child)
+    return made
+
+
+def _copied(nest: Any) -> Any:
+    """The constructor is bypassed, since its checks may need data that an operand lacks."""
+    if not (isinstance(nest, dict) and dataclasses.is_dataclass(nest)):
+        return copy.copy(nest)
+    made = dict.__new__(type(nest))  # `copy` would call the constructor of a ModelOutput.
+    vars(made).update(vars(nest))
     return made
 
 

@@ -66,7 +66,7 @@ class Trace:
         def declare(path: str, leaf: object) -> object:
             if not is_tensor(leaf) and not isinstance(leaf, MLOperandDescriptor):
                 return leaf
-            key, descriptor = _unused(path, self.inputs), descriptors[len(self.inputs)]
+            key, descriptor = unused_name(path, self.inputs), descriptors[len(self.inputs)]
             self.inputs[key] = descriptor
             return builder.input(key, descriptor.shape, descriptor.data_type)
 
@@ -79,7 +79,7 @@ class Trace:
                     )
                 # A trace that held the object of its method would keep it alive for good.
                 return _OWNER if leaf is not None and leaf is getattr(function, "__self__", None) else leaf
-            outputs[_unused(path or "output", outputs)] = builder.output(f"{name}: the result", leaf)
+            outputs[unused_name(path or "output", outputs)] = builder.output(f"{name}: the result", leaf)
             return _TENSOR
 
         self._weights: set[Contents] = set()
@@ -136,7 +136,7 @@ class Trace:
         return mapped(fill, self._result)
 
 
-def _unused(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -54,7 +54,7 @@ def load(
         tensors |= {name: declare_input(b, info, sizes | bound) for name, info in infos.items() if name not in given}
         values = {name: value_of(given[name]) if name in given else x.value for name, x in tensors.items()}
         importer = Importer(source, b, backend_of(context_of_builder(builder)))
-        graph = _as_graph(importer, importer.scope(source.proto.graph, tensors), tensors, values)
+        graph = as_graph(importer, importer.scope(source.proto.graph, tensors), tensors, values)
     return inline(builder, "load", graph, given)
 
 
@@ -65,7 +65,7 @@ def graph_of(imported: ImportedModel, *, keep_unused: bool = False) -> Graph:
     """
     with _as_operands(imported.importer.model):
         values = {name: tensor.value for name, tensor in imported.inputs.items()}
-        graph = _as_graph(imported.importer, imported.scope, imported.inputs, values, allow_empty=True)
+        graph = as_graph(imported.importer, imported.scope, imported.inputs, values, allow_empty=True)
     if keep_unused:
         return graph
     return dataclasses.replace(graph, inputs=live_inputs(values, graph.nodes, reader_counts(graph)))
@@ -79,7 +79,7 @@ def _as_operands(source: Model) -> Iterator[None]:
         raise NotSupportedError(f"load: an input or output of {source.name} cannot be an operand: {reason}") from None
 
 
-def _as_graph(
+def as_graph(
     importer: Importer,
     scope: Scope,
     tensors: Mapping[str, Tensor],

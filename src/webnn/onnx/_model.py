@@ -190,6 +190,19 @@ def open_model(source: ModelSource | Model) -> Model:
     return model
 
 
+def model_with_weights(name: str, proto: onnx.ModelProto, weights: Mapping[str, Array]) -> Model:
+    """A model that was made in this process, with one copy of each of these arrays as its initializers."""
+    model, arrays = Model(proto, name), list(weights.values())
+    copies = spilled(arrays) or [array.copy() for array in arrays]
+    for key, array in zip(weights, copies, strict=True):
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = proto.graph.initializer.add(name=key, data_type=element, dims=array.shape)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key=_EMBEDDED, value=key)
+        model.weights[_weight_key(tensor)] = array.reshape(-1).view(np.uint8)
+    return model
+
+
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in proto.opset_import}
 

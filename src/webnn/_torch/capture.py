@@ -1,0 +1,63 @@
+"""Capturing a module with `torch.export`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.fx.experimental._config as shape_config
+from torch.export import AdditionalInputs, Dim, ExportedProgram, ShapesCollection
+from torch.utils import _pytree as pytree
+
+from .._errors import ValidationError, brief
+from .._runtime.tensor import MLTensor
+from .failures import capture_failure
+
+
+class Captured(NamedTuple):
+    name: str  # For messages.
+    program: ExportedProgram
+    signature: inspect.Signature | None = None  # That of `forward`, of which a program knows only a part.
+
+
+def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any) -> Captured:
+    if isinstance(module, ExportedProgram):
+        if args is not None or kwargs is not None or dynamic_shapes is not None:
+            raise ValidationError("from_torch: an ExportedProgram has its arguments and shapes already; pass it alone")
+        return Captured("the exported program", module)
+    if not isinstance(module, torch.nn.Module):
+        raise ValidationError(
+            f"from_torch: module must be a torch.nn.Module or an ExportedProgram, not {brief(module)}"
+        )
+    if not isinstance(args, tuple | list) and (args is not None or kwargs is None):
+        raise ValidationError(f"from_torch: args must be a tuple of example arguments, such as (x,), not {brief(args)}")
+    if not isinstance(kwargs, Mapping | None):
+        raise ValidationError(f"from_torch: kwargs must map names to example arguments, not be {brief(kwargs)}")
+    name, signature = type(module).__name__, inspect.signature(module.forward)
+    args, kwargs = tuple(args or ()), dict(kwargs or {})
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ValidationError(f"from_torch: the arguments do not fit {name}.forward: {error}") from None
+    try:
+        if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+        dynamic_shapes = pytree.tree_map_only(str, Dim, dynamic_shapes)
+        args, kwargs = pytree.tree_map(_example, (args, kwargs))
+        # Without this setting, an example of size 1 would fix a dimension. PyTorch's ONNX exporter sets it too.
+        with shape_config.patch(backed_size_oblivious=True):
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+    except Exception as error:
+        raise capture_failure(name, error) from error
+    return Captured(name, program, signature)
+
+
+def _example(value: object) -> object:
+    """Each tensor is copied, since `torch.export` would take a tensor that is passed twice for one input."""
+    if isinstance(value, MLTensor | np.ndarray):
+        array = np.asarray(value)
+        return torch.from_numpy(array.astype(np.float32 if array.dtype == np.float64 else array.dtype, order="C"))
+    return value.detach().clone(memory_format=torch.contiguous_format) if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,52 @@
+"""From a module or an exported program to a graph, or to a function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._contexts import context_or_default
+from .._graph.nodes import Graph
+from .._runtime.context import MLContext
+from .._tracing.function import ConcreteFunction
+from .function import Converted, concrete_function
+from .installation import using_torch
+
+
+def from_torch(
+    module: object,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    dynamic_shapes: object = None,
+    context: MLContext | None = None,
+) -> ConcreteFunction:
+    """Convert a PyTorch module, called on example arguments, or an `ExportedProgram` alone. The weights are copied.
+
+    The arguments and `dynamic_shapes` are those of `torch.export.export`. The function takes the module's arguments,
+    and returns what the module returns, with `MLTensor`s in place of its tensors.
+    """
+    context = context_or_default("from_torch", context)
+    return concrete_function(_converted(module, args, kwargs, dynamic_shapes, None), context)
+
+
+def graph_from_torch(
+    module: object,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    dynamic_shapes: object = None,
+    output_names: Sequence[str] | None = None,
+) -> Graph:
+    """The graph of `from_torch`, not compiled, and with its unused inputs. Inputs and outputs are named by place."""
+    return _converted(module, args, kwargs, dynamic_shapes, output_names).graph
+
+
+def _converted(
+    module: object, args: Any, kwargs: Any, dynamic_shapes: object, output_names: Sequence[str] | None
+) -> Converted:
+    with using_torch("from_torch"):
+        from .capture import capture
+        from .interface import convert
+
+        return convert(capture(module, args, kwargs, dynamic_shapes), output_names)

@@ -1,0 +1,81 @@
+"""Short messages for what cannot be converted, which say where it is in the user's code."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .._errors import Error, NotSupportedError, ValidationError, abridged, printable
+
+_SHOWN = 5
+_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n {4}(.*))?')
+_LIBRARIES = str(Path(torch.__file__).parent), str(Path(__file__).parent)
+_LACKING_FLOATS = torch.float64, torch.bfloat16
+
+
+def module_path(node: torch.fx.Node) -> str:
+    """The path of the innermost module that made the node, such as "encoder.layers.0". The root's is empty."""
+    path: str = [("", ""), *(node.meta.get("nn_module_stack") or {}).values()][-1][0]
+    return path
+
+
+def type_advice(dtypes: Iterable[object]) -> str:
+    return "; convert the module and its arguments with float()" * any(x in _LACKING_FLOATS for x in dtypes)
+
+
+def inexpressible(name: str, reasons: Sequence[tuple[torch.fx.Node | None, str]]) -> NotSupportedError:
+    """Each line of source is listed once, for the first operator that failed on it."""
+    found: dict[str, str] = {}
+    for node, reason in reasons:
+        if node is None:
+            found.setdefault(reason, reason)
+            continue
+        values = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
+        advice = type_advice(getattr(x, "dtype", None) for x in values)
+        line = _users_line(_FRAME.findall(node.meta.get("stack_trace") or ""))
+        where = module_path(node) or name
+        found.setdefault(line or where, f"{node.target} in {where}: {reason}{advice}{line}")
+    lines = "".join(f"\n  {text}" for text in abridged(list(found.values()), _SHOWN))
+    return NotSupportedError(f"{name} has operators that WebNN cannot express:{lines}")
+
+
+def capture_failure(name: str, error: Exception) -> Error:
+    frames = [(x.filename, str(x.lineno), x.line or "") for x in traceback.extract_tb(error.__traceback__)]
+    kind = ValidationError if isinstance(error, torch._dynamo.exc.UserError) else NotSupportedError
+    return kind(f"torch.export cannot capture {name}: {_summary(error)}{_users_line(frames)}")
+
+
+def translation_failure(name: str, error: Exception) -> NotSupportedError:
+    """The exporter's errors name the node only in prose, so it is taken from the innermost frame that has one."""
+    chain = list(_causes(error))
+    held = [frame.f_locals.get("node") for x in chain for frame, _ in traceback.walk_tb(x.__traceback__)]
+    nodes = [node for node in held if isinstance(node, torch.fx.Node)]
+    if not nodes:
+        return NotSupportedError(f"PyTorch's ONNX exporter cannot convert {name}: {_summary(chain[-1])}")
+    is_missing = type(chain[-1]).__name__ == "DispatchError"
+    reason = "has no translation for it" if is_missing else f"fails on it ({_summary(chain[-1])})"
+    return inexpressible(name, [(nodes[-1], f"PyTorch's ONNX exporter {reason}")])
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _summary(error: BaseException) -> str:
+    """The first paragraph. The rest of PyTorch's messages is advice on debugging PyTorch itself."""
+    return str(error).strip().split("\n\n")[0][:1000] or type(error).__name__
+
+
+def _users_line(frames: Sequence[tuple[str, str, str]]) -> str:
+    """The innermost frame outside PyTorch, as a line of a message."""
+    for file, number, text in reversed(frames):
+        if not Path(file).is_relative_to(_LIBRARIES[0]) and not Path(file).is_relative_to(_LIBRARIES[1]):
+            return "\n    " + printable(f"at {file}:{number}" + f": {text.strip()}" * bool(text))
+    return ""
