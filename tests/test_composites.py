@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
+import signal_formulas as formulas
 from support import f32
 from test_onnx_microsoft import GROWING, PROMPTS, Model, group_query, octets, step
 from test_resize import ROUNDINGS
@@ -328,6 +329,34 @@ for mode in ("linear", *ROUNDINGS):
     line = {"starts": [-3], "steps": [3], "units": [2], "fill": -7}
     case("resize", resize, False, input=normal(3, 5), axes=[1], sizes=[6], mode=mode, **line)
 case("resize", resize, False, input=EXTREMES[None], axes=[1], sizes=[11])
+for mode, exclude in itertools.product(("linear", "cubic"), (False, True)):
+    options = {"mode": mode, "exclude_outside": exclude, "axes": [2, 3], "sizes": [4, 9]}
+    case("filtered_resize", formulas.filtered_resize, False, input=normal(3, 2, 5, 7), **options)
+    case("filtered_resize", formulas.filtered_resize, input=normal(3, 2, 11, 6), antialias=[(4, 11), (9, 6)], **options)
+
+# Grids, volumes and spectra.
+
+for mode, padding in itertools.product(("nearest", "linear", "cubic"), ("zeros", "border", "reflection")):
+    for image, align in (((5, 4), False), ((1, 7), True), ((2, 1, 5), mode == "linear")):
+        has_kernel, grid = len(image) == 2 or mode != "cubic", 2 * normal(3, *[2] * len(image), len(image))
+        grid = Constant(grid) if len(image) == 3 else grid  # The last size must be fixed.
+        options = {"mode": mode, "padding": padding, "align_corners": align}
+        if has_kernel or padding == "zeros":
+            case("grid_sample", formulas.grid_sample, has_kernel, input=normal(3, 2, *image), grid=grid, **options)
+for groups, geometry in itertools.product(
+    (1, 2), ({}, {"padding": [1, 2, 0, 1, 1, 0], "strides": [3, 1, 2], "dilations": [2, 2, 1]})
+):
+    options = {"input": normal(3, 4, 5, 7, 4), "groups": groups, **geometry}
+    options["bias"] = Constant(normal(6)) if groups > 1 else None
+    case("conv3d", formulas.conv3d, groups > 1, filter=Constant(normal(6, 4 // groups, 3, 2, 2)), **options)
+    options |= {"filter": Constant(normal(4, 6 // groups, 3, 2, 2))}
+    extra = [2, 0, 1] if "strides" in options else None
+    case("conv_transpose3d", formulas.conv_transpose3d, output_padding=extra, **options)
+# One matrix, cut and padded; Cooley and Tukey's algorithm; Bluestein's; and the one inside the other.
+for size, length in ((7, 4), (5, 9), (130, 130), (131, 131), (200, 262)):
+    for parts, inverse, onesided in ((1, False, True), (2, False, False), (1, True, False), (2, True, True)):
+        options = {"axis": 1, "length": length, "inverse": inverse, "onesided": onesided}
+        case("dft", formulas.dft, False, input=normal(3, size, 2, parts), **options)
 
 
 def recorded(case, dynamic):

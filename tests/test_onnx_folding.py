@@ -94,7 +94,7 @@ def test_random_nodes_are_never_folded(nodes):
 @pytest.mark.parametrize(
     ("nodes", "culprit"),
     [
-        ('k = Resize<mode = "cubic">(w, , , huge)', "Resize"),
+        ("d = Cast<to = 11>(w) r = Resize(d, , , huge) k = Cast<to = 1>(r)", "Resize"),
         ("d = Cast<to = 11>(one) e = Expand(d, huge) k = Cast<to = 1>(e)", "Expand"),
         ("e = Expand(one, huge) k = Atan(e)", "Atan"),
         ("k = " + LOOP.format("t = Neg(s)"), "Loop"),

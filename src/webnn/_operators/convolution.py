@@ -17,12 +17,12 @@ FilterLayout: TypeAlias = Literal["oihw", "hwio", "ohwi", "ihwo"]
 
 
 def window_options(
-    padding: Sequence[int] | None, strides: Sequence[int] | None, dilations: Sequence[int] | None
+    padding: Sequence[int] | None, strides: Sequence[int] | None, dilations: Sequence[int] | None, rank: int = 2
 ) -> dict[str, Any]:
     return {
-        "padding": check_list("padding", padding, 4, least=0),
-        "strides": check_list("strides", strides, 2, least=1),
-        "dilations": check_list("dilations", dilations, 2, least=1),
+        "padding": check_list("padding", padding, 2 * rank, least=0),
+        "strides": check_list("strides", strides, rank, least=1),
+        "dilations": check_list("dilations", dilations, rank, least=1),
     }
 
 

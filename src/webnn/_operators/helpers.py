@@ -70,6 +70,10 @@ class Helpers(Operators[Operand]):
 
     # Other compositions.
 
+    def swap_middle_axes(self, operand: Operand) -> Operand:
+        """Transpose `[a, b, c, d]` to `[a, c, b, d]`."""
+        return self.transpose(operand, permutation=[0, 2, 1, 3])
+
     def along(self, vector: Operand, axis: int, rank: int) -> Operand:
         """Reshape a vector so that it broadcasts along one axis of a tensor of this rank."""
         return self.reshape(vector, vector.shape + (1,) * (rank - axis - 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._graph.sizes import Size, ceil_div
 
@@ -45,5 +45,14 @@ class Window(NamedTuple):
 def windows(
     sizes: Sequence[Size], padding: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> list[Window]:
-    """The window along the height, then along the width."""
-    return [Window(sizes[i], padding[2 * i], padding[2 * i + 1], strides[i], dilations[i]) for i in range(2)]
+    """The window along each axis, such as the height and then the width."""
+    return [Window(sizes[i], padding[2 * i], padding[2 * i + 1], strides[i], dilations[i]) for i in range(len(sizes))]
+
+
+def options_of(sliding: Sequence[Window]) -> dict[str, Any]:
+    """The inverse of `windows`."""
+    return {
+        "padding": [amount for window in sliding for amount in (window.before, window.after)],
+        "strides": [window.stride for window in sliding],
+        "dilations": [window.dilation for window in sliding],
+    }

@@ -83,6 +83,12 @@ class Evaluator:
         if all(x.element in _HELD_AS_ARRAYS and _most_elements(x) <= _MAX_RESULT_ELEMENTS for x in computed):
             self._evaluate(computed, is_charged=False)
 
+    def evaluate_resized(self, tensor: Tensor) -> Tensor:
+        """The value of a resized constant, such as a position table, unless it is large. Otherwise, the tensor."""
+        if self._may_be_computed(tensor) and _most_elements(tensor) <= _MAX_RESULT_ELEMENTS:
+            self._evaluate([tensor])
+        return tensor.known
+
     def small_values(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The inputs, with a known tensor in place of each small one that is computed from constants alone."""
         small = {name: x for name, x in inputs.items() if self._may_be_computed(x) and _most_elements(x) <= SMALL}

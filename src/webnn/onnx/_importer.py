@@ -211,7 +211,7 @@ class Importer:
             except Unsupported as inner:
                 raise reason if (domain, op_type) in CONVERTERS else inner from None
         if not foldable:
-            return outputs
+            return [x and self._evaluator.evaluate_resized(x) for x in outputs] if op_type == "Resize" else outputs
         self._evaluator.evaluate_mapped(outputs)
         return outputs if is_kept else [x and x.known for x in outputs]
 

@@ -40,7 +40,7 @@ def _windows(node: Node, sizes: Sequence[Size]) -> list[Window]:
     return windows(sizes, node.options["padding"], node.options["strides"], node.options["dilations"])
 
 
-def _geometry(sliding: Sequence[Window]) -> dict[str, Any]:
+def geometry(sliding: Sequence[Window]) -> dict[str, Any]:
     return {
         "pads": [window.before for window in sliding] + [window.after for window in sliding],
         "strides": [window.stride for window in sliding],
@@ -49,7 +49,7 @@ def _geometry(sliding: Sequence[Window]) -> dict[str, Any]:
 
 
 def convolution_geometry(node: Node) -> dict[str, Any]:
-    return _geometry(_windows(node, _image(node.operands["filter"], node.options["filter_layout"])))
+    return geometry(_windows(node, _image(node.operands["filter"], node.options["filter_layout"])))
 
 
 def _convolve(e: Emitter, node: Node, op_type: str, filter_layout: str, **attributes: Any) -> str:
@@ -74,7 +74,7 @@ def _conv_transpose2d(e: Emitter, node: Node) -> str:
     spare = [size - w.least_length(length) for w, length, size in zip(sliding, lengths, sizes, strict=True)]
     # `output_shape` would make the engine choose its own padding. A dynamic remainder is cut from the largest one.
     extra = [n if isinstance(n, int) else window.stride - 1 for n, window in zip(spare, sliding, strict=True)]
-    result = _convolve(e, node, "ConvTranspose", "iohw", output_padding=extra, **_geometry(sliding))
+    result = _convolve(e, node, "ConvTranspose", "iohw", output_padding=extra, **geometry(sliding))
     if extra != spare:
         result = e("Slice", result, e.literal([0, 0]), e.sizes(sizes), e.literal([2, 3]))
     return e.transposed(result, permutation("nchw", layout))
@@ -122,5 +122,5 @@ def _pool(e: Emitter, node: Node) -> str:
     if sliding is None or _is_global(node):
         result = e("Global" + op_type, image)
     else:
-        result = e(op_type, image, kernel_shape=[window.size for window in sliding], **_geometry(sliding))
+        result = e(op_type, image, kernel_shape=[window.size for window in sliding], **geometry(sliding))
     return e.transposed(result, permutation("nchw", layout))

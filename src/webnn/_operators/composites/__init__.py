@@ -6,11 +6,22 @@ other composites inside its decomposition, but not in its validation.
 """
 
 from ..arguments import Operand
+from .convolution3d import Convolution3d
+from .filtered_resize import FilteredResize
+from .fourier import Fourier
+from .grid_sample import GridSample
 from .group_query_attention import GroupQueryAttention
 from .layers import Layers
 from .quantized import Quantized
-from .resize import Resize
 
 
-class Composites(GroupQueryAttention[Operand], Layers[Operand], Quantized[Operand], Resize[Operand]):
+class Composites(
+    Convolution3d[Operand],
+    FilteredResize[Operand],
+    Fourier[Operand],
+    GridSample[Operand],
+    GroupQueryAttention[Operand],
+    Layers[Operand],
+    Quantized[Operand],
+):
     """Every family of composites."""

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 
 from ..._graph.conditions import at_most, either, equal
 from ..._graph.data_types import FLOATS, STANDARD
-from ..._graph.sizes import Size, bounds, maximum, product
+from ..._graph.sizes import Shape, Size, bounds, maximum, product
 from ..arguments import Extent, MLNumber, Operand
 from ..definition import Limits, Result, one, operator
 from ..dynamic import AnySize
 from ..helpers import Helpers
-from ..recorder import check_axes
+from ..recorder import Recorder, check_axes
 
 
 class Sampling(NamedTuple):
@@ -28,6 +28,16 @@ class Sampling(NamedTuple):
     def half_pixel(cls, axis: int, length: Size, up: Size, down: Size) -> Sampling:
         """At the centres of the elements, for a scale of `up / down`."""
         return cls(axis, length, down - up, 2 * down, 2 * up)
+
+
+def in_turn(samplings: Sequence[Sampling], shape: Shape) -> list[Sampling]:
+    """A gather costs most on the last axis, so that axis takes its turn when the tensor is smallest."""
+
+    def turn(sampling: Sampling) -> tuple[bool, int]:
+        grows = bounds(sampling.length - shape[sampling.axis])[1] > 0
+        return grows, -sampling.axis if grows else sampling.axis
+
+    return sorted(samplings, key=turn)
 
 
 class Resize(Helpers[Operand]):
@@ -49,45 +59,31 @@ class Resize(Helpers[Operand]):
         "linear" takes the weighted mean of the two neighbours, and rounds a mean of bytes to the nearest, halves up.
         The other modes say how to round a position. One outside the input gives `fill`, or by default the edge.
         """
-        axes, sizes = check_axes("axes", axes, input, ()), self._sizes("sizes", sizes, len(axes))
-        if starts is None:
-            samplings = [Sampling.half_pixel(x, n, n, input.shape[x]) for x, n in zip(axes, sizes, strict=True)]
-        else:
-            self._require(
-                len(starts) == len(steps) == len(units) == len(axes), "each axis needs a start, step and unit"
-            )
-            samplings = list(map(Sampling, axes, sizes, starts, steps, units))
-        shape = list(input.shape)
-        for axis, size in zip(axes, sizes, strict=True):
-            complaint = f"axis {axis} of the input, of shape {list(input.shape)}, must not be empty"
-            self._require(either(at_most(1, shape[axis]), equal(size, 0)), complaint)
-            shape[axis] = size
+        samplings, shape = checked_samplings(self, input, axes, sizes, starts, steps, units)
         # Bytes are blended in whole numbers, and divided only at the end, by the product of the units.
         exact, denominator = mode == "linear" and input.data_type not in FLOATS, product(x.unit for x in samplings)
         if exact:
             self._require(input.data_type in ("int8", "uint8"), f"{input.data_type} cannot be resized linearly")
             self._require(at_most(denominator, 2**53), "its units are too fine for 64-bit sums")
 
-        def turn(sampling: Sampling) -> tuple[bool, int]:
-            """A gather costs most on the last axis, so that axis takes its turn when the tensor is smallest."""
-            grows = bounds(sampling.length - input.shape[sampling.axis])[1] > 0
-            return grows, -sampling.axis if grows else sampling.axis
-
         def decompose() -> Operand:
             x = self.to(input, "int64" if exact else "float32") if mode == "linear" else input
-            for sampling in sorted(samplings, key=turn):
+            for sampling in in_turn(samplings, input.shape):
                 x = self._linear(x, sampling) if mode == "linear" else self._nearest(x, sampling, mode)
             if exact:  # `div` truncates, so the numerator is shifted to be positive.
                 shifted = self.add(self.add(x, x), self.size(257 * denominator, "int64"))
                 x = self.sub(self.div(shifted, self.size(2 * denominator, "int64")), self.like(128, x))
-            x = self.to(x, input.data_type)
-            if fill is not None:
-                for sampling in samplings:
-                    outside = self.not_equal(*self._numerators(input, sampling))
-                    x = self.where(self.along(outside, sampling.axis, len(shape)), self.like(fill, x), x)
-            return self.identity(x) if x is input else x
+            return self._filled_outside(self.to(x, input.data_type), input, samplings, fill)
 
-        return one(shape, decompose, sizes=sizes)
+        return one(shape, decompose, sizes=tuple(x.length for x in samplings))
+
+    def _filled_outside(self, x: Operand, input: Operand, samplings: Sequence[Sampling], fill: float | None) -> Operand:
+        """The result `x`, with any `fill` at the positions outside the input."""
+        if fill is not None:
+            for sampling in samplings:
+                outside = self.not_equal(*self._numerators(input, sampling))
+                x = self.where(self.along(outside, sampling.axis, len(x.shape)), self.like(fill, x), x)
+        return self.identity(x) if x is input else x
 
     def _nearest(self, x: Operand, sampling: Sampling, rounding: str) -> Operand:
         unit = sampling.unit
@@ -119,3 +115,28 @@ class Resize(Helpers[Operand]):
         start, step, last = (self.size_vector([number], "int64") for number in numbers)
         exact = self.add(self.mul(self.range(0, sampling.length, data_type="int64"), step), start)
         return exact, self.min(self.max(exact, self.like(0, exact)), last)
+
+
+def checked_samplings(
+    b: Recorder[Operand],
+    input: Operand,
+    axes: Sequence[int],
+    sizes: Sequence[Extent],
+    starts: Sequence[Size] | None,
+    steps: Sequence[Size],
+    units: Sequence[Size],
+) -> tuple[list[Sampling], list[Size]]:
+    """Check the arguments, and give them by axis, with the result's shape."""
+    axes, lengths = check_axes("axes", axes, input, ()), b._sizes("sizes", sizes, len(axes))
+    if starts is None:
+        samplings = [Sampling.half_pixel(x, n, n, input.shape[x]) for x, n in zip(axes, lengths, strict=True)]
+    else:
+        complaint = "each axis needs a start, step and unit"
+        b._require(len(starts) == len(steps) == len(units) == len(axes), complaint)
+        samplings = list(map(Sampling, axes, lengths, starts, steps, units))
+    shape = list(input.shape)
+    for axis, size in zip(axes, lengths, strict=True):
+        complaint = f"axis {axis} of the input, of shape {list(input.shape)}, must not be empty"
+        b._require(either(at_most(1, shape[axis]), equal(size, 0)), complaint)
+        shape[axis] = size
+    return samplings, shape

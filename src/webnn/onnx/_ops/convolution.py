@@ -1,4 +1,4 @@
-"""Converters for convolution, in one and two dimensions."""
+"""Converters for convolution, in one to three dimensions."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from typing import Any
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum
 from ..._operators.recorder import padded, replaced
-from ..._operators.windows import Window
+from ..._operators.windows import Window, options_of
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
-_NOTE = "1-D and 2-D"
+_NOTE = "1-D to 3-D"
 
 
 def as_image(b: ImportBuilder, x: Operand) -> Operand:
-    """Reshape a 1-D signal or filter to an image of one row."""
-    if len(x.shape) not in (3, 4):
-        raise Unsupported(f"it is {len(x.shape) - 2}-D, and WebNN's is 2-D")
+    """Reshape a 1-D signal or filter to an image of one row. Images and volumes stay as they are."""
+    if len(x.shape) not in (3, 4, 5):
+        raise Unsupported(f"it is {len(x.shape) - 2}-D, and only 1-D to 3-D are supported")
     return b.shaped(x, [*x.shape[:2], *padded(x.shape[2:], 2)])
 
 
 def as_rank(b: ImportBuilder, image: Operand, rank: int) -> Operand:
-    return image if rank == 4 else b.reshape(image, replaced(image.shape, 2))
+    return image if rank >= 4 else b.reshape(image, replaced(image.shape, 2))
 
 
 def windows_of(
@@ -33,14 +33,6 @@ def windows_of(
     pads, strides, dilations = pads or [0] * 2 * count, strides or [1] * count, dilations or [1] * count
     found = list(map(Window._make, zip(kernel, pads[:count], pads[count:], strides, dilations, strict=True)))
     return [Window(1, 0, 0, 1, 1)] * (2 - count) + found
-
-
-def window_options(sliding: Sequence[Window]) -> dict[str, Any]:
-    return {
-        "padding": [amount for window in sliding for amount in (window.before, window.after)],
-        "strides": [window.stride for window in sliding],
-        "dilations": [window.dilation for window in sliding],
-    }
 
 
 def _halves(total: Any, auto_pad: str) -> tuple[Any, Any]:
@@ -59,11 +51,11 @@ def auto_padded(
         _halves(0 if auto_pad == "VALID" else maximum((ceil_div(n, w.stride) - 1) * w.stride + w.span - n, 0), auto_pad)
         for w, n in zip(sliding, image.shape[2:], strict=True)
     ]
-    if not is_static(amounts[0] + amounts[1]):
+    if not all(map(is_static, amounts)):
         if fill is None:
             raise Unsupported("its auto_pad depends on a dynamic size")
         before, after = ([0, 0, *side] for side in zip(*amounts, strict=True))
-        image, amounts = b.pad(image, before, after, value=fill), [(0, 0)] * 2
+        image, amounts = b.pad(image, before, after, value=fill), [(0, 0)] * len(sliding)
     return image, [w._replace(before=before, after=after) for w, (before, after) in zip(sliding, amounts, strict=True)]
 
 
@@ -82,7 +74,8 @@ def convolve(
     strides: Sequence[int] = (),
 ) -> Operand:
     image, sliding = auto_padded(b, as_image(b, x), windows_of(w.shape[2:], pads, strides, dilations), auto_pad, 0)
-    return as_rank(b, b.conv2d(image, as_image(b, w), groups=group, bias=bias, **window_options(sliding)), len(x.shape))
+    convolution = b.conv3d if len(x.shape) == 5 else b.conv2d
+    return as_rank(b, convolution(image, as_image(b, w), groups=group, bias=bias, **options_of(sliding)), len(x.shape))
 
 
 @converts("ConvTranspose", note=_NOTE)
@@ -103,10 +96,10 @@ def _conv_transpose(
 ) -> Operand:
     image, explicit = as_image(b, x), auto_pad in ("", "NOTSET") and not output_shape
     sliding = windows_of(w.shape[2:], pads if explicit else (), strides, dilations)
-    extra = [0, 0, *output_padding][-2:]
+    extra = [0, 0, 0, *output_padding][-len(sliding) :]
     for axis, (window, length) in enumerate(zip(sliding, image.shape[2:], strict=True)):
         if output_shape or auto_pad.startswith("SAME"):
-            wanted = [1, *output_shape[2 - x.rank :]][-2:][axis] if output_shape else length * window.stride
+            wanted = [1, *output_shape[2 - x.rank :]][-len(sliding) :][axis] if output_shape else length * window.stride
             total = window.least_length(length) + extra[axis] - wanted
             if not isinstance(total, int):
                 raise Unsupported("its padding depends on a dynamic size")
@@ -114,7 +107,6 @@ def _conv_transpose(
                 raise Unsupported("its auto_pad asks for more than its filter covers")
             before, after = _halves(max(total, 0), auto_pad)
             sliding[axis], extra[axis] = window._replace(before=before, after=after), extra[axis] + max(-total, 0)
-    result = b.conv_transpose2d(
-        image, as_image(b, w), groups=group, bias=bias, output_padding=extra, **window_options(sliding)
-    )
+    convolution = b.conv_transpose3d if x.rank == 5 else b.conv_transpose2d
+    result = convolution(image, as_image(b, w), groups=group, bias=bias, output_padding=extra, **options_of(sliding))
     return as_rank(b, result, x.rank)

@@ -9,10 +9,10 @@ from typing import Any
 
 from ..._graph.conditions import at_most
 from ..._graph.sizes import product
-from ..._operators.windows import Window
+from ..._operators.windows import Window, options_of
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
-from .convolution import as_image, as_rank, auto_padded, window_options, windows_of
+from .convolution import as_image, as_rank, auto_padded, windows_of
 
 
 def _pool(method: str) -> Callable[..., Operand]:
@@ -77,7 +77,7 @@ def _flat(
         image = b.pad(image, [0, 0, *(w.before for w in sliding)], [0, 0, *(w.after for w in sliding)])
         sliding = [window._replace(before=0, after=0) for window in sliding]
     sliding = [window._replace(after=window.after + more) for window, more in zip(sliding, overhangs, strict=True)]
-    result: Operand = getattr(b, method)(image, window_dimensions=[w.size for w in sliding], **window_options(sliding))
+    result: Operand = getattr(b, method)(image, window_dimensions=[w.size for w in sliding], **options_of(sliding))
     return result
 
 

@@ -138,7 +138,7 @@ def _matmul_integer(
     return as_matrices(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1), multiply)
 
 
-@converts("ConvInteger", note="1-D and 2-D")
+@converts("ConvInteger", note="1-D to 3-D")
 def _conv_integer(
     b: ImportBuilder,
     x: Tensor,
@@ -190,7 +190,7 @@ def _qlinear_matmul(
     return _requantized(b, _matmul_integer(b, x, y, x_zero, y_zero), factor, scale, zero)
 
 
-@converts("QLinearConv", note="1-D and 2-D")
+@converts("QLinearConv", note="1-D to 3-D")
 def _qlinear_conv(
     b: ImportBuilder,
     x: Tensor,

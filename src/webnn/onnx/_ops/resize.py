@@ -1,4 +1,4 @@
-"""Converters for Resize and Upsample: `resample2d` where it samples the same points, and `resize` elsewhere.
+"""Converters for Resize and Upsample: `resample2d` where it samples the same points, and a composite elsewhere.
 
 Positions are worked out in exact arithmetic, with each float of the model read as a fraction.
 """
@@ -6,7 +6,7 @@ Positions are worked out in exact arithmetic, with each float of the model read 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -42,9 +42,7 @@ class Axis(NamedTuple):
         return self.new * down == self.old * up and self.region == _WHOLE
 
 
-@converts(
-    "Resize", note="nearest and linear; no antialiasing; constant scales and roi; sizes from shapes and constants"
-)
+@converts("Resize", note="integers only in nearest mode; constant scales and roi; sizes from shapes and constants")
 def _resize(
     b: ImportBuilder,
     x: Tensor,
@@ -55,7 +53,7 @@ def _resize(
     antialias: int = 0,
     axes: Sequence[int] = (),
     coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = 0,
+    cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0,
     keep_aspect_ratio_policy: str = "stretch",
@@ -65,8 +63,8 @@ def _resize(
 ) -> Operand:
     if version < 11:
         return _upsample(b, x, roi, mode=mode)
-    if antialias:
-        raise Unsupported("WebNN has no antialiasing")
+    if antialias and mode == "nearest":
+        raise Unsupported("ONNX defines no antialiasing in nearest mode")
     chosen = [axis_of(axis, x.rank) for axis in axes] or list(range(x.rank))
     if sizes is not None and 0 not in sizes.shape:
         targets = zip(chosen, sizes.sizes("sizes"), strict=True)
@@ -80,7 +78,22 @@ def _resize(
         ends = list(map(simplest_fraction, roi.numbers("roi") if roi else []))
         regions = zip(found, ends[: len(found)], ends[len(found) :], strict=True)
         found = [axis._replace(region=(start, end)) for axis, start, end in regions]
-    return _resized(b, x, found, mode, coordinate_transformation_mode, nearest_mode, extrapolation_value)
+    found, mapping = _changed(found), coordinate_transformation_mode
+    fill = extrapolation_value if mapping == _CROP else None
+    # Antialiasing changes nothing unless an axis shrinks.
+    widens = antialias and any(at_most(down, up) is not True for up, down in (axis.scale for axis in found))
+    if not found or not (widens or mode == "cubic"):
+        return _resized(b, x, found, mode, mapping, nearest_mode, fill)
+    kind: Any = mode
+    return b.filtered_resize(
+        x,
+        *_samplings(b, found, mapping),
+        mode=kind,
+        cubic_coefficient=cubic_coeff_a,
+        antialias=[axis.scale for axis in found] if widens else None,
+        exclude_outside=bool(exclude_outside),
+        fill=fill,
+    )
 
 
 @converts("Upsample", note="constant scales")
@@ -91,7 +104,7 @@ def _upsample(
     if mode == "nearest" and min(scales) < 1:
         raise Unsupported("before opset 11, ONNX does not say which neighbour is nearest when shrinking")
     found = [_scaled(axis, old, scale) for axis, (old, scale) in enumerate(zip(x.shape, scales, strict=True))]
-    return _resized(b, x, found, mode, "asymmetric", "floor")
+    return _resized(b, x, _changed(found), mode, "asymmetric", "floor")
 
 
 def _scaled(number: int, old: Size, scale: float) -> Axis:
@@ -131,20 +144,22 @@ def _in_proportion(axes: list[Axis], policy: str) -> list[Axis]:
     return [axis._replace(new=(2 * axis.old * up + down) // (2 * down), scale=(up, down)) for axis in axes]
 
 
+def _changed(axes: list[Axis]) -> list[Axis]:
+    return [axis for axis in axes if axis.new != axis.old or not axis.is_stretched]
+
+
 def _resized(
-    b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str, mapping: str, rounding: str, fill: float = 0
+    b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str, mapping: str, rounding: str, fill: float | None = None
 ) -> Operand:
-    if mode not in ("nearest", "linear") or (mode == "linear" and x.data_type not in FLOATS):
-        raise Unsupported(f"WebNN has no {mode} resampling of {x.data_type}")
-    axes = [axis for axis in axes if axis.new != axis.old or not axis.is_stretched]
     if not axes:
         return x
+    if mode not in ("nearest", "linear") or (mode == "linear" and x.data_type not in FLOATS):
+        raise Unsupported(f"WebNN has no {mode} resampling of {x.data_type}")
     fits = x.rank <= 4 and len(axes) <= 2 and x.data_type in (*FLOATS, "int8", "uint8")
     if fits and all(_samples_as_webnn(axis, mode, mapping, rounding) for axis in axes):
         return _resampled(b, x, axes, mode)
-    fields = zip(*(_sampling(b, axis, mapping) for axis in axes), strict=True)
     kind: Any = mode if mode == "linear" else rounding
-    return b.resize(x, *fields, mode=kind, fill=fill if mapping == _CROP else None)
+    return b.resize(x, *_samplings(b, axes, mapping), mode=kind, fill=fill)
 
 
 def _samples_as_webnn(axis: Axis, mode: str, mapping: str, rounding: str) -> bool:
@@ -168,6 +183,11 @@ def _resampled(b: ImportBuilder, x: Tensor, axes: list[Axis], mode: str) -> Oper
     kind: Any = "linear" if mode == "linear" else "nearest-neighbor"
     resampled = b.resample2d(image, mode=kind, sizes=list(targets.values()), axes=list(targets))
     return b.shaped(resampled, resampled.shape[lead:])
+
+
+def _samplings(b: ImportBuilder, axes: list[Axis], mapping: str) -> Iterator[Any]:
+    """Each field of `Sampling` for all the axes, as the composites take them."""
+    return zip(*(_sampling(b, axis, mapping) for axis in axes), strict=True)
 
 
 def _sampling(b: ImportBuilder, axis: Axis, mapping: str) -> Sampling:
