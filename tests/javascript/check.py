@@ -50,7 +50,7 @@ def main(modules):
         for script in PACKAGE.rglob("*.js"):
             shutil.copy(script, site)
         shutil.copy(HERE / "consumer.mts", folder)
-        runtime = sorted((PACKAGE / "_export/runtime").glob("*.mjs"))
+        runtime = sorted([*PACKAGE.glob("_export/runtime/*.mjs"), *PACKAGE.glob("_ship/**/*.mjs")])
         generated = [*site.glob("*js"), *several.glob("*js"), *several.glob("fallback/backend-*")]
         for_browsers = [*runtime, *(path.relative_to(folder) for path in generated if path.name != "model.mjs")]
         for_node = [path for path in PACKAGE.rglob("*.mjs") if path not in runtime]

@@ -11,7 +11,7 @@ import webnn
 
 from .output import UserError
 
-_COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run"]
+_COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run", "ship"]
 
 
 class _LazyGroup(click.Group):

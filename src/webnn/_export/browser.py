@@ -82,6 +82,7 @@ class Tab:
     def __init__(self, page: Page, arrays: dict[str, bytes]) -> None:
         self.page = page
         self._arrays = arrays  # They go through the server, because the driver takes minutes over a large one.
+        self._numbers = itertools.count()
 
     def run(self, feeds: Mapping[str, Array], module: str = "/model.mjs", **options: Any) -> dict[str, Array]:
         """Load an export and run it once. The `options` are those of `run_each`."""
@@ -97,26 +98,36 @@ class Tab:
         timeout: float = TIMEOUT,
     ) -> list[dict[str, Array]]:
         """Load an export, and run the graph at `path` on each set of arrays, which have its inputs' types."""
+        described = [
+            [(name, kind := parse_data_type(x.dtype), x.shape, self.offer(pack(x, kind).tobytes())) for name, x in run]
+            for run in (feeds.items() for feeds in runs)
+        ]
+        request = {"url": module, "arrays": _ARRAYS, "backend": backend, "path": path, "runs": described}
+        return [
+            {name: self._result(f"{run}/{index}", x, tuple(shape)) for index, (name, x, shape) in enumerate(reply)}
+            for run, reply in enumerate(self.call(template("run.js"), request, timeout))
+        ]
+
+    def offer(self, content: bytes) -> str:
+        """An address from which the page can fetch these bytes, once."""
+        self._arrays[address := f"{_ARRAYS}in/{next(self._numbers)}"] = content
+        return address
+
+    def call(self, function: str, argument: object, timeout: float = TIMEOUT) -> Any:
+        """The result of an async function in the page. It and the argument go as JSON, since the driver loses names."""
         from playwright.sync_api import TimeoutError
 
-        described = [[(name, parse_data_type(x.dtype), x.shape) for name, x in feeds.items()] for feeds in runs]
-        for run, feeds in enumerate(runs):
-            for index, array in enumerate(feeds.values()):
-                self._arrays[f"{_ARRAYS}in/{run}/{index}"] = pack(array, parse_data_type(array.dtype)).tobytes()
-        request = {"url": module, "arrays": _ARRAYS, "backend": backend, "path": path, "runs": described}
-        with _our_errors():  # Names go as JSON text, because the driver's own encoding loses some.
+        script = f"(request) => ({template('call.js')})({function}, request, {_OUTCOME!r})"
+        with _our_errors():
             try:  # Unlike the driver's other waits, this one ends even if the page is stuck in a loop.
                 with self.page.expect_console_message(lambda x: x.text == _OUTCOME, timeout=timeout * 1000):
-                    self.page.evaluate(template("run.js"), json.dumps(request))
+                    self.page.evaluate(script, json.dumps(argument))
             except TimeoutError:
                 raise OperationError(f"in the browser: there was no result after {timeout:g} seconds") from None
         outcome = json.loads(self._arrays.pop(_OUTCOME))
         if "error" in outcome:
             raise OperationError(f"in the browser: {outcome['error']}")
-        return [
-            {name: self._result(f"{run}/{index}", x, tuple(shape)) for index, (name, x, shape) in enumerate(reply)}
-            for run, reply in enumerate(outcome["replies"])
-        ]
+        return outcome.get("result")
 
     def _result(self, place: str, data_type: DataType, shape: tuple[int, ...]) -> Array:
         memory = np.frombuffer(self._arrays.pop(f"{_ARRAYS}out/{place}"), np.uint8)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._graph.data_types import BITS, FOUR_BIT
+from .folder import MARK
 from .literals import comment, literal
-from .module import MARK, Entry, template
+from .module import Entry, template
 
 _SHAPE = "type WithShape = {shape: number[]};"
 _FIXED_SHAPE = """/** Every result has it. It is loose, so that a variable for one can also hold a plain array. */

@@ -26,13 +26,13 @@ from .._passes.target import Support
 from .browser_graph import REPACKING, BrowserGraph
 from .calls import Constants
 from .engine_files import BUILDS, licence_files
+from .folder import FALLBACK, MARK
 from .literals import Code, call, function, table
-from .module import MARK, asset_url, file_table, runtime_source
+from .module import asset_url, file_table, runtime_source
 from .size_code import SizeCode
 from .sources import Part
-from .weights import Download, Weights
+from .weights import Download, Weights, in_shards
 
-FOLDER = "fallback"
 _DEVICES = {"webgpu": "webgpu", "wasm": "cpu"}  # The device of ours whose lowering rules each back end takes.
 _DATA_TYPES = {ELEMENT_TYPES[name]: name for name in ALL}
 
@@ -46,13 +46,14 @@ class Fallback(NamedTuple):
 def make_fallback(parts: Sequence[Part], weights: Weights, engine: Path, shard_size: int) -> Fallback:
     """The `weights` must be complete. What only an ONNX model needs goes in files that WebNN's visitors never fetch."""
     functions, backends, downloads = list[str](), {}, dict[str, list[Download]]()
-    files: dict[str, Sequence[bytes | memoryview]] = {f"{FOLDER}/{x.name}": [_read(x)] for x in licence_files()}
+    files: dict[str, Sequence[bytes | memoryview]] = {f"{FALLBACK}/{x.name}": [_read(x)] for x in licence_files()}
     for name, build in BUILDS.items():
-        own = Weights(f"{FOLDER}/{name}", shard_size, weights)
+        own = Weights(f"{FALLBACK}/{name}", shard_size, weights)
         models = [_model(name, number, x.prepared, own, functions) for number, x in enumerate(parts, 1)]
         backends[name] = table({"url": asset_url(build.module), "models": table(models, "    ")}, "  ")
-        downloads[name] = [*own.files, *_in_shards(build.binary, _read(engine / "dist" / build.binary), shard_size)]
-        files[f"{FOLDER}/{build.module}"] = [_read(engine / "dist" / build.module)]
+        binary = _read(engine / "dist" / build.binary)
+        downloads[name] = [*own.files, *in_shards(f"{FALLBACK}/{build.binary}", binary, shard_size)]
+        files[f"{FALLBACK}/{build.module}"] = [_read(engine / "dist" / build.module)]
         files |= {download.name: download.content() for download in downloads[name]}
     source = (
         f"// {MARK}. model.mjs imports it in a browser that cannot run the model on WebNN.\n\n"
@@ -62,7 +63,7 @@ def make_fallback(parts: Sequence[Part], weights: Weights, engine: Path, shard_s
         + "\n".join([*functions, runtime_source("fallback")])
     )
     # With the digest in its name, no HTTP cache can pair it with the files of another export.
-    module = f"{FOLDER}/backend-{hashlib.sha256(source.encode()).hexdigest()[:8]}.mjs"
+    module = f"{FALLBACK}/backend-{hashlib.sha256(source.encode()).hexdigest()[:8]}.mjs"
     definition = {
         "import": Code(f"() => {call('import', f'./{module}')}"),
         "gpuFeatures": ["shader-f16"] * any(_has_float16(part.prepared.common) for part in parts),
@@ -82,13 +83,6 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise OperationError(f"{path} cannot be read: {error.strerror}") from error
-
-
-def _in_shards(name: str, content: bytes, shard_size: int) -> list[Download]:
-    """Each part keeps the suffix, since hosts compress by it."""
-    pieces = [memoryview(content)[start : start + shard_size] for start in range(0, len(content), shard_size)]
-    names = [name.replace(".wasm", f"-{number}.wasm") if number > 1 else name for number in range(1, len(pieces) + 1)]
-    return [Download(f"{FOLDER}/{x}", [piece], False, len(piece)) for x, piece in zip(names, pieces, strict=True)]
 
 
 def _session_config() -> dict[str, object]:

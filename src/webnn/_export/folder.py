@@ -4,42 +4,50 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import xxhash
 
 from .._errors import OperationError, ValidationError
 from .._formats.atomic import replacing
-from .module import MARK
+from .engine_files import LICENCES
 from .weights import MAGIC
 
+MARK = "Written by webnn.export_js"
 MAX_FILES = 1000
+# The folders for files of other projects, which have no mark of ours.
+FALLBACK, LIBRARIES = "fallback", "tokenizer"
+
+_UNMARKED = (f"{FALLBACK}/", f"{LIBRARIES}/")
+_PIPELINE = ("pipeline.mjs", "pipeline.d.mts", "worker.mjs")  # What `webnn ship` adds to an export.
 # How the modules of an export name its other files. Users' text never starts a line, so it cannot match.
-_MENTION = re.compile(r'(?m)^ +(?:\{?url: new URL|import: \(\) => import)\("\./((?:fallback/)?[\w-][\w.-]*)"')
+_MENTION = re.compile(
+    rf'(?m)^ +(?:{{?url: new URL|import: \(\) => import)\("\./((?:{FALLBACK}/|{LIBRARIES}/)?[\w-][\w.-]*)"'
+)
 _OLDER_LIST = re.compile(r"(?m)^const weightFiles = .*")  # That of the releases without shards.
 
 
-def write_folder(
-    directory: Path,
-    texts: Mapping[str, str],
-    binaries: Mapping[str, Sequence[bytes | memoryview]],
-    companions: Sequence[str],
-) -> list[Path]:
-    """Returns the files. None is replaced until all are written, and the first of `texts` is replaced last.
+def check_folder(directory: Path) -> None:
+    """Before slow work, refuse a folder in which a pipeline would replace a file that is not ours."""
+    with _writing(directory):
+        for name in ("model.mjs", "model.d.mts", "index.html", "weights.bin", *_PIPELINE):
+            _refuse_foreign(directory / name)
 
-    The `companions` are the files that an earlier fallback has without naming them.
-    """
+
+def write_folder(
+    directory: Path, texts: Mapping[str, str], binaries: Mapping[str, Sequence[bytes | memoryview]]
+) -> list[Path]:
+    """Returns the files. None is replaced until all are written, and the first of `texts` is replaced last."""
     files = {**{name: [_with_checksum(name, text.encode())] for name, text in texts.items()}, **binaries}
     if len(files) > MAX_FILES:
         raise ValidationError(
             f"the export would have {len(files)} files, but the limit is {MAX_FILES}; use larger shards"
         )
-    try:
-        earlier = _earlier_files(directory, companions)
+    with _writing(directory):
+        earlier = _earlier_files(directory)
         for name in files:
-            is_engines = name.startswith("fallback/") and (name in earlier or _holds(directory / name, files[name]))
-            if not is_engines:  # The engine's files have no mark of ours.
+            if not (name.startswith(_UNMARKED) and (name in earlier or _holds(directory / name, files[name]))):
                 _refuse_foreign(directory / name)
         for folder in {(directory / name).parent for name in files}:
             folder.mkdir(parents=True, exist_ok=True)
@@ -48,28 +56,39 @@ def write_folder(
                 if not _holds(directory / name, parts):
                     stack.enter_context(replacing("the export", directory / name)).writelines(parts)
         for name in earlier - files.keys():
-            if name.startswith("fallback/") or _head(directory / name).startswith(MAGIC):
+            if name.startswith(_UNMARKED) or name in _PIPELINE or _head(directory / name).startswith(MAGIC):
                 (directory / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise OperationError(f"{directory} cannot be written: {error.strerror}") from error
     for folder in {(directory / name).parent for name in earlier} - {directory}:
         with contextlib.suppress(OSError):  # It is still in use.
             folder.rmdir()
     return [directory / name for name in files]
 
 
-def _earlier_files(directory: Path, companions: Sequence[str]) -> set[str]:
-    """The files that the modules of an earlier export here name."""
-    found, modules = set[str](), ["model.mjs"]
+@contextlib.contextmanager
+def _writing(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OperationError(f"{directory} cannot be written: {error.strerror}") from error
+
+
+def _earlier_files(directory: Path) -> set[str]:
+    """The files that the modules of an earlier export here name, and the licences that go with those."""
+    found = {name for name in _PIPELINE if MARK.encode() in _head(directory / name)}
+    modules = ["model.mjs", *found]
     for module in modules:
         if (path := directory / module).is_file():
             _refuse_foreign(path)
             folder, text = module[: module.rfind("/") + 1], path.read_text("utf-8")
             names = {folder + name for name in _MENTION.findall(text)}
             names.update(re.findall(r"weights-\d+\.bin", "".join(_OLDER_LIST.findall(text))))
-            modules += [name for name in names - found if name.startswith("fallback/backend-")]
+            modules += [name for name in names - found if name.startswith(f"{FALLBACK}/backend-")]
             found |= names
-    return found.union(companions) if len(modules) > 1 else found
+    libraries = (name for name in found if name.startswith(f"{LIBRARIES}/") and name.endswith(".mjs"))
+    licences = {name.removesuffix(".mjs") + ".LICENSE" for name in libraries}
+    if any(name.startswith(f"{FALLBACK}/") for name in modules):
+        licences |= {f"{FALLBACK}/{name}" for name in LICENCES}
+    return found | licences
 
 
 def _holds(path: Path, parts: Sequence[bytes | memoryview]) -> bool:

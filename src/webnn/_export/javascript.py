@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .._errors import NotSupportedError, OperationError, ValidationError, abridged, printable
 from .._formats.atomic import parse_path
 from .compression import WeightsType, parse_weights_type
 from .declarations import declarations
 from .dimensions import parse_dims
-from .engine_files import LICENCES, find_engine
-from .fallback import FOLDER, make_fallback
+from .engine_files import find_engine
+from .fallback import make_fallback
 from .folder import write_folder
 from .limits import LimitsSource, read_target
 from .module import module_source, record_graphs, template
@@ -27,6 +27,13 @@ if TYPE_CHECKING:
 Exportable: TypeAlias = "MLGraph | ConcreteFunction | str | os.PathLike[str]"
 
 _SHOWN_PROBLEMS = 10
+
+
+class Additions(NamedTuple):
+    """More files for an export's folder, by name. They may take the place of its page."""
+
+    texts: Mapping[str, str]
+    binaries: Mapping[str, Sequence[bytes | memoryview]]
 
 
 def export_js(
@@ -73,7 +80,11 @@ def export_js(
 
 
 def write_export(
-    parts: Sequence[Part], directory: Path, engine: Path | None = None, shard_size: int | None = None
+    parts: Sequence[Part],
+    directory: Path,
+    engine: Path | None = None,
+    shard_size: int | None = None,
+    additions: Additions | None = None,
 ) -> list[Path]:
     """Returns the files. `engine` is the folder of onnxruntime-web, for an export with the fallback."""
     if not all(part.prepared.graph.outputs for part in parts):
@@ -89,4 +100,6 @@ def write_export(
         **dict([fallback.module] if fallback else []),
     }
     binaries = {file.name: file.content() for file in weights.files} | (fallback.files if fallback else {})
-    return write_folder(directory, texts, binaries, [f"{FOLDER}/{name}" for name in LICENCES])
+    if additions:
+        texts, binaries = {**texts, **additions.texts}, {**binaries, **additions.binaries}
+    return write_folder(directory, texts, binaries)

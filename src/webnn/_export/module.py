@@ -21,12 +21,12 @@ from .._passes.specialization import dynamic_dimensions
 from .browser_graph import BrowserGraph
 from .calls import descriptor, record_function
 from .dimensions import sample_sizes
+from .folder import MARK
 from .literals import Code, call, comment, function, literal, table
 from .size_code import SizeCode, label
 from .sources import Part
 from .weights import Download, Weights
 
-MARK = "Written by webnn.export_js"
 _RUNTIME = ("load", "session", "feeds", "tensors", "webnn", "compiler", "tracing", "weights", "downloads", "arrays")
 _FLAG = {"dataType": "uint8", "shape": [1]}
 
@@ -36,9 +36,12 @@ def template(name: str) -> str:
 
 
 def runtime_source(*names: str) -> str:
-    """Modules of `runtime/` as one text, without their imports of each other, so that an export is one file."""
-    texts = (resources.files(__package__).joinpath("runtime", f"{name}.mjs").read_text("utf-8") for name in names)
-    return "\n".join(re.sub(r"(?m)^import .*\n|^export ", "", text) for text in texts)
+    return joined(resources.files(__package__).joinpath("runtime", f"{name}.mjs").read_text("utf-8") for name in names)
+
+
+def joined(modules: Iterable[str]) -> str:
+    """Modules as one text, without their imports of each other, so that a page fetches one file."""
+    return "\n".join(re.sub(r"(?m)^import .*\n|^export ", "", text) for text in modules)
 
 
 @dataclasses.dataclass

@@ -51,6 +51,14 @@ class Download:
         return [MAGIC, self.stamp, *self.parts] if self.has_header else self.parts
 
 
+def in_shards(name: str, content: bytes, shard_size: int) -> list[Download]:
+    """A file that is not one of weights, in parts. Each keeps the suffix, since hosts compress by it."""
+    stem, _, suffix = name.rpartition(".")
+    pieces = [memoryview(content)[start : start + shard_size] for start in range(0, len(content), shard_size)]
+    names = [name, *(f"{stem}-{number}.{suffix}" for number in range(2, len(pieces) + 1))]
+    return [Download(x, [piece], False, len(piece)) for x, piece in zip(names, pieces, strict=True)]
+
+
 class Place(NamedTuple):
     file: int
     offset: int

@@ -1,6 +1,6 @@
 // Fetching an export's files: in parallel, checked, with progress, and through Cache Storage.
-import {HEADER_BYTES} from "./weights.mjs";
 
+export const HEADER_BYTES = 16;
 const STALL_SECONDS = 30;
 
 export class Downloads {

@@ -1,7 +1,6 @@
 // Constants. Each is decoded from the downloaded files only when a graph is built, and is not kept in that form.
 import {arrayLength, arrayTypes, byteLength, convert, isPacked, product, zeros} from "./arrays.mjs";
-
-export const HEADER_BYTES = 16;
+import {HEADER_BYTES} from "./downloads.mjs";
 
 export class Weight {
   /** Equal `key`s mean equal values. A constant that depends on sizes has none. `data()` gives a typed array. */
