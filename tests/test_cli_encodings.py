@@ -18,7 +18,7 @@ SHOWN = {"cp1252": "é\\u6a21", "ascii": "\\xe9\\u6a21", "utf-8": "é模"}
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for suffix, op in ((".onnx", "Relu"), ("-atan.onnx", "Atan")):
+    for suffix, op in ((".onnx", "Relu"), ("-random.onnx", "RandomUniformLike")):
         x, y = (helper.make_tensor_value_info(name, 1, ["é模"]) for name in ("é模", "é模y"))
         nodes = [helper.make_node(op, [x.name], [y.name], "é模")]
         proto = helper.make_model(helper.make_graph(nodes, "g", [x], [y]), opset_imports=[helper.make_opsetid("", 21)])
@@ -46,11 +46,11 @@ def invoke(encoding, line):
         ("convert @.onnx @.safetensors", 0),
         ("convert @.onnx @2.onnx", 0),
         ("check @.onnx", 0),
-        ("check @-atan.onnx", 1),
+        ("check @-random.onnx", 1),
         ("export @.onnx @ --dim é模=2", 0),
         ("export @.onnx @", 0),
         ("export @.onnx @ --dim other=2", 2),
-        ("export @-atan.onnx @", 1),
+        ("export @-random.onnx @", 1),
     ],
 )
 def test_what_a_stream_cannot_encode_is_escaped(encoding, line, status):

@@ -452,9 +452,9 @@ def test_the_profile_covers_the_branch_that_runs():
         "if.onnx",
         """(bool c, float[2] x) => (float[2] y) { y = If(c) <
             then_branch = one () => (float[2] a) { ["unused"] a = Exp(x) },
-            else_branch = two () => (float[2] b) { ["flip"] t = Neg(x)  ["angle"] b = Atan(t) }> }""",
+            else_branch = two () => (float[2] b) { ["flip"] t = Neg(x)  ["rest"] b = Mod<fmod = 1>(t, x) }> }""",
     )
-    assert profiled("if.onnx").keys() == {"neg [flip]", "Atan 'angle' (fallback)"}
+    assert profiled("if.onnx").keys() == {"neg [flip]", "Mod 'rest' (fallback)"}
 
 
 def test_a_fused_kernel_is_charged_to_the_convolution_and_a_loop_once():

@@ -81,7 +81,7 @@ MODELS = {
         w=ones(1, 1, 50),
     ),
     "after a fallback": lambda: model(
-        "g (float[1, 1, n] x) => (float[] y) { a = Atan(x)  y = Conv(a, w) }", w=ones(1, 1, 50)
+        "g (float[1, 1, n] x) => (float[] y) { a = Mod<fmod = 1>(x, x)  y = Conv(a, w) }", w=ones(1, 1, 50)
     ),
 }
 

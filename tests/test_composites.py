@@ -6,6 +6,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+import composed_cases
 import ml_dtypes
 import numpy as np
 import onnxruntime
@@ -300,6 +301,30 @@ for left, right, most in itertools.product([np.uint8, np.int8], [np.uint8, np.in
         options |= {"padding": [1, 0, 1, 2], "strides": [2, 1], "input_layout": "nhwc", "filter_layout": "hwio"}
     case("integer_conv2d", integer_conv2d, tolerance=0, filter_zero_point=Constant(integers(right, most=9)), **options)
 case("integer_matmul", integer_matmul, tolerance=0, input=x, weight=w, **zeros)
+
+# Standard ONNX operators, which test_onnx_composed.py tests in depth.
+
+for name, function in composed_cases.TRIGONOMETRY.items():
+    case(name.lower(), lambda input, function=function: function(input), input=np.append(normal(4), EXTREMES[:6]))
+case("top_k", lambda input, k, axis: composed_cases.top_k_of(input, k, axis, True), input=normal(5, 3), k=2, axis=0)
+
+
+def added(input, indices, updates):
+    np.add.at(input, indices, updates)
+    return input
+
+
+def plain_rnn(input, weight, recurrent_weight, cell):
+    def step(state, x):
+        return np.tanh(x @ weight[0].T + state @ recurrent_weight[0].T)
+
+    states = list(itertools.accumulate(input, step, initial=np.zeros((1, 3, 4))))
+    return [states[-1], np.stack(states[1:])]
+
+
+case("scatter_reduce", added, input=normal(3, 2), indices=np.int32([2, 0, -1, 2]), updates=normal(4, 2))
+weights = {"weight": Constant(normal(1, 4, 2)), "recurrent_weight": Constant(normal(1, 4, 4))}
+case("recurrent_layer", plain_rnn, input=normal(5, 3, 2), cell="rnn", **weights)
 
 # Resizing.
 

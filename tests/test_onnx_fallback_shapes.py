@@ -89,7 +89,7 @@ def test_a_declared_size_is_shown_where_none_is_known_but_is_never_computed_with
     session = InferenceSession(proto)
     assert session.get_outputs()[0].shape == peer(proto).get_outputs()[0].shape == [None, 2]
     assert session.run(None, {"x": X, "s": [1, 6]})[0].tolist() == (-X).reshape(1, 6).tolist()
-    assert InferenceSession(followed("y = Atan(x)", declared="1, 3")).get_outputs()[0].shape == ["n", 3]
+    assert InferenceSession(followed("y = Mod<fmod = 1>(x, x)", declared="1, 3")).get_outputs()[0].shape == ["n", 3]
 
 
 def test_a_wrongly_declared_rank_is_an_error_rather_than_a_wrong_result():

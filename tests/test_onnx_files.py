@@ -17,7 +17,8 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsiz
 
 
 def adder():
-    return model("g (float[batch, 1000] x) => (float[batch, 1000] sum) { a = Add(x, w)  sum = Atan(a) }", w=WEIGHTS)
+    nodes = "a = Add(x, w)  three = Constant<value_float = 3.0>()  sum = Mod<fmod = 1>(a, three)"
+    return model(f"g (float[batch, 1000] x) => (float[batch, 1000] sum) {{ {nodes} }}", w=WEIGHTS)
 
 
 def refuses(message, error=webnn.ValidationError):
@@ -26,7 +27,7 @@ def refuses(message, error=webnn.ValidationError):
 
 def check(source):
     np.testing.assert_allclose(
-        InferenceSession(source).run(None, {"x": np.zeros((1, 1000))})[0][0], np.arctan(WEIGHTS), 1e-6
+        InferenceSession(source).run(None, {"x": np.zeros((1, 1000))})[0][0], np.fmod(WEIGHTS, 3), 1e-6
     )
 
 

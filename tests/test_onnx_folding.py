@@ -32,9 +32,11 @@ FOLDED = {
     "after mapped nodes": adding(
         'e = Tanh(w) s = Squeeze(e) t = Transpose(s) k = Resize<mode = "cubic">(t, , , sizes)', sizes=[30, 30]
     ),
-    "a chain": adding("a = Atan(w) m = MatMul(a, w) k = Asinh(m)"),
+    "a chain": adding(
+        "t = Transpose<perm = [0, 2, 1]>(w) a = Mod<fmod = 1>(w, t) m = Mul(a, w) k = Mod<fmod = 1>(m, t)"
+    ),
     "a vendor's operator": adding("k = com.microsoft.Inverse(m)", m=np.eye(24, dtype="f") * 9 + W[0]),
-    "after a vendor's operator": adding("e = com.microsoft.Gelu(w) k = Atan(e)"),
+    "after a vendor's operator": adding("e = com.microsoft.Gelu(w) k = Mod<fmod = 1>(e, w)"),
     "Loop": adding("k = " + LOOP.format("t = Add(s, w)"), count=3),
     "Scan": adding(
         """last, k = Scan(zero, m) <num_scan_inputs = 1, body = b (float[24] s, float[24] row)
@@ -48,7 +50,7 @@ FOLDED = {
     "strings": adding("s = Cast<to = 8>(w) k = Cast<to = 1>(s)"),
     "sequences": adding("e = SequenceEmpty() s = SequenceInsert(e, w) k = ConcatFromSequence<axis = 0>(s)"),
     "a size from data": adding("r = Relu(w) n = NonZero(r) k = Cast<to = 1>(n)"),
-    "an omitted output": adding("u, , , n = Unique(w) c = Cast<to = 1>(n) m = Mul(u, c) k = Atan(m)"),
+    "an omitted output": adding("u, , , n = Unique(w) c = Cast<to = 1>(n) m = Mul(u, c) k = Mod<fmod = 1>(m, c)"),
 }
 
 
@@ -96,7 +98,7 @@ def test_random_nodes_are_never_folded(nodes):
     [
         ("d = Cast<to = 11>(w) r = Resize(d, , , huge) k = Cast<to = 1>(r)", "Resize"),
         ("d = Cast<to = 11>(one) e = Expand(d, huge) k = Cast<to = 1>(e)", "Expand"),
-        ("e = Expand(one, huge) k = Atan(e)", "Atan"),
+        ("e = Expand(one, huge) k = Mod<fmod = 1>(e, one)", "Mod"),
         ("k = " + LOOP.format("t = Neg(s)"), "Loop"),
     ],
 )
@@ -110,8 +112,8 @@ def test_huge_or_endless_nodes_are_refused_quickly(nodes, culprit, monkeypatch):
 
 def test_the_limit_on_results_is_for_the_whole_model(monkeypatch):
     monkeypatch.setattr(_evaluation, "FREE_ELEMENTS", 0)
-    chain = " ".join(f"v{i + 1} = Atan(v{i})" for i in range(10))
-    session = assert_matches_peer(adding(f"v0 = Identity(w) {chain} k = Identity(v10)"), X)
+    chain = " ".join(f"v{i + 1} = Mod<fmod = 1>(v{i}, half)" for i in range(10))
+    session = assert_matches_peer(adding(f"v0 = Identity(w) {chain} k = Identity(v10)", half=np.float32(0.5)), X)
     assert kinds(session) == ["fallback", "webnn"]
     assert len(session.partitions[0].nodes) == 10 - _evaluation.ELEMENTS_PER_WEIGHT
 

@@ -27,7 +27,7 @@ BRANCHED = model(
     a = Mul(x, w)
     b, z = If(flag) <
         then_branch = yes () => (float[m] t, float[n] u) { t = Concat<axis = 0>(a, x)  u = Identity(a) },
-        else_branch = no () => (float[m] t, float[n] u) { s = Atan(a)  t = Mul(s, w)  u = Identity(x) }>
+        else_branch = no () => (float[m] t, float[n] u) { s = Mod<fmod = 1>(a, x)  t = Mul(s, w)  u = Identity(x) }>
     y = Add(b, w)
 }""",
     w=f32(3),
@@ -118,8 +118,8 @@ def test_partitions_say_what_fell_back_and_why(context):
 
 def test_independent_fallback_nodes_share_their_partitions(context):
     proto = model("""g (float[3] x) => (float[3] y) {
-        a1 = Neg(x)  a2 = Atan(a1)  a3 = Neg(a2)  b1 = Abs(x)  b2 = Atan(b1)
-        b3 = Add(a3, b2)  c = Sinh(x)  y = Add(b3, c)
+        a1 = Neg(x)  a2 = Mod<fmod = 1>(a1, x)  a3 = Neg(a2)  b1 = Abs(x)  b2 = Mod<fmod = 1>(b1, x)
+        b3 = Add(a3, b2)  c = Mod<fmod = 1>(x, x)  y = Add(b3, c)
     }""")
     assert kinds(assert_matches_peer(proto, {"x": X}, context=context)).count("webnn") == 2
 
@@ -143,7 +143,7 @@ def test_a_size_crosses_a_fallback_without_its_tensor(context):
 def test_the_branches_of_an_if_run_on_webnn(context):
     session = assert_matches_peer(BRANCHED, *({"flag": np.array(f), "x": X} for f in (True, False)), context=context)
     assert kinds(session) == ["webnn", "fallback", "webnn", "fallback", "webnn", "webnn"]
-    assert [p.reasons[0].split()[0] for p in session.partitions if p.reasons] == ["If", "Atan"]
+    assert [p.reasons[0].split()[0] for p in session.partitions if p.reasons] == ["If", "Mod"]
 
 
 def test_an_if_on_shapes_is_decided_at_import(context):
@@ -152,7 +152,7 @@ def test_an_if_on_shapes_is_decided_at_import(context):
         width = Shape<start = 1>(x)
         wide = Greater(width, two)
         y = If(wide) <then_branch = a () => (float[n, 3] t) { t = Neg(x) },
-                      else_branch = b () => (float[n, 3] t) { t = Atan(x) }>
+                      else_branch = b () => (float[n, 3] t) { t = Mod<fmod = 1>(x, x) }>
     }""",
         two=[2],
     )
@@ -298,7 +298,10 @@ def test_a_session_is_freed(context, end):
     gc.disable()
     try:
         session = InferenceSession(
-            model("g (float[999] x) => (float[999] y) { a = Add(x, w)  y = Atan(a) }", w=np.ones(999, np.float32)),
+            model(
+                "g (float[999] x) => (float[999] y) { a = Add(x, w)  y = Mod<fmod = 1>(a, x) }",
+                w=np.ones(999, np.float32),
+            ),
             context,
         )
         (weights,) = steps_of(session)[0][0].executable.graph.constants.values()
@@ -402,7 +405,7 @@ def test_a_sequence_is_captured_too(context, hold):
 
 @pytest.mark.parametrize("branching", [False, True])
 def test_a_run_compiles_nothing_and_skips_the_partitions_that_it_does_not_need(context, monkeypatch, branching):
-    body = "s = MatMul(x, x) w = Softmax(s) y = MatMul(w, x) t = Atan(y) z = MatMul(t, t)"
+    body = "s = MatMul(x, x) w = Softmax(s) y = MatMul(w, x) t = Mod<fmod = 1>(w, y) z = MatMul(t, t)"
     if branching:
         inner = "then_branch = p () => (float[2,2] y, float[2,2] w, float[2,2] z) {" + body + "}"
         other = "else_branch = e () => (float[2,2] a, float[2,2] b, float[2,2] d) { a = Neg(x) b = Abs(x) d = Exp(x) }"

@@ -20,6 +20,7 @@ from ._foreign import Foreign, Scope, infer_types
 from ._foreign_shapes import PartialShape, output_shapes
 from ._fractions import note_fraction, round_fraction
 from ._functions import bound_nodes, checked_version, function_body, mistyped_attribute, schema_of
+from ._masks import MaskedAssignments
 from ._model import Model, domain_of, names_read, opsets_of
 from ._registry import CONVERTERS
 from ._shape_arithmetic import fold
@@ -66,6 +67,7 @@ class Importer:
         for sparse in graph.sparse_initializer:
             names[sparse.values.name] = self._dense(sparse)
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        masks = MaskedAssignments(self.b, names, lambda node, given: self._convert(node, given, self._opsets))
         for node, reads in self._ordered(graph):
             name, domain = self._unique_name(node), domain_of(node)
             if fault := mistyped_attribute(node, domain, self._opsets.get(domain, 0)):
@@ -73,12 +75,16 @@ class Importer:
             given = self._inputs(node, reads, names)
             self.b.begin(name)
             try:
-                outputs = self._inlined_if(node, names, scope) or self._mapped_or_folded(node, given)
+                outputs = (
+                    self._inlined_if(node, names, scope) or masks.convert(node) or self._mapped_or_folded(node, given)
+                )
                 scope.names.append(name)
             except Unsupported as reason:
                 foreign = Foreign(node, name, f"{node.op_type} {name!r}: {reason}", given)
                 outputs = self._fall_back(foreign, names, declared)
             names.update({key: tensor for key, tensor in zip(node.output[:], outputs, strict=False) if key and tensor})
+            masks.note(node, reads)
+        masks.drop_unused((info.name for info in graph.output), scope)
         return [self._find(names, info.name, "an output of the graph") for info in graph.output]
 
     def _ordered(self, graph: onnx.GraphProto) -> list[tuple[onnx.NodeProto, list[str]]]:

@@ -8,7 +8,7 @@ from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
 from ..._passes.pipeline import optimize
 from ..._passes.target import Target
-from . import accuracy, attention, fused, images, webgpu  # noqa: F401  (They fill the tables.)
+from . import accuracy, attention, fused, images, standard_kernels, webgpu  # noqa: F401  (They fill the tables.)
 from .appending import appends
 from .tables import CPU, table_for
 

@@ -62,17 +62,22 @@ def _kernel_inputs(e: Emitter, node: Node) -> list[str]:
     return [e[node.inputs[0]], arranged("weight"), arranged("recurrent_weight"), biases, "", *states]
 
 
-def _kernel(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
+def kernel_attributes(node: Node, cell: str) -> dict[str, Any]:
     options = node.options
     attributes = {
-        "hidden_size": options["hidden_size"],
+        "hidden_size": options.get("hidden_size") or node.operands["recurrent_weight"].shape[2],
         "direction": _ONNX_DIRECTIONS[options["direction"]],
         "activations": [name.capitalize() for name in options["activations"]] * len(_passes(node)),
     }
-    if node.op == "gru":
+    if cell == "gru":
         attributes["linear_before_reset"] = int(options["reset_after"])
+    return attributes
+
+
+def _kernel(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
+    attributes = kernel_attributes(node, node.op)
     sequence, *last = e.several(1 + len(_STATES[node.op]), node.op.upper(), *inputs, **attributes)
-    return [*last, sequence] if options["return_sequence"] else last
+    return [*last, sequence] if node.options["return_sequence"] else last
 
 
 def _passes(node: Node) -> list[bool]:

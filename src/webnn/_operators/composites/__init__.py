@@ -13,6 +13,9 @@ from .grid_sample import GridSample
 from .group_query_attention import GroupQueryAttention
 from .layers import Layers
 from .quantized import Quantized
+from .scatter import Scatter
+from .sequences import Sequences
+from .trigonometry import Trigonometry
 
 
 class Composites(
@@ -23,5 +26,8 @@ class Composites(
     GroupQueryAttention[Operand],
     Layers[Operand],
     Quantized[Operand],
+    Scatter[Operand],
+    Sequences[Operand],
+    Trigonometry[Operand],
 ):
     """Every family of composites."""

@@ -70,6 +70,7 @@ def _cast_saturating(b: Rewriter, node: Node, ranges: Ranges) -> Replacement:
 
 GUARDS = {
     **dict.fromkeys(("gather", "gather_elements", "gather_nd", "scatter_elements", "scatter_nd"), _clamp_indices),
+    "scatter_reduce": _clamp_indices,
     "div": _divide_safely,
     "cast": _cast_saturating,
 }

@@ -27,6 +27,8 @@ for _op in "ceil floor round_even neg reciprocal sqrt cos sin tan erf exp log".s
     converts(onnx_name(_op))(_unary(_op))
 for _op in "hard_swish relu sigmoid softplus softsign tanh".split():
     converts(onnx_name(_op))(_unary(_op))
+for _op in "asin acos atan sinh cosh asinh acosh atanh".split():
+    converts(onnx_name(_op), note="[cost](onnx.md#operators-that-webnn-lacks)")(_unary(_op))
 for _op in "add div mul sub prelu".split():
     converts(onnx_name(_op))(_binary(_op))
 for _op in "logical_and logical_or logical_xor equal greater greater_or_equal lesser lesser_or_equal".split():

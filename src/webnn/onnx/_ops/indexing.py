@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any, Literal, TypeAlias
+
+from ..._graph.conditions import equal
 from ..._graph.data_types import DataType
-from ..._graph.sizes import Shape
+from ..._graph.sizes import Shape, product
+from ..._operators.composites.scatter import Combination
 from ..._operators.recorder import replaced
 from .._registry import converts
-from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
+from .._tensor import BOOL, ImportBuilder, Operand, Tensor, axis_of
+
+Reduction: TypeAlias = Literal["none"] | Combination
+
+_SCATTER_NOTE = "[cost of a reduction](onnx.md#operators-that-webnn-lacks)"
 
 
 @converts("Gather")
@@ -34,28 +42,46 @@ def _gather_nd(b: ImportBuilder, x: Tensor, indices: Tensor, *, batch_dims: int 
     return b.gather_nd(x, b.concat([*batch, indices], indices.rank - 1) if batch else indices)
 
 
-def _only_replacing(reduction: str) -> None:
-    if reduction != "none":
-        raise Unsupported(f"WebNN's scatters have no reduction, and it has {reduction!r}")
-
-
-@converts("ScatterElements", "Scatter", note="no reduction")
+@converts("ScatterElements", "Scatter", note=_SCATTER_NOTE)
 def _scatter_elements(
-    b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+    b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Operand:
-    _only_replacing(reduction)
     axis = axis_of(axis, x.rank)
-    if replaced(x.shape, axis) == replaced(indices.shape, axis):
+    if replaced(x.shape, axis) != replaced(indices.shape, axis):
+        columns = [_own_coordinates(b, indices.shape, other, indices.data_type) for other in range(x.rank)]
+        columns[axis] = b.reshape(indices, [*indices.shape, 1])
+        return _scatter_nd(b, x, b.adopt(b.concat(columns, x.rank)), updates, reduction=reduction)
+    if reduction == "none":
         return b.scatter_elements(x, indices, updates, axis=axis)
-    columns = [_own_coordinates(b, indices.shape, other, indices.data_type) for other in range(x.rank)]
-    columns[axis] = b.reshape(indices, [*indices.shape, 1])
-    return b.scatter_nd(x, b.concat(columns, x.rank), updates)
+    return b.scatter_reduce(x, indices, updates, axis=axis, reduction=_combination(x, reduction))
 
 
-@converts("ScatterND", note="no reduction")
-def _scatter_nd(b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Operand:
-    _only_replacing(reduction)
-    return b.scatter_nd(x, indices, updates)
+@converts("ScatterND", note=_SCATTER_NOTE)
+def _scatter_nd(
+    b: ImportBuilder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none"
+) -> Operand:
+    if reduction == "none":
+        return b.scatter_nd(x, indices, updates)
+    depth: Any = indices.shape[-1]
+    count, rest = product(indices.shape[:-1]), x.shape[depth:]
+    expected = (*indices.shape[:-1], *rest)
+    for size, wanted in zip(updates.shape, expected, strict=True):
+        b.assume(equal(size, wanted), f"updates has shape {list(updates.shape)}, but must have {list(expected)}")
+    coordinates = b.shaped(indices, [count, depth])
+    places, *columns = (b.positions(b.narrowed(coordinates, 1, axis, 1), x.shape[axis]) for axis in range(depth))
+    for size, column in zip(x.shape[1:], columns, strict=False):
+        places = b.add(b.mul(places, b.size(size, "int32")), column)
+    operands = (
+        b.shaped(x, [product(x.shape[:depth]), *rest]),
+        b.reshape(places, [count]),
+        b.shaped(updates, [count, *rest]),
+    )
+    return b.shaped(b.scatter_reduce(*operands, reduction=_combination(x, reduction)), x.shape)
+
+
+def _combination(x: Tensor, reduction: Combination) -> Combination:
+    """For bool, a sum means "or"."""
+    return "max" if x.element == BOOL and reduction == "add" else reduction
 
 
 @converts("OneHot", note="a depth from shapes and constants", boolean=2)

@@ -1,4 +1,4 @@
-"""Converters for GRU and LSTM."""
+"""Converters for RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._operators.composites.sequences import Cell
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
 _DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
 _SHARED_ATTRIBUTES = {"activations", "activation_alpha", "activation_beta", "direction", "hidden_size", "layout"}
-_NOTE = "Relu, Sigmoid and Tanh; no clip; sequences of full length"
+_NOTE = "Relu, Sigmoid and Tanh; no clip; [cost](onnx.md#operators-that-webnn-lacks)"
 
 
 def _recurrent(
     b: ImportBuilder,
-    method: str,
+    method: Cell,
     inputs: Sequence[Any],
     states: Mapping[str, Tensor | None],
     *,
@@ -29,8 +30,10 @@ def _recurrent(
     x, weight, recurrent_weight, biases, lengths = inputs
     swap = functools.partial(b.permuted, order=[1, 0, 2] if layout else [0, 1, 2])
     x, names = swap(x), [name.lower() for name in activations]
-    if lengths is not None and any(length != x.shape[0] for length in lengths.sizes("sequence_lens")):
-        raise Unsupported("its sequence_lens are not all the full length")
+    if lengths is not None and lengths.known.data is not None and set(lengths.sizes("sequence_lens")) == {x.shape[0]}:
+        lengths = None
+    if method == "rnn" and direction != "bidirectional":
+        names = names[:1]  # ONNX's default has two, whatever the direction.
     if direction == "bidirectional":
         names, backward = names[: len(names) // 2], names[len(names) // 2 :]
         if names != backward:
@@ -38,16 +41,34 @@ def _recurrent(
     if biases is not None:
         options["bias"], options["recurrent_bias"] = b.split(biases, 2, axis=1)
     options |= {name: swap(state) for name, state in states.items() if state is not None}
-    options |= {"direction": _DIRECTIONS[direction], "activations": names or None, "return_sequence": True}
-    *last, sequence = getattr(b, method)(x, weight, recurrent_weight, x.shape[0], recurrent_weight.shape[2], **options)
+    options |= {"direction": _DIRECTIONS[direction], "activations": names or None}
+    if method == "rnn" or lengths is not None:
+        *last, sequence = b.recurrent_layer(x, weight, recurrent_weight, method, lengths=lengths, **options)
+    else:
+        sizes = x.shape[0], recurrent_weight.shape[2]
+        *last, sequence = getattr(b, method)(x, weight, recurrent_weight, *sizes, return_sequence=True, **options)
     return [b.permuted(sequence, [2, 0, 1, 3] if layout else [0, 1, 2, 3]), *map(swap, last)]
 
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Read the attributes that GRU and LSTM share. None of WebNN's activations takes the alphas and betas."""
+    """Read the attributes that all three share. None of WebNN's activations takes the alphas and betas."""
     for name in attributes.keys() - _SHARED_ATTRIBUTES:
         raise Unsupported(f"the attribute {name} is not supported")
     return {name: value for name, value in attributes.items() if not name.startswith("activation_")}
+
+
+@converts("RNN", note=_NOTE)
+def _rnn(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    biases: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    **attributes: Any,
+) -> list[Operand]:
+    return _recurrent(b, "rnn", [x, w, r, biases, lengths], {"initial_hidden_state": hidden}, **_plain(attributes))
 
 
 @converts("GRU", note=_NOTE)
@@ -67,7 +88,7 @@ def _gru(
     return _recurrent(b, "gru", inputs, states, reset_after=bool(linear_before_reset), **_plain(attributes))
 
 
-@converts("LSTM", note=f"{_NOTE}; no peepholes")
+@converts("LSTM", note=f"{_NOTE}; no peepholes; with sequence_lens, Sigmoid gates")
 def _lstm(
     b: ImportBuilder,
     x: Tensor,
