@@ -44,6 +44,12 @@ _LABEL_WIDTH = 44
     help="Store the weights in this type.",
 )
 @click.option(
+    "--context",
+    metavar="TOKENS",
+    type=click.IntRange(1, 2**20),
+    help="For text generation, the most tokens in a prompt and its reply. By default the model's limit, up to 2048.",
+)
+@click.option(
     "--runtime",
     metavar="DIR",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -71,6 +77,7 @@ def command(
     directory: Path,
     task_name: str | None,
     weights: str,
+    context: int | None,
     runtime: Path | None,
     verifies: bool,
     inputs: tuple[str, ...],
@@ -94,6 +101,8 @@ def command(
         from .._ship.tasks import open_task
 
         task = open_task(open_repository(model), task_name)
+        if context:
+            task.set_context(context)
         samples, engine = task.samples(inputs), find_engine(runtime or True)
         assert engine
         conversion = task.convert()

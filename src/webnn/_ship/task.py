@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from .._errors import ValidationError
 from .._export.dimensions import Dims
 from .._graph.nodes import Graph
 
@@ -50,6 +51,10 @@ class Task(abc.ABC):
 
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
+
+    def set_context(self, tokens: int) -> None:
+        """Follow `--context`."""
+        raise ValidationError(f"--context is for text-generation, but the task is {self.name}")
 
     @abc.abstractmethod
     def convert(self) -> Conversion: ...

@@ -97,7 +97,7 @@ class Attention(Helpers[Operand]):
         options = check_attention(self, q, present, present, mask, causal, scale)
 
         def decompose() -> list[Operand]:
-            queries, keys, values = self._projections(query, key, value, q[1], k[1])
+            queries, keys, values = self.projections(query, key, value, q[1], k[1])
             if cos is not None and sin is not None:
                 rows = self.narrowed(cos, 0, past, q[2]), self.narrowed(sin, 0, past, q[2])
                 queries, keys = self.rotary_embedding(queries, *rows), self.rotary_embedding(keys, *rows)
@@ -144,7 +144,7 @@ class Attention(Helpers[Operand]):
         scores = self.grouped_matmul(query, self.permuted(key, [0, 1, 3, 2]))
         return self.mul(scores, self.like(scale, scores))
 
-    def _projections(
+    def projections(
         self, query: Operand, key: Operand | None, value: Operand | None, heads: Size, kv_heads: Size
     ) -> list[Operand]:
         """The query, key and value, unpacked and split into heads."""

@@ -80,7 +80,7 @@ class GroupQueryAttention(Attention[Operand]):
         capacity = maximum(held, total)
 
         def decompose() -> list[Operand]:
-            queries, keys, values = self._projections(query, key, value, heads, kv_heads)
+            queries, keys, values = self.projections(query, key, value, heads, kv_heads)
             # A first prompt is as long as the total. It starts at 0, and may be padded beyond its `last`.
             continued = self.size(minimum(total - length, 1), "int64")
             end = self.cast(self.reshape(last, [batch, 1, 1]), "int64")

@@ -10,10 +10,12 @@ from ..repository import Repository
 from ..task import Task
 from .feature_extraction import FeatureExtraction
 from .text_classification import TextClassification
+from .text_generation import TextGeneration
 
 # Each task, with the kinds of model in transformers that do it. The first that has a model's class is its task.
 _TASKS: dict[type[Task], tuple[str, ...]] = {
     TextClassification: ("MODEL_FOR_SEQUENCE_CLASSIFICATION",),
+    TextGeneration: ("MODEL_FOR_CAUSAL_LM",),
     FeatureExtraction: ("MODEL_FOR_TEXT_ENCODING", "MODEL"),
 }
 
