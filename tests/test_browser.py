@@ -321,4 +321,4 @@ def test_the_page_shows_timings_or_how_to_get_them(reference, chrome, tmp_path):
         page.wait_for_selector("[data-state=unavailable]")
         assert "about://flags/#web-machine-learning-neural-network" in page.inner_text("#enable:visible")
         page.goto((tmp_path / "index.html").as_uri())
-        assert "http.server" in page.inner_text("#serve:visible")
+        assert "webnn serve" in page.inner_text("#serve:visible")

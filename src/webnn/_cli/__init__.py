@@ -11,7 +11,7 @@ import webnn
 
 from .output import UserError
 
-_COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run", "ship"]
+_COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run", "serve", "ship"]
 
 
 class _LazyGroup(click.Group):

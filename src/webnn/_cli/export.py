@@ -152,5 +152,4 @@ def _print_export(
         print_findings(findings, err=True)
         if any(dynamic_dimensions(part.prepared.declared) for part in parts):
             echo("\nBounds on the dimensions may be enough to prove that values fit: --dim NAME=MIN:MAX.", err=True)
-    server = f"python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(files[0].parent))}"
-    echo(f"To see it, run `{server}` and open http://localhost:8000.")
+    echo(f"To see it, run `webnn serve {shlex.quote(str(files[0].parent))}`.")

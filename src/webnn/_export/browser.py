@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import http.server
 import itertools
 import json
 import os
@@ -19,6 +18,7 @@ import numpy as np
 from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, DataType, pack, parse_data_type, unpack, view_bytes
 from .module import template
+from .server import FolderHandler, LoopbackServer
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
@@ -161,14 +161,12 @@ def open_chrome(program: str | None = None, switches: Sequence[str] = SWITCHES) 
             yield Chrome(browser)
 
 
-class _Handler(http.server.SimpleHTTPRequestHandler):
-    # The system's own table may lack these, and browsers insist on them.
-    extensions_map = {".mjs": "text/javascript", ".wasm": "application/wasm"}  # noqa: RUF012
+class _Handler(FolderHandler):
+    """Besides the folder, it has a blank page and the arrays that pass between Python and the page."""
 
     def __init__(self, *args: Any, arrays: dict[str, bytes], directory: str) -> None:
         self._arrays = arrays
-        with contextlib.suppress(ConnectionError):  # The page was closed in mid-download.
-            super().__init__(*args, directory=directory)
+        super().__init__(*args, directory=directory)
 
     def do_GET(self) -> None:
         if self.path == _BLANK:
@@ -192,24 +190,15 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def end_headers(self) -> None:
-        """With these the page is cross-origin isolated, which WebAssembly needs for its threads."""
-        self.send_header("Cross-Origin-Opener-Policy", "same-origin")
-        self.send_header("Cross-Origin-Embedder-Policy", "require-corp")
-        super().end_headers()
-
-    def log_message(self, format: str, *args: object) -> None:
-        """Stay quiet."""
-
 
 @contextlib.contextmanager
 def serve(directory: Path | None, arrays: dict[str, bytes]) -> Iterator[str]:
     handler = functools.partial(_Handler, arrays=arrays, directory=os.fspath(directory or os.devnull))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with LoopbackServer(0, handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)
         thread.start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield server.origin
         finally:
             server.shutdown()
             thread.join()
