@@ -1,0 +1,65 @@
+// A recording from the microphone or a file, with its transcript.
+import {SAMPLE_RATE, decodeAudio} from "../../runtime/audio.mjs";
+import {announce, byId, element, formatDuration, setShown, showError, showNotice, showRunError} from "../dom.mjs";
+import {acceptFiles, showFile} from "../files.mjs";
+import {recordMicrophone} from "../microphone.mjs";
+import {model, showRunTime} from "../shell.mjs";
+
+const recordButton = byId("record");
+let newestFile;
+let transcription, recording; // The AbortController of each, while it is under way.
+
+async function takeFile(file) {
+  newestFile = file;
+  const samples = await decodeAudio(file).catch((error) => error); // A Worker has no Web Audio to do this with.
+  if (file !== newestFile) return;
+  if (samples instanceof Error) return showError(samples.message);
+  showFile(document.querySelector("audio"), file);
+  byId("source").textContent = file.name;
+  showNotice("");
+  transcribe(samples);
+}
+
+async function transcribe(samples) {
+  transcription?.abort();
+  const {signal} = (transcription = new AbortController());
+  const transcript = element("span", {className: "writing"});
+  const onText = (text) => (transcript.textContent = text.trimStart());
+  byId("output").replaceChildren(transcript);
+  byId("stop").hidden = false;
+  try {
+    const {result, milliseconds} = await model.run(samples, {onText, signal});
+    onText(result.text);
+    announce(result.text);
+    showRunTime(milliseconds, ` for ${formatDuration((1000 * samples.length) / SAMPLE_RATE)} of audio`);
+    if (!result.text.trim()) showNotice("The model heard no words.");
+  } catch (error) {
+    if (!signal.aborted) showRunError(error);
+  }
+  transcript.className = "";
+  if (!transcript.textContent) transcript.remove();
+  if (signal === transcription.signal) setShown(byId("stop"), false, recordButton);
+}
+
+async function record() {
+  const {signal} = (recording = new AbortController());
+  const onTime = (seconds) => {
+    recordButton.classList.add("recording");
+    recordButton.textContent = "Finish recording";
+    byId("source").textContent = `Recording: ${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
+  };
+  const source = byId("source").textContent;
+  showNotice("");
+  document.querySelector("audio").pause();
+  const audio = await recordMicrophone(signal, onTime).catch((error) => showError(error.message));
+  recording = undefined;
+  recordButton.classList.remove("recording");
+  recordButton.textContent = "Record";
+  byId("source").textContent = source;
+  if (audio) takeFile(new File([audio], "Your recording", {type: audio.type}));
+}
+
+recordButton.onclick = () => (recording ? recording.abort() : record());
+byId("stop").onclick = () => transcription.abort();
+document.onkeydown = (event) => void (event.key === "Escape" && transcription?.abort());
+acceptFiles(takeFile);
