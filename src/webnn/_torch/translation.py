@@ -26,6 +26,7 @@ from ..onnx._model import Model, model_with_weights
 from ..onnx._tensor import DATA_TYPES, ImportBuilder, Unsupported
 from .failures import inexpressible, module_path, translation_failure, type_advice
 from .shapes import InputShapes
+from .substitutes import with_substitutes
 
 _OPSET = 20
 
@@ -35,7 +36,9 @@ def translate(name: str, program: ExportedProgram, input_names: Sequence[str], o
     examples = dict(zip(input_names, _examples(name, program), strict=True))
     try:
         # The exporter's optimizer is off: the importer folds constants, and the passes do the rest.
-        exported = torch.onnx.export(_returning_tensors(program), opset_version=_OPSET, optimize=False, verbose=False)
+        exported = torch.onnx.export(
+            with_substitutes(_returning_tensors(program)), opset_version=_OPSET, optimize=False, verbose=False
+        )
     except torch.onnx.OnnxExporterError as error:
         raise translation_failure(name, error) from error
     _refuse_mutation(name, exported.exported_program)
