@@ -13,13 +13,13 @@ NODE_PACKAGES := typescript@7.1.2 @types/node@20.19.43 vite@8.4.6
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 IN_BROWSERS := $(wildcard tests/test_*browser*.py) tests/test_chromium_faults.py
 FROM_TORCH := $(wildcard tests/test_torch*.py tests/test_ship*.py)
-ON_WEBGPU := webgpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
+ON_GPUS := gpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-browser test-torch test-webgpu test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser lock clean
+.PHONY: demo test test-browser test-torch test-webgpu test-cuda test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
@@ -41,7 +41,11 @@ torch: $(READY)
 
 # It needs a GPU, or a software driver: see docs/devices.md.
 test-webgpu: $(READY)
-	WEBNN_TEST_DEVICES=webgpu $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,$(ON_WEBGPU))
+	WEBNN_TEST_DEVICES=webgpu $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,webgpu $(ON_GPUS))
+
+# It needs an NVIDIA GPU, and onnxruntime-gpu in .venv: see docs/devices.md.
+test-cuda: $(READY)
+	WEBNN_TEST_DEVICES=cuda $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,$(ON_GPUS))
 
 test-isolated: $(READY)
 	WEBNN_TEST_DEVICES=cpu-isolated $(BIN)/python -m pytest -q -k cpu-isolated $(patsubst %,tests/test_%.py,$(ON_ISOLATED))

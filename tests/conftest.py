@@ -9,7 +9,7 @@ import webnn
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Some tests import the engine themselves, as a peer.
 os.environ.pop("WEBNN_DEVICE", None)
 DEVICES = os.environ.get("WEBNN_TEST_DEVICES", "reference cpu").split()
-collect_ignore = [] if DEVICES == ["webgpu"] else ["test_webgpu.py"]
+collect_ignore = {"webgpu": [], "cuda": ["test_webgpu.py"]}.get(" ".join(DEVICES), ["test_gpu.py", "test_webgpu.py"])
 
 
 def pytest_configure(config):

@@ -54,8 +54,8 @@ class AppendingProgram(OrtProgram):
         bound = self._bindings["last"] = self._bind(given, filled, self._bindings.pop("last", None))
         return bound[0]
 
-    def _run_once(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        super()._run_once([*inputs, *self._lengths(plan)], outputs, plan)
+    def _run_guarded(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan, keep: bool = False) -> None:
+        super()._run_guarded([*inputs, *self._lengths(plan)], outputs, plan)
 
     def _lengths(self, plan: Plan) -> list[HostBuffer]:
         shapes = [(plan.sizes[name], 0) for name in self._wiring.lengths]

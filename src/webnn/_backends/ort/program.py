@@ -60,11 +60,17 @@ class OrtProgram(Program):
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
+        # An input that the engine wants in other memory is copied as it is bound, so a kept binding would go stale.
+        self._keeps_bindings = backend.provider is CPU_PROVIDER or (
+            backend.gpu is not None and all(memory.name != "Cpu" for memory in session._sess.input_meminfos)
+        )
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         backend = self._backend
-        if self._packed or backend.gpu:
+        if self._packed or (backend.gpu and not plan.output_elements):
             return self._compute_in_buffers(inputs, plan)
+        if backend.gpu:
+            return self._compute_on_gpu(inputs, plan)
         try:
             feeds = dict(zip(self._input_names, inputs))  # noqa: B905  (Equal by construction, and this is hot.)
             results: list[Array] = self._held.value.run(self._output_names, feeds, backend.run_options)
@@ -74,7 +80,7 @@ class OrtProgram(Program):
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
         if self._backend.gpu:
-            return self._run_once(inputs, outputs, plan)
+            return self._run_guarded(inputs, outputs, plan, keep=True)
         try:
             self._held.value.run_with_iobinding(self._cached_binding(inputs, outputs, plan), self._backend.run_options)
         except Exception as error:
@@ -88,29 +94,38 @@ class OrtProgram(Program):
             binding = self._bind(inputs, outputs)[0]
             if len(self._bindings) >= _KEPT_BINDINGS:
                 del self._bindings[next(iter(self._bindings))]
-            if self._backend.provider is CPU_PROVIDER:  # Any other provider may copy an input as it is bound.
+            if self._keeps_bindings:
                 self._bindings[key] = binding
         return binding
 
+    def _compute_on_gpu(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
+        """The engine makes the copies, in memory that it reuses, and none for what only nodes on the CPU touch."""
+        if self._guard:
+            self._guard.check(plan)
+        feeds = dict(zip(self._input_names, inputs, strict=True))
+        with self._backend.guard(self._origins):
+            return list(self._held.value.run(self._output_names, feeds, self._backend.run_options))
+
     def _compute_in_buffers(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
-        """For a GPU, and for 4-bit types, which NumPy cannot hold packed."""
+        """For 4-bit types, which NumPy cannot hold packed, and for empty results, which a GPU need not compute."""
         backend, sizes = self._backend, plan.sizes
         pairs = zip(inputs, self._inputs, strict=True)
         sources = [backend.upload(array, evaluate_shape(value.shape, sizes), value.data_type) for array, value in pairs]
         targets = [
             backend.allocate(n, value.data_type) for n, value in zip(plan.output_shapes, self._outputs, strict=True)
         ]
-        self._run_once(sources, targets, plan)
+        self._run_guarded(sources, targets, plan)
         return [buffer.read() for buffer in targets]
 
-    def _run_once(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        """An input that a node on the CPU reads is copied as it is bound, so on a GPU no binding can be kept."""
+    def _run_guarded(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan, keep: bool = False) -> None:
+        """With `keep`, the buffers may come again, so their binding is worth caching."""
         if not any(buffer.nbytes for buffer in outputs):
             return
         if self._guard:
             self._guard.check(plan)
         with self._backend.guard(self._origins):
-            self._held.value.run_with_iobinding(self._bind(inputs, outputs)[0], self._backend.run_options)
+            binding = self._cached_binding(inputs, outputs, plan) if keep else self._bind(inputs, outputs)[0]
+            self._held.value.run_with_iobinding(binding, self._backend.run_options)
 
     def _bind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], previous: Bound | None = None) -> Bound:
         """Make an IO binding, or update the `previous` one wherever a buffer's address or shape differs."""
