@@ -55,7 +55,7 @@ test-lowest: .tools/uv/.ready
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/lowest
 	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: $(LOCKED_EXTRAS) -r pyproject.toml
 	$(UV) pip install --quiet --python .tools/lowest --group dev --editable .
-	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/test_onnx_node_suite.py \
+	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,tests/test_onnx_node_suite.py $(FROM_TORCH)) \
 		--deselect 'tests/test_examples.py::test_generated_pages_are_up_to_date[docs/onnx-operators.md]'
 
 fuzz: $(READY)

@@ -52,6 +52,9 @@ def load_config(repository: Repository) -> Any:
     if not isinstance(model_type := settings.get("model_type"), str) or model_type not in transformers.CONFIG_MAPPING:
         if "auto_map" in settings:
             raise NotSupportedError(f"{repository.address} needs code from its repository, which webnn never runs")
+        if model_type is None:
+            advice = "For a model of another library, such as timm, use `webnn.from_torch` and `webnn.export_js`"
+            raise NotSupportedError(f"config.json of {repository.address} has no model_type. {advice}")
         library = f"transformers {transformers.__version__}"
         raise NotSupportedError(f"{repository.address} has the model_type {model_type!r}, which {library} lacks")
     with loading("config.json", repository):

@@ -9,6 +9,7 @@ from ..pretrained import load_config
 from ..repository import Repository
 from ..task import Task
 from .feature_extraction import FeatureExtraction
+from .image_classification import ImageClassification
 from .text_classification import TextClassification
 from .text_generation import TextGeneration
 
@@ -16,6 +17,7 @@ from .text_generation import TextGeneration
 _TASKS: dict[type[Task], tuple[str, ...]] = {
     TextClassification: ("MODEL_FOR_SEQUENCE_CLASSIFICATION",),
     TextGeneration: ("MODEL_FOR_CAUSAL_LM",),
+    ImageClassification: ("MODEL_FOR_IMAGE_CLASSIFICATION",),
     FeatureExtraction: ("MODEL_FOR_TEXT_ENCODING", "MODEL"),
 }
 
