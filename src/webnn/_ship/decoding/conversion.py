@@ -11,7 +11,7 @@ from ..._errors import NotSupportedError
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
-from ..._graph.sizes import Dimension, bounds
+from ..._graph.sizes import Dimension
 from ..._passes.decomposition import without_composites
 from ..._passes.evaluation import evaluate_graph
 from ..._passes.specialization import specialize
@@ -39,7 +39,7 @@ def convert_decoder(decoder: Decoder, context: int) -> Decoding:
     length, past = Dimension("length", 1, page), Dimension("past", 1, context - 1)
     source = decoder.graph(length, past)
     pasts = [value.shape for name, value in source.inputs.items() if name.startswith("past.")]
-    entries = [(bounds(heads)[0], bounds(size)[0]) for _, heads, _, size in pasts]
+    entries = [evaluate_shape((heads, size), {}) for _, heads, _, size in pasts]
     layout = CacheLayout(entries, page, Dimension("room", 1, context - page))
     rooms = _rooms(context, page)
     return Decoding(

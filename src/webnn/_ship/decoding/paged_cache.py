@@ -19,7 +19,7 @@ from ..._operators.composites.group_query_attention import LOWEST
 
 
 class CacheLayout(NamedTuple):
-    entries: Sequence[tuple[int, int]]  # The number of heads and their size, for each key and value.
+    entries: Sequence[tuple[int, ...]]  # The number of heads and their size, for each key and value.
     page: int
     room: Dimension  # The slots of the past.
 
