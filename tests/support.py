@@ -73,4 +73,6 @@ def python(*parts, **options):
 
 def unavailable(reason):
     """Skip a test for want of data or a tool. CI must have everything, so there it fails."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)

@@ -49,6 +49,14 @@ def test_filters_at_dynamic_sizes(cpu, mapping):
             assert (y[~kept] == FILL).all()
 
 
+def test_cubic_positions_whose_numerators_pass_32_bits(cpu):
+    x, new = normal(100_003), 150_001
+    session = session_of("float[n] x, float[m] like", ['Resize<mode = "cubic">(x, , , s)'], cpu)
+    (y,) = session.run(None, {"x": x, "like": normal(new)})
+    places = [position(i, len(x), new, Fraction(new, len(x)), "half_pixel", None) for i in range(0, new, 500)]
+    np.testing.assert_allclose(y[::500], formulas.filtered(x, places, 1, "cubic"), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("attributes", "arguments"),
     [
@@ -125,6 +133,14 @@ def test_volumes(context, node):
     spoiled[0, 0, 0, 0, 0] = np.inf
     feeds = [{"x": x}, *[{"x": spoiled}] * node.startswith("Conv")]
     assert_matches_peer(proto, *feeds, context=context, fallback=False)
+
+
+@pytest.mark.parametrize("outputs", [3, 200])
+def test_the_matrix_of_zeros_that_pytorch_writes_for_no_bias(cpu, outputs):
+    text = "g(float[1, 2, 3, 3, 3] x) => (float[] y) {bias = Expand(zero, shape)  y = Conv(x, w, bias)}"
+    x, w = normal(1, 2, 3, 3, 3), normal(outputs, 2, 2, 2, 2)
+    y = run(model(text, w=w, zero=f32(0), shape=[outputs, 2]), cpu, x=x)
+    assert_same([y], [f32(formulas.conv3d(x, w, 1))])
 
 
 def test_a_convolution_of_bytes_in_three_dimensions(context):

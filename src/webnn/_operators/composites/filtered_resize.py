@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._graph.conditions import at_most
-from ..._graph.data_types import FLOATS
+from ..._graph.data_types import FLOATS, DataType
 from ..._graph.sizes import Size, maximum, product
 from ..arguments import Extent, Float32, MLNumber, Operand
 from ..definition import Limits, Result, one, operator
@@ -13,6 +13,8 @@ from ..dynamic import AnySize
 from ..recorder import replaced
 from .interpolation import SUPPORT, Filter, Interpolation
 from .resize import Resize, Sampling, checked_samplings, in_turn
+
+_FLOAT_PRECISION = 2**20  # A few operations in float32 are off by less than one part in this many.
 
 
 class FilteredResize(Interpolation[Operand], Resize[Operand]):
@@ -39,8 +41,11 @@ class FilteredResize(Interpolation[Operand], Resize[Operand]):
         """
         samplings, shape = checked_samplings(self, input, axes, sizes, starts, steps, units)
         scales = dict(zip(axes, antialias or [(1, 1)] * len(axes), strict=True))
-        for size in (x.length for x in samplings):
-            self._require(at_most(1, size), f"sizes={list(sizes)} would leave nothing to filter")
+        for _, length, start, step, unit in samplings:
+            self._require(at_most(1, length), f"sizes={list(sizes)} would leave nothing to filter")
+            start, step = maximum(start, -start), maximum(step, -step)
+            for term in (start, step, 2 * unit + (start + length * step) // _FLOAT_PRECISION):
+                self._require(at_most(term, 2**31 - 1), "its positions are too fine for 32-bit integers")
 
         def decompose() -> Operand:
             x = self.to(input, "float32")
@@ -60,17 +65,31 @@ class FilteredResize(Interpolation[Operand], Resize[Operand]):
 
     def _filter_taps(self, sampling: Sampling, support: int, up: Size, down: Size) -> tuple[Operand, Operand]:
         """The indices within reach of each position, and their offsets from it times `up / down`."""
-        start, step, unit = (self.size(x, "int64") for x in (sampling.start, sampling.step, maximum(sampling.unit, 1)))
-        numerators = self.add(self.mul(self.coordinates(sampling.length, 0, 2), step), start)
-        below = self.div(numerators, unit)
-        below = self.sub(below, self.cast(self.lesser(numerators, self.like(0, unit)), "int64"))  # `div` truncates.
-        remainders = self.sub(numerators, self.mul(below, unit))
+        below, remainders = self._whole_positions(sampling)
         reach = (support * down - 1) // maximum(up, 1) + 1
         taps = self.range(1 - reach, reach + 1)
         # The division comes last, so that a tap at the very end of the filter gets a weight of exactly 0.
         whole, above, under = (self.size(x, "float32") for x in (sampling.unit, up, down))
         offsets = self.sub(self.mul(self.cast(taps, "float32"), whole), self.cast(remainders, "float32"))
-        return self.add(self.cast(below, "int32"), taps), self.div(self.mul(offsets, above), self.mul(whole, under))
+        return self.add(below, taps), self.div(self.mul(offsets, above), self.mul(whole, under))
+
+    def _whole_positions(self, sampling: Sampling) -> tuple[Operand, Operand]:
+        """Columns of the index at or before each position, and of the numerator of the fraction that remains.
+
+        Browsers cannot divide int64. A numerator may wrap in int32, but what is left of it after an estimate of the
+        quotient in float32 does not.
+        """
+
+        def fraction(data_type: DataType) -> tuple[Operand, Operand]:
+            start, step, unit = (self.size(x, data_type) for x in (sampling.start, sampling.step, sampling.unit))
+            return self.add(self.mul(self.coordinates(sampling.length, 0, 2, data_type), step), start), unit
+
+        estimate, (numerators, unit) = self.cast(self.div(*fraction("float32")), "int32"), fraction("int32")
+        rest = self.sub(numerators, self.mul(estimate, unit))
+        correction = self.div(rest, unit)
+        overshoots = self.cast(self.lesser(rest, self.mul(correction, unit)), "int32")  # `div` truncates.
+        below = self.add(estimate, self.sub(correction, overshoots))
+        return below, self.sub(numerators, self.mul(below, unit))
 
     def _weighted_sums(self, x: Operand, axis: int, indices: Operand, weights: Operand) -> Operand:
         """`indices` and `weights` have a row for each result. The index after the axis's last reads 0."""

@@ -1,4 +1,4 @@
-"""Resizing any axes. Positions are fractions of 64-bit integers, so ties and weights are exact at any size."""
+"""Resizing any axes. Positions are fractions of integers, so ties and weights are exact at any size."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..._graph.conditions import at_most, either, equal
-from ..._graph.data_types import FLOATS, STANDARD
+from ..._graph.data_types import FLOATS, STANDARD, DataType
 from ..._graph.sizes import Shape, Size, bounds, maximum, product
 from ..arguments import Extent, MLNumber, Operand
 from ..definition import Limits, Result, one, operator
@@ -89,7 +89,7 @@ class Resize(Helpers[Operand]):
         unit = sampling.unit
         shifts = {"floor": 0, "ceil": unit - 1, "round_prefer_floor": (unit - 1) // 2, "round_prefer_ceil": unit // 2}
         below, _ = self._neighbours(x, sampling._replace(start=sampling.start + shifts[rounding]))
-        return self.gather(x, self.cast(below, "int32"), axis=sampling.axis)
+        return self.gather(x, self.to(below, "int32"), axis=sampling.axis)
 
     def _linear(self, x: Operand, sampling: Sampling) -> Operand:
         """Blend along one axis. For int64 the result is times the unit, which makes every weight a whole number."""
@@ -99,21 +99,24 @@ class Resize(Helpers[Operand]):
         if x.data_type == "float32":
             weight, whole = self.div(weight, whole), self.like(1, x)
         weight = self.along(weight, sampling.axis, len(x.shape))
-        first, second = (self.gather(x, self.cast(at, "int32"), axis=sampling.axis) for at in (below, above))
+        first, second = (self.gather(x, self.to(at, "int32"), axis=sampling.axis) for at in (below, above))
         return self.add(self.mul(first, self.sub(whole, weight)), self.mul(second, weight))
 
     def _neighbours(self, x: Operand, sampling: Sampling) -> tuple[Operand, Operand]:
         """The index at or before each position, and the numerator of the fraction that remains."""
         _, clamped = self._numerators(x, sampling)
-        unit = self.size_vector([maximum(sampling.unit, 1)], "int64")
+        unit = self.size_vector([maximum(sampling.unit, 1)], clamped.data_type)
         below = self.div(clamped, unit)
         return below, self.sub(clamped, self.mul(below, unit))
 
     def _numerators(self, x: Operand, sampling: Sampling) -> tuple[Operand, Operand]:
         """The numerators of the positions, before and after they are clamped to the input."""
         numbers = sampling.start, sampling.step, (x.shape[sampling.axis] - 1) * sampling.unit
-        start, step, last = (self.size_vector([number], "int64") for number in numbers)
-        exact = self.add(self.mul(self.range(0, sampling.length, data_type="int64"), step), start)
+        extremes = *numbers, sampling.unit, sampling.length * sampling.step
+        # Browsers cannot divide int64. The limit leaves room for the sum of two terms.
+        data_type: DataType = "int32" if all(abs(end) < 2**30 for n in extremes for end in bounds(n)) else "int64"
+        start, step, last = (self.size_vector([number], data_type) for number in numbers)
+        exact = self.add(self.mul(self.range(0, sampling.length, data_type=data_type), step), start)
         return exact, self.min(self.max(exact, self.like(0, exact)), last)
 
 

@@ -59,6 +59,14 @@ def auto_padded(
     return image, [w._replace(before=before, after=after) for w, (before, after) in zip(sliding, amounts, strict=True)]
 
 
+def _is_zero(b: ImportBuilder, operand: Operand) -> bool:
+    """Whether it is a constant of zeros, or an expanded one."""
+    value = b.value(operand)
+    if value in b.free and (node := b.free[value][1]).op == "expand":
+        value = node.inputs[0]
+    return value in b.constants and not b.constants[value].any()
+
+
 @converts("Conv", note=_NOTE)
 def convolve(
     b: ImportBuilder,
@@ -74,6 +82,8 @@ def convolve(
     strides: Sequence[int] = (),
 ) -> Operand:
     image, sliding = auto_padded(b, as_image(b, x), windows_of(w.shape[2:], pads, strides, dilations), auto_pad, 0)
+    if bias is not None and len(bias.shape) == 2 and _is_zero(b, bias):
+        bias = None  # PyTorch's exporter writes this for a 3-D convolution that has no bias.
     convolution = b.conv3d if len(x.shape) == 5 else b.conv2d
     return as_rank(b, convolution(image, as_image(b, w), groups=group, bias=bias, **options_of(sliding)), len(x.shape))
 
