@@ -26,7 +26,7 @@ TASKS = (
     "text-classification feature-extraction image-classification text-generation automatic-speech-recognition"
 ).split()
 
-_PACKAGES = ("transformers", "huggingface_hub", "PIL", "jinja2")
+_PACKAGES = ("transformers", "huggingface_hub", "PIL", "jinja2", "soundfile", "soxr")
 # The difference from Python at which a model fails. With integer weights, whether it is too great is the user's choice.
 _TOLERANCES = {"float32": 1e-3, "float16": 0.05, "int8": float("inf"), "int4": float("inf")}
 _LABEL_WIDTH = 44

@@ -29,6 +29,7 @@ class Source(NamedTuple):
     model: str | None  # Its name among several models.
     flags: Mapping[str, bool]  # For a branch, the values of the inputs that choose it.
     graph: Graph
+    is_exact: bool = False  # Whether its constants stay as they are, however the weights are stored.
 
 
 class Part(NamedTuple):
@@ -76,10 +77,13 @@ def import_with_dims(model: Model | str, dims: Dims) -> ImportedModel:
 def prepare(sources: Sequence[Source], dims: Dims, target: Target, weights: WeightsType | None = None) -> list[Part]:
     on_load = OnLoad()
     compressor = Compressor(weights, on_load) if weights else None
-    return [
-        Part(model, flags, for_browser(graph, _among(dims, dynamic_dimensions(graph)), target, on_load, compressor))
-        for model, flags, graph in sources
-    ]
+    parts = []
+    for model, flags, graph, is_exact in sources:
+        own_dims = _among(dims, dynamic_dimensions(graph))
+        parts.append(
+            Part(model, flags, for_browser(graph, own_dims, target, on_load, None if is_exact else compressor))
+        )
+    return parts
 
 
 def _open(what: str, item: object) -> Graph | Model:

@@ -87,7 +87,7 @@ def onnx_path(repository: Repository, name: str) -> Path:
 
 
 def load_torch_model(repository: Repository, auto_class: str, unused: Collection[str] = ()) -> Any:
-    """The model in float32, for inference. Only submodules that are named in `unused` may lack their weights."""
+    """The model in float32, for inference. Only submodules and parameters named in `unused` may lack their weights."""
     config, name = load_config(repository), weights_file(repository)
     if getattr(config, "quantization_config", None):
         raise NotSupportedError(f"{repository.address} is quantized for PyTorch; ship the original, with --weights")
@@ -107,7 +107,7 @@ def load_torch_model(repository: Repository, auto_class: str, unused: Collection
             output_loading_info=True,
             **LOCAL,
         )
-    if missing := sorted(key for key in report["missing_keys"] if key.partition(".")[0] not in unused):
+    if missing := sorted(key for key in report["missing_keys"] if not {*key.split(".")} & {*unused}):
         raise ValidationError(
             f"{name} of {repository.address} lacks weights of {type(model).__name__}, which would be random: "
             f"{', '.join(abridged(missing, 4))}. The model was not trained for this task, or needs code of its own"

@@ -26,7 +26,7 @@ def write_site(
 ) -> tuple[list[Path], list[str]]:
     """Returns the files, and a line for each node that needs more than the spec requires of a browser."""
     additions = _additions(task, conversion)
-    sources = [Source(name, {}, graph) for name, graph in conversion.graphs.items()]
+    sources = [Source(name, {}, graph, name in conversion.exact_graphs) for name, graph in conversion.graphs.items()]
     parts = prepare(sources, conversion.dims, required_target(), weights)
     problems = list(dict.fromkeys(str(problem) for part in parts for problem in part.prepared.problems))
     return write_export(parts, directory, engine, SHARD_BYTES, additions), problems

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -25,6 +25,7 @@ class Conversion:
     tokenizer: Any = None  # One of transformers', if the task's JavaScript needs it.
     needs_jinja: bool = False
     notes: Sequence[str] = ()  # What was assumed where the model's configuration is silent.
+    exact_graphs: Collection[str] = ()  # Those whose constants are not weights, and so are never compressed.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Sample:
     label: str
     input: object  # Anything in JSON, or bytes, which become a Blob.
     options: Mapping[str, object] = field(default_factory=dict)
+    streams: bool = False  # Whether the result also gets `streamed`: the ids that `onToken` was called with.
 
 
 class Comparison(NamedTuple):

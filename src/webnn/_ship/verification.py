@@ -29,7 +29,8 @@ def visit(
 ) -> Visit:
     """Load the pipeline with these options, and call it on each sample."""
     calls = [
-        {"options": x.options} | ({"blob": tab.offer(x.input)} if isinstance(x.input, bytes) else {"input": x.input})
+        {"options": x.options, "streams": x.streams}
+        | ({"blob": tab.offer(x.input)} if isinstance(x.input, bytes) else {"input": x.input})
         for x in samples
     ]
     script = resources.files(__package__).joinpath("visit.js").read_text("utf-8")

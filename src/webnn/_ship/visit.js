@@ -10,14 +10,16 @@ async ({url, options, calls}) => {
   const plain = (x) => (ArrayBuffer.isView(x) || Array.isArray(x) ? Array.from(/** @type {any} */ (x), plain) : x);
   try {
     const [results, seconds] = [[], []];
-    for (const {blob, input, options} of calls) {
+    for (const {blob, input, options, streams} of calls) {
       const given = blob ? await (await fetch(blob)).blob() : input;
       const start = performance.now();
-      results.push(plain(await task(given, options)));
+      const streamed = [];
+      const result = await task(given, streams ? {...options, onToken: (_, id) => streamed.push(id)} : options);
+      results.push(streams ? {...result, streamed} : plain(result));
       seconds.push((performance.now() - start) / 1000);
     }
     return [task.model.backend, downloaded, (loaded - started) / 1000, results, seconds];
   } finally {
     task.model.destroy();
   }
-}
+};

@@ -12,9 +12,7 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..._graph.sizes import Dimension
-from ..._passes.decomposition import without_composites
-from ..._passes.evaluation import evaluate_graph
-from ..._passes.specialization import specialize
+from ..processing import evaluated
 from .paged_cache import CacheLayout, store_graph
 from .source import Decoder
 from .step import step_graph
@@ -75,18 +73,12 @@ def check_decoding(
     def read(start: int, end: int) -> dict[str, Array]:
         numbers = {"input_ids": [tokens[start:end]], "start": [start], "page_start": [start], "last": [end - start - 1]}
         feeds = {name: np.array(x, np.int32) for name, x in numbers.items()}
-        return _evaluate(step, room | {"length": end - start}, {**feeds, **cache, **(others or {})})
+        return evaluated(step, room | {"length": end - start}, {**feeds, **cache, **(others or {})})
 
     cache["page"] = read(0, 3)["next_page"]
-    stored = _evaluate(store, room, {**cache, "sources": np.array([4, 5, 6, 0], np.int32)})
+    stored = evaluated(store, room, {**cache, "sources": np.array([4, 5, 6, 0], np.int32)})
     cache |= {name.removeprefix("next_"): x for name, x in stored.items()}
     if not np.abs(read(3, 5)["logits"] - expected).max() <= _TOLERANCE * np.abs(expected).max():
         raise NotSupportedError(
             f"{what} gives other results with a KV cache of fixed room. It may not be causal, or may not take padding"
         )
-
-
-def _evaluate(graph: Graph, sizes: Mapping[str, int], feeds: Mapping[str, Array]) -> dict[str, Array]:
-    graph = without_composites(specialize(graph, sizes))
-    constants = {**graph.constants, **{value: feeds[name] for name, value in graph.inputs.items()}}
-    return dict(zip(graph.outputs, evaluate_graph(Graph({}, constants, graph.nodes, graph.outputs)), strict=True))

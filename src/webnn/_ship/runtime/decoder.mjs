@@ -4,15 +4,20 @@ export class Decoder {
   #model;
   #pageSize;
   #rooms;
+  #readsPages;
   #tokens = []; // Those whose keys and values are in the cache.
   #pageStart = 0;
   #page;
   #past = {};
 
-  /** `model.graphs` has "decoder" and "store". `rooms` has the sizes that the past may have, in order. */
-  constructor(model, {page, rooms}) {
+  /**
+   * `model.graphs` has "decoder" and "store". `rooms` has the sizes that the past may have, in order. Unless it
+   * `readsPages`, the decoder takes one token at a time.
+   */
+  constructor(model, {page, rooms, readsPages = true}) {
     this.#model = model;
     this.#pageSize = page;
+    this.#readsPages = readsPages;
     // Only WebNN builds a graph for each size. Elsewhere the past is no larger than what it holds.
     this.#rooms = model.backend === "webnn" ? rooms : undefined;
     /** The most tokens that it can read. */
@@ -49,10 +54,10 @@ export class Decoder {
 
   /** Read as many tokens as fit in the page. There are logits only if those were the last. */
   async #read(tokens, feeds) {
-    const end = Math.min(tokens.length, this.#pageStart + this.#pageSize);
+    const end = Math.min(tokens.length, this.#readsPages ? this.#pageStart + this.#pageSize : this.#tokens.length + 1);
     // WebNN has two graphs: for one token, and for a whole page, which is padded. The second is built already, so it
     // also serves for the first token.
-    const isWholePage = this.#rooms && (end - this.#tokens.length > 1 || !this.#tokens.length);
+    const isWholePage = this.#readsPages && this.#rooms && (end - this.#tokens.length > 1 || !this.#tokens.length);
     const start = isWholePage ? this.#pageStart : this.#tokens.length;
     const ids = new Int32Array(isWholePage ? this.#pageSize : end - start);
     ids.set(tokens.slice(start, end));
@@ -99,12 +104,12 @@ function emptyCache(ports, room) {
   return Object.fromEntries(Object.entries(ports).map(([name, port]) => [name, zeros(sized(port))]));
 }
 
-function destroyTensors(results) {
+export function destroyTensors(results) {
   for (const result of results) result?.destroy?.();
 }
 
 /** WebAssembly computes on this thread, so no message or event would arrive otherwise. A timer would be throttled. */
-function nextTask() {
+export function nextTask() {
   const {port1, port2} = new MessageChannel();
   return new Promise((resolve) => {
     port1.onmessage = () => resolve(port1.close());

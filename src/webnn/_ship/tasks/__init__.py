@@ -10,6 +10,7 @@ from ..repository import Repository
 from ..task import Task
 from .feature_extraction import FeatureExtraction
 from .image_classification import ImageClassification
+from .speech_recognition import SpeechRecognition
 from .text_classification import TextClassification
 from .text_generation import TextGeneration
 
@@ -18,6 +19,7 @@ _TASKS: dict[type[Task], tuple[str, ...]] = {
     TextClassification: ("MODEL_FOR_SEQUENCE_CLASSIFICATION",),
     TextGeneration: ("MODEL_FOR_CAUSAL_LM",),
     ImageClassification: ("MODEL_FOR_IMAGE_CLASSIFICATION",),
+    SpeechRecognition: ("MODEL_FOR_SPEECH_SEQ_2_SEQ", "MODEL_FOR_CTC"),
     FeatureExtraction: ("MODEL_FOR_TEXT_ENCODING", "MODEL"),
 }
 

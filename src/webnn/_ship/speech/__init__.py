@@ -1,0 +1,1 @@
+"""The kinds of model that turn speech into text, and what they share."""

@@ -1,0 +1,34 @@
+"""What each kind of speech model gives to the task."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._graph.data_types import Array
+from ..task import Conversion
+
+
+class Recognizer(abc.ABC):
+    """The constructor reads the configuration, and refuses what cannot be honoured."""
+
+    piece: int  # The most samples that it transcribes in one piece.
+
+    @abc.abstractmethod
+    def convert(self) -> Conversion: ...
+
+    @abc.abstractmethod
+    def text(self, tokens: Sequence[int]) -> str:
+        """The text of the tokens that `onToken` was given, by transformers."""
+
+    @abc.abstractmethod
+    def shortfall(self, samples: Array, tokens: Sequence[int]) -> float:
+        """Lead the original model through these tokens: the greatest of their `shortfalls`."""
+
+
+def shortfalls(logits: Array) -> Array:
+    """By how much each token's probability is less than that of the likeliest."""
+    weights = np.exp(logits - logits.max())
+    return np.asarray((1 - weights) / weights.sum())
