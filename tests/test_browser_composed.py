@@ -32,9 +32,17 @@ def site(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_within_the_limits_that_the_spec_requires(site, name):
     """Those have no int64, so the sort of large integers gets this browser's own."""
-    (root, tab, own), case = site, CASES[name]()
+    check(site, name, "webnn", limits=site[2] if "int64" in name else required_limits())
+
+
+def test_the_fallback_puts_nan_in_its_place(site):
+    check(site, "top_k", "wasm", fallback=True)
+
+
+def check(site, name, backend, **options):
+    (root, tab, _), case = site, CASES[name]()
     (path := root / f"{name}.onnx").write_bytes(case.model.SerializeToString())
-    webnn.export_js(path, root / name, limits=own if "int64" in name else required_limits())
+    webnn.export_js(path, root / backend / name, **options)
     runs = [{key: x.view(np.uint8) if x.dtype == bool else x for key, x in feeds.items()} for feeds, _ in case.runs]
-    results = tab.run_each(runs, f"/{name}/model.mjs", backend="webnn")
+    results = tab.run_each(runs, f"/{backend}/{name}/model.mjs", backend=backend)
     case.check([[result[output.name] for output in case.model.graph.output] for result in results])

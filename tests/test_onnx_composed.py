@@ -59,6 +59,11 @@ def test_k_beyond_the_axis_is_refused(context):
         session.run(None, {"x": exact("f4", 2)})
 
 
+def test_a_sort_beyond_the_limit_is_refused(context):
+    with pytest.raises(webnn.NotSupportedError, match="at most 134217727 elements can be sorted"):
+        InferenceSession(cases.top_k("4096, 32768", [exact("f4", 1, 1)], None).model, context, fallback=False)
+
+
 def test_a_k_from_data_falls_back(context):
     proto = model("g (float[4] x, int64[1] k) => (float[] v, int64[] i) { v, i = TopK(x, k) }")
     assert "its k is not known from shapes" in InferenceSession(proto, context).partitions[0].reasons[0]
@@ -77,6 +82,12 @@ def test_every_update_of_an_element_counts(context, reduction, dtype):
 @pytest.mark.parametrize("dtype", ["float16", "uint8"])
 def test_narrow_types_are_added(context, dtype):
     check(cases.scatter_add("add", dtype), context)
+    check(cases.index_add("add", dtype), context)
+
+
+def test_slices_with_distinct_indices(context):
+    run = exact("f4", 9, 2, 2), rng.permutation(9)[:6, None], exact("f4", 6, 2, 2)
+    check(cases.scatter("ScatterND", "add", ["n, 2, 2", "m, 1", "m, 2, 2"], [run]), context)
 
 
 def test_coordinates_of_several_axes_and_indices_for_a_corner(context):
@@ -162,6 +173,22 @@ def test_lengths_are_clamped(context):
     case = cases.recurrent("LSTM", "reverse")
     feeds, expected = case.runs[0]
     check(case._replace(runs=[(feeds | {"lengths": np.int32([2, 99, -1, 1])}, expected)]), context)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda: cases.top_k("2, n", [awkward("f4", (2, n)) for n in (70, 0)], None),
+        cases.index_add,
+        lambda: cases.masked("values = Add(picked, rows)"),
+        lambda: cases.recurrent("LSTM", "bidirectional"),
+    ],
+)
+def test_a_saved_graph_runs_at_any_size(reference, case, tmp_path):
+    case, b = case(), webnn.MLGraphBuilder(reference)
+    b.build(webnn.onnx.load(case.model, b)).save(tmp_path / "graph")
+    graph = webnn.load(tmp_path / "graph", context=reference)
+    case.check([list(reference.compute(graph, feeds).values()) for feeds, _ in case.runs])
 
 
 # Trigonometry.

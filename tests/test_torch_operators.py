@@ -66,10 +66,10 @@ def assignments(x):
 
 
 def more_assignments(x):
-    a, b = x.clone(), x.clone()
-    a[x[..., 0] > 0] = torch.arange(4.0)
-    b[:, x[0, :, 0] > 0] = -math.inf
-    return *assignments(x), a, b
+    y = x.clone()
+    y[x[..., 0] > 0] = torch.arange(4.0)
+    y[:, x[0, :, 0] > 0] = -math.inf
+    return (y,)
 
 
 # TorchScript fixes the number of selected slices if it is 1 in the example.
@@ -81,6 +81,7 @@ def test_assignments_through_a_mask_from_torchscript(cpu, reference):
 
 
 def test_assignments_through_a_mask(cpu):
+    through_from_torch(Function(assignments), BATCHES, cpu)
     through_from_torch(Function(more_assignments), BATCHES, cpu)
 
 

@@ -15,8 +15,12 @@ aten = torch.ops.aten
 
 def with_substitutes(program: ExportedProgram) -> ExportedProgram:
     """The program is traced again for this, so one that has none of the operators is returned as it is."""
-    names = {getattr(node.target, "__name__", "").split(".")[0].removesuffix("_") for node in program.graph.nodes}
-    return program if names.isdisjoint(_NAMES) else program.run_decompositions(dict(_SUBSTITUTES))
+    return program.run_decompositions(dict(_SUBSTITUTES)) if any(map(_may_need_one, program.graph.nodes)) else program
+
+
+def _may_need_one(node: torch.fx.Node) -> bool:
+    name = getattr(node.target, "__name__", "").split(".")[0].removesuffix("_")  # An in-place form counts too.
+    return name in _NAMES and (name != "index_put" or node.args[1][0] is None)
 
 
 def _stable_sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:

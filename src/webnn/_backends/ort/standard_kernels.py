@@ -7,11 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+from onnx import helper
+
 from ..._formats.onnx import recurrent
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import HALF, Emit, direct, is_float
 from ..._graph.nodes import Node
 from ..._passes.target import Promotions
+from .scatter import scatter_reduce
 from .tables import CPU, WEBGPU
 
 CPU.lowers("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")(direct())
@@ -34,24 +38,26 @@ def _on_cpu(
 
 @_on_cpu("top_k", {**HALF, "uint32": "int64"}, lambda node: node.inputs[0].data_type != "uint64")
 def _top_k(e: Emitter, node: Node) -> list[str]:
-    options = node.options
-    attributes = {"axis": options["axis"], "largest": int(options["largest"])}
-    return e.several(2, "TopK", e[node.inputs[0]], e.sizes([options["k"]]), **attributes)
+    """In onnxruntime-web 1.31, a NaN leaves the kernel's order undefined."""
+    x, k, axis = e[node.inputs[0]], e.sizes([node.options["k"]]), node.options["axis"]
+
+    def kernel(keys: str) -> list[str]:
+        return e.several(2, "TopK", keys, k, axis=axis, largest=int(node.options["largest"]))
+
+    if not is_float(node):
+        return kernel(x)
+    with e.subgraph() as with_nan:  # In double there is room for NaN above the infinity of float32.
+        largest = e.cast(e.literal(float(np.finfo(np.float32).max), "float32"), "double")
+        infinity, nan = e("Add", largest, largest), e("Mul", largest, largest)
+        _, indices = kernel(e("Where", e("IsNaN", x), nan, e("Min", e.cast(x, "double"), infinity)))
+        values = e("GatherElements", x, indices, axis=axis)
+        with_nan.output.extend(map(helper.make_empty_tensor_value_info, (values, indices)))
+    with e.subgraph() as without:
+        without.output.extend(map(helper.make_empty_tensor_value_info, kernel(x)))
+    return e.several(2, "If", e("IsNaN", e("ReduceL1", x, keepdims=0)), then_branch=with_nan, else_branch=without)
 
 
-@_on_cpu("scatter_reduce")
-def _scatter_reduce(e: Emitter, node: Node) -> str:
-    """ScatterND would take slices as they are, but its threads race where two have the same index, and lose updates."""
-    (input, indices, updates), axis, reduction = node.inputs, node.options["axis"], node.options["reduction"]
-    places = e.converted(indices, "int64" if indices.data_type == "uint32" else indices.data_type)
-    if rest := len(updates.shape) - len(indices.shape):
-        places = e("Expand", e.reshaped(places, [*indices.shape, *[1] * rest]), e.sizes(updates.shape))
-    result = e("ScatterElements", e[input], places, e[updates], axis=axis, reduction=reduction)
-    if reduction in ("add", "mul") or not is_float(node):
-        return result
-    # The kernel's comparisons lose NaN. A sum of magnitudes is NaN exactly if one is.
-    sums = e("ScatterElements", e("Abs", e[input]), places, e("Abs", e[updates]), axis=axis, reduction="add")
-    return e("Where", e("IsNaN", sums), sums, result)
+_on_cpu("scatter_reduce")(scatter_reduce)
 
 
 @_on_cpu("recurrent_layer")

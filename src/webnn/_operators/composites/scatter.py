@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from typing import Literal, TypeAlias
 
+from ..._graph.conditions import at_most
 from ..._graph.data_types import FLOATS, STANDARD
 from ..._graph.sizes import MAX_DIMENSION, Size, bounds, product
 from ..arguments import Operand
 from ..definition import Limits, Result, one, operator
 from ..indexing import INDICES
 from ..recorder import replaced
-from .sorting import Sorting
+from .sorting import MOST_SORTED, Sorting
 
 Combination: TypeAlias = Literal["add", "mul", "max", "min"]
 
@@ -36,6 +37,8 @@ class Scatter(Sorting[Operand]):
         self._require_shape(
             "updates", updates, replaced(input.shape, 0, *indices.shape) if by_slices else indices.shape
         )
+        complaint = f"indices has shape {list(indices.shape)}, but may have at most {MOST_SORTED} elements"
+        self._require(at_most(product(indices.shape), MOST_SORTED), complaint)
 
         def decompose() -> Operand:
             length, lead = input.shape[axis], 1 if by_slices else len(input.shape)

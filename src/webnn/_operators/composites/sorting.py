@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ..._graph.conditions import at_most
 from ..._graph.data_types import FLOATS, STANDARD
-from ..._graph.sizes import Size, product
+from ..._graph.sizes import MAX_DIMENSION, Size, product
 from ..arguments import Extent, Operand
 from ..definition import Limits, Result, many, operator
 from ..helpers import Helpers
@@ -19,6 +19,7 @@ Word: TypeAlias = tuple[Operand, int]
 
 MOST_ROUNDS = 64  # Picking this many elements one at a time takes about as long as sorting.
 _RADIX = 16
+MOST_SORTED = MAX_DIMENSION // _RADIX  # The sort has a tensor with an element for each digit that each key may have.
 _HALF = 2**31  # Of the numbers that 32 bits hold.
 
 
@@ -33,11 +34,15 @@ class Sorting(Helpers[Operand]):
         (count,), length = self._sizes("k", [k]), input.shape[axis]
         self._require(at_most(count, length), f"k={count}, but axis {axis} has size {length}")
         shape = replaced(input.shape, axis, count)
+        is_few = isinstance(count, int) and 1 <= count <= MOST_ROUNDS
+        if not is_few:
+            complaint = f"the input has shape {list(input.shape)}, but at most {MOST_SORTED} elements can be sorted"
+            self._require(at_most(product(input.shape), MOST_SORTED), complaint)
 
         def decompose() -> list[Operand]:
             rows = self._as_rows(input, axis)
             keys = self._comparable(rows)
-            if isinstance(count, int) and 1 <= count <= MOST_ROUNDS:
+            if is_few and isinstance(count, int):
                 indices = self._picked(keys, count, largest)
             else:
                 words = [(self.sub(self.like(n - 1, x), x) if largest else x, n) for x, n in self._words(keys)]
