@@ -6,12 +6,11 @@ const MICROPHONE_PROBLEMS = {
   NotReadableError: "The microphone could not be opened. Close any other program that uses it",
 };
 
-/** Resolves to a Blob when the signal aborts or the microphone goes away, or to nothing if it aborts before the start. */
+/** Resolves to a Blob when the signal aborts or the microphone goes away. `onTime` gets the seconds so far, from 0. */
 export async function recordMicrophone(signal, onTime) {
   const stream = await openMicrophone();
   let timer;
   try {
-    if (signal.aborted) return undefined;
     const recorder = new MediaRecorder(stream);
     const recorded = new Promise((resolve) => (recorder.ondataavailable = ({data}) => resolve(data)));
     const started = performance.now();

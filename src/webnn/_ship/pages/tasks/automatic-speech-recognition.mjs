@@ -49,6 +49,7 @@ async function record() {
     byId("source").textContent = `Recording: ${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
   };
   const source = byId("source").textContent;
+  byId("source").textContent = "Waiting for the microphone…";
   showNotice("");
   document.querySelector("audio").pause();
   const audio = await recordMicrophone(signal, onTime).catch((error) => showError(error.message));
@@ -59,7 +60,10 @@ async function record() {
   if (audio) takeFile(new File([audio], "Your recording", {type: audio.type}));
 }
 
-recordButton.onclick = () => (recording ? recording.abort() : record());
+recordButton.onclick = () => {
+  if (!recording) record();
+  else if (recordButton.classList.contains("recording")) recording.abort();
+};
 byId("stop").onclick = () => transcription.abort();
 document.onkeydown = (event) => void (event.key === "Escape" && transcription?.abort());
 acceptFiles(takeFile);

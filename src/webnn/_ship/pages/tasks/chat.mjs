@@ -8,7 +8,7 @@ let messages = [];
 onSend(async (content) => {
   const history = messages;
   const message = {role: "user", content};
-  const reply = element("span", {});
+  const reply = element("span", {className: "writing"});
   const rows = [messageRow("user", "You", content), messageRow("assistant", "Model", reply)];
   byId("messages").append(...rows);
   conversation.scrollTop = conversation.scrollHeight;
