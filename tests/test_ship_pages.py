@@ -1,5 +1,6 @@
 """The pages of `webnn ship`, used as a person would, with a stand-in for the pipeline."""
 
+import contextlib
 import http.server
 import re
 from urllib.parse import quote
@@ -7,9 +8,9 @@ from urllib.parse import quote
 import pytest
 from page_support import FOLDER, MARKUP, StandIn, choose_file, give_file, hosting, png, wav, write_page
 from playwright.sync_api import expect
-from sites import program
-from support import PATIENCE
+from support import PATIENCE, unavailable
 
+from webnn import NotSupportedError
 from webnn._export import browser
 from webnn._export.folder import MARK
 from webnn._ship.pages import page_files
@@ -23,9 +24,12 @@ SCORES = [{"label": "good", "score": 0.75}, {"label": "bad", "score": 0.25}]
 
 @pytest.fixture(scope="module")
 def chrome():
-    """The system's Chromium, since a headless shell has no permissions to grant or refuse."""
-    switches = ["--use-fake-device-for-media-stream", "--deny-permission-prompts"]
-    with browser.open_chrome(program("chromium", "chromium-browser"), switches) as opened:
+    switches = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with contextlib.ExitStack() as stack:
+        try:
+            opened = stack.enter_context(browser.open_chrome(switches=switches))
+        except NotSupportedError as error:
+            unavailable(str(error))
         yield opened
 
 
@@ -215,6 +219,7 @@ def test_a_chat_streams_stops_and_starts_again(page, visit):
     model.stream(1, "line\n" * 40)
     expect(messages).to_have_count(4)
     page.wait_for_function("document.querySelector('#conversation').scrollTop > 500")
+    assert page.evaluate("document.documentElement.scrollHeight") < 700
     button(page, "Stop").press("Enter")
     model("null", when="calls[1].signal.aborted")
     expect(page.get_by_role("textbox")).to_be_focused()
@@ -265,10 +270,10 @@ def test_a_model_without_a_chat_template_continues_a_text(page, visit):
     model = visit(**CHAT | {"chat": False}).ready()
     page.get_by_text("Options").click()
     page.get_by_label("Temperature").fill("0.7")
-    page.get_by_label("Most new tokens").fill("0")
+    page.get_by_label("Limit on new tokens").fill("0")
     page.get_by_text("Options").click()
     send(page, "Once <i>")
-    expect(page.get_by_label("Most new tokens")).to_be_focused()
+    expect(page.get_by_label("Limit on new tokens")).to_be_focused()
     page.keyboard.press("ArrowUp")
     page.keyboard.press("ArrowUp")
     button(page, "Continue").click()
@@ -303,17 +308,27 @@ def test_a_recording_comes_from_a_file_and_its_text_streams(page, visit):
     expect(button(page, "Stop")).to_be_hidden()
 
 
-def test_a_recording_comes_from_the_microphone_once_that_is_allowed(page, visit):
-    model = visit(SPEECH).ready()
+def forbidding_the_microphone(handler):
+    handler.send_response(200)
+    handler.send_header("Content-Type", "text/html")
+    handler.send_header("Permissions-Policy", "microphone=()")
+    handler.end_headers()
+    handler.wfile.write(page_files(SPEECH, "model", {})["index.html"].encode())
+
+
+def test_a_recording_comes_from_the_microphone_once_that_is_allowed(page, host, visit):
+    host.faults[quote(f"/{FOLDER}/")] = forbidding_the_microphone
+    visit(SPEECH)
     button(page, "Record").click()
     expect_alert(page, "This page may not use the microphone.")
 
-    page.context.grant_permissions(["microphone"])
+    host.faults.clear()
+    model = visit(SPEECH).ready()
     page.evaluate("""() => {
         const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
         navigator.mediaDevices.getUserMedia = async (options) => (window.stream = await open(options));
     }""")
-    page.keyboard.press("Enter")
+    button(page, "Record").press("Enter")
     expect(page.get_by_text(re.compile("Recording: 0:(?!00)"))).to_be_visible()
     button(page, "Finish recording").press("Enter")
     assert model.call(0, "call.input.some((x) => x !== 0)")

@@ -36,7 +36,8 @@ export function stopGenerating() {
  * `whenFull` is the advice for a full context. `update` makes each change to the text, so that it can scroll too.
  */
 export async function generate(input, target, whenFull, update = (change) => change()) {
-  const options = Object.fromEntries([...new FormData(composer)].map(([name, value]) => [name, Number(value)]));
+  const filled = [...new FormData(composer)].filter(([, value]) => value !== "");
+  const options = Object.fromEntries(filled.map(([name, value]) => [name, Number(value)]));
   const onText = (text) => update(() => (target.textContent = text));
   const {signal} = setGeneration(new AbortController(), target);
   showNotice("");

@@ -6,16 +6,18 @@ import {recordMicrophone} from "../microphone.mjs";
 import {model, showRunTime} from "../shell.mjs";
 
 const recordButton = byId("record");
+let source = byId("source").textContent; // What that line says while nothing is being read or recorded.
 let newestFile;
 let transcription, recording; // The AbortController of each, while it is under way.
 
 async function takeFile(file) {
   newestFile = file;
+  byId("source").textContent = `Reading ${file.name}…`;
   const samples = await decodeAudio(file).catch((error) => error); // A Worker has no Web Audio to do this with.
   if (file !== newestFile) return;
+  byId("source").textContent = source = samples instanceof Error ? source : file.name;
   if (samples instanceof Error) return showError(samples.message);
   showFile(document.querySelector("audio"), file);
-  byId("source").textContent = file.name;
   showNotice("");
   transcribe(samples);
 }
@@ -48,7 +50,6 @@ async function record() {
     recordButton.textContent = "Finish recording";
     byId("source").textContent = `Recording: ${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
   };
-  const source = byId("source").textContent;
   byId("source").textContent = "Waiting for the microphone…";
   showNotice("");
   document.querySelector("audio").pause();
