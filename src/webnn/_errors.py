@@ -9,7 +9,7 @@ import numpy as np
 
 _FILE_SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint, or an exported program, whose name must end in .pt2",
     b"GGUF": "a GGUF file",
     b"<": "a web page",
     b"\x08": "an ONNX model, which webnn.onnx opens",

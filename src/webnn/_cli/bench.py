@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """Measure a model's build time, latency and peak memory.
 
-    MODEL is an ONNX file, a saved graph or hf://owner/repo/file.
+    MODEL is an ONNX file, a .pt2 file, a saved graph or hf://owner/repo/file.
     """
     found = Model.find(model, dims)
     with working("Building"):

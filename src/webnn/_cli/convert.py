@@ -26,8 +26,8 @@ from .output import UserError, check_output, print_json, print_table, scaled
 def command(model: str, out: Path, dims: Dims, as_json: bool, bits: int | None, block_size: int) -> None:
     """Write a model as a saved graph, or as standard ONNX.
 
-    MODEL is an ONNX file, a saved graph or hf://owner/repo/file, and WebNN must be able to express all of it. OUT ends
-    in .safetensors for a saved graph, and in .onnx for ONNX.
+    MODEL is an ONNX file, a .pt2 file, a saved graph or hf://owner/repo/file, and WebNN must be able to express all of
+    it. OUT ends in .safetensors for a saved graph, and in .onnx for ONNX.
     """
     if (kind := out.suffix.lower()[1:]) not in ("safetensors", "onnx"):
         raise UserError(f"OUT must end in .safetensors for a saved graph, or in .onnx, but is {out}")

@@ -25,7 +25,7 @@ from .output import assignments, check_output, echo, print_facts, print_json, pr
 def command(model: str, dims: Dims, as_json: bool, html: Path | None) -> None:
     """List a model's inputs, outputs, operators, parameters and FLOPs.
 
-    MODEL is an ONNX file, a saved graph or hf://owner/repo/file.
+    MODEL is an ONNX file, a .pt2 file, a saved graph or hf://owner/repo/file.
     """
     found = Model.find(model, dims)
     if html:

@@ -20,9 +20,10 @@ from .._export.sources import import_with_dims
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
 from .._graph.descriptor import parse_descriptor
-from .._graph.nodes import Graph, Value
+from .._graph.nodes import Graph, Value, without_unused_inputs
 from .._graph.sizes import Dimension, Size, bounds
 from .._passes.specialization import dynamic_dimensions, specialize
+from .._torch.conversion import graph_from_pt2, is_pt2
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._imported import ImportedModel
 from ..onnx._load import graph_of
@@ -91,16 +92,20 @@ def working(description: str, *, measured: bool = False) -> Iterator[Callable[[f
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """An ONNX file or a saved graph, with the dimensions that the user gave."""
+    """An ONNX file, a .pt2 file or a saved graph, with the dimensions that the user gave."""
 
     name: str
     path: Path
     dims: Dims
-    is_saved_graph: bool
+    is_graph: bool  # It is a whole graph as it stands, with no ONNX to import and no fallback.
+    converted: Graph | None = None  # The graph of a .pt2 file.
 
     @classmethod
     def find(cls, name: str, dims: Dims) -> Model:
-        """The contents tell the two kinds apart, not the suffix."""
+        """The contents tell an ONNX file from a saved graph, not the suffix."""
+        if is_pt2(name):
+            with working("Converting"):
+                return cls(name, Path(name), dims, True, graph_from_pt2(name))
         try:
             path = download(name) if name.startswith(HUB_PREFIX) else Path(name)
             with path.open("rb") as stream:
@@ -121,12 +126,12 @@ class Model:
 
     def graph(self, imported: ImportedModel | None = None, *, keep_unused: bool = False) -> Graph:
         """The whole model as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
-        if self.is_saved_graph:
-            graph = read_graph(self.path)[0]
+        if self.is_graph:
+            graph = self.converted or read_graph(self.path)[0]
             graph = specialize(graph, self._sizes_for(graph))
             for value in graph.inputs.values():
                 parse_descriptor(value.shape, value.data_type)  # It refuses an input that has become too large.
-            return graph
+            return graph if keep_unused else without_unused_inputs(graph)
         imported = imported or self.imported_for_graph()
         for name, tensor in imported.inputs.items():
             try:  # An input that is too large is the cause, and the nodes that fall back are only the effect.

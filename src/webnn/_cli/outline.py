@@ -49,8 +49,8 @@ class Outline:
         self.uncounted = 0  # The number of calls whose FLOPs are not known.
         self._listed: set[Value] = set()
         self._graphs: list[Partition] = []
-        if model.is_saved_graph:
-            graph = model.graph()
+        if model.is_graph:
+            graph = model.graph(keep_unused=True)
             self.inputs, self.outputs = ports(graph.inputs), ports(graph.outputs)
             work: list[_Work] = [self._add_graph(graph, in_branch=False)]
             weights = [(evaluate_shape(x.shape, {}), ELEMENT_TYPES[x.data_type]) for x in graph.constants]

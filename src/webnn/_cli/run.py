@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Run a model once, and summarise or save its outputs.
 
-    MODEL is an ONNX file, a saved graph or hf://owner/repo/file.
+    MODEL is an ONNX file, a .pt2 file, a saved graph or hf://owner/repo/file.
     """
     if output and output.suffix.lower() not in (".npy", ".npz"):
         raise UserError(f"--output must end in .npz or .npy, but is {output}")

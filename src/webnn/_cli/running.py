@@ -47,8 +47,8 @@ class Runner:
         self._compiled: webnn.MLGraph | InferenceSession
         self.fallback_nodes: list[str] = []
         self.fallbacks: list[ForeignSession] = []
-        if model.is_saved_graph:
-            self._compiled = compile_graph("build", context, model.graph())
+        if model.is_graph:
+            self._compiled = compile_graph("build", context, model.graph(keep_unused=True))
             executables = [(executable_of("run", self._compiled), False)]
             self.inputs, self.outputs = ports(executables[0][0].inputs), list(self._compiled.outputs)
         else:

@@ -78,8 +78,8 @@ class Finding:
 
 def whole_graphs(model: Model) -> tuple[list[Source], list[Finding]]:
     """The model as one WebNN graph, or as one for each branch of an If. Or else what stands in the way."""
-    if model.is_saved_graph:
-        return [Source(None, {}, model.graph())], []
+    if model.is_graph:
+        return [Source(None, {}, model.graph(keep_unused=True))], []
     branches = branches_of(model.imported_for_graph())
     if findings := [finding for _, imported in branches for finding in _fallbacks(imported.scope)]:
         return [], list(dict.fromkeys(findings))

@@ -13,6 +13,7 @@ from .._graph.nodes import Graph
 from .._passes.specialization import dynamic_dimensions
 from .._passes.target import Target
 from .._runtime.graph import MLGraph, executable_of
+from .._torch.conversion import graph_from_pt2, is_pt2
 from .._tracing.function import ConcreteFunction
 from ..onnx._branches import branches_of
 from ..onnx._imported import ImportedModel
@@ -91,9 +92,11 @@ def _open(what: str, item: object) -> Graph | Model:
         item = item.graph
     if isinstance(item, MLGraph):
         return executable_of("export_js", item).graph
+    if isinstance(item, str | os.PathLike) and is_pt2(item):
+        return graph_from_pt2(item)
     if isinstance(item, str | os.PathLike | bytes | onnx.ModelProto):
         return open_model(item)
-    kinds = "an MLGraph, a ConcreteFunction, or the path or hf:// address of an ONNX model"
+    kinds = "an MLGraph, a ConcreteFunction, or the path of an ONNX model or a .pt2 file, or an hf:// address"
     raise ValidationError(f"{what} must be {kinds}, not {brief(item)}")
 
 

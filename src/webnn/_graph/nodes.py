@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from .._errors import ValidationError, listed
@@ -128,6 +128,10 @@ def live_graph(
     """Dead code elimination: a graph of only those nodes and constants that the outputs depend on."""
     kept, used = live_nodes(nodes, outputs.values())
     return Graph(inputs, {value: data for value, data in constants.items() if value in used}, kept, outputs)
+
+
+def without_unused_inputs(graph: Graph) -> Graph:
+    return replace(graph, inputs=live_inputs(graph.inputs, graph.nodes, reader_counts(graph)))
 
 
 def reader_counts(graph: Graph) -> collections.Counter[Value]:

@@ -21,9 +21,10 @@ class Captured(NamedTuple):
     name: str  # For messages.
     program: ExportedProgram
     signature: inspect.Signature | None = None  # That of `forward`, of which a program knows only a part.
+    least_sizes: Mapping[str, int] = {}  # The `min` of each named `Dim`, which tracing may have raised to 2.
 
 
-def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any) -> Captured:
+def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any, name: str = "") -> Captured:
     if isinstance(module, ExportedProgram):
         if args is not None or kwargs is not None or dynamic_shapes is not None:
             raise ValidationError("from_torch: an ExportedProgram has its arguments and shapes already; pass it alone")
@@ -36,7 +37,7 @@ def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any) -> Capt
         raise ValidationError(f"from_torch: args must be a tuple of example arguments, such as (x,), not {brief(args)}")
     if not isinstance(kwargs, Mapping | None):
         raise ValidationError(f"from_torch: kwargs must map names to example arguments, not be {brief(kwargs)}")
-    name, signature = type(module).__name__, inspect.signature(module.forward)
+    name, signature = name or type(module).__name__, inspect.signature(module.forward)
     args, kwargs = tuple(args or ()), dict(kwargs or {})
     try:
         signature.bind(*args, **kwargs)
@@ -52,12 +53,13 @@ def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any) -> Capt
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         raise capture_failure(name, error) from error
-    return Captured(name, program, signature)
+    dims = [dim for dim in pytree.tree_leaves(dynamic_shapes) if isinstance(dim, Dim)]
+    return Captured(name, program, signature, {dim.__name__: dim.min for dim in dims})
 
 
 def _example(value: object) -> object:
-    """Each tensor is copied, since `torch.export` would take a tensor that is passed twice for one input."""
+    """Tracing reads no values. Each tensor is a new one, or one that is passed twice would become a single input."""
     if isinstance(value, MLTensor | np.ndarray):
         array = np.asarray(value)
         return torch.from_numpy(array.astype(np.float32 if array.dtype == np.float64 else array.dtype, order="C"))
-    return value.detach().clone(memory_format=torch.contiguous_format) if isinstance(value, torch.Tensor) else value
+    return torch.empty_like(value, memory_format=torch.contiguous_format) if isinstance(value, torch.Tensor) else value

@@ -8,20 +8,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from .._errors import Error, NotSupportedError, ValidationError, abridged, printable
 
 _SHOWN = 5
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n {4}(.*))?')
-_LIBRARIES = str(Path(torch.__file__).parent), str(Path(__file__).parent)
+_DYNAMO_ROOT = re.compile(r"^[LG]\['\w+'\]\.?")  # Under `torch.compile`, a path starts at a variable.
 _LACKING_FLOATS = torch.float64, torch.bfloat16
 
 
 def module_path(node: torch.fx.Node) -> str:
     """The path of the innermost module that made the node, such as "encoder.layers.0". The root's is empty."""
     path: str = [("", ""), *(node.meta.get("nn_module_stack") or {}).values()][-1][0]
-    return path
+    return _DYNAMO_ROOT.sub("", path)
+
+
+def is_in_pytorch(file: str) -> bool:
+    return file.startswith("<eval_with_key>") or Path(file).is_relative_to(Path(torch.__file__).parent)
 
 
 def type_advice(dtypes: Iterable[object]) -> str:
@@ -38,8 +43,8 @@ def inexpressible(name: str, reasons: Sequence[tuple[torch.fx.Node | None, str]]
         values = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
         advice = type_advice(getattr(x, "dtype", None) for x in values)
         line = _users_line(_FRAME.findall(node.meta.get("stack_trace") or ""))
-        where = module_path(node) or name
-        found.setdefault(line or where, f"{node.target} in {where}: {reason}{advice}{line}")
+        where = f" in the module {path!r}" if (path := module_path(node)) else ""
+        found.setdefault(line or where, f"{node.target}{where}: {reason}{advice}{line}")
     lines = "".join(f"\n  {text}" for text in abridged(list(found.values()), _SHOWN))
     return NotSupportedError(f"{name} has operators that WebNN cannot express:{lines}")
 
@@ -47,7 +52,9 @@ def inexpressible(name: str, reasons: Sequence[tuple[torch.fx.Node | None, str]]
 def capture_failure(name: str, error: Exception) -> Error:
     frames = [(x.filename, str(x.lineno), x.line or "") for x in traceback.extract_tb(error.__traceback__)]
     kind = ValidationError if isinstance(error, torch._dynamo.exc.UserError) else NotSupportedError
-    return kind(f"torch.export cannot capture {name}: {_summary(error)}{_users_line(frames)}")
+    needs_data = isinstance(error, GuardOnDataDependentSymNode)
+    cause = "a branch or a size depends on a tensor's values" if needs_data else summary(error)
+    return kind(f"torch.export cannot capture {name}: {cause}{_users_line(frames)}")
 
 
 def translation_failure(name: str, error: Exception) -> NotSupportedError:
@@ -56,9 +63,9 @@ def translation_failure(name: str, error: Exception) -> NotSupportedError:
     held = [frame.f_locals.get("node") for x in chain for frame, _ in traceback.walk_tb(x.__traceback__)]
     nodes = [node for node in held if isinstance(node, torch.fx.Node)]
     if not nodes:
-        return NotSupportedError(f"PyTorch's ONNX exporter cannot convert {name}: {_summary(chain[-1])}")
+        return NotSupportedError(f"PyTorch's ONNX exporter cannot convert {name}: {summary(chain[-1])}")
     is_missing = type(chain[-1]).__name__ == "DispatchError"
-    reason = "has no translation for it" if is_missing else f"fails on it ({_summary(chain[-1])})"
+    reason = "has no translation for it" if is_missing else f"fails on it ({summary(chain[-1])})"
     return inexpressible(name, [(nodes[-1], f"PyTorch's ONNX exporter {reason}")])
 
 
@@ -68,7 +75,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _summary(error: BaseException) -> str:
+def summary(error: BaseException) -> str:
     """The first paragraph. The rest of PyTorch's messages is advice on debugging PyTorch itself."""
     return str(error).strip().split("\n\n")[0][:1000] or type(error).__name__
 
@@ -76,6 +83,6 @@ def _summary(error: BaseException) -> str:
 def _users_line(frames: Sequence[tuple[str, str, str]]) -> str:
     """The innermost frame outside PyTorch, as a line of a message."""
     for file, number, text in reversed(frames):
-        if not Path(file).is_relative_to(_LIBRARIES[0]) and not Path(file).is_relative_to(_LIBRARIES[1]):
+        if not is_in_pytorch(file) and Path(file).parent != Path(__file__).parent:
             return "\n    " + printable(f"at {file}:{number}" + f": {text.strip()}" * bool(text))
     return ""

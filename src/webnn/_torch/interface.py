@@ -37,7 +37,7 @@ def convert(captured: Captured, output_names: Sequence[str] | None = None) -> Co
             raise ValidationError(f"{name} returns {len(returned)} tensors, each of which needs a name of its own")
         for port, new in zip(returned, output_names, strict=True):
             port.name = new
-    graph = translate(name, program, _names(inputs), _names(outputs))
+    graph = translate(captured, _names(inputs), _names(outputs))
     graph = dataclasses.replace(graph, inputs={port.name: graph.inputs[port.name] for port in order})
     return Converted(name, graph, arguments, result)
 

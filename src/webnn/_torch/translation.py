@@ -7,66 +7,82 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import InlinePass
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from .._errors import NotSupportedError, ValidationError, abridged
-from .._graph.data_types import Array
+from .._errors import NotSupportedError, ValidationError
 from .._graph.descriptor import parse_descriptor
 from .._graph.nodes import Graph
+from .._graph.sizes import Shape
 from ..onnx._foreign import Foreign
 from ..onnx._importer import Importer
 from ..onnx._load import as_graph
-from ..onnx._model import Model, model_with_weights
-from ..onnx._tensor import DATA_TYPES, ImportBuilder, Unsupported
-from .failures import inexpressible, module_path, translation_failure, type_advice
+from ..onnx._tensor import DATA_TYPES, ImportBuilder, Tensor, Unsupported
+from .attention import scaled_dot_product_attention
+from .capture import Captured
+from .failures import inexpressible, translation_failure, type_advice
+from .onnx_model import importable
+from .refusals import refuse_operators, refuse_results
 from .shapes import InputShapes
 from .substitutes import with_substitutes
 
-_OPSET = 20
+_OPSET = 20  # The first with Gelu. Later ones add attention and normalizations, which the passes find anyway.
+_TRANSLATIONS = {torch.ops.aten.scaled_dot_product_attention.default: scaled_dot_product_attention}
 
 
-def translate(name: str, program: ExportedProgram, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
+def translate(captured: Captured, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
     """The names are those of the tensors that the program takes and returns, in its order."""
+    name, program = captured.name, captured.program
     examples = dict(zip(input_names, _examples(name, program), strict=True))
     try:
-        # The exporter's optimizer is off: the importer folds constants, and the passes do the rest.
         exported = torch.onnx.export(
-            with_substitutes(_returning_tensors(program)), opset_version=_OPSET, optimize=False, verbose=False
+            with_substitutes(_returning_tensors(program)),
+            opset_version=_OPSET,
+            custom_translation_table=_TRANSLATIONS,
+            optimize=False,
+            verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
         raise translation_failure(name, error) from error
-    _refuse_mutation(name, exported.exported_program)
-    origins = _label_nodes(exported.model)
-    model, b = _as_model(name, exported.model), ImportBuilder()
-    shapes = InputShapes(name, program, examples)
+    refuse_results(name, exported.exported_program)
+    refuse_operators(name, exported.exported_program.graph)
+    model, origins = importable(name, exported.model, exported.exported_program.graph)
+    shapes, b, source = InputShapes(captured, examples), ImportBuilder(), model.proto.graph
     b.dimensions.update(shapes.dimensions)
-    inputs, declared = {}, model.proto.graph.input
-    for key, info in zip(examples, declared, strict=True):
-        element = info.type.tensor_type.elem_type
-        if element not in DATA_TYPES or examples[key].is_complex():
-            dtype = examples[key].dtype
-            raise NotSupportedError(f"{name}: the argument {key} is {dtype}, which WebNN lacks{type_advice([dtype])}")
-        try:
-            parse_descriptor(shapes.shapes[key], DATA_TYPES[element])
-        except ValidationError as error:
-            raise NotSupportedError(f"{name}: the argument {key} cannot be a tensor of WebNN: {error}") from None
-        inputs[key] = b.computed(element, shapes.shapes[key])
+    inputs = {
+        key: _input(b, f"{name}: the argument {key}", example, info.type.tensor_type.elem_type, shapes.shapes[key])
+        for (key, example), info in zip(examples.items(), source.input, strict=True)
+    }
     importer = Importer(model, b)
-    scope = importer.scope(model.proto.graph, {info.name: x for info, x in zip(declared, inputs.values(), strict=True)})
+    try:
+        scope = importer.scope(source, {info.name: x for info, x in zip(source.input, inputs.values(), strict=True)})
+    except NotSupportedError as error:  # The engine cannot run the node either, so the import could not go on.
+        raise inexpressible(name, [(origins.get(b.label), str(error))]) from None
     if foreign := [entry for entry in scope.entries if isinstance(entry, Foreign)]:
         raise inexpressible(name, [(origins.get(x.node.name), x.reason.split(": ", 1)[-1]) for x in foreign])
-    for info, key in zip(model.proto.graph.output, output_names, strict=True):
+    for info, key in zip(source.output, output_names, strict=True):
         info.name = key
     try:
+        b.begin("input shapes")
+        for condition, complaint in shapes.conditions:
+            b.assume(condition, complaint)
+        scope.results = [b.adopt(b.checked(x)) for x in scope.results]
+        scope.entries, b.entries = scope.entries + b.entries, []
         return as_graph(importer, scope, inputs, {key: x.value for key, x in inputs.items()})
     except Unsupported as reason:
         raise NotSupportedError(f"{name} returns what cannot be a tensor of WebNN: {reason}") from None
+
+
+def _input(b: ImportBuilder, what: str, example: torch.Tensor, element: int, shape: Shape) -> Tensor:
+    if element not in DATA_TYPES or example.is_complex():
+        raise NotSupportedError(f"{what} is {example.dtype}, which WebNN lacks{type_advice([example.dtype])}")
+    try:
+        parse_descriptor(shape, DATA_TYPES[element])
+    except ValidationError as error:
+        raise NotSupportedError(f"{what} cannot be a tensor of WebNN: {error}") from None
+    return b.computed(element, shape)
 
 
 def _examples(name: str, program: ExportedProgram) -> list[Any]:
@@ -102,50 +118,3 @@ def _returning_tensors(program: ExportedProgram) -> ExportedProgram:
         program.constants,
         verifiers=program.verifiers,
     )
-
-
-def _refuse_mutation(name: str, functional: ExportedProgram) -> None:
-    """The ONNX exporter silently drops a write to an argument or a buffer."""
-    if written := [x.target for x in functional.graph_signature.output_specs if x.kind != OutputKind.USER_OUTPUT]:
-        raise NotSupportedError(
-            f"{name} writes to {', '.join(abridged(written, 3))}, but a graph only returns results. If it is in "
-            "training mode, call eval() on it; otherwise return the new values, and write to a clone() of an argument"
-        )
-
-
-def _label_nodes(model: ir.Model) -> dict[str, torch.fx.Node]:
-    """Name each node after its module and its ATen node, and return those ATen nodes by the new names."""
-    origins = {}
-    for index, node in enumerate(model.graph):
-        if origin := node.meta.get("node"):
-            label = "/".join(filter(None, [module_path(origin), origin.name]))
-            node.name = f"{label}.{index}" if label in origins else label
-            origins[node.name] = origin
-    return origins
-
-
-def _as_model(name: str, model: ir.Model) -> Model:
-    """The weights stay outside the protobuf, which holds at most 2 GB. Tied weights become one, and unused ones go."""
-    InlinePass()(model)
-    weights: dict[str, Array] = {}
-    first: dict[object, ir.Value] = {}
-    for key, value in list(model.graph.initializers.items()):
-        del model.graph.initializers[key]
-        if not value.uses() and not value.is_graph_output():
-            continue
-        array = _values(name, key, value)
-        same = first.setdefault((array.ctypes.data, array.shape, array.strides, array.dtype), value)
-        if same is value or value.is_graph_output():
-            weights[key] = array
-        else:
-            ir.convenience.replace_all_uses_with(value, same)
-    for node in model.graph:
-        node.metadata_props.clear()  # The stack traces are most of the protobuf.
-    return model_with_weights(name, ir.to_proto(model), weights)
-
-
-def _values(name: str, key: str, value: Any) -> Array:
-    try:
-        return np.asarray(value.const_value.numpy())
-    except (RuntimeError, TypeError) as error:
-        raise NotSupportedError(f"{name}: the values of {key} cannot be read: {error}") from None

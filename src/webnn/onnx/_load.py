@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 
 import onnx
@@ -12,7 +11,7 @@ from .._builder import MLGraphBuilder, constant_data, context_of_builder, declar
 from .._errors import NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.conditions import equal
 from .._graph.data_types import FOUR_BIT, numpy_type, pack
-from .._graph.nodes import Graph, Value, live_graph, live_inputs, reader_counts
+from .._graph.nodes import Graph, Value, live_graph, without_unused_inputs
 from .._graph.sizes import Dimension, Size
 from .._operators.operand import MLOperand, builder_of, value_of
 from .._operators.quantization import copied
@@ -66,9 +65,7 @@ def graph_of(imported: ImportedModel, *, keep_unused: bool = False) -> Graph:
     with _as_operands(imported.importer.model):
         values = {name: tensor.value for name, tensor in imported.inputs.items()}
         graph = as_graph(imported.importer, imported.scope, imported.inputs, values, allow_empty=True)
-    if keep_unused:
-        return graph
-    return dataclasses.replace(graph, inputs=live_inputs(values, graph.nodes, reader_counts(graph)))
+    return graph if keep_unused else without_unused_inputs(graph)
 
 
 @contextlib.contextmanager
