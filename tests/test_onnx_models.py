@@ -78,15 +78,16 @@ def test_each_branch_of_the_whisper_decoder_is_one_graph(numbers, cpu):
 def test_kokoro(numbers):
     """Its vocoder sums a pitch into a phase, and then reads the phase of a spectrum. Rounding errors grow in the one
     and jump by pi in the other: the engine's own waveform changes by a third when its optimizations are turned off.
-    So the model is cut before each, and every part is compared on the same inputs."""
+    So the model is cut at each, and every part is compared on the same inputs."""
     proto = onnx.load(fetched("hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"))
     feeds = {"style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
     sentences = [{"input_ids": np.array([[0, *numbers.integers(43, 70, n), 0]]), **feeds} for n in (3, 9)]
     cuts = [[node for node in proto.graph.node if node.op_type == op][-1] for op in ("CumSum", "STFT")]
+    cuts += [node for node in proto.graph.node if cuts[1].output[0] in node.input]
     proto.graph.output.extend(onnx.ValueInfoProto(name=node.input[0]) for node in cuts)
     whole = peer(proto)
     for sentence in sentences:
-        sentence |= zip(["CumSum", "STFT"], whole.run(None, sentence)[1:], strict=True)
+        sentence |= zip([node.op_type for node in cuts], whole.run(None, sentence)[1:], strict=True)
     for node in cuts:
         node.input[0], shape = node.op_type, [None] * sentences[0][node.op_type].ndim
         proto.graph.input.append(onnx.helper.make_tensor_value_info(node.op_type, onnx.TensorProto.FLOAT, shape))

@@ -168,13 +168,21 @@ def test_the_axis_and_length_of_a_transform(context, opset, node, arguments):
 
 @pytest.mark.parametrize("length", [20011, 2 * 3**9])
 def test_a_long_transform_is_accurate_and_small(cpu, tmp_path, length):
-    b, x = webnn.MLGraphBuilder(cpu), normal(1, length, 1) - 1
+    b, x = webnn.MLGraphBuilder(cpu), normal(1, length, 1)
     graph = b.build(webnn.onnx.load(single(f"float[1, {length}, 1] x", "DFT<onesided = 1>(x)"), b))
     y, expected = cpu.compute(graph, {"x": x})["y"], formulas.dft(x.astype(float), 1, length, onesided=True)
     assert np.linalg.norm(y - expected) < 1e-6 * np.linalg.norm(expected)
-    assert np.arctan2(y[0, 0, 1], y[0, 0, 0]) == np.float32(np.pi)
     webnn.export_onnx(graph, tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx").stat().st_size < 400 * length
+
+
+@pytest.mark.parametrize("length", [2, 20, 131, 262])
+def test_the_real_ends_of_a_spectrum_lie_above_the_branch_cut(context, length):
+    x = normal(8, length, 1)
+    x[0] = 0
+    y = run(single(f"float[n, {length}, 1] x", "DFT(x)"), context, x=x)[:, [0] if length % 2 else [0, length // 2]]
+    assert not y[0].any()
+    assert np.all((y[1:, :, 1] > 0) & (y[1:, :, 1] < 1e-15))
 
 
 @pytest.mark.parametrize(("step", "length", "parts"), [(4, 16, 1), (7, 10, 2), (15, 6, 1), (60, 150, 1)])

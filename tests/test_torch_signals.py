@@ -83,7 +83,12 @@ def spectrograms(x):
 def spectra(x):
     spectrum = torch.fft.rfft(x)
     found = [spectrum, torch.fft.rfft(x, n=16, dim=1, norm="ortho"), torch.fft.fft2(x), torch.fft.ifft(spectrum)]
-    return [*map(torch.view_as_real, found), torch.fft.irfft(spectrum), torch.fft.irfft2(spectrum, s=(6, 9))]
+    return [
+        *map(torch.view_as_real, found),
+        spectrum.angle(),
+        torch.fft.irfft(spectrum),
+        torch.fft.irfft2(spectrum, s=(6, 9)),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,13 @@ or only the real part.
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
 
 from ..._graph.data_types import FLOATS, Array
-from ..._graph.sizes import minimum, product
+from ..._graph.sizes import Size, minimum, product
 from ..arguments import Operand
 from ..definition import Limits, Result, one, operator
 from ..helpers import Helpers
@@ -20,6 +21,7 @@ from ..recorder import replaced
 
 MAX_LENGTH = 1 << 20
 _LONGEST_MATRIX = 128  # For complex numbers, this matrix takes 256 KiB.
+_NEGLIGIBLE = 2.0**-60  # Far below the rounding error of float32.
 
 
 class Fourier(Helpers[Operand]):
@@ -52,7 +54,7 @@ class Fourier(Helpers[Operand]):
             x = self.narrowed(self._fft(x, 1 if inverse else -1, given), 2, 0, result_shape[-1])
             if inverse:
                 x = self.div(x, self.like(length, x))
-            if parts == 1 and length > _LONGEST_MATRIX:
+            if parts == 1:
                 x = self._with_real_ends(x, length)
             x = self.swap_middle_axes(self.reshape(x, [before, after, given, result_shape[-1]]))
             return self.to(self.reshape(x, result_shape), input.data_type)
@@ -110,10 +112,19 @@ class Fourier(Helpers[Operand]):
         return self.concat([x, self.mul(mirror, self.array(np.array([1, -1], np.float32)))], 1)
 
     def _with_real_ends(self, x: Operand, length: int) -> Operand:
-        """A real signal's spectrum is real at 0 and at half the length, where rounding would flip a phase of π."""
-        frequencies = np.arange(length)[: x.shape[1], None]
-        is_zero = (2 * frequencies % length == 0) & np.array([False, True])
-        return self.where(self.array(is_zero.astype(np.uint8)), self.like(0, x), x)
+        """A real signal's spectrum is real at 0 and at half the length, so its phase there is 0 or π.
+
+        Rounding errors would make some of those -π. So would an exact 0, in the formula that PyTorch's exporters write
+        for `atan2`, and vocoders such as Kokoro's read that phase. So the imaginary part is positive and negligible.
+        """
+        ends: list[Size] = [0] if length % 2 else [0, length // 2]
+        pieces = []
+        for end, following in itertools.pairwise([*ends, x.shape[1]]):
+            real = self.slice(x, [0, end, 0], [x.shape[0], 1, 1])
+            pieces.append(self.concat([real, self.mul(self.abs(real), self.like(_NEGLIGIBLE, x))], 2))
+            if following != end + 1:
+                pieces.append(self.narrowed(x, 1, end + 1, following - end - 1))
+        return self.concat(pieces, 1)
 
 
 def _roots(powers: Array, order: int) -> Array:
