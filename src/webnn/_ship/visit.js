@@ -22,4 +22,4 @@ async ({url, options, calls}) => {
   } finally {
     task.model.destroy();
   }
-};
+}
