@@ -153,6 +153,12 @@ def test_a_selection_that_is_also_an_output_is_still_computed(context):
     assert "fallback" in kinds(check(case, context, fallback=True))
 
 
+@pytest.mark.parametrize("nodes", ["y = NonZero()", "y = NonZero(, m)", "f = NonZero(m)  y = ScatterND(m, f)"])
+def test_a_malformed_selection_is_explained(nodes):
+    with pytest.raises(webnn.NotSupportedError, match="neither WebNN nor the fallback can run"):
+        InferenceSession(model(f"g (bool[3] m) => (int64[] y) {{ {nodes} }}"))
+
+
 # Recurrent layers.
 
 

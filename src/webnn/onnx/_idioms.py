@@ -58,8 +58,8 @@ class Idioms:
         self._producers.update(dict.fromkeys(() if domain_of(node) else node.output[:1], node))
         for foreign in (entry for entry in entries if isinstance(entry, Foreign)):
             self._learned.update(foreign.dimensions)
-            if self.made_by(node.output[0], "NonZero") and self._names[mask := node.input[0]].element == BOOL:
-                self._counts.update(dict.fromkeys(foreign.dimensions, mask))
+            if self.made_by(node.output[0], "NonZero") and [x.element for x in foreign.inputs.values()] == [BOOL]:
+                self._counts.update(dict.fromkeys(foreign.dimensions, node.input[0]))
 
     def made_by(self, name: str, *op_types: str) -> onnx.NodeProto | None:
         node = self._producers.get(name)
