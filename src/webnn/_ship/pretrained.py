@@ -105,8 +105,12 @@ def load_torch_model(repository: Repository, auto_class: str, unused: Collection
             attn_implementation="eager",
             experts_implementation="eager",
             output_loading_info=True,
+            ignore_mismatched_sizes=True,
             **LOCAL,
         )
+    for key, stored, wanted in sorted(report["mismatched_keys"]):
+        shapes = f"{key} has the shape {list(stored)}, not {list(wanted)}"
+        raise ValidationError(f"{name} of {repository.address} does not fit config.json: {shapes}")
     if missing := sorted(key for key in report["missing_keys"] if not {*key.split(".")} & {*unused}):
         raise ValidationError(
             f"{name} of {repository.address} lacks weights of {type(model).__name__}, which would be random: "

@@ -11,6 +11,7 @@ from .._errors import NotSupportedError, ValidationError
 from .._export.npm import Package
 from .pretrained import LOCAL, load_config, loading
 from .repository import Repository
+from .tokenizer_steps import for_javascript
 
 TOKENIZERS = Package(
     "@huggingface/tokenizers",
@@ -48,5 +49,5 @@ def tokenizer_file(tokenizer: Any) -> bytes:
         raise NotSupportedError(
             f"{type(tokenizer).__name__} is written in Python, and has no tokenizer.json that a browser could run"
         )
-    definition = json.loads(tokenizer.backend_tokenizer.to_str())
+    definition = for_javascript(json.loads(tokenizer.backend_tokenizer.to_str()))
     return json.dumps(definition, ensure_ascii=False, separators=(",", ":")).encode()

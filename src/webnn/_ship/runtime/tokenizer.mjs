@@ -1,7 +1,7 @@
 // The tokenizer of `@huggingface/tokenizers`, with the defaults that transformers has in Python.
 
 export function openTokenizer(Tokenizer, definition) {
-  const tokenizer = new Tokenizer(definition, {clean_up_tokenization_spaces: false});
+  const tokenizer = new Tokenizer(definition, {clean_up_tokenization_spaces: false, unk_token: definition.model.unk_token});
   return {
     /** The ids of a text's tokens, with the special tokens that the model puts around a text if `addSpecial`. */
     encode: (text, addSpecial = false) => tokenizer.encode(text, {add_special_tokens: addSpecial}).ids,

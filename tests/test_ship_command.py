@@ -1,0 +1,212 @@
+"""The command `webnn ship`: its report, its folder, and what it refuses."""
+
+import http.server
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+
+import huggingface_hub
+import numpy as np
+import platformdirs
+import pytest
+from ship_support import browser_with, ship, tiny_tokenizer, torch_and_transformers, webnn_ship
+
+import webnn
+from webnn._cli.ship import TASKS
+from webnn._export.engine_files import find_engine
+from webnn._ship.repository import open_repository
+from webnn._ship.tasks import _TASKS
+
+LABELS = ["</script><b>&", "__proto__", "é\u2028`${x}`"]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    torch, transformers = torch_and_transformers()
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 200, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    settings = {"intermediate_size": 64, "max_position_embeddings": 16, "initializer_range": 0.3}
+    config = transformers.BertConfig(**sizes, **settings, id2label=dict(enumerate(LABELS)))
+    transformers.BertForSequenceClassification(config).save_pretrained(folder := tmp_path_factory.mktemp("tiny"))
+    tiny_tokenizer("wordpiece", "<s> $A </s>").save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def model(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "my model")
+
+
+@pytest.fixture
+def has_browser():
+    with browser_with("webnn"):
+        pass
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def differences(output):
+    return [float(x) for x in re.findall(r"(?m) s +(\S+)$", output)]
+
+
+def names_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_command_offers_every_task():
+    assert sorted(TASKS) == sorted(task.name for task in _TASKS)
+
+
+def test_the_report_shows_what_int4_costs(model, tmp_path, has_browser):
+    exact = webnn_ship(model, tmp_path / "site", "--weights", "float32", "--input", "Déjà vu \x1b[2J")
+    rough = webnn_ship(model, tmp_path / "site", "--weights", "int4", "--input", "Déjà vu \x1b[2J")
+    assert (exact.exit_code, rough.exit_code) == (0, 0), exact.output + rough.output
+    assert re.findall(r"On (\w+): a download of [\d.]+ [kM]B, ready in", exact.output) == ["webnn", "wasm"]
+    assert "Déjà vu \\x1b[2J" in exact.output
+    assert max(differences(exact.output)) < 1e-5 < min(differences(rough.output))
+
+
+def test_a_wrong_result_fails(model, tmp_path, has_browser, monkeypatch):
+    monkeypatch.setattr("webnn._ship.tasks.text_encoder.TextEncoder.expected", lambda *_: np.array([[2.0, 0, 0]]))
+    result = webnn_ship(model, tmp_path / "site", "--input", "a")
+    assert (result.exit_code, "On webnn the results differ from Python's" in result.output) == (1, True)
+
+
+def test_the_folder_is_replaced_whole_and_nothing_of_the_users_is_lost(model, tmp_path, monkeypatch, reference):
+    monkeypatch.setenv("WEBNN_CHROME", "no-such-browser")
+    (site := tmp_path / "site").mkdir()
+    (site / "notes.txt").write_text("mine")
+    result = webnn_ship(model, site)
+    assert (result.exit_code, "Nothing was verified: WEBNN_CHROME is" in result.output) == (0, True)
+    assert "stored as float16" in result.output
+    assert {"index.html", "pipeline.mjs", "pipeline.d.mts", "worker.mjs", "tokenizer/tokenizers.LICENSE"} < names_in(
+        site
+    )
+    assert max(path.stat().st_size for path in site.rglob("*")) < 25e6
+    assert not any(os.fsencode(tmp_path) in (site / name).read_bytes() for name in names_in(site))
+
+    page = (site / "index.html").read_bytes()
+    (site / "index.html").write_bytes(page.replace(b"</title>", b"!</title>"))
+    result = webnn_ship("no model is read first", site)
+    assert (result.exit_code, "index.html was edited" in result.output) == (2, True)
+
+    (site / "index.html").write_bytes(page)
+    b = webnn.MLGraphBuilder(reference)
+    webnn.export_js(b.build({"y": b.relu(b.input("x", [2]))}), site)
+    assert names_in(site) == {"notes.txt", "index.html", "model.mjs", "model.d.mts", "weights.bin"}
+
+
+def test_no_code_of_the_repository_runs(model, tmp_path):
+    (model / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = dict.fromkeys(("AutoConfig", "AutoModel", "AutoModelForSequenceClassification"), "custom.Thing")
+    edit(model / "config.json", auto_map=classes, _attn_implementation="someone/kernel")
+    edit(model / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Thing", None]})
+    assert "feature-extraction" in ship(
+        model, tmp_path / "site", "--task", "feature-extraction", "--runtime", find_engine(True)
+    )
+    edit(model / "config.json", model_type="custom")
+    result = webnn_ship(model, tmp_path / "site")
+    assert (result.exit_code, "needs code from its repository" in result.output) == (2, True)
+    assert not (tmp_path / "ran").exists()
+
+
+def without_head(model):
+    _, transformers = torch_and_transformers()
+    transformers.BertModel.from_pretrained(model).save_pretrained(model)
+
+
+@pytest.mark.parametrize(
+    ("damage", "options", "cause"),
+    [
+        (shutil.rmtree, [], "there is no folder"),
+        (lambda x: (x / "config.json").unlink(), [], "has no config.json"),
+        (lambda x: (x / "config.json").write_text("{"), [], "config.json of .* is not JSON"),
+        (lambda x: (x / "config.json").write_text("[]"), [], "must hold a JSON object"),
+        (lambda x: edit(x / "config.json", model_type="future"), [], "'future', which transformers .* lacks"),
+        (lambda x: edit(x / "config.json", architectures=["BertForTokenClassification"]), [], "does none of the tasks"),
+        (lambda x: edit(x / "config.json", architectures=None), [], "does not say which task"),
+        (lambda x: edit(x / "config.json", quantization_config={"bits": 4}), [], "is quantized for PyTorch"),
+        (lambda x: edit(x / "config.json", hidden_size=64), [], "model.safetensors of .* does not fit config.json"),
+        (lambda x: (x / "model.safetensors").unlink(), [], "has no weights"),
+        (lambda x: (x / "model.safetensors").write_text("version https://git-lfs.github.com/"), [], "Git LFS pointer"),
+        (lambda x: os.truncate(x / "model.safetensors", 5000), [], "model.safetensors of .* cannot be loaded"),
+        (lambda x: (x / "tokenizer.json").unlink(), [], "has no tokenizer"),
+        (lambda x: tiny_tokenizer("bpe").save_pretrained(x), [], "has ids up to 319, but the model has 200"),
+        (without_head, ["--task", "text-classification"], "which would be random: classifier.bias"),
+        (lambda x: None, ["--task", "image-classification"], "has no preprocessor_config.json"),
+    ],
+)
+def test_a_bad_model_is_refused_with_the_cause(damage, options, cause, model, tmp_path):
+    damage(model)
+    result = webnn_ship(model, tmp_path / "site", *options)
+    assert (result.exit_code, bool(re.search(cause, result.output))) == (2, True), result.output
+    assert not (tmp_path / "site").exists()
+
+
+def test_onnx_files_need_no_pytorch(tmp_path, has_browser):
+    script = "import sys; sys.modules['torch'] = None; from webnn._cli import main; main()"
+    arguments = "ship", "hf://Xenova/all-MiniLM-L6-v2", tmp_path, "--weights", "float32", "--input", "Crème 😀"
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, encoding="utf-8")
+    assert (done.returncode, "onnx/model.onnx" in done.stdout) == (0, True), done.stderr
+    assert len(differences(done.stdout)) == 2
+    assert max(differences(done.stdout)) < 1e-5
+
+
+class _Hub(http.server.BaseHTTPRequestHandler):
+    """It lists the repository `a/open`, and refuses any other with the error that is in its name."""
+
+    def do_GET(self):
+        name = self.path.split("/")[4]
+        listing = {"id": "a/open", "sha": "1" * 40, "siblings": [{"rfilename": "config.json"}]}
+        self.send_response({"open": 200, "GatedRepo": 403, "Busy": 400}.get(name, 404))
+        self.send_header("X-Error-Code", name)
+        self.end_headers()
+        self.wfile.write(json.dumps(listing if name == "open" else {}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with http.server.HTTPServer(("127.0.0.1", 0), _Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        api = huggingface_hub.HfApi(f"http://127.0.0.1:{server.server_port}", token=False)
+        monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
+        monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path)
+        yield
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("hf://a/GatedRepo", "is gated"),
+        ("hf://a/RepoNotFound", "is not on the hub"),
+        ("hf://a/RevisionNotFound@v9", "has no revision 'v9'"),
+        ("hf://a/Busy", "the hub refused"),
+        ("hf://a/open/onnx/model.onnx", "must name a model's whole repository"),
+        ("hf://a", "must have the form hf://owner/repo"),
+        ("a/open", "A model on the hub has the form hf://owner/repo"),
+    ],
+)
+def test_an_address_that_cannot_be_had_is_refused_with_the_cause(address, cause, hub, tmp_path):
+    result = webnn_ship(address, tmp_path / "site")
+    assert (result.exit_code, cause in result.output) == (2, True), result.output
+
+
+def test_a_repository_that_was_listed_opens_offline(hub, monkeypatch):
+    open_repository("hf://a/open")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert (open_repository("hf://a/open/").has("config.json"), open_repository("hf://a/open").has("x")) == (
+        True,
+        False,
+    )
+    with pytest.raises(webnn.OperationError, match="is not in the cache, and the hub cannot be reached"):
+        open_repository("hf://a/other")
