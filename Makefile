@@ -19,7 +19,7 @@ ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-browser test-torch test-webgpu test-cuda test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser lock clean
+.PHONY: demo test test-browser test-torch test-webgpu test-cuda test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser bench-ship lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
@@ -91,6 +91,9 @@ bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
 
 bench-browser: $(READY) .tools/models/.ready
 	$(BIN)/python benchmarks/browser.py
+
+bench-ship: torch .tools/models/.ready
+	$(BIN)/python benchmarks/pipelines.py
 
 .tools/bench/.ready: requirements.lock
 	$(PYTHON) -m venv $(@D)

@@ -12,7 +12,7 @@ from ship_support import BACKENDS, browser_with, results_in, ship, torch_and_tra
 from sites import firefox_tab
 
 from webnn._ship.repository import open_repository
-from webnn._ship.tasks.image_classification import _scene
+from webnn._ship.tasks.image_classification import sample_picture
 from webnn._ship.tasks.image_steps import FILTERS, ImageSteps, find_steps, load_processor
 
 TRANSFORMER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -36,17 +36,17 @@ def saved(picture, kind, **options):
 
 def files_as_saved():
     """Pictures as cameras and editors save them."""
-    turned, translucent = Image.Exif(), _scene().crop((100, 0, 400, 420))
+    turned, translucent = Image.Exif(), sample_picture().crop((100, 0, 400, 420))
     turned[0x0112] = 6
     translucent.putalpha(Image.linear_gradient("L").resize(translucent.size))
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     return {
-        "wide.jpg": saved(_scene(), "JPEG", icc_profile=profile),
-        "turned.jpg": saved(_scene(), "JPEG", exif=turned, progressive=True),
+        "wide.jpg": saved(sample_picture(), "JPEG", icc_profile=profile),
+        "turned.jpg": saved(sample_picture(), "JPEG", exif=turned, progressive=True),
         "alpha.png": saved(translucent, "PNG"),
         "turned-alpha.png": saved(translucent, "PNG", exif=turned),
-        "grey.png": saved(_scene().convert("L"), "PNG"),
-        "palette.gif": saved(_scene(), "GIF"),
+        "grey.png": saved(sample_picture().convert("L"), "PNG"),
+        "palette.gif": saved(sample_picture(), "GIF"),
         "lossless.webp": saved(translucent, "WEBP", lossless=True),
         "dot.bmp": saved(noise(1, 1), "BMP"),
     }
@@ -155,7 +155,7 @@ def test_firefox_agrees(tiny):
 
 
 def test_each_kind_of_source_is_read_and_others_are_named(tiny):
-    (model, site), content = tiny["ViT"], saved(_scene(), "PNG")
+    (model, site), content = tiny["ViT"], saved(sample_picture(), "PNG")
     (site / "a.png").write_bytes(content)
     script = """async () => {
         const task = await (await import("/pipeline.mjs")).pipeline();

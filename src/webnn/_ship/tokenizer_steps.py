@@ -66,6 +66,8 @@ def _pre_tokenizers(step: Step) -> list[Step]:
             return [_split(_literal(delimiter), "Removed")]
         case {"type": "Punctuation", "behavior": behavior}:
             return [_split(_PUNCTUATION, behavior)]
+        case {"type": "Split", "behavior": "Removed", "pattern": {"String": text}}:  # The library would keep the text.
+            return [step | {"pattern": {"Regex": _literal(text)}}]
         case {"type": "Split", "behavior": "Removed"}:
             return [step]
         case {"type": "Split", "behavior": "Isolated"}:
@@ -87,8 +89,8 @@ def _split(pattern: str, behavior: str) -> Step:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
 
 
-def _literal(character: str) -> str:
-    return f"\\u{ord(character):04x}" if character.isascii() else character
+def _literal(text: str) -> str:
+    return "".join(f"\\u{ord(character):04x}" if character.isascii() else character for character in text)
 
 
 def _replace(pattern: str, content: str) -> Step:

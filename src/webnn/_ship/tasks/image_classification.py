@@ -34,7 +34,7 @@ class ImageClassification(Task):
 
     def convert(self) -> Conversion:
         self._network = open_network(self.repository, "AutoModelForImageClassification", ["logits"])
-        example = {"pixel_values": processed(self._processor, _scene())}
+        example = {"pixel_values": processed(self._processor, sample_picture())}
         with running(self.repository):
             self._network.run(example)
         graph, b = self._network.graph(example), Builder[Value]()
@@ -70,7 +70,7 @@ def _read(name: str) -> bytes:
     return content
 
 
-def _scene() -> Image.Image:
+def sample_picture() -> Image.Image:
     """A sailing boat at sea, with the grain of a photograph."""
     shades = np.linspace([[70, 130, 210]], [[225, 235, 245]], 420) + np.random.default_rng(0).normal(
         0, 3, (420, 640, 1)
@@ -85,10 +85,13 @@ def _scene() -> Image.Image:
 
 
 def _drawn() -> dict[str, bytes]:
-    tall = _scene().crop((190, 0, 470, 420))
+    tall = sample_picture().crop((190, 0, 470, 420))
     tall.putalpha(Image.linear_gradient("L").resize(tall.size))
     files = {}
-    for label, picture, kind in (("a wide JPEG of a boat", _scene(), "JPEG"), ("a tall PNG with alpha", tall, "PNG")):
+    for label, picture, kind in (
+        ("a wide JPEG of a boat", sample_picture(), "JPEG"),
+        ("a tall PNG with alpha", tall, "PNG"),
+    ):
         picture.save(stream := io.BytesIO(), kind)
         files[label] = stream.getvalue()
     return files
