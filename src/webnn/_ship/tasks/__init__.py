@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from transformers.models.auto import modeling_auto
+from collections.abc import Mapping
+
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_CTC_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+    MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES,
+    MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES,
+    MODEL_MAPPING_NAMES,
+)
 
 from ..._errors import NotSupportedError, listed
 from ..pretrained import load_config
@@ -15,12 +25,12 @@ from .text_classification import TextClassification
 from .text_generation import TextGeneration
 
 # Each task, with the kinds of model in transformers that do it. The first that has a model's class is its task.
-_TASKS: dict[type[Task], tuple[str, ...]] = {
-    TextClassification: ("MODEL_FOR_SEQUENCE_CLASSIFICATION",),
-    TextGeneration: ("MODEL_FOR_CAUSAL_LM",),
-    ImageClassification: ("MODEL_FOR_IMAGE_CLASSIFICATION",),
-    SpeechRecognition: ("MODEL_FOR_SPEECH_SEQ_2_SEQ", "MODEL_FOR_CTC"),
-    FeatureExtraction: ("MODEL_FOR_TEXT_ENCODING", "MODEL"),
+_TASKS: dict[type[Task], tuple[Mapping[str, str], ...]] = {
+    TextClassification: (MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,),
+    TextGeneration: (MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,),
+    ImageClassification: (MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,),
+    SpeechRecognition: (MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES, MODEL_FOR_CTC_MAPPING_NAMES),
+    FeatureExtraction: (MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES, MODEL_MAPPING_NAMES),
 }
 
 
@@ -42,6 +52,5 @@ def _find_task(repository: Repository) -> type[Task]:
     )
 
 
-def _classes(kind: str) -> set[str]:
-    entries = getattr(modeling_auto, f"{kind}_MAPPING_NAMES").values()
-    return {name for entry in entries for name in ([entry] if isinstance(entry, str) else entry)}
+def _classes(kind: Mapping[str, str | tuple[str, ...]]) -> set[str]:
+    return {name for entry in kind.values() for name in ([entry] if isinstance(entry, str) else entry)}
