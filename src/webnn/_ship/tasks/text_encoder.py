@@ -126,11 +126,12 @@ class TextEncoder(Task):
 
     def _padded_lengths(self) -> list[int]:
         """There are none if padding changes the result, as in a model that mixes tokens by a convolution."""
-        tokens = self._tokens(_TEXTS[0])[: self._max_tokens // 2]
-        plain, padded = self._run(tokens, 0), self._run(tokens, min(self._max_tokens - len(tokens), _SHORTEST))
-        if np.abs(plain - padded).max() > 1e-5 * np.abs(plain).max():
-            self.notes.append("Padding changes this model's results, so on WebNN each new length builds a graph.")
-            return []
+        for text in ("a", _TEXTS[0]):  # Only in a short text is the padding near the first token.
+            tokens = self._tokens(text)[: self._max_tokens - 1]
+            plain, padded = self._run(tokens, 0), self._run(tokens, min(self._max_tokens - len(tokens), _SHORTEST))
+            if np.abs(plain - padded).max() > 1e-5 * np.abs(plain).max():
+                self.notes.append("Padding changes this model's results, so on WebNN each new length builds a graph.")
+                return []
         powers = (2**n for n in range(_SHORTEST.bit_length() - 1, (self._max_tokens - 1).bit_length()))
         return [*powers, self._max_tokens]
 
