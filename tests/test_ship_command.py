@@ -102,6 +102,21 @@ def test_the_folder_is_replaced_whole_and_nothing_of_the_users_is_lost(model, tm
     assert names_in(site) == {"notes.txt", "index.html", "model.mjs", "model.d.mts", "weights.bin"}
 
 
+@pytest.mark.parametrize("vocabulary", ["tokenizer.json", "vocab.txt"])
+def test_files_that_were_saved_on_windows_give_the_same_pipeline(vocabulary, model, tmp_path):
+    if vocabulary == "vocab.txt":
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##é"]
+        (model / vocabulary).write_text("".join(f"{token}\n" for token in tokens), "utf-8")
+        (model / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": False}, indent=2))
+        (model / "tokenizer.json").unlink()
+    ship(model, tmp_path / "clean")
+    for path in {*model.glob("*.json"), model / vocabulary}:
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    ship(model, tmp_path / "saved")
+    for name in ("pipeline.mjs", "weights.bin", "tokenizer/tokenizer.json"):
+        assert (tmp_path / "saved" / name).read_bytes() == (tmp_path / "clean" / name).read_bytes()
+
+
 def test_no_code_of_the_repository_runs(model, tmp_path):
     (model / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = dict.fromkeys(("AutoConfig", "AutoModel", "AutoModelForSequenceClassification"), "custom.Thing")

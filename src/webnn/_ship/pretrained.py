@@ -97,9 +97,11 @@ def load_torch_model(repository: Repository, auto_class: str, unused: Collection
             with repository.path(shard).open("rb") as stream:
                 if (start := stream.read(32)).startswith(b"version https"):
                     raise ValidationError(f"{shard} of {repository.address} holds no weights{looks_like(start)}")
+        if repository.has("generation_config.json"):
+            repository.path("generation_config.json")  # It is downloaded for `from_pretrained`.
         # With these named, config.json cannot choose a kernel from the hub, which would be code.
         model, report = getattr(transformers, auto_class).from_pretrained(
-            repository.folder("generation_config.json"),
+            repository.path("config.json").parent,
             config=config,
             dtype="float32",
             attn_implementation="eager",

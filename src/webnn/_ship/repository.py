@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import json
 import os
+import shutil
+import tempfile
 import urllib.parse
+import weakref
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -38,17 +42,25 @@ class Repository:
             raise ValidationError(f"{self.address} has no {name}")
         return self._locate(name)
 
-    def folder(self, *names: str) -> Path:
-        """A folder with config.json and those of these files that exist, for `from_pretrained`."""
-        for name in filter(self.has, names):
-            self.path(name)
-        return self.path("config.json").parent
-
-    def json(self, name: str) -> Any:
+    def read(self, name: str) -> bytes:
         try:
-            content = self.path(name).read_bytes()
+            return self.path(name).read_bytes()
         except OSError as error:
             raise ValidationError(f"{name} of {self.address} cannot be read: {error.strerror}") from None
+
+    def folder(self, *names: str) -> Path:
+        """Copies of config.json and those of these small files that exist, for `from_pretrained`.
+
+        They lack the byte order mark that some editors add, which transformers refuses or takes as part of a token.
+        """
+        folder = Path(tempfile.mkdtemp(prefix="webnn-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for name in filter(self.has, ("config.json", *names)):
+            (folder / name).write_bytes(self.read(name).removeprefix(codecs.BOM_UTF8))
+        return folder
+
+    def json(self, name: str) -> Any:
+        content = self.read(name)
         try:
             return json.loads(content)
         except (ValueError, RecursionError) as error:
