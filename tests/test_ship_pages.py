@@ -308,6 +308,17 @@ def test_a_recording_comes_from_a_file_and_its_text_streams(page, visit):
     expect(button(page, "Stop")).to_be_hidden()
 
 
+def test_choosing_a_language_transcribes_again(page, visit):
+    model = visit(SPEECH, languages={"de": 1, "en": 2, MARKUP: 3}).ready()
+    give_file(page, "paste", "tone.wav", wav(0.1))
+    assert model.call(0, "call.language") is None
+    page.get_by_label("Spoken language").select_option(label="German")
+    assert model.call(1, "(call.onTruncate({maxTokens: 9}), call.language)") == "de"
+    model.answer(1, {"text": "Guten Tag"})
+    expect(page.locator("#output")).to_have_text("Guten Tag")
+    expect_alert(page, "Some words may be missing")
+
+
 def forbidding_the_microphone(handler):
     handler.send_response(200)
     handler.send_header("Content-Type", "text/html")

@@ -12,6 +12,7 @@ import re
 from collections.abc import Mapping
 from importlib import resources
 from string import Template
+from typing import Any
 
 from ..._errors import printable
 from ..._export.folder import MARK
@@ -28,7 +29,7 @@ _HEADINGS = {
 _IMPORT = re.compile(r'(?m)^import .* from "(.*)";$')
 
 
-def page_files(task: str, title: str, settings: Mapping[str, object]) -> dict[str, str]:
+def page_files(task: str, title: str, settings: Mapping[str, Any]) -> dict[str, str]:
     """The texts of the page by their file names. `title` is the model's name, and `settings` are its pipeline's."""
     page = "chat" if task == "text-generation" and settings["chat"] else task
     owner, slash, name = printable(title).rpartition("/")
@@ -38,6 +39,7 @@ def page_files(task: str, title: str, settings: Mapping[str, object]) -> dict[st
         owner=html.escape(owner + slash),
         name=html.escape(name),
         context_length=html.escape(str(settings.get("contextLength", ""))),
+        languages=html.escape(printable(" ".join(settings.get("languages", ())))),
         style=_source("style.css"),
         content=Template(_source(f"tasks/{page}.html")).substitute(options=_source("options.html")),
         script=joined(_modules(f"tasks/{page}.mjs").values()),

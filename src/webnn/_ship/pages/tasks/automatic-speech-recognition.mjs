@@ -6,23 +6,25 @@ import {recordMicrophone} from "../microphone.mjs";
 import {model, showRunTime} from "../shell.mjs";
 
 const recordButton = byId("record");
+const languageMenu = document.querySelector("select");
 let source = byId("source").textContent; // What that line says while nothing is being read or recorded.
-let newestFile;
+let newestFile, samples;
 let transcription, recording; // The AbortController of each, while it is under way.
 
 async function takeFile(file) {
   newestFile = file;
   byId("source").textContent = `Reading ${file.name}…`;
-  const samples = await decodeAudio(file).catch((error) => error); // A Worker has no Web Audio to do this with.
+  const decoded = await decodeAudio(file).catch((error) => error); // A Worker has no Web Audio to do this with.
   if (file !== newestFile) return;
-  byId("source").textContent = source = samples instanceof Error ? source : file.name;
-  if (samples instanceof Error) return showError(samples.message);
+  byId("source").textContent = source = decoded instanceof Error ? source : file.name;
+  if (decoded instanceof Error) return showError(decoded.message);
   showFile(document.querySelector("audio"), file);
-  showNotice("");
-  transcribe(samples);
+  samples = decoded;
+  transcribe();
 }
 
-async function transcribe(samples) {
+async function transcribe() {
+  showNotice("");
   transcription?.abort();
   const {signal} = (transcription = new AbortController());
   const transcript = element("span", {className: "writing"});
@@ -30,11 +32,13 @@ async function transcribe(samples) {
   byId("output").replaceChildren(transcript);
   byId("stop").hidden = false;
   try {
-    const {result, milliseconds} = await model.run(samples, {onText, signal});
+    const options = {language: languageMenu.value || undefined};
+    const {result, milliseconds, truncated} = await model.run(samples, {options, truncates: true, onText, signal});
     onText(result.text);
     announce(result.text);
     showRunTime(milliseconds, ` for ${formatDuration((1000 * samples.length) / SAMPLE_RATE)} of audio`);
-    if (!result.text.trim()) showNotice("The model heard no words.");
+    if (truncated) showNotice("Some words may be missing, because part of the text reached the model’s limit.");
+    else if (!result.text.trim()) showNotice("The model heard no words.");
   } catch (error) {
     if (!signal.aborted) showRunError(error);
   }
@@ -61,6 +65,15 @@ async function record() {
   if (audio) takeFile(new File([audio], "Your recording", {type: audio.type}));
 }
 
+function offerLanguages(codes) {
+  const names = new Intl.DisplayNames("en", {type: "language"});
+  const options = codes.map((code) => new Option(/^[a-z]{2,3}$/.test(code) ? names.of(code) : code, code));
+  languageMenu.append(...options.sort((a, b) => a.text.localeCompare(b.text)));
+  languageMenu.hidden = codes.length < 2;
+  languageMenu.onchange = () => samples && transcribe();
+}
+
+offerLanguages(document.body.dataset.languages.split(" ").filter(Boolean));
 recordButton.onclick = () => {
   if (!recording) record();
   else if (recordButton.classList.contains("recording")) recording.abort();
