@@ -143,6 +143,18 @@ def test_each_page_runs_on_webnn(shipped):
                 assert tab.page.evaluate("crossOriginIsolated")
 
 
+def test_a_page_recovers_from_a_lost_context(shipped):
+    root, expected = shipped
+    with browser_with("webnn") as chrome, chrome.tab(root / FOLDER / "text", "/") as tab:
+        page = tab.page
+        expect(page.locator("header")).to_contain_text("Running on WebNN")
+        page.workers[0].evaluate("() => { MLContext.prototype.dispatch = MLContext.prototype.destroy; }")
+        page.get_by_label("Text").fill(TEXT)
+        expect(page.get_by_role("alert")).to_contain_text("The model has stopped")
+        page.get_by_role("button", name="Try again").click()
+        expect_scores(page, expected["text"])
+
+
 def test_a_plain_host_and_browser_recover_from_broken_downloads(shipped):
     root, expected = shipped
     with hosting(root) as host, browser_with("wasm") as chrome, chrome.tab() as tab:

@@ -35,8 +35,8 @@ async function run({id, input, options, streams, truncates}) {
     const result = await task(input, {...options, ...(streams && {onToken, signal}), ...(truncates && {onTruncate})});
     postMessage({type: "done", id, result, firstToken, milliseconds: performance.now() - started});
   } catch (error) {
-    // WebAssembly cannot go on after a trap, such as running out of memory.
-    const type = error?.name === "RuntimeError" ? "failed" : "rejected";
+    // A run may hear of a lost device before `lost` does. WebAssembly cannot go on after a trap.
+    const type = ["InvalidStateError", "RuntimeError"].includes(error?.name) ? "failed" : "rejected";
     postMessage({type, stage: "run", id, error: plain(error)});
   } finally {
     controllers.delete(id);
