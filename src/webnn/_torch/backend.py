@@ -39,5 +39,12 @@ def _saving_only_inputs(*args: Any, **kwargs: Any) -> Any:
 def _forward(module: torch.fx.GraphModule, examples: Sequence[object]) -> Any:
     known = torch._guards.TracingContext.get().fw_metadata
     inputs = module.graph.find_nodes(op="placeholder")
-    weights = {inputs[at].name for at in known.static_input_indices if not known.input_info[at].mutates_data}
+    written = [node for node, info in zip(inputs, known.input_info, strict=False) if info.mutates_data]
+    weights = {inputs[at].name for at in known.static_input_indices if inputs[at] not in written}
+    output = module.graph.output_node()
+    for node in (node for node in written if output in node.users):  # The backward graph needs its old value.
+        with module.graph.inserting_before(output):
+            saved = module.graph.call_function(torch.ops.aten.clone.default, (node,))
+        saved.meta["val"] = node.meta["val"]
+        output.replace_input_with(node, saved)
     return make_boxed_func(with_core(module, lambda core: CompiledGraph(core, weights)))
