@@ -89,8 +89,8 @@ def test_it_composes_with_functions_and_modules(nested):
     rows = webnn.MLOperandDescriptor(["rows", 4])
     dynamic = twice.concrete(rows, {**extra, "same": rows})
     assert_agree(dynamic(x, extra), expected)
-    for function in (twice, dynamic):
-        with pytest.raises(webnn.ValidationError, match="with batch at most 9"):
+    for function, complaint in [(twice, "batch must be from 1 to 9"), (dynamic, "with batch at most 9")]:
+        with pytest.raises(webnn.ValidationError, match=complaint):
             function(*arguments(10)[:2])
     with pytest.raises(webnn.ValidationError, match=r"x has shape \[\w+, \w+\], but \[batch, 4\] is expected"):
         twice.concrete(webnn.MLOperandDescriptor(["rows", 5]), {**extra, "same": rows})
@@ -153,6 +153,12 @@ def test_guards_mean_what_they_do_in_python(guard):
         assert holds == eval(guard, {"math": math}, sizes), sizes
 
 
+def test_a_branch_on_a_size_of_1_is_guarded():
+    f = webnn.from_torch(Apply(lambda x: -x if x.shape[0] == 1 else x), (normal(2),), dynamic_shapes=[["batch"]])
+    with pytest.raises(webnn.ValidationError, match="traced only for shapes with batch != 1"):
+        f(normal(1))
+
+
 def test_a_program_runs_at_size_1_and_keeps_its_argument_names():
     module = nn.Linear(4, 2)
     program = torch.export.export(module, (normal(3, 4),), dynamic_shapes=[{0: Dim("rows", min=1, max=5)}])
@@ -174,7 +180,7 @@ def idioms(x):
         *x.split([1, 7], -1),
         written,
         (x > 0) + (x > -1),
-        torch.cat([torch.tensor([]), x, x], 1),
+        torch.cat([torch.tensor([]), x, x[:, :0], x], 1),
         F.scaled_dot_product_attention(x, x, x, attn_mask=hides_whole_rows, scale=-0.3),
         F.scaled_dot_product_attention(heads, heads, heads, attn_mask=hides_whole_rows[:, None].float().log()),
         F.scaled_dot_product_attention(heads, heads[:, :2], heads[:, 2:], is_causal=True, enable_gqa=True),

@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from .._errors import ValidationError, brief
 from .._runtime.tensor import MLTensor
 from .failures import capture_failure
+from .guards import keeping_stacks
 
 
 class Captured(NamedTuple):
@@ -48,9 +49,17 @@ def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any, name: s
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         dynamic_shapes = pytree.tree_map_only(str, Dim, dynamic_shapes)
         args, kwargs = pytree.tree_map(_example, (args, kwargs))
-        # Without this setting, an example of size 1 would fix a dimension. PyTorch's ONNX exporter sets it too.
-        with shape_config.patch(backed_size_oblivious=True):
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        # These are the settings of PyTorch's ONNX exporter. An example of size 1 then fixes no dimension, and what
+        # tracing assumes about a size becomes a guard instead of an error.
+        with shape_config.patch(backed_size_oblivious=True), keeping_stacks():
+            program = torch.export.export(
+                module,
+                args,
+                kwargs,
+                dynamic_shapes=dynamic_shapes,
+                strict=False,
+                prefer_deferred_runtime_asserts_over_guards=True,
+            )
     except Exception as error:
         raise capture_failure(name, error) from error
     dims = [dim for dim in pytree.tree_leaves(dynamic_shapes) if isinstance(dim, Dim)]

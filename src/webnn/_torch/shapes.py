@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils._sympy.printers import PythonPrinter
 
 from .._errors import NotSupportedError, ValidationError
 from .._graph.conditions import Condition, equal
 from .._graph.sizes import MAX_DIMENSION, Dimension, Shape, Size
 from .._tracing.trace import unused_name
 from .capture import Captured
-from .failures import is_in_pytorch
 from .formulas import Formulas
+from .guards import as_python, guards
 
 
 class InputShapes:
@@ -40,7 +38,7 @@ class InputShapes:
         self.shapes: dict[str, Shape] = {
             key: tuple(sizes.get((key, axis), n) for axis, n in enumerate(x.shape)) for key, x in examples.items()
         }
-        for guard in dict.fromkeys(self._guards(axes[0][2].shape_env) if axes else ()):
+        for guard in dict.fromkeys(guards(self._program, axes[0][2].shape_env, self._symbols) if axes else ()):
             self._add_guard(guard)
 
     def _axis(self, key: str, axis: int, node: Any) -> Size:
@@ -52,7 +50,7 @@ class InputShapes:
             )
         unknown = [symbol for symbol in expression.free_symbols if symbol.name not in self._symbols]
         if not unknown:
-            return self._formulas.size(_text(expression))
+            return self._formulas.size(as_python(expression))
         ends = self._program.range_constraints.get(expression) or node.shape_env.bound_sympy(expression)
         # PyTorch gives a dimension without bounds a least size of 2, but runs the program at 1 as well.
         low = 1 if ends.lower == 2 and not given else self._least_sizes.get(given or "", int(ends.lower))
@@ -66,18 +64,6 @@ class InputShapes:
         complaint = f"{size} must be {f'{offset} more than ' * bool(offset)}a multiple of {step}"
         self.conditions.append((equal(step * root + offset, size), complaint))
         return size
-
-    def _guards(self, shape_env: Any) -> Iterator[str]:
-        checks = self._program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
-        asserted = [getattr(node.args[0], "meta", {}).get("val") for node in checks]
-        expressions = [x.node.expr for x in asserted if isinstance(x, torch.SymBool)]
-        expressions += [shape_env.replace(guard.expr) for guard in shape_env.guards if not _is_about_speed(guard)]
-        for expression in expressions:
-            if all(symbol.name in self._symbols for symbol in expression.free_symbols):  # Others depend on data.
-                yield _text(expression)
-        if not shape_env.source_name_to_debug_name and not shape_env.source_to_var:  # It was read from a file.
-            saved = getattr(self._program, "_guards_code", ())
-            yield from (text for text in saved if not re.search(r"\.(stride|storage_offset)\(\)", text))
 
     def _add_guard(self, guard: str) -> None:
         def named(match: re.Match[str]) -> str:
@@ -105,22 +91,6 @@ class InputShapes:
 
 def _is_symbolic(size: object) -> bool:
     return isinstance(size, torch.SymInt)
-
-
-def _is_about_speed(guard: Any) -> bool:
-    """Whether a library only asked if a size is 1, or the like, to work out strides or to choose a kernel.
-
-    Such guards would rule out a batch of 1, or one token, in most models, though the results do not depend on them.
-    """
-    file, text = getattr(guard.sloc.framework_loc, "filename", ""), _text(guard.expr)
-    excludes_a_size = getattr(guard.expr, "rel_op", "") == "!=" and "%" not in text
-    if re.fullmatch(r".* (>= 2|> 1|!= 1)", text) and "%" not in text:
-        return is_in_pytorch(file) or Path(file).parts[-3:-1] == ("transformers", "integrations")
-    return is_in_pytorch(file) and excludes_a_size
-
-
-def _text(expression: Any) -> str:
-    return str(PythonPrinter().doprint(expression))
 
 
 def _given_name(node: Any) -> str | None:

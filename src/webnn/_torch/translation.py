@@ -23,6 +23,7 @@ from ..onnx._tensor import DATA_TYPES, ImportBuilder, Tensor, Unsupported
 from .attention import scaled_dot_product_attention
 from .capture import Captured
 from .failures import inexpressible, translation_failure, type_advice
+from .guards import keeping_stacks
 from .onnx_model import importable
 from .refusals import refuse_operators, refuse_results
 from .shapes import InputShapes
@@ -37,13 +38,15 @@ def translate(captured: Captured, input_names: Sequence[str], output_names: Sequ
     name, program = captured.name, captured.program
     examples = dict(zip(input_names, _examples(name, program), strict=True))
     try:
-        exported = torch.onnx.export(
-            with_substitutes(_returning_tensors(program)),
-            opset_version=_OPSET,
-            custom_translation_table=_TRANSLATIONS,
-            optimize=False,
-            verbose=False,
-        )
+        # With gradients, the exporter's steps may disagree on the strides that attention gives, and fail.
+        with torch.no_grad(), keeping_stacks():
+            exported = torch.onnx.export(
+                with_substitutes(_returning_tensors(program)),
+                opset_version=_OPSET,
+                custom_translation_table=_TRANSLATIONS,
+                optimize=False,
+                verbose=False,
+            )
     except torch.onnx.OnnxExporterError as error:
         raise translation_failure(name, error) from error
     refuse_results(name, exported.exported_program)

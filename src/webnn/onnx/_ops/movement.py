@@ -214,6 +214,8 @@ def _slice(
             maximum(end - start, 0),
             min(abs(step), symbolic.MAX_DIMENSION),
         )
+    if 0 in spans:
+        return b.empty(x, tuple(symbolic.ceil_div(n, step) for n, step in zip(spans, strides, strict=True)))
     result = b.reverse(x, axes=backward) if backward else x
     return (
         result if tuple(spans) == x.shape and set(strides) <= {1} else b.slice(result, offsets, spans, strides=strides)
