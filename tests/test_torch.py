@@ -243,6 +243,10 @@ def test_an_operator_that_cannot_be_expressed_is_located(kind, op, capfd, caplog
     assert (*capfd.readouterr(), logged, logging.root.manager.disable) == ("", "", [], 0)
 
 
+class Cache:
+    pass
+
+
 class Mistranslated(nn.Module):
     def forward(self, x):
         dropped = F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
@@ -256,6 +260,7 @@ class Mistranslated(nn.Module):
         (Mistranslated(), r"(?s)random numbers.*call eval\(\).*ignores its divisor_override=3.*lies in memory"),
         (nn.BatchNorm2d(2), r"writes to running_mean, .*call eval\(\)"),
         (Apply(lambda x: x.double().sin().float()), r"no double type; convert the module .* float\(\)"),
+        (Apply(lambda x: (x + 1, Cache())), r"has a .*Cache in its output, .* pass use_cache=False"),
         (Apply(lambda x: x if x.sum() > 0 else -x), r"depends on a tensor's values\n    at .*test_torch.py"),
     ],
 )
@@ -272,7 +277,7 @@ def test_wrong_arguments():
         (lambda: webnn.from_torch(module, x), r"args must be a tuple of example arguments, such as \(x,\)"),
         (lambda: webnn.from_torch(module, (x, x)), "do not fit Linear.forward"),
         (lambda: webnn.from_torch(module, (x,), context="cpu"), "context must be an MLContext"),
-        (lambda: webnn.from_torch(module, (x,), dynamic_shapes=[{1: Dim("width")}]), "(?s)width.*constant"),
+        (lambda: webnn.from_torch(module, (x,), dynamic_shapes=[{1: Dim("width")}]), r"violated \(width\)"),
         (lambda: webnn.from_torch(Apply(lambda x: None), (x,)), "returns no tensor"),
     ]:
         with pytest.raises(webnn.ValidationError, match=complaint):

@@ -54,6 +54,9 @@ def capture_failure(name: str, error: Exception) -> Error:
     kind = ValidationError if isinstance(error, torch._dynamo.exc.UserError) else NotSupportedError
     needs_data = isinstance(error, GuardOnDataDependentSymNode)
     cause = "a branch or a size depends on a tensor's values" if needs_data else summary(error)
+    if unknown := re.match(r"Found <class '(.*)'> in (\w+), which is not a known type", cause):
+        advice = "; for transformers, pass use_cache=False" * unknown[1].endswith("Cache")
+        return kind(f"{name} has a {unknown[1]} in its {unknown[2]}, which torch.export cannot look into{advice}")
     return kind(f"torch.export cannot capture {name}: {cause}{_users_line(frames)}")
 
 
