@@ -49,7 +49,7 @@ class Workload(NamedTuple):
     name: str
     task: str
     model: str
-    onnx: str | Path  # The peer's: a repository of ONNX files, or one file that goes with the model's configuration.
+    files: str | Path  # The peer's: a repository of ONNX files, or one file that goes with the model's configuration.
     count: int  # Of later calls, or of tokens.
 
 
@@ -83,7 +83,7 @@ def prepare(work: Workload, site: Path) -> None:
     if (folder := site / "peer" / work.name).exists():
         return
     (folder / "onnx").mkdir(parents=True)
-    source = open_repository(f"hf://{work.onnx if isinstance(work.onnx, str) else work.model}")
+    source = open_repository(f"hf://{work.files if isinstance(work.files, str) else work.model}")
     names = "config.json generation_config.json preprocessor_config.json tokenizer.json tokenizer_config.json".split()
     for name in filter(
         source.has, [*names, *(f"onnx/{x}.onnx" for x in ("model", "encoder_model", "decoder_model_merged"))]
@@ -91,8 +91,8 @@ def prepare(work: Workload, site: Path) -> None:
         shutil.copyfile(source.path(name), folder / name)
     if source.has("vocab.txt") and not source.has("tokenizer.json"):
         load_tokenizer(source).backend_tokenizer.save(str(folder / "tokenizer.json"))
-    if isinstance(work.onnx, Path):
-        graph = (model := onnx.load(work.onnx)).graph
+    if isinstance(work.files, Path):
+        graph = (model := onnx.load(work.files)).graph
         renamed = {"pixels": "pixel_values", graph.output[0].name: "logits"}
         for port in (*graph.input, *graph.output):
             port.name = renamed.get(port.name, port.name)

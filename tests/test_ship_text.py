@@ -19,6 +19,7 @@ CLASSIFIERS = {
     "Roberta": ({**SMALL, "num_labels": 3, "problem_type": "multi_label_classification"}, AROUND),
     "DebertaV2": ({**SMALL, "num_labels": 1, "problem_type": "regression", "relative_attention": True}, AROUND),
     "ConvBert": ({**SMALL, "embedding_size": 16}, AROUND),  # Padding changes its results.
+    "Bart": ({**SMALL, "decoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.3}, AROUND),
     "Llama": ({**SMALL, "num_labels": 7}, "<s> $A"),
 }
 

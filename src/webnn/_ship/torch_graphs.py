@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +22,24 @@ class _OneOutput(torch.nn.Module):  # type: ignore[misc]
         self.model, self._output = model, output
 
     def forward(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        return {self._output: self.model(**feeds)[self._output]}
+        has_end_token = self.model.config.is_encoder_decoder and hasattr(self.model, "classification_head")
+        with _LastSelected() if has_end_token else contextlib.nullcontext():
+            return {self._output: self.model(**feeds)[self._output]}
+
+
+class _LastSelected(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Selects only the last row with `states[mask, :]`, so that no size depends on the data.
+
+    A classifier on an encoder and a decoder selects the states of all end tokens in that way, and then keeps the last.
+    """
+
+    def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        match args:
+            case states, (torch.Tensor(dtype=torch.bool, ndim=2) as mask, slice()) if (
+                function is torch.Tensor.__getitem__
+            ):
+                return states[0].index_select(0, mask[0].float().cumsum(0).argmax(0, keepdim=True))
+        return function(*args, **(kwargs or {}))
 
 
 def one_output_graph(model: Any, output: str, example: Mapping[str, Array], length: Dimension | None) -> Graph:

@@ -77,10 +77,10 @@ class TextEncoder(Task):
         """The result of the original model, with no padding."""
         return self._run(self._tokens(text), 0)
 
-    def _tokens(self, text: str) -> list[tuple[int, int]]:
+    def _tokens(self, text: str, most: int | None = None) -> list[tuple[int, int]]:
         """The id and the type of each token."""
         found = self.tokenizer(
-            self.prompt + text, truncation=True, max_length=self._max_tokens, return_token_type_ids=True
+            self.prompt + text, truncation=True, max_length=most or self._max_tokens, return_token_type_ids=True
         )
         return list(zip(found["input_ids"], found["token_type_ids"], strict=True))
 
@@ -114,10 +114,9 @@ class TextEncoder(Task):
         if not isinstance(limit, int) or limit <= self.tokenizer.num_special_tokens_to_add():
             raise ValidationError(f"the longest input of {self.repository.address} is set to {brief(limit)} tokens")
         if positions and 0 < positions <= min(limit, MAX_TOKENS):
-            token = self.tokenizer("a", add_special_tokens=False)["input_ids"][0], 0
             for length in (positions, positions - 1):  # Some models keep their first two positions for padding.
                 with contextlib.suppress(ValidationError):
-                    self._run([token] * length, 0)
+                    self._run(self._tokens("a " * length, length), 0)
                     return int(length)
             return int(positions) - 2
         if limit > MAX_TOKENS:
