@@ -18,6 +18,7 @@ ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+export WEBNN_VITE := $(CURDIR)/.tools/node/node_modules/.bin/vite
 
 .PHONY: demo test test-browser test-torch test-webgpu test-cuda test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser bench-ship lock clean
 
@@ -29,10 +30,10 @@ test: $(READY)
 
 # It needs a Chromium with WebNN in WEBNN_CHROME, and one without and Firefox on PATH. `.ci/run` installs them.
 test-browser: $(READY) .tools/node/.ready
-	WEBNN_VITE=$(CURDIR)/.tools/node/node_modules/.bin/vite $(BIN)/python -m pytest -q $(IN_PARALLEL) $(IN_BROWSERS)
+	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(IN_BROWSERS)
 
 # PyTorch's models in Python, and shipped to the browsers that test-browser needs.
-test-torch: torch
+test-torch: torch .tools/node/.ready
 	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(FROM_TORCH)
 
 # Some tests compare with PyTorch. It is large, so they are skipped until this installs it.

@@ -1,5 +1,6 @@
 """The command `webnn ship`: its report, its folder, and what it refuses."""
 
+import functools
 import http.server
 import json
 import os
@@ -14,12 +15,15 @@ import numpy as np
 import platformdirs
 import pytest
 from ship_support import browser_with, ship, tiny_tokenizer, torch_and_transformers, webnn_ship
+from sites import program
 
 import webnn
 from webnn._cli.ship import TASKS
 from webnn._export.engine_files import find_engine
+from webnn._ship.pretrained import load_config
 from webnn._ship.repository import open_repository
 from webnn._ship.tasks import _TASKS
+from webnn._ship.verification import visit
 
 LABELS = ["</script><b>&", "__proto__", "é\u2028`${x}`"]
 
@@ -122,13 +126,48 @@ def test_no_code_of_the_repository_runs(model, tmp_path):
     classes = dict.fromkeys(("AutoConfig", "AutoModel", "AutoModelForSequenceClassification"), "custom.Thing")
     edit(model / "config.json", auto_map=classes, _attn_implementation="someone/kernel")
     edit(model / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Thing", None]})
-    assert "feature-extraction" in ship(
+    assert "tokenizer_config.json names code of the repository, which is not run" in ship(
         model, tmp_path / "site", "--task", "feature-extraction", "--runtime", find_engine(True)
     )
     edit(model / "config.json", model_type="custom")
     result = webnn_ship(model, tmp_path / "site")
     assert (result.exit_code, "needs code from its repository" in result.output) == (2, True)
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_configuration_is_read_as_transformers_does_but_without_code(tmp_path):
+    _, transformers = torch_and_transformers()
+    (file := tmp_path / "config.json").write_text('{"model_type": "mistral", "layer_types": ["full_attention"]}')
+    edit(file, num_hidden_layers=1)
+    assert type(load_config(open_repository(str(tmp_path)))) is transformers.MinistralConfig
+    decoder = {"model_type": "distilbert", "auto_map": {"AutoModelForCausalLM": "custom.Thing"}}
+    file.write_text(json.dumps({"model_type": "speech-encoder-decoder", "decoder": decoder}))
+    edit(file, encoder={"model_type": "wav2vec2"})
+    assert not hasattr(load_config(open_repository(str(tmp_path))).decoder, "auto_map")
+
+
+def test_a_bundled_pipeline_runs_and_refuses_what_does_not_fit(model, tmp_path):
+    (tokenizer := tiny_tokenizer("wordpiece", "<s> $A </s>")).add_tokens([f"<extra{i}>" for i in range(99)])
+    tokenizer.save_pretrained(model)
+    edit(model / "tokenizer_config.json", model_max_length=1e30)
+    ship(model, site := tmp_path / "app/site")
+    main = 'import {pipeline} from "./site/pipeline.mjs"; globalThis.pipeline = pipeline;'
+    (tmp_path / "app/index.html").write_text(f'<script type="module">{main}</script>')
+    subprocess.run([program(os.environ.get("WEBNN_VITE", "vite")), "build"], cwd=site.parent, check=True)
+    script = """async () => {
+        const task = await pipeline();
+        return [await task("a quiet film"), await task("a <extra98>").catch(String)];
+    }"""
+    with browser_with("webnn") as chrome:
+        with chrome.tab(tmp_path / "app/dist", "/index.html") as tab:
+            scores, error = tab.call(script, None)
+        module = (site / "model.mjs").read_text("utf-8")
+        (site / "model.mjs").write_text(module.replace('_stamp = "', '_stamp = "other'), "utf-8")
+        with chrome.tab(site) as tab, pytest.raises(webnn.OperationError, match="belong to different exports"):
+            visit(tab, [])
+    expected = torch_and_transformers()[1].pipeline("text-classification", str(model), top_k=None)(["a quiet film"])
+    assert scores == [{"label": x["label"], "score": pytest.approx(x["score"], abs=1e-3)} for x in expected[0]]
+    assert 'holds the token "<extra98>", which the tokenizer has but the model lacks' in error
 
 
 def without_head(model):
@@ -152,7 +191,9 @@ def without_head(model):
         (lambda x: (x / "model.safetensors").write_text("version https://git-lfs.github.com/"), [], "Git LFS pointer"),
         (lambda x: os.truncate(x / "model.safetensors", 5000), [], "model.safetensors of .* cannot be loaded"),
         (lambda x: (x / "tokenizer.json").unlink(), [], "has no tokenizer"),
-        (lambda x: tiny_tokenizer("bpe").save_pretrained(x), [], "has ids up to 319, but the model has 200"),
+        (lambda x: tiny_tokenizer("bpe").save_pretrained(x), [], "has 320 tokens, but the model has 200"),
+        (lambda x: edit(x / "tokenizer_config.json", split_special_tokens=True), [], "sets split_special_tokens"),
+        (lambda x: (x / "tokenizer.json").rename(x / "preprocessor_config.json"), [], "reads no text"),
         (without_head, ["--task", "text-classification"], "which would be random: classifier.bias"),
         (lambda x: None, ["--task", "image-classification"], "has no preprocessor_config.json"),
     ],
@@ -184,6 +225,12 @@ class _Hub(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(listing if name == "open" else {}).encode())
 
+    def do_HEAD(self):
+        """The hub lists a gated repository, and refuses only its files."""
+        self.send_response(403)
+        self.send_header("X-Error-Code", "GatedRepo")
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -194,6 +241,8 @@ def hub(monkeypatch, tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         api = huggingface_hub.HfApi(f"http://127.0.0.1:{server.server_port}", token=False)
         monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
+        download = functools.partial(api.hf_hub_download, cache_dir=tmp_path)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
         monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path)
         yield
         server.shutdown()
@@ -203,6 +252,7 @@ def hub(monkeypatch, tmp_path):
     ("address", "cause"),
     [
         ("hf://a/GatedRepo", "is gated"),
+        ("hf://a/open", "is gated"),
         ("hf://a/RepoNotFound", "is not on the hub"),
         ("hf://a/RevisionNotFound@v9", "has no revision 'v9'"),
         ("hf://a/Busy", "the hub refused"),

@@ -204,7 +204,8 @@ def test_the_steps_of_a_processor_are_found(processor, options, expected, tmp_pa
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"image_processor_type": "DonutImageProcessor", "size": SQUARE}, "does more than resize, crop the centre"),
+        ({"image_processor_type": "DonutImageProcessor", "size": SQUARE}, "does more than resize"),
+        ({"image_processor_type": "BitImageProcessor", "size": EDGE | {"longest_edge": 99}}, "does more than resize"),
         ({"image_processor_type": "ViTImageProcessor", "do_resize": False}, "gives no fixed size of picture"),
         ({"image_processor_type": "Siglip2ImageProcessor"}, "does not give the model just one picture"),
         ({"image_processor_type": "ViTImageProcessor", "size": 48}, "fails in Python: Input image size (48*48)"),

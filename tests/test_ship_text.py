@@ -125,6 +125,8 @@ def test_typing_builds_few_graphs_and_calls_are_checked(classifiers):
         ("modules.json", lambda x: x[2].update(type="sentence_transformers.models.LSTM"), "has the module 'LSTM'"),
         ("modules.json", lambda x: x.pop(1), "must start with the Transformer in the top folder and a Pooling"),
         ("modules.json", lambda x: x[0].pop("path"), "cannot be loaded: it lacks 'path'"),
+        ("sentence_bert_config.json", lambda x: x["modality_config"].update(message={}), "sets modality_config to"),
+        ("sentence_bert_config.json", lambda x: x.update(processing_kwargs={"text": {}}), "sets processing_kwargs"),
         ("1_Pooling/config.json", lambda x: x.update(pooling_mode="median"), "the pooling mode 'median'"),
         ("2_Dense/config.json", lambda x: x.update(activation_function="os.Tanh"), "the activation 'os.Tanh'"),
     ],

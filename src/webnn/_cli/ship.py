@@ -96,6 +96,7 @@ def command(
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would advise installing PyTorch.
     with working(f"Converting {model}"):
+        from .._ship.pretrained import ignored_code
         from .._ship.repository import open_repository
         from .._ship.site import write_site
         from .._ship.tasks import open_task
@@ -105,7 +106,7 @@ def command(
             task.set_context(context)
         samples, engine = task.samples(inputs), find_engine(runtime or True)
         assert engine
-        conversion = task.convert()
+        notes, conversion = ignored_code(task.repository), task.convert()
         stored = None if weights == "float32" else parse_weights_type(weights)
         files, problems = write_site(task, conversion, directory, stored, engine)
     size = scaled(sum(path.stat().st_size for path in files), "B")
@@ -116,7 +117,7 @@ def command(
             "folder": f"{directory}, {len(files)} files, {size}",
         }
     )
-    for note in conversion.notes:
+    for note in (*notes, *conversion.notes):
         echo(f"Note: {note}")
     if problems:
         echo("Warning: a browser whose WebNN lacks any of these will use the slower fallback:", err=True)

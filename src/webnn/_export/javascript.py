@@ -16,6 +16,7 @@ from .engine_files import find_engine
 from .fallback import make_fallback
 from .folder import write_folder
 from .limits import LimitsSource, read_target
+from .literals import literal
 from .module import module_source, record_graphs, template
 from .sources import Part, prepare, read_sources
 from .weights import Weights, parse_shard_size
@@ -34,6 +35,7 @@ class Additions(NamedTuple):
 
     texts: Mapping[str, str]
     binaries: Mapping[str, Sequence[bytes | memoryview]]
+    stamp: str  # `model.mjs` exports it as `_stamp`, by which the others can tell that they belong with it.
 
 
 def export_js(
@@ -101,5 +103,6 @@ def write_export(
     }
     binaries = {file.name: file.content() for file in weights.files} | (fallback.files if fallback else {})
     if additions:
+        texts["model.mjs"] += f"\nexport const _stamp = {literal(additions.stamp)};\n"
         texts, binaries = {**texts, **additions.texts}, {**binaries, **additions.binaries}
     return write_folder(directory, texts, binaries)

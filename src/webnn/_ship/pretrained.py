@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import json
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -58,7 +59,26 @@ def load_config(repository: Repository) -> Any:
         library = f"transformers {transformers.__version__}"
         raise NotSupportedError(f"{repository.address} has the model_type {model_type!r}, which {library} lacks")
     with loading("config.json", repository):
-        return transformers.CONFIG_MAPPING[model_type].from_dict(settings)
+        folder = repository.folder()
+        (folder / "config.json").write_text(json.dumps(_without_code(settings)))
+        return transformers.AutoConfig.from_pretrained(folder, **LOCAL)
+
+
+def _without_code(settings: Any) -> Any:
+    """`trust_remote_code=False` does not reach the parts of a composite model, whose code transformers would offer."""
+    if not isinstance(settings, dict):
+        return settings
+    return {name: _without_code(value) for name, value in settings.items() if name != "auto_map"}
+
+
+def ignored_code(repository: Repository) -> list[str]:
+    """A note for each file that names a class of the repository's, where transformers has one of its own."""
+    files = ("config.json", "tokenizer_config.json", "preprocessor_config.json")
+    return [
+        f"{name} names code of the repository, which is not run. Its results may differ from transformers' own."
+        for name, settings in ((name, repository.config(name)) for name in files)
+        if settings != _without_code(settings)
+    ]
 
 
 def weights_file(repository: Repository, *onnx_names: str) -> str:

@@ -21,7 +21,7 @@ from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 from .._errors import OperationError, ValidationError, looks_like
 from .._formats.atomic import replacing
-from ..onnx._hub import HUB_PREFIX, download
+from ..onnx._hub import HUB_PREFIX, download, gated
 
 _FORM = f"{HUB_PREFIX}owner/repo, or {HUB_PREFIX}owner/repo@revision"
 
@@ -121,7 +121,7 @@ def _listing(address: str, name: str, revision: str) -> Any:
     try:
         info = huggingface_hub.model_info(name, revision=revision, timeout=30)
     except errors.GatedRepoError as error:
-        raise ValidationError(f"{address} is gated: accept its terms on the hub, and run `hf auth login`") from error
+        raise ValidationError(gated(address)) from error
     except errors.RevisionNotFoundError as error:
         raise ValidationError(f"{address} has no revision {revision!r}") from error
     except errors.RepositoryNotFoundError as error:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import resources
 from pathlib import Path
 
+import xxhash
+
 from .._export.compression import WeightsType
 from .._export.folder import LIBRARIES, MARK
 from .._export.javascript import Additions, write_export
@@ -49,17 +51,19 @@ def _additions(task: Task, conversion: Conversion) -> Additions:
     if conversion.needs_jinja:
         definition["jinja"] = library("jinja", JINJA)
     definition |= {"loadOptions": conversion.load_options, "settings": table(conversion.settings, "  ")}
+    # An HTTP cache could otherwise pair these settings with the model of another export.
+    definition["stamp"] = stamp = xxhash.xxh3_64_hexdigest(table(definition).encode())
     source = (
         f"// {MARK}. `pipeline(options?)` resolves to a function for {task.name}; pipeline.d.mts describes it.\n"
-        'import {load} from "./model.mjs";\n\n'
+        'import * as exported from "./model.mjs";\n\n'
         f"const definition = {table(definition)};\n\n"
-        "export function pipeline(options) {\n  return openPipeline(definition, load, createTask, options);\n}\n\n"
+        "export function pipeline(options) {\n  return openPipeline(definition, exported, createTask, options);\n}\n\n"
         + joined(_text(f"runtime/{name}.mjs") for name in (*task.modules, "pipeline", "arguments", "tokenizer"))
         + runtime_source("downloads")
     )
     declarations = f"// {MARK}.\n{_text('declarations/pipeline.d.mts')}\n{_text(f'declarations/{task.name}.d.mts')}"
     texts = {"pipeline.mjs": source, "pipeline.d.mts": declarations}
-    return Additions(texts | page_files(task.name, task.repository.name, conversion.settings), files)
+    return Additions(texts | page_files(task.name, task.repository.name, conversion.settings), files, stamp)
 
 
 def _text(name: str) -> str:

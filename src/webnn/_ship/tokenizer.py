@@ -35,8 +35,12 @@ _COMPANIONS = (
 ).split()
 
 
+def has_tokenizer(repository: Repository) -> bool:
+    return any(map(repository.has, _VOCABULARIES))
+
+
 def load_tokenizer(repository: Repository) -> Any:
-    if not any(map(repository.has, _VOCABULARIES)):  # transformers would make one with an empty vocabulary.
+    if not has_tokenizer(repository):  # transformers would make one with an empty vocabulary.
         raise ValidationError(f"{repository.address} has no tokenizer: save one there with its `save_pretrained`")
     folder, config = repository.folder(*_VOCABULARIES, *_COMPANIONS), load_config(repository)
     with loading("the tokenizer", repository):
@@ -49,5 +53,7 @@ def tokenizer_file(tokenizer: Any) -> bytes:
         raise NotSupportedError(
             f"{type(tokenizer).__name__} is written in Python, and has no tokenizer.json that a browser could run"
         )
+    if tokenizer.split_special_tokens:
+        raise NotSupportedError("the model's tokenizer sets split_special_tokens, which @huggingface/tokenizers lacks")
     definition = for_javascript(json.loads(tokenizer.backend_tokenizer.to_str()))
     return json.dumps(definition, ensure_ascii=False, separators=(",", ":")).encode()

@@ -33,10 +33,16 @@ def download(address: str) -> Path:
             f"{address} is not in the cache and could not be downloaded from huggingface.co. "
             "The first use needs a network connection, with HF_HUB_OFFLINE unset"
         ) from error
+    except errors.GatedRepoError as error:
+        raise ValidationError(gated(address)) from error
     except (errors.HfHubHTTPError, ValueError) as error:
         raise ValidationError(f"{address} is not on the hub, or is not open to you: {error}") from error
     except OSError as error:
         raise OperationError(f"{address} could not be downloaded: {error}") from error
+
+
+def gated(address: str) -> str:
+    return f"{address} is gated, and not open to you: accept its terms on the hub, and run `hf auth login`"
 
 
 def pinned(address: str, path: Path) -> str:

@@ -116,6 +116,13 @@ function addressOf(file) {
   return url.href;
 }
 
+/** An export that is served as it was written has a folder to itself. Through a bundler, several may share one. */
+export function cacheName(url, module, name) {
+  const {origin, pathname} = new URL(url);
+  const folder = pathname.slice(0, pathname.lastIndexOf("/") + 1);
+  return `webnn ${origin}${folder}${pathname.endsWith(`/${module}`) ? "" : ` ${name}`}`;
+}
+
 async function openCache(name, current) {
   const cache = await caches.open(name);
   const wanted = new Set(current.map(addressOf));

@@ -1,6 +1,6 @@
 // `load`: its options, and the choice of a back end.
 import {convert, zeros} from "./arrays.mjs";
-import {Downloads, unless} from "./downloads.mjs";
+import {Downloads, cacheName, unless} from "./downloads.mjs";
 import {checkBounds, checkConditions, quote, resolveSizes} from "./feeds.mjs";
 import {Session} from "./session.mjs";
 import {hostStorage} from "./tensors.mjs";
@@ -57,20 +57,13 @@ function readOptions({fallback}, given) {
 
 const graphsOf = (entry) => (entry.record ? [entry] : Object.values(entry.graphs).flatMap(graphsOf));
 
-/** An export that is served as it was written has a folder to itself. Through a bundler, several may share one. */
-function cacheName({name, url}) {
-  const {origin, pathname} = new URL(url);
-  const folder = pathname.slice(0, pathname.lastIndexOf("/") + 1);
-  return `webnn ${origin}${folder}${pathname.endsWith("/model.mjs") ? "" : ` ${name}`}`;
-}
-
 async function openFirst(definition, options) {
   const {files, fallback, root} = definition;
   const names = options.backend ? [options.backend] : fallback ? BACKENDS : ["webnn"];
   const graphs = graphsOf(root);
   const trials = trialSizes(graphs, options.dims, names.length > 1);
   const downloads = new Downloads(
-    cacheName(definition),
+    cacheName(definition.url, "model.mjs", definition.name),
     [...files, ...Object.values(fallback?.files ?? {}).flat()],
     options,
   );

@@ -1,18 +1,21 @@
 // `pipeline`: loading a model, its tokenizer and their libraries together.
-import {Downloads} from "../../_export/runtime/downloads.mjs";
+import {Downloads, cacheName} from "../../_export/runtime/downloads.mjs";
 import {openTokenizer} from "./tokenizer.mjs";
 
 /**
  * `createTask({model, tokenizer, Template, settings})` gives the function for the task. It has a tokenizer, and jinja's
  * `Template`, only if the `definition` names those libraries.
  */
-export async function openPipeline(definition, load, createTask, given) {
+export async function openPipeline(definition, exported, createTask, given) {
+  if (exported._stamp !== definition.stamp) {
+    throw new Error("pipeline.mjs and model.mjs belong to different exports. Reload the page, bypassing the cache.");
+  }
   if (typeof (given ?? {}) !== "object") throw new TypeError(`pipeline takes options, not ${typeof given}.`);
   const options = given?.dispatch ? {context: given} : {...given};
   const failure = new AbortController();
   const signal = AbortSignal.any([failure.signal, ...(options.signal ? [options.signal] : [])]);
   const [ofModel, ofTokenizer] = sumOfProgress(2, options.onProgress);
-  const loading = load({...definition.loadOptions, ...options, signal, onProgress: ofModel});
+  const loading = exported.load({...definition.loadOptions, ...options, signal, onProgress: ofModel});
   try {
     const [model, tokenizer, jinja] = await Promise.all([
       loading,
@@ -41,7 +44,7 @@ function sumOfProgress(count, onProgress) {
 }
 
 async function fetchTokenizer({url, name, files, tokenizers}, options) {
-  const downloads = new Downloads(`webnn tokenizer ${new URL(".", url)} ${name}`, files, options);
+  const downloads = new Downloads(`${cacheName(url, "pipeline.mjs", name)} tokenizer`, files, options);
   const [{Tokenizer}, parts] = await Promise.all([tokenizers.import(), downloads.fetch(files)]);
   const tokenizer = openTokenizer(Tokenizer, await new Response(new Blob(parts)).json());
   await downloads.stored();

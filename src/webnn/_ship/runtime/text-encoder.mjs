@@ -1,11 +1,12 @@
 // Running a model on one text: special tokens, truncation and padding.
 import {kindOf} from "./arguments.mjs";
+import {checkTokens} from "./tokenizer.mjs";
 
 /** `prefix` and `suffix` are the tokens around a text. Each token is `[id, type]`, as is the padding. */
 export async function runOnText({model, tokenizer, settings}, text, onTruncate) {
   if (typeof text !== "string") throw new TypeError(`The text must be a string, not ${kindOf(text)}.`);
   const {prompt, prefix, suffix, textType, padding, maxTokens, lengths, truncatesStart} = settings;
-  const ids = tokenizer.encode(prompt + text);
+  const ids = checkTokens(tokenizer, tokenizer.encode(prompt + text), settings.vocabularySize);
   const room = maxTokens - prefix.length - suffix.length;
   if (ids.length > room) onTruncate?.({tokens: ids.length + prefix.length + suffix.length, maxTokens});
   const kept = truncatesStart ? ids.slice(-room) : ids.slice(0, room);

@@ -26,7 +26,7 @@ from ..repository import Repository
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")  # Those of `runtime/resampling.mjs`.
 
 _FILES = ("preprocessor_config.json", "processor_config.json")
-_SHAPES = ((97, 150), (613, 401), (64, 64))  # Of the trial pictures, as height and width. The first is wide.
+_SHAPES = ((97, 150), (613, 401), (64, 64), (40, 700))  # The height and width of trial pictures: first wide, then tall.
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,9 @@ def find_steps(repository: Repository, processor: Any) -> ImageSteps:
         raise NotSupportedError(f"{refusal} resizes with {steps.filter.name}, which is not one of {listed(FILTERS)}")
     for picture, expected in zip(pictures, results, strict=True):
         if np.abs(computed(steps.normalized, steps.pixels(picture)) - expected).max() > 1e-5 * np.abs(expected).max():
-            raise NotSupportedError(f"{refusal} does more than resize, crop the centre, rescale and normalize")
+            raise NotSupportedError(
+                f"{refusal} does more than resize to a size or a shortest edge, crop the centre and normalize"
+            )
     return steps
 
 

@@ -28,6 +28,15 @@ _MODES = {
     "weightedmean": "weightedmean_tokens",
     "lasttoken": "lasttoken",
 }
+_ENCODER_FILES = [
+    f"sentence_{family}_config.json" for family in "bert roberta distilbert camembert albert xlm-roberta xlnet".split()
+]
+_HARMLESS = ("max_seq_length", "do_lower_case", "unpad_inputs")  # The first two are honoured.
+_PLAIN_ENCODER = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
 _ACTIVATIONS = {"Identity": "identity", "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "Sigmoid": "sigmoid"}
 
 
@@ -69,7 +78,7 @@ def _pooled(
 
 def read_sentence_model(repository: Repository, config: Any, tokenizer: Any) -> SentenceModel:
     if not repository.has("modules.json"):
-        is_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+        is_causal = (config.architectures or [""])[0].endswith("ForCausalLM") and getattr(config, "is_causal", True)
         what = "that of the last token" if is_causal else "the mean over the tokens"
         note = f"The model has no modules.json, so as in sentence-transformers the embedding is {what}, not normalized."
         return SentenceModel(["lasttoken" if is_causal else "mean"], notes=[note])
@@ -81,9 +90,7 @@ def read_sentence_model(repository: Repository, config: Any, tokenizer: Any) -> 
                 f"Pooling, but has {listed(kind for kind, _ in modules)}"
             )
         pooling = repository.json(posixpath.join(modules[1][1], "config.json"))
-        whole, encoder = (
-            repository.config(x) for x in ("config_sentence_transformers.json", "sentence_bert_config.json")
-        )
+        whole, encoder = repository.config("config_sentence_transformers.json"), _encoder_settings(repository)
         prompt = whole["prompts"][name] if (name := whole.get("default_prompt_name")) else ""
         steps = [step for kind, folder in modules[2:] for step in _steps(repository, kind, folder)]
         if width := whole.get("truncate_dim"):
@@ -94,6 +101,16 @@ def read_sentence_model(repository: Repository, config: Any, tokenizer: Any) -> 
             skipped = len(ids) - (ids[-1] in tokenizer.all_special_ids)
         max_tokens, lower_case = encoder.get("max_seq_length"), bool(encoder.get("do_lower_case"))
         return SentenceModel(_pooling_modes(pooling), skipped, steps, prompt, max_tokens, lower_case)
+
+
+def _encoder_settings(repository: Repository) -> dict[str, Any]:
+    name = next(filter(repository.config, _ENCODER_FILES), _ENCODER_FILES[0])
+    for key, value in (settings := repository.config(name)).items():
+        if value and key not in _HARMLESS and value != _PLAIN_ENCODER.get(key):
+            raise NotSupportedError(
+                f"{name} of {repository.address} sets {key} to {brief(value)}, which webnn cannot honour"
+            )
+    return settings
 
 
 def _kind(repository: Repository, name: str) -> str:

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._errors import ValidationError, brief
+from ..._errors import NotSupportedError, ValidationError, brief
 from ..._graph.data_types import Array
 from ..._graph.nodes import Value
 from ..._graph.sizes import Dimension
@@ -19,7 +19,7 @@ from ..pretrained import load_config, running
 from ..processing import computed, inline
 from ..repository import Repository
 from ..task import Conversion, Sample, Task
-from ..tokenizer import load_tokenizer
+from ..tokenizer import has_tokenizer, load_tokenizer
 
 MAX_TOKENS = 4096  # Attention over more would need tensors beyond WebNN's limit on size.
 
@@ -37,8 +37,11 @@ class TextEncoder(Task):
 
     def __init__(self, repository: Repository) -> None:
         super().__init__(repository)
+        if repository.has("preprocessor_config.json") and not has_tokenizer(repository):
+            advice = "For another kind of model, use `webnn.from_torch` and `webnn.export_js`"
+            raise NotSupportedError(f"{repository.address} reads no text, but {self.name} is for text. {advice}")
         self.config, self.tokenizer = load_config(repository), load_tokenizer(repository)
-        self.prompt, self.notes = "", list[str]()
+        self.prompt, self.notes, self.settings = "", list[str](), dict[str, object]()
 
     @abc.abstractmethod
     def open_network(self) -> Network: ...
@@ -47,10 +50,10 @@ class TextEncoder(Task):
     def head(self, b: Builder[Value], output: Value, mask: Value) -> Value:
         """The result, from the network's output and the attention mask."""
 
-    def convert(self, **settings: object) -> Conversion:
+    def convert(self) -> Conversion:
         self._network = self.open_network()
         self._inputs = self._network.inputs({"attention_mask", *self.tokenizer.model_input_names}, _INPUTS)
-        self._check_vocabulary()
+        self._rows = self._vocabulary_size()
         self._max_tokens = self._longest_input()
         length = Dimension("length", 1, self._max_tokens)
         example = self._feeds([self._padding()] * min(self._max_tokens - 1, 7), 0)
@@ -61,7 +64,7 @@ class TextEncoder(Task):
         lengths = self._padded_lengths()
         return Conversion(
             {None: b.finish(inputs, {self.output: result})},
-            settings
+            self.settings
             | self._special_tokens()
             | {"prompt": self.prompt, "maxTokens": self._max_tokens, "lengths": lengths},
             self._network.origin,
@@ -75,7 +78,8 @@ class TextEncoder(Task):
 
     def expected(self, text: str) -> Array:
         """The result of the original model, with no padding."""
-        return self._run(self._tokens(text), 0)
+        tokens = self._tokens(text)
+        return computed(self.head, self._run(tokens), np.ones((1, len(tokens)), np.int32))
 
     def _tokens(self, text: str, most: int | None = None) -> list[tuple[int, int]]:
         """The id and the type of each token."""
@@ -87,7 +91,7 @@ class TextEncoder(Task):
     def _padding(self) -> tuple[int, int]:
         """A classifier on a decoder finds the end of the text by the model's own padding token."""
         ids = getattr(self.config, "pad_token_id", None), self.tokenizer.pad_token_id, 0
-        return next(x for x in ids if isinstance(x, int) and x >= 0), self.tokenizer.pad_token_type_id
+        return next(x for x in ids if isinstance(x, int) and 0 <= x < self._rows), self.tokenizer.pad_token_type_id
 
     def _feeds(self, tokens: Sequence[tuple[int, int]], padding: int) -> dict[str, Array]:
         ids, types = np.array([*tokens, *[self._padding()] * padding], np.int64).T
@@ -95,40 +99,40 @@ class TextEncoder(Task):
         columns = ids, (positions < len(tokens)).astype(np.int64), types, positions
         return {name: column[None].copy() for name, column in zip(_INPUTS, columns, strict=True)}
 
-    def _run(self, tokens: Sequence[tuple[int, int]], padding: int) -> Array:
+    def _run(self, tokens: Sequence[tuple[int, int]], padding: int = 0) -> Array:
+        """The network's own output."""
         feeds = self._feeds(tokens, padding)
         with running(self.repository):
-            output = self._network.run({name: feeds[name] for name in self._inputs})
-        return computed(self.head, output, feeds["attention_mask"])
+            return self._network.run({name: feeds[name] for name in self._inputs})
 
-    def _check_vocabulary(self) -> None:
-        """A browser clamps an index that is out of range, where PyTorch would raise an error."""
-        rows = getattr(self.config, "vocab_size", None)
-        if rows and (greatest := max(self.tokenizer.get_vocab().values())) >= rows:
-            raise ValidationError(
-                f"the tokenizer of {self.repository.address} has ids up to {greatest}, but the model has {rows} tokens"
-            )
+    def _vocabulary_size(self) -> int:
+        """A browser clamps an index that is out of range. So the pipeline refuses an added token that has no row."""
+        rows = getattr(self.config, "vocab_size", None) or len(self.tokenizer)
+        if self.tokenizer.vocab_size > rows:
+            sizes = f"{self.tokenizer.vocab_size} tokens, but the model has {rows}"
+            raise ValidationError(f"the tokenizer of {self.repository.address} has {sizes}")
+        return int(rows)
 
     def _longest_input(self) -> int:
         limit, positions = self.tokenizer.model_max_length, getattr(self.config, "max_position_embeddings", None)
-        if not isinstance(limit, int) or limit <= self.tokenizer.num_special_tokens_to_add():
+        if not isinstance(limit, int | float) or not limit > self.tokenizer.num_special_tokens_to_add():
             raise ValidationError(f"the longest input of {self.repository.address} is set to {brief(limit)} tokens")
         if positions and 0 < positions <= min(limit, MAX_TOKENS):
             for length in (positions, positions - 1):  # Some models keep their first two positions for padding.
                 with contextlib.suppress(ValidationError):
-                    self._run(self._tokens("a " * length, length), 0)
+                    self._run(self._tokens("a " * length, length))
                     return int(length)
             return int(positions) - 2
         if limit > MAX_TOKENS:
             self.notes.append(f"Texts are cut at {MAX_TOKENS} tokens, though the model could read more.")
-        return min(limit, MAX_TOKENS)
+        return int(min(limit, MAX_TOKENS))
 
     def _padded_lengths(self) -> list[int]:
         """There are none if padding changes the result, as in a model that mixes tokens by a convolution."""
         for text in ("a", _TEXTS[0]):  # Only in a short text is the padding near the first token.
             tokens = self._tokens(text)[: self._max_tokens - 1]
-            plain, padded = self._run(tokens, 0), self._run(tokens, min(self._max_tokens - len(tokens), _SHORTEST))
-            if np.abs(plain - padded).max() > 1e-5 * np.abs(plain).max():
+            plain, padded = self._run(tokens), self._run(tokens, min(self._max_tokens - len(tokens), _SHORTEST))
+            if not np.abs(plain - padded[:, : plain.shape[1]]).max() <= 1e-5 * np.abs(plain).max():
                 self.notes.append("Padding changes this model's results, so on WebNN each new length builds a graph.")
                 return []
         powers = (2**n for n in range(_SHORTEST.bit_length() - 1, (self._max_tokens - 1).bit_length()))
@@ -143,5 +147,6 @@ class TextEncoder(Task):
             "textType": tokens[inner[0]][1],
             "suffix": tokens[inner[-1] + 1 :],
             "padding": self._padding(),
+            "vocabularySize": self._rows,
             "truncatesStart": self.tokenizer.truncation_side == "left",
         }
