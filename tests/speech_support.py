@@ -1,5 +1,6 @@
 """Recordings, and tiny random speech models, for the tests of automatic-speech-recognition."""
 
+import functools
 import io
 import json
 import subprocess
@@ -43,6 +44,7 @@ def wav(samples, rate=RATE, subtype="FLOAT"):
     return file.getvalue()
 
 
+@functools.cache
 def transcriber(model):
     """The pipeline of transformers. By default it would search with five beams."""
     _, transformers = torch_and_transformers()
@@ -55,17 +57,18 @@ def transcriber(model):
 
 
 def _save(folder, model, *parts):
-    """With the usual small weights, the text would hardly depend on the audio."""
+    """With the usual small weights, the text would hardly depend on the audio. These are exact in float16."""
     torch, _ = torch_and_transformers()
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1 and "embed_positions" not in name:
-            torch.nn.init.normal_(parameter, std=2 * parameter[0].numel() ** -0.5)
+            torch.nn.init.normal_(parameter, std=(4 if "encoder_attn" in name else 2) * parameter[0].numel() ** -0.5)
+        parameter.data = parameter.data.half().float()
     for part in (model, *parts):
         part.save_pretrained(folder)
     return folder
 
 
-def tiny_whisper(folder, bins=80, languages=LANGUAGES, **generation):
+def tiny_whisper(folder, bins=128, languages=LANGUAGES):
     """Its window has two seconds."""
     torch, transformers = torch_and_transformers()
     torch.manual_seed(0)
@@ -76,7 +79,7 @@ def tiny_whisper(folder, bins=80, languages=LANGUAGES, **generation):
     tokenizer.add_tokens([f"<|{index / 50:.2f}|>" for index in range(101)])
     ids, end = tokenizer.get_vocab(), len(words)
     tokens = {"decoder_start_token_id": end + 1, "eos_token_id": end, "bos_token_id": end, "pad_token_id": end}
-    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
     config = transformers.WhisperConfig(
         vocab_size=len(ids),
         num_mel_bins=bins,
@@ -102,7 +105,7 @@ def tiny_whisper(folder, bins=80, languages=LANGUAGES, **generation):
         settings["lang_to_id"] = {token: ids[token] for token in languages}
         settings["task_to_id"] = {task: ids[f"<|{task}|>"] for task in ("translate", "transcribe")}
         settings["forced_decoder_ids"] = [[1, None], [2, ids["<|transcribe|>"]]]
-    (folder / "generation_config.json").write_text(json.dumps(tokens | settings | generation))
+    (folder / "generation_config.json").write_text(json.dumps(tokens | settings))
     return folder
 
 

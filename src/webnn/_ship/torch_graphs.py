@@ -56,5 +56,5 @@ def _torch_dimension(length: Dimension) -> Any:
         # torch.export assumes that a dynamic size is at least 2, but its programs also run at 1.
         return torch.export.Dim(length.name, min=2, max=length.max_size)
     # Audio has a least length because strided convolutions shorten it. After those, torch.export cannot prove even that
-    # a size divides its own multiple. With this hint it assumes what it cannot prove, so the caller checks the graph.
+    # a size divides its own multiple. With this hint, what it cannot prove becomes a condition of the graph.
     return torch.export.Dim.DYNAMIC(min=length.min_size, max=length.max_size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Value
 from ..._graph.sizes import evaluate
 from ..._operators.builder import Builder
-from ..networks import open_network
+from ..networks import Network, open_network
 from ..pretrained import load_config, running
 from ..processing import inline
 from ..repository import Repository
@@ -32,8 +33,11 @@ class Ctc(Recognizer):
             raise NotSupportedError(f"{repository.address} has a {name}, but only Wav2Vec2CTCTokenizer is supported")
         self._audio = RawAudio(repository, self._config, self._extractor)
 
+    @functools.cached_property
+    def _network(self) -> Network:
+        return open_network(self._repository, "AutoModelForCTC", ["logits"], TRAINING_WEIGHTS)
+
     def convert(self) -> Conversion:
-        self._network = open_network(self._repository, "AutoModelForCTC", ["logits"], TRAINING_WEIGHTS)
         audio, b = self._audio, Builder[Value]()
         graph = self._network.graph({"input_values": audio.example()}, audio.length)
         audio.check(graph, self._logits)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..._errors import NotSupportedError
+from ..._errors import NotSupportedError, ValidationError
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph, Value
 from ..._graph.sizes import Dimension
 from ..._operators.builder import Builder
+from ..._passes.specialization import specialize
 from ..processing import evaluated
 from ..repository import Repository
 from .recordings import RATE
@@ -41,7 +43,7 @@ class RawAudio:
         self.input = Value((1, self.length), "float32")
 
     def example(self) -> Array:
-        """It has an odd number of frames, for which a model that pools them takes the branch that suits any number."""
+        """It has an odd number of frames, and `check` tries an even one."""
         return self._noise(2 * self._frames + 1)
 
     def features(self, b: Builder[Value]) -> Value:
@@ -54,9 +56,12 @@ class RawAudio:
     def check(self, graph: Graph, run: Callable[[Array], Array]) -> None:
         """Refuse a graph that is right only for lengths like the example's. `run` is the original model."""
         expected = run(features := self._noise(self._frames))
-        (found,) = evaluated(graph, {self.length.name: self.least}, dict.fromkeys(graph.inputs, features)).values()
-        if found.shape != expected.shape or not np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
-            raise NotSupportedError(f"no one graph gives the results of {self._address} for audio of every length")
+        with contextlib.suppress(ValidationError):  # The graph checks what torch.export assumed of its length.
+            specialize(graph, {self.length.name: PIECE})
+            (found,) = evaluated(graph, {self.length.name: self.least}, dict.fromkeys(graph.inputs, features)).values()
+            if found.shape == expected.shape and np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
+                return
+        raise NotSupportedError(f"{self._address} branches on the length of the audio, which no one graph can follow")
 
     def _noise(self, frames: int) -> Array:
         return np.random.default_rng(0).standard_normal((1, self._samples_for(frames)), np.float32)

@@ -40,7 +40,7 @@ class Whisper(Seq2Seq):
         self._no_timestamps = self.generation.get("no_timestamps_token_id")
         self._first_timestamp = self.config.vocab_size if self._no_timestamps is None else self._no_timestamps + 1
         self._languages = {name.strip("<|>"): x for name, x in self.generation.get("lang_to_id", {}).items()}
-        self._prompt = self._default_prompt()
+        self.prompt = self._default_prompt()
         if self._no_timestamps is None:
             self.notes.append("The model's settings name no timestamps, so long audio is cut at pauses.")
         elif self.generation.get("return_timestamps"):
@@ -62,7 +62,7 @@ class Whisper(Seq2Seq):
             pieceSamples=self.piece,
             frameSamples=self.extractor.hop_length,
             fftSamples=self.extractor.n_fft,
-            prompt=self._prompt,
+            prompt=self.prompt,
             task=self._task(),
             languages=self._languages,
             languageNames={name: code for name, code in TO_LANGUAGE_CODE.items() if code in self._languages},
@@ -81,10 +81,10 @@ class Whisper(Seq2Seq):
         tokens = tokens[: next(pairs, None)]  # What follows two timestamps may be of another window.
 
         def shortfall_in(language: int | None) -> float:
-            prompt = [*(language if token is _DETECTED else token for token in self._prompt), self._no_timestamps]
+            prompt = [*(language if token is _DETECTED else token for token in self.prompt), self._no_timestamps]
             return self.shortfall_after([token for token in prompt if token is not None], tokens)
 
-        if _DETECTED not in self._prompt:
+        if _DETECTED not in self.prompt:
             return shortfall_in(None)
         languages = list(self._languages.values())
         ranked = sorted(zip(shortfalls(self.model.logits([self.start])[0, languages]), languages, strict=True))
