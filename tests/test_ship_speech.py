@@ -13,6 +13,7 @@ from ship_support import BACKENDS, browser_with, ship, torch_and_transformers, w
 from sites import firefox_tab
 from speech_support import LANGUAGES, RATE, babble, spoken, tiny_ctc, tiny_moonshine, tiny_whisper, transcriber, wav
 
+from webnn._graph.signature import Signature
 from webnn._ship.repository import open_repository
 from webnn._ship.speech.recordings import samples_of
 from webnn._ship.speech.whisper import Whisper
@@ -270,6 +271,8 @@ def test_whisper_converts_from_onnx_files():
     cross = {name: x.shape for name, x in conversion.graphs["decoder"].inputs.items() if name.startswith("cross.")}
     assert cross == {name: x.shape for name, x in conversion.graphs["encoder"].outputs.items()}
     assert len(cross) == 2 * 4
+    conditions = Signature(conversion.graphs["decoder"]).conditions
+    assert {dimension.name for condition in conditions for dimension in condition.dimensions()} <= {"room"}
 
 
 @pytest.mark.parametrize(

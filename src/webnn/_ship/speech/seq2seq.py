@@ -12,7 +12,7 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Value
 from ..._graph.sizes import Dimension
 from ..._operators.builder import Builder
-from ..._passes.decomposition import without_composites
+from ..._passes.decomposition import PUBLIC_OPERATORS, decompose_composites
 from ..._passes.specialization import specialize
 from ..decoding.conversion import LEAST_CONTEXT, check_decoding, convert_decoder
 from ..decoding.rules import Rules, load_generation_config
@@ -76,7 +76,8 @@ class Seq2Seq(Recognizer):
         check_decoding(fixed, tokens, model.logits(tokens)[-1], self.repository.address, {"states": encoded})
 
         # With attention in its parts, the keys are also transposed only once.
-        cross, step = split_off_cross_attention(without_composites(specialize(step, {"length": 1})))
+        step = decompose_composites(specialize(step, {"length": 1}), PUBLIC_OPERATORS)
+        cross, step = split_off_cross_attention(step)
         cached = inline(b, specialize(cross, {"frames": states.shape[1]}), {"states": states})
         # Cross-attention takes most of a step, so a smaller room would not repay its build. Nor would longer steps.
         room = self._context - decoding.dims["length"]
