@@ -135,3 +135,19 @@ def test_dinov2_in_a_browser(tmp_path):
     with chrome_with_webnn() as chrome, chrome.tab(tmp_path / "site") as tab:
         for x in (normal(1, 3, 42, 56), normal(3, 3, 42, 56)):
             assert_agree(tab.run({"pixel_values": x.numpy()}, backend="webnn").values(), model(x).values())
+
+
+def mistranslated(x):
+    return [
+        F.interpolate(x, scale_factor=0.6, mode="bilinear", antialias=True),
+        F.interpolate(x, scale_factor=(1.7, 1.02), mode="bicubic", antialias=True),
+        F.interpolate(x, (7, 5), mode="bicubic", antialias=True, align_corners=True),
+        F.adaptive_avg_pool3d(x[:, None], (2, 4, 5)),
+        torch.fft.irfft(torch.fft.rfft(x, dim=2), 24, dim=2),
+        1.0 - (x > 0).long(),
+    ]
+
+
+def test_what_the_exporter_gets_wrong_is_converted_rightly():
+    function = webnn.from_torch(Function(mistranslated), (normal(2, 3, 16, 13),), dynamic_shapes=[({0: DYNAMIC},)])
+    assert_agree(function(x := normal(3, 3, 16, 13)), mistranslated(x))

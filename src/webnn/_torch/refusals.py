@@ -45,6 +45,8 @@ def _reasons(node: torch.fx.Node) -> Iterator[str]:
     ignored = [key for key in ("divisor_override", "label_smoothing") if given.get(key)]
     if given.get("align_corners") is False:  # A whole scale follows from the sizes, which the exporter does use.
         ignored += [key for key, scale in given.items() if key.startswith("scales") and scale and scale % 1]
+    if given.get("align_corners") and node.target.overloadpacket.__name__.endswith("_aa"):
+        ignored.append("align_corners")  # Only a call of the ATen operator itself is left with these by now.
     if node.target.overloadpacket is torch.ops.aten.allclose and given["equal_nan"]:
         ignored.append("equal_nan")
     yield from (f"PyTorch's ONNX exporter ignores its {key}={given[key]}" for key in ignored)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+
+from . import resizing
 
 aten = torch.ops.aten
 
@@ -20,6 +23,8 @@ def with_substitutes(program: ExportedProgram) -> ExportedProgram:
 
 def _may_need_one(node: torch.fx.Node) -> bool:
     name = getattr(node.target, "__name__", "").split(".")[0].removesuffix("_")  # An in-place form counts too.
+    if name == "rsub":  # It is common, and fails only on whole numbers.
+        return not node.args[0].meta["val"].is_floating_point()
     return name in _NAMES and (name != "index_put" or node.args[1][0] is None)
 
 
@@ -82,7 +87,25 @@ def _index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accu
     return torch.where(mask.reshape(*mask.shape, *[1] * (x.dim() - len(skipped) - mask.dim())), values, x)
 
 
+def _subtract_from(x: Tensor, number: float, alpha: float = 1) -> Tensor:
+    """The exporter fails on `1.0 - mask`, where the number decides the type."""
+    return x.to(torch.result_type(x, number)) * -alpha + number
+
+
+def _inverse_real_fft(x: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Any:
+    """The exporter cannot pad complex numbers."""
+    if n is None or (missing := n // 2 + 1 - x.shape[dim]) <= 0:
+        return NotImplemented
+    pairs = torch.nn.functional.pad(torch.view_as_real(x).movedim(dim % x.dim(), -1), (0, missing))
+    return torch.fft.irfft(torch.view_as_complex(pairs.movedim(-1, dim % x.dim()).contiguous()), n, dim, norm)
+
+
 _SUBSTITUTES = {
+    aten.rsub.Scalar: _subtract_from,
+    aten.fft_irfft.default: _inverse_real_fft,
+    aten.adaptive_avg_pool3d.default: resizing.adaptive_average_3d,
+    aten._upsample_bilinear2d_aa.vec: functools.partial(resizing.antialiased, resizing.triangle),
+    aten._upsample_bicubic2d_aa.vec: functools.partial(resizing.antialiased, resizing.cubic),
     aten.sort.stable: _stable_sort,
     aten.argsort.stable: lambda x, **options: _stable_sort(x, **options)[1],
     aten.kthvalue.default: _kthvalue,
