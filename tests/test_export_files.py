@@ -81,7 +81,7 @@ def test_no_size_is_baked_into_the_weights(reference, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("weights", "share", "error"), [("float16", 0.51, 1e-3), ("int8", 0.29, 2e-2), ("int4", 0.18, 0.3)]
+    ("weights", "share", "error"), [("float16", 0.51, 1e-3), ("int8", 0.29, 2e-2), ("int4", 0.165, 0.3)]
 )
 def test_stored_weights_are_smaller_and_near_the_models_own(reference, tmp_path, engine, weights, share, error):
     graph, feeds = layers(reference)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -9,9 +10,8 @@ import numpy as np
 
 from .._errors import ValidationError, brief, listed
 from .._graph.blocks import Blocks
-from .._graph.data_types import FLOATS, Array, memory_key
+from .._graph.data_types import FLOATS, Array, DataType, memory_key
 from .._graph.nodes import Graph, Node, Value
-from .._operators.quantization import dequantized
 from .._passes.driver import Replacement, Rewriter, map_operands, sweep
 from .._passes.target import Loader
 from .._quantization import may_be_learned
@@ -22,6 +22,7 @@ _BITS = {"float16": 16, "int8": 8, "int4": 4}
 _LEAST_ELEMENTS = 1024  # A smaller weight saves little, and is often one that every result is sensitive to.
 _BLOCK_SIZES = {8: 64, 4: 32}
 _LEAST_BLOCK = 8  # With fewer elements, a block's scale would take most of what was saved.
+_SCALE_ERROR = 2.0**-7  # Over the 8 steps from zero to an extreme, this makes a sixteenth of one.
 _LEAST_HALF = 2.0**-10  # If no element is larger, too many would lose digits as subnormal float16 numbers.
 
 
@@ -75,7 +76,11 @@ class Compressor:
             self._done[key] = data, self._compressed(data.transpose(order), bits_now, is_weight=axis is not None)
         if (smaller := self._done[key][1]) is None:
             return value
-        floats = dequantized(b, smaller) if isinstance(smaller, Blocks) else b.cast(b.array(smaller), "float32")
+        floats = (
+            _dequantized(b, smaller, value.data_type)
+            if isinstance(smaller, Blocks)
+            else b.cast(b.array(smaller), "float32")
+        )
         return b.permuted(b.shaped(floats, [data.shape[other] for other in order]), np.argsort(order).tolist())
 
     def _compressed(self, data: Array, bits_now: float, *, is_weight: bool) -> Blocks | Array | None:
@@ -85,7 +90,8 @@ class Compressor:
             length, most = matrix.shape[1], _BLOCK_SIZES[self._bits]
             sizes = (size for size in range(most, _LEAST_BLOCK - 1, -1) if length % size == 0)
             if (size := next(sizes, length)) >= _LEAST_BLOCK:
-                return Blocks.of(matrix, self._bits, size)
+                blocks = Blocks.of(matrix, self._bits, size)
+                return _with_half_scales(blocks) if self._bits == 4 else blocks
         if bits_now <= 16:
             return None
         with np.errstate(over="ignore"):
@@ -93,6 +99,21 @@ class Compressor:
         # Whole numbers may be indices or coordinates, which must stay exact.
         may_round = _LEAST_HALF <= top <= np.finfo(np.float16).max and not np.array_equal(data, np.rint(data))
         return halves if may_round or np.array_equal(halves, data) else None
+
+
+def _dequantized(b: Rewriter, blocks: Blocks, data_type: DataType) -> Value:
+    numbers = b.constant(blocks.numbers, blocks.shape, blocks.data_type)
+    zeros = b.constant(blocks.zeros, blocks.scales.shape, blocks.data_type)
+    return b.dequantize_linear(numbers, b.to(b.array(blocks.scales), data_type), zeros)
+
+
+def _with_half_scales(blocks: Blocks) -> Blocks:
+    """In float32, the scales would be a fifth of a 4-bit weight. They stay so if float16 would move a step by much."""
+    with np.errstate(over="ignore"):
+        halves = np.maximum(blocks.scales.astype(np.float16), np.finfo(np.float16).smallest_subnormal)
+    is_zero = blocks.scales == np.finfo(blocks.scales.dtype).tiny  # A block of zeros has any scale.
+    is_close = np.all(is_zero | (np.abs(halves - blocks.scales) <= _SCALE_ERROR * blocks.scales))
+    return dataclasses.replace(blocks, scales=halves) if is_close else blocks
 
 
 def _output_axes(node: Node) -> Iterator[tuple[Value, int]]:
