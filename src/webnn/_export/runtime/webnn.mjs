@@ -36,7 +36,8 @@ export class WebNNBackend {
 
   /** The program for these sizes, which is built on first use. */
   async prepare(graph, sizes) {
-    const {maxGraphs, shareWeights} = this.#options;
+    const {maxGraphs, shareWeights: sharing} = this.#options;
+    const shareWeights = typeof sharing === "function" ? sharing(sizes.dims) : sharing;
     const {programs, wastedBytes} = this.#caches.get(graph);
     const key = String(Object.entries(graph.dimensions).map(([name, {unused}]) => unused || sizes.dims[name]));
     const earlier = programs.get(key);

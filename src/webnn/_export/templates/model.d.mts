@@ -86,7 +86,7 @@ export interface LoadOptions {
    * On WebNN without constant tensors: whether graphs share the weights of their products, for quick builds, less memory
    * and slower runs. By default they do only while every run has new sizes.
    */
-  shareWeights?: boolean;
+  shareWeights?: boolean | ((dims: Readonly<Record<string, number>>) => boolean);
 }
 
 /** Fetch the weights, and make the model ready on a back end. */
