@@ -54,7 +54,8 @@ class InputShapes:
         ends = self._program.range_constraints.get(expression) or node.shape_env.bound_sympy(expression)
         # PyTorch gives a dimension without bounds a least size of 2, but runs the program at 1 as well.
         low = 1 if ends.lower == 2 and not given else self._least_sizes.get(given or "", int(ends.lower))
-        label = unused_name(given or f"{key}_{axis}", self.dimensions)
+        # Axes that no operator ties together have a symbol each, even if they were given one `Dim`.
+        label = given or unused_name(f"{key}_{axis}", self.dimensions)
         size = self.dimensions[label] = Dimension(label, low, int(ends.upper) if ends.upper <= MAX_DIMENSION else None)
         line = expression.as_poly(unknown[0])
         if len(expression.free_symbols) > 1 or line is None or line.degree() != 1:
