@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._errors import NotSupportedError
+from ..._errors import NotSupportedError, ValidationError
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..._graph.sizes import Dimension
+from ..._passes.specialization import specialize
 from ..processing import evaluated
 from .paged_cache import CacheLayout, store_graph
 from .source import Decoder
@@ -20,7 +21,7 @@ from .step import step_graph
 LEAST_CONTEXT = 8
 
 _PAGE = 32  # Also the most tokens that one step reads.
-_FIRST_ROOM = 256 - _PAGE
+_FIRST_ROOM = 512 - _PAGE
 _GROWTH = 4
 _TOLERANCE = 1e-3
 
@@ -29,6 +30,7 @@ class Decoding(NamedTuple):
     graphs: dict[str | None, Graph]  # "decoder", and "store" for its cache.
     settings: dict[str, object]  # For the JavaScript class `Decoder`.
     dims: dict[str, int]  # The sizes of a first prompt, for `load`.
+    context: int
 
 
 def convert_decoder(decoder: Decoder, context: int) -> Decoding:
@@ -36,6 +38,10 @@ def convert_decoder(decoder: Decoder, context: int) -> Decoding:
     page = min(_PAGE, context // 2)
     length, past = Dimension("length", 1, page), Dimension("past", 1, context - 1)
     source = decoder.graph(length, past)
+    try:
+        specialize(source, {past.name: context - 1, length.name: 1})
+    except ValidationError:  # PyTorch traces a slice of a table of masks, as in GPT-Neo, only short of its end.
+        context -= 1
     pasts = [value.shape for name, value in source.inputs.items() if name.startswith("past.")]
     entries = [evaluate_shape((heads, size), {}) for _, heads, _, size in pasts]
     layout = CacheLayout(entries, page, Dimension("room", 1, context - page))
@@ -44,6 +50,7 @@ def convert_decoder(decoder: Decoder, context: int) -> Decoding:
         {"decoder": step_graph(source, layout, length, past), "store": store_graph(layout)},
         {"page": page, "rooms": rooms},
         {"length": page, "room": rooms[0], "next_room": rooms[0]},
+        context,
     )
 
 

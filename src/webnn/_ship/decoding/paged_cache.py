@@ -58,6 +58,7 @@ class PagedCache:
         self._b, self._layout, self._length = b, layout, length
         self.inputs = {name: Value((1,), "int32") for name in ("start", "page_start")} | layout.inputs()
         self.slots = layout.room + layout.page
+        self.part_sizes = layout.room, layout.page
         self._past = [self.inputs[f"past.{index}"] for index in range(len(layout.entries))]
         self._page = layout.split_page(b, self.inputs["page"])
         self._written: dict[int, Value] = {}
@@ -81,6 +82,16 @@ class PagedCache:
         sources = b.min(sources, self._number(page + self._length - 1))
         self._written[index] = b.gather(b.concat([self._page[index], b.to(new, "float32")], 2), sources, axis=2)
 
+    def parts(self, index: int) -> list[Value]:
+        """The past and the page of an entry that was written."""
+        return [self._past[index], self._written[index]]
+
+    def filled(self) -> Value:
+        """Which slots hold a position that has been read, or is read in this step."""
+        b, slots, room = self._b, self._count(self.slots), self._number(self._layout.room)
+        end = b.where(b.lesser(slots, room), self._page_start, b.add(self.start, self._number(self._length)))
+        return b.lesser(self._slot_positions, end)
+
     def next_page(self) -> Value:
         b = self._b
         return b.concat([b.reshape(self._written[i], [size]) for i, size in enumerate(self._layout.page_sizes)], 0)
@@ -89,15 +100,15 @@ class PagedCache:
         self, query: Value, key: int, value: int, scale: float, bias: Value | None = None, softcap: float = 0
     ) -> Value:
         """Causal attention to two entries that were written. `bias` has a term for the score of each slot."""
-        b, room = self._b, self._layout.room
+        b = self._b
         query = b.mul(b.to(query, "float32"), b.scalar(scale, "float32"))
-        keys = self._past[key], self._written[key]
-        scores = b.concat([b.grouped_matmul(query, b.permuted(x, [0, 1, 3, 2])) for x in keys], 3)
+        scores = b.concat([b.grouped_matmul(query, b.permuted(x, [0, 1, 3, 2])) for x in self.parts(key)], 3)
         if softcap:
             scores = b.mul(b.tanh(b.div(scores, b.like(softcap, scores))), b.like(softcap, scores))
-        mask = b.where(self._visible(), b.like(0, scores) if bias is None else bias, b.like(LOWEST, scores))
-        older, newer = b.split(b.softmax(b.add(scores, mask), 3), [room, self._layout.page], axis=3)
-        return b.add(b.grouped_matmul(older, self._past[value]), b.grouped_matmul(newer, self._written[value]))
+        visible = b.logical_and(self.filled(), b.greater_or_equal(self._distances(), self._number(0)))
+        mask = b.where(visible, b.like(0, scores) if bias is None else bias, b.like(LOWEST, scores))
+        weights = b.split(b.softmax(b.add(scores, mask), 3), self.part_sizes, axis=3)
+        return b.add(*map(b.grouped_matmul, weights, self.parts(value)))
 
     def window(self, size: int) -> Value:
         """The bias with which each token sees only the newest `size` positions."""
@@ -113,30 +124,30 @@ class PagedCache:
 
     def padded_past(self, index: int) -> Value:
         """This copies the whole entry, which `attend` does not."""
-        b = self._b
-        positions = b.max(b.sub(self._count(self.slots - self._length), self._padding()), self._number(0))
-        in_page = b.add(b.sub(positions, self._page_start), self._number(self._layout.room))
-        slots = b.where(b.lesser(positions, self._page_start), positions, in_page)
-        return b.gather(b.concat([self._past[index], self._page[index]], 2), slots, axis=2)
+        whole = self._b.concat([self._past[index], self._page[index]], 2)
+        return self._b.gather(whole, self._padded_slots(self.slots - self._length), axis=2)
+
+    def in_padded_order(self, by_slot: Value) -> Value:
+        """Reorder the last axis."""
+        return self._b.gather(by_slot, self._padded_slots(self.slots), axis=len(by_slot.shape) - 1)
 
     def by_slot(self, padded: Value) -> Value:
-        """Reorder a mask whose last axis is in the padded order."""
+        """The inverse of `in_padded_order`, for the slots that are filled."""
         b = self._b
         places = b.min(b.add(self._slot_positions, self._padding()), self._number(self.slots - 1))
-        return padded if padded.shape[3] == 1 else b.gather(padded, places, axis=3)
+        return padded if padded.shape[-1] == 1 else b.gather(padded, places, axis=len(padded.shape) - 1)
+
+    def _padded_slots(self, count: Size) -> Value:
+        b = self._b
+        positions = b.max(b.sub(self._count(count), self._padding()), self._number(0))
+        in_page = b.add(b.sub(positions, self._page_start), self._number(self._layout.room))
+        return b.where(b.lesser(positions, self._page_start), positions, in_page)
 
     def _padding(self) -> Value:
         return self._b.sub(self._number(self.slots - self._length), self.start)
 
     def _distances(self) -> Value:
         return self._b.sub(self._b.reshape(self.positions, [1, 1, self._length, 1]), self._slot_positions)
-
-    def _visible(self) -> Value:
-        b, slots = self._b, self._count(self.slots)
-        is_filled = b.logical_or(
-            b.lesser(slots, self._page_start), b.greater_or_equal(slots, self._number(self._layout.room))
-        )
-        return b.logical_and(is_filled, b.greater_or_equal(self._distances(), self._number(0)))
 
     def _count(self, size: Size) -> Value:
         return self._b.range(0, size, data_type="int32")

@@ -1,4 +1,8 @@
-"""Rewriting a decoder's step, so that it uses a `PagedCache` and gives the logits of one token."""
+"""Rewriting a decoder's step, so that it uses a `PagedCache` and gives the logits of one token.
+
+The step is fed the cache as if padded on the left, which is a copy. Then attention is made to read the cache itself, so
+the copy is dead code unless something else reads it.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Dimension
 from ..._operators.definition import OPERATORS
 from ..._operators.recorder import replaced
-from ..._passes.driver import Rewriter, map_operands
+from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
 from ..._passes.fusion import fuse
 from ..._passes.matching import made_by, unreshaped
 from ..._passes.simplification import simplify
@@ -15,16 +19,26 @@ from ..._passes.specialization import specialize
 from ..._passes.target import Support, Target
 from .paged_cache import CacheLayout, PagedCache
 from .positions import TruePositions
+from .products import product_with_cache
 
-# Of the fusions, only attention's is wanted here. The weights stay as they are, so tied ones are still one.
-_ATTENTION = Target("decoder", {"attention": Support()}, folds_constants=True)
+# Of the fusions, only these are wanted here. The weights stay as they are, so tied ones are still one.
+_ATTENTION = Target("decoder", {"attention": Support(), "fully_connected": Support()}, folds_constants=True)
 
 
 def step_graph(source: Graph, layout: CacheLayout, length: Dimension, past: Dimension) -> Graph:
     """`source` is the graph of a `Decoder`. The input `last` says which token's logits to return."""
-    source = fuse(simplify(source, _ATTENTION), _ATTENTION)
+    source = fuse(simplify(sweep(source, _keep_weight_layout), _ATTENTION), _ATTENTION)
     source = specialize(source, {past.name: layout.room + layout.page - length, length.name: length})
     return _Step(source, layout, length).graph()
+
+
+@on("matmul")
+def _keep_weight_layout(b: Rewriter, node: Node) -> Replacement:
+    """Every back end has a product with a transposed weight, so none need transpose it as it loads."""
+    transpose = made_by(b, node.inputs[1], "transpose")
+    if transpose and transpose.options["permutation"] == (1, 0) and transpose.inputs[0] in b.constants:
+        return b.fully_connected(node.inputs[0], transpose.inputs[0])
+    return None
 
 
 class _Step:
@@ -42,7 +56,8 @@ class _Step:
         for node in source.nodes:
             b.replacing = node
             node = positions.corrected(node.reading(map_operands(node, self._current)))
-            if result := self._attention(node) or self._group_query_attention(node):
+            result = self._attention(node) or self._group_query_attention(node)
+            if result := result or product_with_cache(b, cache, node, self._entry):
                 self._new[node.output] = result
                 positions.follow_tokens(result)
             else:
@@ -79,26 +94,24 @@ class _Step:
         return positions
 
     def _attention(self, node: Node) -> Value | None:
-        """Attention to a past with the new keys and values after it. Other readers get a padded copy of the past."""
         if node.op != "attention":
             return None
         b, cache, options = self._b, self._cache, node.options
-        appends = [self._append(node.operands[name]) for name in ("key", "value")]
-        if not appends[0] or not appends[1] or appends[0][1].shape[1] != options["kv_heads"]:
+        key, value = (self._entry(unreshaped(b, node.operands[name], 2)) for name in ("key", "value"))
+        if key is None or value is None or self._layout.entries[key][0] != options["kv_heads"]:
             return None
-        for index, new in filter(None, appends):
-            cache.write(index, new)
         query, mask = node.operands["query"], node.operands.get("mask")
         heads = b.split_heads(query, options["heads"])
-        result = cache.attend(heads, appends[0][0], appends[1][0], options["scale"], mask and cache.by_slot(mask))
+        result = cache.attend(heads, key, value, options["scale"], mask and cache.by_slot(mask))
         return result if len(query.shape) == 4 else b.merge_heads(result)
 
-    def _append(self, value: Value) -> tuple[int, Value] | None:
-        """Match a past with new rows after it. Returns its number, and those rows."""
-        node = made_by(self._b, unreshaped(self._b, value, 2), "concat")
-        if node and len(node.inputs) == 2 and node.options["axis"] == 2 and node.inputs[0] in self._entries:
-            return self._entries[node.inputs[0]], node.inputs[1]
-        return None
+    def _entry(self, value: Value) -> int | None:
+        """If the value is a past with new rows after it, write those to the cache, and return the entry's number."""
+        node = made_by(self._b, value, "concat")
+        if not node or len(node.inputs) != 2 or node.options["axis"] != 2 or node.inputs[0] not in self._entries:
+            return None
+        self._cache.write(index := self._entries[node.inputs[0]], node.inputs[1])
+        return index
 
     def _group_query_attention(self, node: Node) -> Value | None:
         """This operator takes no padding on the left, so it is always replaced."""
@@ -128,7 +141,7 @@ class _Step:
         if node and len(by_token) == 1 and value.shape[axis] == self._length:
             if node.op == "reshape" and by_token[0].shape[-1] == value.shape[-1]:
                 return b.reshape(self._row(by_token[0], last), replaced(value.shape, axis, 1))
-            is_product = node.op in ("matmul", "gemm") and by_token == node.inputs[:1]
+            is_product = node.op in ("matmul", "gemm", "fully_connected") and by_token == node.inputs[:1]
             if OPERATORS[node.op].elementwise or (is_product and not node.options.get("a_transpose")):
                 (rows,) = by_token
                 row = b.gather(rows, last, axis=len(rows.shape) - 2) if is_product else self._row(rows, last)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,28 +21,11 @@ from ..._torch.conversion import graph_from_torch
 from ..pretrained import load_torch_model, running
 from ..processing import inline
 from ..repository import Repository
+from .repeated_layers import LayerStack, find_stack
 from .source import Decoder
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
-
-
-class _Step(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids: Any, position_ids: Any, past_mask: Any, past: list[Any]) -> list[Any]:
-        # With no configuration, the cache keeps every position, and only the mask makes a window slide.
-        cache: Any = cache_utils.DynamicCache()
-        for key, value in zip(past[::2], past[1::2], strict=True):
-            cache.layers.append(layer := cache.layer_class_to_replicate())
-            layer.lazy_initialization(key, value)
-            layer.keys, layer.values = key, value
-        feeds = {"input_ids": input_ids, "attention_mask": torch.cat([past_mask, torch.ones_like(input_ids)], 1)}
-        if "position_ids" in inspect.signature(self.model.forward).parameters:
-            feeds["position_ids"] = position_ids
-        logits = self.model(**feeds, past_key_values=cache, use_cache=True).logits
-        return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+_LENGTH, _PAST = 2, 3  # In the example.
 
 
 class TorchDecoder(Decoder):
@@ -49,29 +35,31 @@ class TorchDecoder(Decoder):
 
     def graph(self, length: Dimension, past: Dimension) -> Graph:
         _freeze_rotary_embeddings(self._model)
+        with running(self._repository):  # The usual loop over experts has sizes that depend on the tokens.
+            self._model.set_experts_implementation("batched_mm")
+        feeds = {
+            "input_ids": torch.ones(1, _LENGTH, dtype=torch.long),
+            "position_ids": torch.arange(_PAST, _PAST + _LENGTH)[None],
+            "past_mask": torch.ones(1, _PAST, dtype=torch.long),
+        }
+        pasts = [torch.zeros(1, heads, _PAST, size) for heads, size in self._entries()]
+        with running(self._repository):
+            stack = find_stack(self._model, pasts, lambda: _step(self._model, feeds, pasts, {})[1])
         # torch.export assumes that a dynamic size is at least 2, but its programs also run at 1.
-        new, old = (torch.export.Dim(x.name, min=2, max=x.max_size) for x in (length, past))
-        entries = [torch.zeros(1, heads, 3, size) for heads, size in self._entries()]
-        example = (
-            torch.ones(1, 2, dtype=torch.long),
-            torch.tensor([[3, 4]]),
-            torch.ones(1, 3, dtype=torch.long),
-            entries,
-        )
-        named = type(type(self._model).__name__, (_Step,), {})  # Errors then name the user's model.
-        graph = graph_from_torch(
-            named(self._model).eval(),
-            example,
-            dynamic_shapes=({1: new}, {1: new}, {1: old}, [{2: old}] * len(entries)),
-            output_names=["logits", *(f"present.{index}" for index in range(len(entries)))],
-        )
-        graph, b = specialize(graph, {x.name: x for x in (length, past)}), Builder[Value]()
-        b.dimensions.update({x.name: x for x in (length, past)})
-        ids, positions, _, *pasts = graph.inputs.values()
-        mask = Value((1, past + length), "int64")  # torch.export cannot declare a size that is a sum of two.
-        outputs = inline(b, graph, {list(graph.inputs)[2]: b.narrowed(mask, 1, 0, past)})
-        inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": mask}
-        return b.finish(inputs | {f"past.{index}": x for index, x in enumerate(pasts)}, outputs)
+        new = torch.export.Dim(length.name, min=2, max=length.max_size)
+        old = torch.export.Dim(past.name, min=2, max=past.max_size and past.max_size - 1)  # Two tokens must follow it.
+        step = type(type(self._model).__name__, (_Step,), {})(self._model, len(pasts) // 2, stack)  # Errors name it.
+        example = {name: (x, {1: old if name == "past_mask" else new}) for name, x in feeds.items()}
+        example |= {f"past.{index}": (pasts[index], {2: old}) for index in step.entries}
+        if stack:
+            example |= {f"hidden.{index}": (stack.hidden, {1: new}) for index in (*stack.firsts, "last")}
+            example |= {name: (x, {}) for index in stack.firsts for name, x in stack.weights(index).items()}
+        tensors, axes = map(list, zip(*example.values(), strict=True))
+        step.inputs = list(example)
+        graph = graph_from_torch(step.eval(), (tensors,), dynamic_shapes=(axes,), output_names=step.outputs)
+        graph = dataclasses.replace(graph, inputs=dict(zip(example, graph.inputs.values(), strict=True)))
+        graph = specialize(graph, {x.name: x for x in (length, past)})
+        return _with_attention_mask(stack.expanded(graph) if stack else graph, length, past)
 
     def logits(self, tokens: list[int]) -> Array:
         with running(self._repository):
@@ -89,6 +77,52 @@ class TorchDecoder(Decoder):
             f"{self._repository.address} is a {type(self._model).__name__}, whose state between tokens is not just a "
             "key and a value for each position in each layer. Recurrent and convolutional layers are not supported"
         )
+
+
+class _Step(torch.nn.Module):  # type: ignore[misc]
+    """A step of the model, with its stack of layers cut if there is one. The tensors in and out are lists."""
+
+    def __init__(self, model: Any, layers: int, stack: LayerStack | None) -> None:
+        super().__init__()
+        self.model, self._stack = model, stack
+        kinds = stack.kinds if stack else range(layers)
+        self._pasts = [2 * kind + side for kind in kinds for side in (0, 1)]
+        self.entries = sorted({*self._pasts})
+        self.inputs: list[str] = []
+        self.outputs = ["logits", *(f"present.{index}" for index in self.entries)]
+        self.outputs += [f"output.{index}" for index in ("first", *stack.firsts)] if stack else []
+
+    def forward(self, tensors: list[Any]) -> list[Any]:
+        fed, stack = dict(zip(self.inputs, tensors, strict=True)), self._stack
+        weights = {name: x for name, x in fed.items() if stack and name.startswith(f"{stack.path}.")}
+        with stack.cut(fed) if stack else contextlib.nullcontext(dict[str, Any]()) as found:
+            found["logits"], presents = _step(self.model, fed, [fed[f"past.{x}"] for x in self._pasts], weights)
+        found |= {f"present.{index}": x for index, x in enumerate(presents)}
+        return [found[name] for name in self.outputs]
+
+
+def _step(model: Any, fed: Mapping[str, Any], pasts: Sequence[Any], weights: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """The logits and the presents. The `weights` replace the model's own."""
+    # With no configuration, the cache keeps every position, and only the mask makes a window slide.
+    cache: Any = cache_utils.DynamicCache()
+    for key, value in zip(pasts[::2], pasts[1::2], strict=True):
+        cache.layers.append(layer := cache.layer_class_to_replicate())
+        layer.keys, layer.values, layer.device, layer.is_initialized = key, value, key.device, True
+    mask = torch.cat([fed["past_mask"], torch.ones_like(fed["input_ids"])], 1)
+    feeds = {"input_ids": fed["input_ids"], "attention_mask": mask, "past_key_values": cache, "use_cache": True}
+    if "position_ids" in inspect.signature(model.forward).parameters:
+        feeds["position_ids"] = fed["position_ids"]
+    logits = (torch.func.functional_call(model, weights, (), feeds) if weights else model(**feeds)).logits
+    return logits, [x for layer in cache.layers for x in (layer.keys, layer.values)]
+
+
+def _with_attention_mask(graph: Graph, length: Dimension, past: Dimension) -> Graph:
+    """torch.export cannot declare a size that is a sum of two, so its graph takes only the past's part of the mask."""
+    b, mask = Builder[Value](), Value((1, past + length), "int64")
+    b.dimensions.update({x.name: x for x in (length, past)})
+    outputs = inline(b, graph, {"past_mask": b.narrowed(mask, 1, 0, past)})
+    inputs = {name: value for name, value in graph.inputs.items() if name != "past_mask"}
+    return b.finish({**inputs, "attention_mask": mask}, outputs)
 
 
 def _freeze_rotary_embeddings(model: Any) -> None:

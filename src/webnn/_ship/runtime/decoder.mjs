@@ -55,8 +55,8 @@ export class Decoder {
   /** Read as many tokens as fit in the page. There are logits only if those were the last. */
   async #read(tokens, feeds) {
     const end = Math.min(tokens.length, this.#readsPages ? this.#pageStart + this.#pageSize : this.#tokens.length + 1);
-    // WebNN has two graphs: for one token, and for a whole page, which is padded. The second is built already, so it
-    // also serves for the first token.
+    // WebNN has two graphs: for one token, and for a whole page, which is padded. `load` has built the second, so
+    // it also serves for the first token.
     const isWholePage = this.#readsPages && this.#rooms && (end - this.#tokens.length > 1 || !this.#tokens.length);
     const start = isWholePage ? this.#pageStart : this.#tokens.length;
     const ids = new Int32Array(isWholePage ? this.#pageSize : end - start);
@@ -83,7 +83,9 @@ export class Decoder {
   async #store(pageStart, total) {
     const {store} = this.#model.graphs;
     const needed = Math.min(total - 1 - ((total - 1) % this.#pageSize), this.capacity - this.#pageSize);
-    const nextRoom = this.#rooms?.find((room) => room >= needed) ?? Math.max(pageStart, 1);
+    // On WebNN the past never shrinks, since going back to a smaller room would be another build.
+    const least = Math.max(needed, this.#past["past.0"]?.shape[2] ?? 0);
+    const nextRoom = this.#rooms?.find((room) => room >= least) ?? Math.max(pageStart, 1);
     const {sources: _, ...ports} = store.inputs;
     const {page, ...past} = this.#page ? {page: this.#page, ...this.#past} : emptyCache(ports, nextRoom);
     const room = past["past.0"].shape[2];

@@ -6,9 +6,17 @@ import {generate, workQueue} from "./generation.mjs";
 import {promptEncoder} from "./prompt.mjs";
 import {greedy, sampler} from "./sampling.mjs";
 
+const IDLE_MILLISECONDS = 500;
+
 export function createTask(parts) {
   const {model, tokenizer, settings} = parts;
   const [decoder, encode, inTurn] = [new Decoder(model, settings.cache), promptEncoder(parts), workQueue()];
+
+  // A visitor who takes a moment to type need not wait for the graph for one token, which `load` has not built. If it
+  // fails here, it fails again for the first call, which reports that.
+  const buildAhead = () =>
+    inTurn(() => decoder.logitsAfter([0]).then(() => decoder.logitsAfter([0, 0]))).catch(() => {});
+  const idle = model.backend === "webnn" ? setTimeout(buildAhead, IDLE_MILLISECONDS) : undefined;
 
   async function complete(prompt, options) {
     const {maxNewTokens, temperature, onToken, signal} = options;
@@ -31,6 +39,7 @@ export function createTask(parts) {
     const isBatch = Array.isArray(input) && input.every((item) => typeof item === "string" || Array.isArray(item));
     // The prompts are read now, so the caller may go on to change its messages.
     const prompts = (isBatch ? input : [input]).map(encode);
+    clearTimeout(idle);
     const results = await inTurn(() => oneOrEach(prompts, (prompt) => complete(prompt, options)), options.signal);
     return isBatch ? results : results[0];
   };

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import NotSupportedError, ValidationError
+from ..._export.literals import Code
 from ..decoding.conversion import LEAST_CONTEXT, check_decoding, convert_decoder
 from ..decoding.onnx_decoder import OnnxDecoder
 from ..decoding.rules import Rules, load_generation_config
@@ -59,7 +60,7 @@ class TextGeneration(Task):
         template = self._chat_template()
         settings = {
             "chat": template is not None,
-            "contextLength": self._context,
+            "contextLength": decoding.context,
             "vocabularySize": vocabulary,
             "cache": decoding.settings,
             "rules": self._rules.settings(),
@@ -76,7 +77,8 @@ class TextGeneration(Task):
             decoding.graphs,
             settings,
             self._decoder.origin,
-            load_options={"dims": decoding.dims},
+            # With shared weights a page is read as quickly, so only the graph for one token needs a copy of them.
+            load_options={"dims": decoding.dims, "shareWeights": Code("({length}) => length > 1")},
             tokenizer=self._tokenizer,
             needs_jinja=template is not None,
             notes=self._notes(),
