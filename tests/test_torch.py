@@ -298,7 +298,7 @@ def test_torch_is_imported_only_when_it_is_used():
             except webnn.NotSupportedError as error:
                 print(error)
     """
-    assert python(script).count('pip install "webnn[torch]"') == 2
+    assert python(script).count("from the extra `torch`") == 2
 
 
 def test_the_code_in_the_docs_runs(tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ def using_torch(what: str) -> Iterator[None]:
             try:
                 importlib.import_module(package)
             except ImportError as error:
-                raise NotSupportedError(f'{what} needs {package} ({error}): pip install "webnn[torch]"') from None
+                raise NotSupportedError(f"{what} needs {package}, from the extra `torch`: {error}") from None
         disabled = logging.root.manager.disable
         logging.disable()
         try:
