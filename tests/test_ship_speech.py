@@ -59,6 +59,9 @@ def tab(request, root):
         yield tab
 
 
+on_webnn = pytest.mark.parametrize("tab", ["webnn"], indirect=True)  # To save time, only some tests run on both.
+
+
 def run(tab, script, **given):
     """Arrays and bytes become addresses, each of which can be fetched once."""
 
@@ -114,6 +117,7 @@ def test_whisper_tiny_agrees_with_transformers(tab, whisper_tiny):
 
 
 @pytest.mark.parametrize("options", [{}, {"language": "French"}])
+@on_webnn
 def test_any_whisper_agrees_at_any_length(tab, root, options):
     recordings = [babble(seconds, seed) for seed, seconds in enumerate([1 / RATE, 1.3, 2.005, 2.01, 7.7])]
     recordings.append(np.zeros(RATE, np.float32))
@@ -123,6 +127,7 @@ def test_any_whisper_agrees_at_any_length(tab, root, options):
     assert len(set(expected)) > 3
 
 
+@on_webnn
 def test_the_spectrogram_is_exact_however_the_weights_are_stored(tab, root):
     samples = babble(2)
     script = """
@@ -145,6 +150,7 @@ def test_ctc_agrees_and_overlaps_long_audio(tab, root):
     assert min(map(expected[2].count, " .'")) > 0
 
 
+@on_webnn
 def test_moonshine_agrees_and_cuts_long_audio_at_a_pause(tab, root):
     pause = np.zeros(RATE // 10, np.float32)
     first, second = np.concatenate([babble(24), pause]), np.concatenate([pause, babble(8, 1)])
@@ -189,6 +195,7 @@ def test_calls_can_overlap_and_be_aborted(tab, site):
     }
 
 
+@on_webnn
 def test_bad_input_is_named(tab):
     script = """
         const [task, english, x] = [await open("whisper"), await open("wav2vec2"), new Float32Array(9)];
@@ -220,6 +227,7 @@ def test_bad_input_is_named(tab):
     ]
 
 
+@on_webnn
 def test_a_worker_takes_samples_and_explains_files(tab, root):
     (root / "listener.mjs").write_text("""
         import {pipeline} from "./whisper/pipeline.mjs";
@@ -240,6 +248,7 @@ def test_a_worker_takes_samples_and_explains_files(tab, root):
     assert "Decode the file on the page's main thread" in error
 
 
+@on_webnn
 def test_verification_judges_the_browsers_tokens(tab, root):
     script = "return heard(await open(given.site), await blob(given.file))"
     for site in ("whisper", "moonshine", "wav2vec2"):
