@@ -138,4 +138,14 @@ def load_torch_model(repository: Repository, auto_class: str, unused: Collection
             f"{name} of {repository.address} lacks weights of {type(model).__name__}, which would be random: "
             f"{', '.join(abridged(missing, 4))}. The model was not trained for this task, or needs code of its own"
         )
+    _fold_parametrizations(model)
     return model.eval().requires_grad_(False)
+
+
+def _fold_parametrizations(model: Any) -> None:
+    """A weight that the graph computed, as by weight normalization, would be stored in float32 for each back end."""
+    from torch.nn.utils import parametrize
+
+    for module in list(filter(parametrize.is_parametrized, model.modules())):
+        for name in list(module.parametrizations):
+            parametrize.remove_parametrizations(module, name)
