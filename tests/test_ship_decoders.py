@@ -140,6 +140,12 @@ def test_onnx_files(tmp_path, name, text):
     assert not copies_the_past(conversion)
 
 
+def test_sampling_settings_that_are_not_followed_are_named(tmp_path):
+    save_onnx(tmp_path, "model.onnx", GROUP_QUERY)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"min_p": 0.1, "typical_p": 1.0, "eta_cutoff": 0.01}))
+    assert "have min_p, eta_cutoff, but sampling follows only" in converted(tmp_path).notes[-1]
+
+
 def test_a_model_that_the_cache_would_change_is_refused(tmp_path):
     save_onnx(tmp_path, "model.onnx", MERGED, places="n")  # Its results depend on how many tokens a step reads.
     with pytest.raises(NotSupportedError, match="gives other results with a KV cache of fixed room"):

@@ -158,6 +158,15 @@ class TestInBrowsers:
         for id, chance in chances.items():
             assert abs(counts[id] - 150 * chance) < 3 * np.sqrt(150 * chance * (1 - chance))
 
+    def test_sampling_options_warn_without_a_temperature(self, page):
+        script = """const {warn} = console, warnings = [];
+            console.warn = (text) => warnings.push(text);
+            for (const options of x) await task("A", {maxNewTokens: 1, ...options});
+            console.warn = warn;
+            return warnings;"""
+        (warning,) = page(script, [{}, {"topP": 0.5, "seed": 1}, {"topP": 0.5, "temperature": 0}])
+        assert warning.endswith("these have no effect: topP, seed.")
+
     def test_aborting_leaves_it_usable(self, page, tiny):
         script = """const stop = new AbortController(), {signal} = stop, {port1, port2} = new MessageChannel();
             port1.onmessage = () => stop.abort(new Error("enough")); // As a Worker would hear of it.
@@ -180,7 +189,7 @@ class TestInBrowsers:
             "task('A', {topP: '1'})": "TypeError: topP must be a number above 0 and at most 1, not a string.",
             "task('A', {max_new_tokens: 1})": 'TypeError: There is no option "max_new_tokens".',
             "(await open({template: null}))([{role: 'user', content: ''}])": "NotSupportedError: This model has no",
-            "(await open({vocabularySize: 2}))('</s>')": 'RangeError: The prompt holds the token "</s>"',
+            "(await open({vocabularySize: 2}))('</s>')": 'RangeError: The text holds the token "</s>"',
         }
         for call, message in calls.items():
             assert page(f"return failure({call})").startswith(message)

@@ -17,13 +17,13 @@ from .weights import MAGIC
 MARK = "Written by webnn.export_js"
 MAX_FILES = 1000
 # The folders for files of other projects, which have no mark of ours.
-FALLBACK, LIBRARIES = "fallback", "tokenizer"
+FALLBACK, TOKENIZER = "fallback", "tokenizer"
 
-_UNMARKED = (f"{FALLBACK}/", f"{LIBRARIES}/")
+_UNMARKED = (f"{FALLBACK}/", f"{TOKENIZER}/")
 _PIPELINE = ("pipeline.mjs", "pipeline.d.mts", "worker.mjs")  # What `webnn ship` adds to an export.
 # How the modules of an export name its other files. Users' text never starts a line, so it cannot match.
 _MENTION = re.compile(
-    rf'(?m)^ +(?:{{?url: new URL|import: \(\) => import)\("\./((?:{FALLBACK}/|{LIBRARIES}/)?[\w-][\w.-]*)"'
+    rf'(?m)^ +(?:{{?url: new URL|import: \(\) => import)\("\./((?:{FALLBACK}/|{TOKENIZER}/)?[\w-][\w.-]*)"'
 )
 _OLDER_LIST = re.compile(r"(?m)^const weightFiles = .*")  # That of the releases without shards.
 
@@ -84,7 +84,7 @@ def _earlier_files(directory: Path) -> set[str]:
             names.update(re.findall(r"weights-\d+\.bin", "".join(_OLDER_LIST.findall(text))))
             modules += [name for name in names - found if name.startswith(f"{FALLBACK}/backend-")]
             found |= names
-    libraries = (name for name in found if name.startswith(f"{LIBRARIES}/") and name.endswith(".mjs"))
+    libraries = (name for name in found if name.startswith(f"{TOKENIZER}/") and name.endswith(".mjs"))
     licences = {name.removesuffix(".mjs") + ".LICENSE" for name in libraries}
     if any(name.startswith(f"{FALLBACK}/") for name in modules):
         licences |= {f"{FALLBACK}/{name}" for name in LICENCES}

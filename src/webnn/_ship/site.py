@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from .._export.compression import WeightsType
-from .._export.folder import LIBRARIES, MARK
+from .._export.folder import TOKENIZER, MARK
 from .._export.javascript import Additions, write_export
 from .._export.limits import required_target
 from .._export.literals import Code, call, table
@@ -40,12 +40,12 @@ def _additions(task: Task, conversion: Conversion) -> Additions:
 
     def library(name: str, package: Package) -> Code:
         module, licence = (fetch(package) / file for file in package.files)
-        files[f"{LIBRARIES}/{name}.mjs"] = [module.read_bytes()]
-        files[f"{LIBRARIES}/{name}.LICENSE"] = [licence.read_bytes()]
-        return table({"import": Code(f"() => {call('import', f'./{LIBRARIES}/{name}.mjs')}")}, "  ")
+        files[f"{TOKENIZER}/{name}.mjs"] = [module.read_bytes()]
+        files[f"{TOKENIZER}/{name}.LICENSE"] = [licence.read_bytes()]
+        return table({"import": Code(f"() => {call('import', f'./{TOKENIZER}/{name}.mjs')}")}, "  ")
 
     if conversion.tokenizer is not None:
-        shards = in_shards(f"{LIBRARIES}/tokenizer.json", tokenizer_file(conversion.tokenizer), SHARD_BYTES)
+        shards = in_shards(f"{TOKENIZER}/tokenizer.json", tokenizer_file(conversion.tokenizer), SHARD_BYTES)
         files.update({shard.name: shard.content() for shard in shards})
         definition |= {"tokenizers": library("tokenizers", TOKENIZERS), "files": file_table(shards, "  ")}
     if conversion.needs_jinja:

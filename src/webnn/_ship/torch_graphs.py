@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -43,15 +43,24 @@ class _LastSelected(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 def one_output_graph(model: Any, output: str, example: Mapping[str, Array], length: Dimension | None) -> Graph:
-    axes = {1: _torch_dimension(length)} if length else None
-    named = type(type(model).__name__, (_OneOutput,), {})  # Errors then name the user's model.
+    axes = {1: torch_dimension(length)} if length else None
     feeds = {name: torch.tensor(x) for name, x in example.items()}
-    graph = graph_from_torch(named(model, output).eval(), (feeds,), dynamic_shapes=(dict.fromkeys(feeds, axes),))
+    module = wrapped(_OneOutput, model, output)
+    graph = graph_from_torch(module, (feeds,), dynamic_shapes=(dict.fromkeys(feeds, axes),))
     graph = specialize(graph, dict.fromkeys(dynamic_dimensions(graph), length) if length else {})
-    return dataclasses.replace(graph, inputs=dict(zip(feeds, graph.inputs.values(), strict=True)))
+    return with_input_names(graph, feeds)
 
 
-def _torch_dimension(length: Dimension) -> Any:
+def wrapped(wrapper: type, model: Any, *args: object) -> Any:
+    """`wrapper(model, *args)`, with the name of the model's class, so that errors name the user's model."""
+    return type(type(model).__name__, (wrapper,), {})(model, *args).eval()
+
+
+def with_input_names(graph: Graph, names: Iterable[str]) -> Graph:
+    return dataclasses.replace(graph, inputs=dict(zip(names, graph.inputs.values(), strict=True)))
+
+
+def torch_dimension(length: Dimension) -> Any:
     if (length.min_size or 0) <= 2:
         # torch.export assumes that a dynamic size is at least 2, but its programs also run at 1.
         return torch.export.Dim(length.name, min=2, max=length.max_size)

@@ -27,6 +27,8 @@ _REFUSED: dict[str, tuple[object, ...]] = {
     "token_healing": (False,),
     "watermarking_config": (),
 }
+# Settings that narrow only a random draw and are not applied, each with the value at which it does nothing.
+_FILTERS = {"min_p": 0, "typical_p": 1, "top_h": None, "epsilon_cutoff": 0, "eta_cutoff": 0}
 
 
 def load_generation_config(repository: Repository) -> dict[str, Any]:
@@ -75,6 +77,9 @@ class Rules:
             "minNewTokens": self._min_new,
             **self._lists,
         }
+
+    def unused_filters(self) -> list[str]:
+        return [name for name, harmless in _FILTERS.items() if self._config.get(name, harmless) != harmless]
 
     def applied(self, logits: Array, tokens: list[int], generated: int, is_last: bool) -> Array:
         """The scores for the token after these, of which the last `generated` are new. The order is transformers'."""

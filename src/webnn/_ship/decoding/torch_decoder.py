@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,16 +12,16 @@ from transformers import cache_utils
 
 from ..._errors import NotSupportedError
 from ..._graph.data_types import Array
-from ..._graph.nodes import Graph, Value
+from ..._graph.nodes import Graph
 from ..._graph.sizes import Dimension
-from ..._operators.builder import Builder
 from ..._passes.specialization import specialize
 from ..._torch.conversion import graph_from_torch
 from ..pretrained import load_torch_model, running
-from ..processing import inline
 from ..repository import Repository
+from ..torch_graphs import torch_dimension, with_input_names, wrapped
 from .repeated_layers import LayerStack, find_stack
 from .source import Decoder
+from .torch_cache import cache_of, entries_of, with_attention_mask
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
 _LENGTH, _PAST = 2, 3  # In the example.
@@ -45,10 +44,9 @@ class TorchDecoder(Decoder):
         pasts = [torch.zeros(1, heads, _PAST, size) for heads, size in self._entries()]
         with running(self._repository):
             stack = find_stack(self._model, pasts, lambda: _step(self._model, feeds, pasts, {})[1])
-        # torch.export assumes that a dynamic size is at least 2, but its programs also run at 1.
-        new = torch.export.Dim(length.name, min=2, max=length.max_size)
-        old = torch.export.Dim(past.name, min=2, max=past.max_size and past.max_size - 1)  # Two tokens must follow it.
-        step = type(type(self._model).__name__, (_Step,), {})(self._model, len(pasts) // 2, stack)  # Errors name it.
+        new = torch_dimension(length)
+        old = torch_dimension(Dimension(past.name, 1, past.max_size and past.max_size - 1))  # Two tokens must follow.
+        step = wrapped(_Step, self._model, len(pasts) // 2, stack)
         example = {name: (x, {1: old if name == "past_mask" else new}) for name, x in feeds.items()}
         example |= {f"past.{index}": (pasts[index], {2: old}) for index in step.entries}
         if stack:
@@ -56,10 +54,9 @@ class TorchDecoder(Decoder):
             example |= {name: (x, {}) for index in stack.firsts for name, x in stack.weights(index).items()}
         tensors, axes = map(list, zip(*example.values(), strict=True))
         step.inputs = list(example)
-        graph = graph_from_torch(step.eval(), (tensors,), dynamic_shapes=(axes,), output_names=step.outputs)
-        graph = dataclasses.replace(graph, inputs=dict(zip(example, graph.inputs.values(), strict=True)))
-        graph = specialize(graph, {x.name: x for x in (length, past)})
-        return _with_attention_mask(stack.expanded(graph) if stack else graph, length, past)
+        graph = graph_from_torch(step, (tensors,), dynamic_shapes=(axes,), output_names=step.outputs)
+        graph = specialize(with_input_names(graph, example), {x.name: x for x in (length, past)})
+        return with_attention_mask(stack.expanded(graph) if stack else graph, length, past)
 
     def logits(self, tokens: list[int]) -> Array:
         with running(self._repository):
@@ -72,7 +69,7 @@ class TorchDecoder(Decoder):
             cache = self._model(input_ids=torch.tensor([[1]]), use_cache=True).get("past_key_values")
         layers = cache.layers if type(cache) is cache_utils.DynamicCache else []
         if layers and all(type(x) in _PLAIN_LAYERS and x.is_initialized and x.keys.ndim == 4 for x in layers):
-            return [(x.shape[1], x.shape[3]) for layer in layers for x in (layer.keys, layer.values)]
+            return [(x.shape[1], x.shape[3]) for x in entries_of(cache)]
         raise NotSupportedError(
             f"{self._repository.address} is a {type(self._model).__name__}, whose state between tokens is not just a "
             "key and a value for each position in each layer. Recurrent and convolutional layers are not supported"
@@ -103,26 +100,13 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
 
 def _step(model: Any, fed: Mapping[str, Any], pasts: Sequence[Any], weights: dict[str, Any]) -> tuple[Any, list[Any]]:
     """The logits and the presents. The `weights` replace the model's own."""
-    # With no configuration, the cache keeps every position, and only the mask makes a window slide.
-    cache: Any = cache_utils.DynamicCache()
-    for key, value in zip(pasts[::2], pasts[1::2], strict=True):
-        cache.layers.append(layer := cache.layer_class_to_replicate())
-        layer.keys, layer.values, layer.device, layer.is_initialized = key, value, key.device, True
+    cache = cache_of(pasts)
     mask = torch.cat([fed["past_mask"], torch.ones_like(fed["input_ids"])], 1)
     feeds = {"input_ids": fed["input_ids"], "attention_mask": mask, "past_key_values": cache, "use_cache": True}
     if "position_ids" in inspect.signature(model.forward).parameters:
         feeds["position_ids"] = fed["position_ids"]
     logits = (torch.func.functional_call(model, weights, (), feeds) if weights else model(**feeds)).logits
-    return logits, [x for layer in cache.layers for x in (layer.keys, layer.values)]
-
-
-def _with_attention_mask(graph: Graph, length: Dimension, past: Dimension) -> Graph:
-    """torch.export cannot declare a size that is a sum of two, so its graph takes only the past's part of the mask."""
-    b, mask = Builder[Value](), Value((1, past + length), "int64")
-    b.dimensions.update({x.name: x for x in (length, past)})
-    outputs = inline(b, graph, {"past_mask": b.narrowed(mask, 1, 0, past)})
-    inputs = {name: value for name, value in graph.inputs.items() if name != "past_mask"}
-    return b.finish({**inputs, "attention_mask": mask}, outputs)
+    return logits, entries_of(cache)
 
 
 def _freeze_rotary_embeddings(model: Any) -> None:

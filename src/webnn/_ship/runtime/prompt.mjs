@@ -1,5 +1,6 @@
 // The tokens of a plain prompt or of a chat.
 import {kindOf} from "./arguments.mjs";
+import {checkTokens} from "./tokenizer.mjs";
 
 /** A function from a string, or an array of messages, to its tokens. */
 export function promptEncoder({tokenizer, Template, settings}) {
@@ -26,11 +27,7 @@ export function promptEncoder({tokenizer, Template, settings}) {
     }
     // A template writes the special tokens itself.
     const ids = isPlain ? tokenizer.encode(prompt, true) : tokenizer.encode(chatText(prompt));
-    const unknown = ids.find((id) => id >= vocabularySize);
-    if (unknown !== undefined) {
-      const token = JSON.stringify(tokenizer.decode([unknown], false));
-      throw new RangeError(`The prompt holds the token ${token}, which the tokenizer has but the model lacks.`);
-    }
+    checkTokens(tokenizer, ids, vocabularySize);
     if (!ids.length && startToken === null) throw new RangeError("The prompt is empty, and this model needs a token.");
     return ids.length ? ids : [startToken];
   };

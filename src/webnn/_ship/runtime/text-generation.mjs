@@ -65,5 +65,9 @@ function readGenerationOptions(given, defaults) {
   check("seed", seed === undefined || Number.isInteger(seed), "a whole number");
   check("onToken", onToken === undefined || typeof onToken === "function", "a function");
   check("signal", signal === undefined || signal instanceof AbortSignal, "an AbortSignal");
+  const unused = ["topK", "topP", "seed"].filter((name) => given?.[name] !== undefined);
+  if (unused.length && given.temperature === undefined) {
+    console.warn(`Without a temperature the likeliest token is taken, so these have no effect: ${unused.join(", ")}.`);
+  }
   return options;
 }

@@ -12,6 +12,7 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Value
 from ..._graph.sizes import evaluate
 from ..._operators.builder import Builder
+from ..decoding.shortfall import shortfalls
 from ..networks import Network, open_network
 from ..pretrained import load_config, running
 from ..processing import inline
@@ -20,7 +21,7 @@ from ..task import Conversion
 from ..tokenizer import load_tokenizer
 from .features import TRAINING_WEIGHTS, extracted, load_extractor
 from .raw_audio import EXTRACTOR, PIECE, RawAudio
-from .recognizer import Recognizer, shortfalls
+from .recognizer import Recognizer
 
 
 class Ctc(Recognizer):

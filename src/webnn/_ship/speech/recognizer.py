@@ -5,8 +5,6 @@ from __future__ import annotations
 import abc
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..._graph.data_types import Array
 from ..task import Conversion
 
@@ -26,9 +24,3 @@ class Recognizer(abc.ABC):
     @abc.abstractmethod
     def shortfall(self, samples: Array, tokens: Sequence[int]) -> float:
         """Lead the original model through these tokens: the greatest of their `shortfalls`."""
-
-
-def shortfalls(logits: Array) -> Array:
-    """By how much each token's probability is less than that of the likeliest."""
-    weights = np.exp(logits - logits.max())
-    return np.asarray((1 - weights) / weights.sum())

@@ -16,6 +16,7 @@ from ..._passes.decomposition import PUBLIC_OPERATORS, decompose_composites
 from ..._passes.specialization import specialize
 from ..decoding.conversion import LEAST_CONTEXT, check_decoding, convert_decoder
 from ..decoding.rules import Rules, load_generation_config
+from ..decoding.shortfall import greatest_shortfall
 from ..pretrained import load_config, running, weights_file
 from ..processing import inline
 from ..repository import Repository
@@ -25,7 +26,7 @@ from .encoder_decoder import EncoderDecoder, split_off_cross_attention
 from .features import extracted, load_extractor
 from .onnx_model import ENCODER, OnnxEncoderDecoder
 from .raw_audio import EXTRACTOR, PIECE, RawAudio
-from .recognizer import Recognizer, shortfalls
+from .recognizer import Recognizer
 
 _NEW_TOKENS = 256  # The default of transformers' pipeline.
 _LONGEST_PROMPT = 8
@@ -97,11 +98,7 @@ class Seq2Seq(Recognizer):
 
     def shortfall_after(self, prompt: list[int], tokens: Sequence[int]) -> float:
         """That of the tokens after a prompt, for the audio that was last encoded."""
-        found = 0.0
-        for count, logits in enumerate(self.model.logits([*prompt, *tokens[:-1]])[len(prompt) - 1 :]):
-            scores = self.rules.applied(logits, [*prompt, *tokens[:count]], count, count + 1 == self._new_tokens)
-            found = max(found, float(shortfalls(scores)[tokens[count]]))
-        return found
+        return greatest_shortfall(self.model, self.rules, prompt, tokens, self._new_tokens)
 
 
 class RawSeq2Seq(Seq2Seq):

@@ -13,11 +13,11 @@ from ..._errors import NotSupportedError, ValidationError, brief
 from ..._graph.data_types import Array
 from ..._graph.nodes import Value
 from ..._operators.builder import Builder
+from ..decoding.shortfall import shortfalls
 from ..processing import inline
 from ..repository import Repository
 from ..task import Conversion
 from .features import extracted, scaled_levels, spectrogram_graph
-from .recognizer import shortfalls
 from .seq2seq import Seq2Seq
 
 _DETECTED = None  # In a prompt, the place of the language that is detected.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transformers.models.auto import modeling_auto
+from transformers.models.auto.modeling_auto import MODEL_FOR_CTC_MAPPING_NAMES, MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
 
 from ..._errors import NotSupportedError
+from ..decoding.shortfall import SHORTFALL_IS
 from ..pretrained import load_config
 from ..repository import Repository
 from ..speech.ctc import Ctc
@@ -21,7 +22,7 @@ from ..task import Comparison, Conversion, Sample, Task
 class SpeechRecognition(Task):
     name = "automatic-speech-recognition"
     modules = ("decoder", "logits", "sampling", "detokenizer", "generation", "audio", "ctc", "seq2seq", "whisper", name)
-    difference_is = "the greatest probability by which it prefers another token to one that the browser chose"
+    difference_is = SHORTFALL_IS
 
     def __init__(self, repository: Repository) -> None:
         super().__init__(repository)
@@ -35,7 +36,6 @@ class SpeechRecognition(Task):
         return [recording_sample(path, most) for path in given] or [recording_sample(None, most)]
 
     def compare(self, sample: Sample, result: Any) -> Comparison:
-        """Texts would differ wholly after a near tie, so Python's model judges the browser's tokens instead."""
         text, tokens = result["text"], result["streamed"]
         if text != self._recognizer.text(tokens):
             return Comparison(text.strip(), 1)
@@ -44,9 +44,9 @@ class SpeechRecognition(Task):
 
 def _recognizer_type(repository: Repository) -> Callable[[Repository], Recognizer]:
     model_type = load_config(repository).model_type
-    if model_type in modeling_auto.MODEL_FOR_CTC_MAPPING_NAMES:
+    if model_type in MODEL_FOR_CTC_MAPPING_NAMES:
         return Ctc
-    if model_type in modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES:
+    if model_type in MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES:
         return Whisper if model_type == "whisper" else RawSeq2Seq
     raise NotSupportedError(
         f"{repository.address} is a {model_type} model, but speech needs CTC, or an encoder and a decoder"

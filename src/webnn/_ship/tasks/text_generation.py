@@ -6,13 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._errors import NotSupportedError, ValidationError
 from ..._export.literals import Code
 from ..decoding.conversion import LEAST_CONTEXT, check_decoding, convert_decoder
 from ..decoding.onnx_decoder import OnnxDecoder
 from ..decoding.rules import Rules, load_generation_config
+from ..decoding.shortfall import SHORTFALL_IS, greatest_shortfall
 from ..decoding.source import Decoder
 from ..pretrained import load_config, running, weights_file
 from ..repository import Repository
@@ -30,7 +29,7 @@ _QUESTION = "Why is the sky blue?"
 class TextGeneration(Task):
     name = "text-generation"
     modules = ("decoder", "logits", "sampling", "detokenizer", "generation", "prompt", name)
-    difference_is = "the greatest probability by which it prefers another token to one that the browser chose"
+    difference_is = SHORTFALL_IS
 
     def __init__(self, repository: Repository) -> None:
         super().__init__(repository)
@@ -95,13 +94,8 @@ class TextGeneration(Task):
         return fitting or [dataclasses.replace(plain[0], label="A", input="A")]
 
     def compare(self, sample: Sample, result: Any) -> Comparison:
-        """The original model is fed the browser's tokens, so one near tie does not change all that follows."""
-        prompt, new = self._encode(sample.input), result["tokens"]
-        difference = 0.0
-        for count, logits in enumerate(self._decoder.logits(prompt + new[:-1])[len(prompt) - 1 :]):
-            scores = self._rules.applied(logits, prompt + new[:count], count, count + 1 == _SAMPLE_TOKENS)
-            weights = np.exp(scores - scores.max())
-            difference = max(difference, float((1 - weights[new[count]]) / weights.sum()))
+        prompt = self._encode(sample.input)
+        difference = greatest_shortfall(self._decoder, self._rules, prompt, result["tokens"], _SAMPLE_TOKENS)
         return Comparison(" ".join(result["text"].split()), difference)
 
     def _open_decoder(self) -> Decoder:
@@ -132,6 +126,8 @@ class TextGeneration(Task):
             notes.append(f"The context holds {self._context} tokens. For more, use --context.")
         if self._rules.number("num_beams", 1) > 1:
             notes.append("The model's settings ask for a beam search, but the pipeline is greedy or samples.")
+        if unused := self._rules.unused_filters():
+            notes.append(f"The model's settings have {', '.join(unused)}, but sampling follows only topK and topP.")
         return notes
 
 
