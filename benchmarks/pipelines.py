@@ -50,7 +50,7 @@ class Workload(NamedTuple):
     task: str
     model: str
     files: str | Path  # The peer's: a repository of ONNX files, or one file that goes with the model's configuration.
-    count: int  # Of later calls, or of tokens.
+    repeats: int  # Later calls, or tokens.
 
 
 WORKLOADS = [
@@ -113,7 +113,7 @@ def input_for(task: str, site: Path) -> object:
 
 def race(chrome: Chrome, site: Path, work: Workload, rounds: int) -> dict[str | None, list[dict[str, Any]]]:
     """The visits of each of our back ends, and under None the peer's. Each is a new page with empty caches."""
-    request = {"task": work.task, "name": work.name, "input": input_for(work.task, site), "count": work.count}
+    request = {"task": work.task, "name": work.name, "input": input_for(work.task, site), "count": work.repeats}
     visits: dict[str | None, list[dict[str, Any]]] = {"webnn": [], None: [], "wasm": []}
     for index in range(rounds):
         for backend in list(visits)[:: 1 if index % 2 else -1]:

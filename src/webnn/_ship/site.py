@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from .._export.compression import WeightsType
-from .._export.folder import TOKENIZER, MARK
+from .._export.folder import MARK, TOKENIZER
 from .._export.javascript import Additions, write_export
 from .._export.limits import required_target
 from .._export.literals import Code, call, table
