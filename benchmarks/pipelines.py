@@ -26,6 +26,7 @@ from webnn._export.browser import Chrome, open_chrome
 from webnn._export.npm import Package, fetch
 from webnn._ship.repository import open_repository
 from webnn._ship.tasks.image_classification import sample_picture
+from webnn._ship.tasks.image_steps import load_processor
 from webnn._ship.tokenizer import load_tokenizer
 
 SCRIPT = Path(__file__).with_suffix(".js").read_text("utf-8")
@@ -91,6 +92,8 @@ def prepare(work: Workload, site: Path) -> None:
         shutil.copyfile(source.path(name), folder / name)
     if source.has("vocab.txt") and not source.has("tokenizer.json"):
         load_tokenizer(source).backend_tokenizer.save(str(folder / "tokenizer.json"))
+    if work.task == "image-classification":  # The peer cannot read the older form that the repository has.
+        load_processor(source).save_pretrained(folder)
     if isinstance(work.files, Path):
         graph = (model := onnx.load(work.files)).graph
         renamed = {"pixels": "pixel_values", graph.output[0].name: "logits"}

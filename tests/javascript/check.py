@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import tokenizers
+import transformers
 
 import webnn
 from webnn._export.sources import read_sources
@@ -45,7 +46,7 @@ def export_samples(folder):
 def ship_samples(folder):
     """A folder for each page, with the consumer of its task. No script depends on the model, so any graph will do."""
     graphs = {None: read_sources(sample_graph(), {})[0].graph}
-    tokenizer = SimpleNamespace(backend_tokenizer=tokenizers.Tokenizer(tokenizers.models.BPE()))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(tokenizers.models.BPE()))
     for task in _TASKS:
         for is_chat in {False, task.name == "text-generation"}:
             site = folder / (task.name + "-chat" * is_chat)
