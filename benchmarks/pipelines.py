@@ -24,6 +24,7 @@ from timing import Comparison
 
 from webnn._export.browser import Chrome, open_chrome
 from webnn._export.npm import Package, fetch
+from webnn._ship.pretrained import load_config
 from webnn._ship.repository import open_repository
 from webnn._ship.tasks.image_classification import sample_picture
 from webnn._ship.tasks.image_steps import load_processor
@@ -101,6 +102,8 @@ def prepare(work: Workload, site: Path) -> None:
             port.name = renamed.get(port.name, port.name)
         for ports in (x for node in graph.node for x in (node.input, node.output)):
             ports[:] = [renamed.get(name, name) for name in ports]
+        for port in (x for x in graph.input if x.name.startswith("past_key_values")):  # The peer needs a head's size.
+            port.type.tensor_type.shape.dim[3].dim_value = load_config(source).head_dim
         onnx.save(model, folder / "onnx/model.onnx")
 
 
