@@ -55,14 +55,16 @@ export class Downloads {
     const address = addressOf(file);
     const cache = isRemote(file) ? await this.#cache : undefined;
     let counted = 0; // A second attempt must not count the same bytes again.
-    const read = (response) =>
-      readBody(response, file.byteLength, (length) => {
+    const read = (response, entry) =>
+      readBody(response, file.byteLength, (chunk, length) => {
         signal.throwIfAborted();
         this.#silentTicks = 0;
-        if (length <= counted) return;
-        this.#loaded += length - counted;
-        counted = length;
-        this.#onProgress?.({loaded: this.#loaded, total: this.#total});
+        if (length > counted) {
+          this.#loaded += length - counted;
+          counted = length;
+          this.#onProgress?.({loaded: this.#loaded, total: this.#total});
+        }
+        return entry?.write(chunk);
       });
     const cached = await cache
       ?.match(address)
@@ -71,27 +73,24 @@ export class Downloads {
     if (cached && (await isIntact(cached, file))) return cached;
 
     let failure;
-    // A bad copy may come from the browser's HTTP cache, so the second attempt bypasses that.
-    for (const mode of /** @type {RequestCache[]} */ (["default", "reload"])) {
-      let store;
+    // The HTTP cache need not hold a second copy. Where it is used, a bad copy may come from it, so a retry bypasses it.
+    for (const mode of /** @type {RequestCache[]} */ (cache ? ["no-store", "no-store"] : ["default", "reload"])) {
+      let entry;
       try {
         const response = await fetch(address, {signal, cache: mode});
         if (!response.ok) throw new Error(`status ${response.status}`);
-        // The cache is filled as the bytes arrive. A bad copy is taken out again, and would not be trusted in any case.
-        const [body, copy] = cache ? response.body.tee() : [response.body];
-        store = cache?.put(address, new Response(copy));
-        store?.catch(() => {}); // `stored` reports it.
-        const bytes = await read({body});
+        entry = cache && newEntry(cache, address);
+        const bytes = await read(response, entry);
         if (bytes && (await isIntact(bytes, file))) {
-          this.#stores.push(store);
+          this.#stores.push(entry?.commit());
           return bytes;
         }
         failure = new Error(`${address} is cut short, or belongs to another export.`);
       } catch (error) {
-        signal.throwIfAborted();
         failure = new Error(`${address} could not be fetched: ${error.message}.`, {cause: error});
       }
-      store?.then(() => cache.delete(address)).catch(() => {});
+      entry?.discard();
+      signal.throwIfAborted();
     }
     throw failure;
   }
@@ -130,20 +129,38 @@ async function openCache(name, current) {
   return cache;
 }
 
+/**
+ * An entry that is written as the bytes arrive, and exists only once it is committed. `write` waits for the cache to take
+ * the chunk, since those that queued up would be another copy of the model in memory.
+ */
+function newEntry(cache, address) {
+  const {readable, writable} = new TransformStream();
+  const [writer, stored] = [writable.getWriter(), cache.put(address, new Response(readable))];
+  const ignore = () => {}; // The download goes on without the cache, and `stored` has the cause.
+  let isOpen = true;
+  const ended = stored.catch(ignore).then(() => (isOpen = false));
+  return {
+    write: (chunk) => isOpen && Promise.race([writer.write(chunk).catch(ignore), ended]),
+    commit: () => (writer.close().catch(ignore), stored),
+    discard: () => writer.abort().catch(ignore),
+  };
+}
+
 function warnOfCache(error) {
   console.warn(`The model could not be cached, so the next visit will download it again: ${error}`);
 }
 
 /** The body, or null if it does not have this length. */
-async function readBody(response, length, onBytes) {
+async function readBody(response, length, onChunk) {
   const [bytes, reader] = [new Uint8Array(length), response.body.getReader()];
   let filled = 0;
-  for (let chunk; !(chunk = await reader.read()).done; onBytes((filled += chunk.value.length))) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     if (filled + chunk.value.length > length) {
-      reader.cancel().catch(() => {}); // With a copy going to the cache, this settles only when that ends too.
+      await reader.cancel();
       return null;
     }
     bytes.set(chunk.value, filled);
+    await onChunk(chunk.value, (filled += chunk.value.length));
   }
   return filled === length ? bytes : null;
 }
