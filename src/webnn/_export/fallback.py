@@ -116,7 +116,7 @@ def _lowered(backend: str, prepared: BrowserGraph) -> tuple[Emitter, list[str]]:
     # The engine cannot return 4-bit tensors, so the module packs these.
     outputs |= {name: b.cast(value, "int8") for name, value in outputs.items() if value.data_type in FOUR_BIT}
     graph = optimize(b.finish(prepared.common.inputs, outputs), target)
-    graph = run_passes(graph, target, [prepared.on_load.expand_weights])
+    graph = run_passes(graph, target, [prepared.on_load.expand_weights, prepared.on_load.avoid_transposes])
     e = Emitter(graph, table_for(_DEVICES[backend]), target)
     e.finish(e.lower(graph))
     return e, list(outputs)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._graph.data_types import BITS, FLOATS, FOUR_BIT, Array, DataType
 from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import product
-from .._passes.driver import Replacement, Rewriter, sweep
+from .._passes.driver import Replacement, Rewriter, on, sweep
 from .._passes.folding import constant_like, evaluate_constants
 from .._passes.target import Target, least_bytes
 
@@ -69,6 +69,21 @@ class OnLoad:
             return self._derive(b, node)
 
         return sweep(graph, expand)
+
+    def avoid_transposes(self, graph: Graph, target: Target) -> Graph:
+        """Let a product read its weight as it is stored, where the target has a kernel for that."""
+
+        @on("matmul")
+        def read_as_stored(b: Rewriter, node: Node) -> Replacement:
+            x, weight = node.inputs
+            found = self.derivation(b.constants[weight], "float32") if weight in b.constants else None
+            if not found or found.node.op != "transpose" or found.node.output.shape != weight.shape:
+                return None
+            if found.node.options["permutation"] != (1, 0):
+                return None
+            return b.fully_connected(x, constant_like(b, found.operands[0], found.node.inputs[0]))
+
+        return sweep(graph, read_as_stored) if target.has("fully_connected") else graph
 
     def _is_worth_deriving(self, b: Rewriter, node: Node) -> bool:
         if not node.inputs or least_bytes(node.output) < _LARGE_BYTES or node.output.data_type in FOUR_BIT:
