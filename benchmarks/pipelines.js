@@ -35,12 +35,23 @@ async ({task, name, backend, input, count}) => {
     }[task];
   }
 
+  async function seconds(work) {
+    const start = performance.now();
+    await work();
+    return (performance.now() - start) / 1000;
+  }
+
+  let call, result;
   const start = performance.now();
-  const call = await (backend ? ours : peer)();
-  const result = await call();
-  const first = ((stamps[0] ?? performance.now()) - start) / 1000;
-  if (stamps.length) return {result, first, later: (stamps.at(-1) - stamps[0]) / 1000 / (stamps.length - 1)};
-  const again = performance.now();
-  for (let i = 0; i < count; i++) await call();
-  return {result, first, later: (performance.now() - again) / 1000 / count};
+  const first = await seconds(async () => (result = await (call = await (backend ? ours : peer)())()));
+  if (task !== "text-generation") {
+    const later = await seconds(async () => {
+      for (let i = 0; i < count; i++) await call();
+    });
+    return {result, times: {"first result": first, "later call": later / count}};
+  }
+  const firstToken = (stamps.splice(0)[0] - start) / 1000;
+  await call();
+  const token = (stamps.at(-1) - stamps[0]) / 1000 / (stamps.length - 1);
+  return {result, times: {"first token": firstToken, [`first ${count} tokens`]: first, "later token": token}};
 }

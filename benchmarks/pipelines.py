@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import itertools
 import shutil
 import statistics
 import subprocess
@@ -20,9 +21,10 @@ import onnx
 import peers
 import soundfile
 import soxr
+from playwright.sync_api import BrowserType, sync_playwright
 from timing import Comparison
 
-from webnn._export.browser import Chrome, open_chrome
+from webnn._export.browser import SWITCHES, Tab, find_chrome, serve
 from webnn._export.npm import Package, fetch
 from webnn._ship.pretrained import load_config
 from webnn._ship.repository import open_repository
@@ -117,14 +119,26 @@ def input_for(task: str, site: Path) -> object:
     return CHAT if task == "text-generation" else SENTENCE
 
 
-def race(chrome: Chrome, site: Path, work: Workload, rounds: int) -> dict[str | None, list[dict[str, Any]]]:
-    """The visits of each of our back ends, and under None the peer's. Each is a new page with empty caches."""
+def first_visit(chromium: BrowserType, site: Path, request: dict[str, Any]) -> Any:
+    """In a new profile. A private window would keep its caches in memory, unlike most visitors' browsers."""
+    arrays: dict[str, bytes] = {}
+    with (
+        tempfile.TemporaryDirectory() as profile,
+        serve(site, arrays) as origin,
+        chromium.launch_persistent_context(profile, executable_path=find_chrome(), args=SWITCHES) as context,
+    ):
+        (page := context.new_page()).goto(f"{origin}/blank.html")
+        page.wait_for_timeout(1000)  # The browser is still starting.
+        return Tab(page, arrays).call(SCRIPT, request)
+
+
+def race(chromium: BrowserType, site: Path, work: Workload, rounds: int) -> dict[str | None, list[dict[str, Any]]]:
+    """The visits of each of our back ends, and under None the peer's."""
     request = {"task": work.task, "name": work.name, "input": input_for(work.task, site), "count": work.repeats}
     visits: dict[str | None, list[dict[str, Any]]] = {"webnn": [], None: [], "wasm": []}
     for index in range(rounds):
         for backend in list(visits)[:: 1 if index % 2 else -1]:
-            with chrome.tab(site) as tab:
-                visits[backend].append(tab.call(SCRIPT, request | {"backend": backend}))
+            visits[backend].append(first_visit(chromium, site, request | {"backend": backend}))
     expected = visits[None][0]["result"]
     for result in (visit["result"] for found in visits.values() for visit in found):
         if not (result == expected if isinstance(result, str) else np.allclose(result, expected, atol=1e-4)):
@@ -143,20 +157,21 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[work.name for work in WORKLOADS])
     parser.add_argument("--site", type=Path, help="a folder that keeps the models between runs")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary, open_chrome() as chrome:
+    with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
         site = options.site or Path(temporary)
         for name, package in (("transformers", PEER), ("engine", PEERS_ENGINE)):
             shutil.copytree(fetch(package), site / name, dirs_exist_ok=True)
-        print(f"Browser {chrome.version}, {PEER}, {options.rounds} rounds\n")
+        (site / "blank.html").write_text("<!doctype html><link rel=icon href=data:,>")
+        print(
+            f"{subprocess.check_output([find_chrome(), '--version'], text=True).strip()}, {PEER}, {options.rounds} rounds\n"
+        )
         print(f"| time | ours | the peer | ratio: median (quartiles) |\n{'| --- ' * 4}|")
         for work in (x for x in WORKLOADS if x.name in (options.only or [x.name])):
             prepare(work, site)
-            visits = race(chrome, site, work, max(options.rounds, 2))
-            later = "each later token" if work.task == "text-generation" else "each later call"
-            for key, what in (("first", "first result"), ("later", later)):
-                for backend in ("webnn", "wasm"):
-                    times = ([visit[key] for visit in visits[name]] for name in (backend, None))
-                    print(compared(*times).row(f"{work.name} on {backend}, {what}"), flush=True)
+            visits = race(playwright.chromium, site, work, max(options.rounds, 2))
+            for what, backend in itertools.product(visits[None][0]["times"], ("webnn", "wasm")):
+                times = ([visit["times"][what] for visit in visits[name]] for name in (backend, None))
+                print(compared(*times).row(f"{work.name} on {backend}, {what}"), flush=True)
 
 
 if __name__ == "__main__":
