@@ -151,6 +151,17 @@ def test_a_damaged_file_is_refused_and_not_cached(visit, tmp_path, damage):
     assert visit(RUN) == ["webnn", 64]
 
 
+@pytest.mark.parametrize("place", [2**19 + 15, 2**19 + 16, -1])
+def test_every_block_of_a_large_file_is_checked(visit, reference, tmp_path, place):
+    weight = np.ones((64, 5000), np.float32)
+    webnn.export_js(build(reference, lambda b, x: x @ b.constant(weight), x=(["n", 64],)), tmp_path / "site")
+    assert visit(RUN, {"cache": False}) == ["webnn", 64]
+    content = bytearray((path := tmp_path / "site/weights.bin").read_bytes())
+    content[place] ^= 1
+    path.write_bytes(content)
+    assert visit(TRY).endswith("is cut short, or belongs to another export.")
+
+
 def test_a_broken_connection_is_tried_once_more(visit):
     visit.host.faults[SHARDS[0]] = half_of_the_file
     assert "weights-2.bin" in visit(TRY, {"cache": False})

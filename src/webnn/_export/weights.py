@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import hashlib
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ _HEADER = 16  # The magic, then the stamp.
 _ALIGNMENT = 16
 _FILE_BYTES = 2**30  # Browsers refuse an ArrayBuffer of about twice this.
 _LEAST_FILE_BYTES = 1024
+_HASHED_BYTES = 2**19  # As in `runtime/downloads.mjs`.
 
 
 def parse_shard_size(value: object) -> int:
@@ -39,16 +40,27 @@ class Download:
 
     @property
     def stamp(self) -> bytes:
-        """The start of the SHA-256 of the parts. No more may be added once it is known."""
+        """The start of the SHA-256 of the blocks' digests. No more parts may be added once it is known."""
         if self._stamp is None:
-            digest = hashlib.sha256()
-            for part in self.parts:
-                digest.update(part)
-            self._stamp = digest.digest()[: _HEADER - len(MAGIC)]
+            self._stamp = hashlib.sha256(b"".join(_block_digests(self.parts))).digest()[: _HEADER - len(MAGIC)]
         return self._stamp
 
     def content(self) -> list[bytes | memoryview]:
         return [MAGIC, self.stamp, *self.parts] if self.has_header else self.parts
+
+
+def _block_digests(parts: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """A browser copies all that it hashes in one call, so a file is hashed in blocks."""
+    block, filled = hashlib.sha256(), 0
+    for rest in map(memoryview, parts):
+        while rest:
+            taken, rest = rest[: _HASHED_BYTES - filled], rest[_HASHED_BYTES - filled :]
+            block.update(taken)
+            if (filled := filled + len(taken)) == _HASHED_BYTES:
+                yield block.digest()
+                block, filled = hashlib.sha256(), 0
+    if filled:
+        yield block.digest()
 
 
 def in_shards(name: str, content: bytes, shard_size: int) -> list[Download]:

@@ -1,6 +1,7 @@
 // Fetching an export's files: in parallel, checked, with progress, and through Cache Storage.
 
 export const HEADER_BYTES = 16;
+const HASHED_BYTES = 2 ** 19;
 const STALL_SECONDS = 30;
 
 export class Downloads {
@@ -165,10 +166,19 @@ async function readBody(response, length, onChunk) {
   return filled === length ? bytes : null;
 }
 
-/** The stamp starts the SHA-256 of the content. An insecure page cannot compute that, so headers repeat it. */
+/** The stamp starts the digest of the content. An insecure page cannot compute that, so headers repeat it. */
 async function isIntact(bytes, {stamp, hasHeader = true}) {
   const isStamp = (found) => Array.from(found, (byte) => byte.toString(16).padStart(2, "0")).join("") === stamp;
   if (hasHeader && !isStamp(bytes.subarray(8, HEADER_BYTES))) return false;
-  const digest = await crypto.subtle?.digest("SHA-256", bytes.subarray(hasHeader ? HEADER_BYTES : 0));
-  return !digest || isStamp(new Uint8Array(digest, 0, 8));
+  return !crypto.subtle || isStamp((await digestOf(bytes.subarray(hasHeader ? HEADER_BYTES : 0))).subarray(0, 8));
+}
+
+/** The SHA-256 of the digests of its blocks. A browser copies all that it hashes in one call. */
+async function digestOf(bytes) {
+  const sha256 = async (data) => new Uint8Array(await crypto.subtle.digest("SHA-256", data));
+  const digests = [];
+  for (let start = 0; start < bytes.length; start += HASHED_BYTES) {
+    digests.push(...(await sha256(bytes.subarray(start, start + HASHED_BYTES))));
+  }
+  return sha256(Uint8Array.from(digests));
 }
