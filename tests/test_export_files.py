@@ -97,6 +97,7 @@ def test_stored_weights_are_smaller_and_near_the_models_own(reference, tmp_path,
     assert (tmp_path / "small/model.mjs").read_text().count("onLoad.transpose(") == 1  # That of the filter.
     (fallback,) = tmp_path.glob("small/fallback/backend-*.mjs")
     assert "onLoad.transpose(" not in re.search(r"(?s)function wasmConstants_1.*?\n}", fallback.read_text())[0]
+    assert (tmp_path / "plain/model.mjs").read_text().count("onLoad.transpose(") == 0
     assert weight_bytes(tmp_path / "small") < share * weight_bytes(tmp_path / "plain")
     assert all(path.stat().st_size < 4096 for path in tmp_path.glob("small/fallback/*.bin"))  # They hold no weights.
     (part,) = prepare(read_sources(graph, {}), {}, read_target(None), weights)

@@ -84,7 +84,10 @@ def for_browser(
     on_load = on_load or OnLoad()
     declared, target = with_dims(source, parse_dims(dims)), _with_the_module(target, on_load)
     common = _common_form(declared, dataclasses.replace(_ANY_BACKEND, loader=on_load))
-    common = compressor.compress_weights(common) if compressor else common
+    if compressor:
+        common = compressor.compress_weights(common)
+    else:
+        on_load.store_outputs_first(common)
     graph = _optimized(specialize(common, least_useful_sizes(declared)), target, on_load)
 
     def attempt(bound: int | None, size_limits: Mapping[str, int]) -> BrowserGraph:

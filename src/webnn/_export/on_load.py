@@ -14,6 +14,7 @@ from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import product
 from .._passes.driver import Replacement, Rewriter, on, sweep
 from .._passes.folding import constant_like, evaluate_constants
+from .._passes.fusion.raising import LEAST_GEMM_WEIGHT
 from .._passes.target import Target, least_bytes
 
 _LARGE_BYTES = 1024  # Another form of a smaller constant is stored, since that takes no more room than the call.
@@ -69,6 +70,20 @@ class OnLoad:
             return self._derive(b, node)
 
         return sweep(graph, expand)
+
+    def store_outputs_first(self, graph: Graph) -> None:
+        """Derive each product's weight from its transpose, which WebNN and WebAssembly then read as it is stored."""
+        b = Rewriter({})
+        for weight in (node.inputs[1] for node in graph.nodes if node.op == "matmul"):
+            data = graph.constants.get(weight)
+            if data is None or weight.data_type != "float32" or data.ndim != 2 or data.size < LEAST_GEMM_WEIGHT:
+                continue
+            if not self.derivation(data):
+                stored = b.array(data.T)
+                node = b.producer(b.transpose(stored))
+                assert node
+                self._results[_memory(data)] = data  # No other array may come to have its memory.
+                self._derivations[_memory(data)] = Derivation(node, [b.constants[stored]])
 
     def avoid_transposes(self, graph: Graph, target: Target) -> Graph:
         """Let a product read its weight as it is stored, where the target has a kernel for that."""

@@ -15,7 +15,7 @@ from ..simplification import simplify
 from ..target import Target
 from .integers import LONGEST_SUM
 
-_LEAST_WEIGHT = 4096  # Elements. With a smaller weight, `gemm` saves nothing that can be measured.
+LEAST_GEMM_WEIGHT = 4096  # Elements. With a smaller weight, `gemm` saves nothing that can be measured.
 _PRECISION = {"float32": 1e-6, "float16": 1e-3}  # How closely a constant of each type gives a number such as √2.
 
 
@@ -110,7 +110,7 @@ def raise_product(b: Rewriter, node: Node) -> Replacement:
     """Chromium wants a weight with a row for each output, and is slow to transpose one as it builds."""
     x, weight = node.inputs
     data = b.data(weight)
-    if data is None or data.ndim != 2 or data.size < _LEAST_WEIGHT or b.data(x) is not None:
+    if data is None or data.ndim != 2 or data.size < LEAST_GEMM_WEIGHT or b.data(x) is not None:
         return None
     rows = b.shaped(x, [product(x.shape[:-1]), x.shape[-1]])
     return b.shaped(b.gemm(rows, b.transpose(weight), b_transpose=True), node.output.shape)
