@@ -162,9 +162,8 @@ def main() -> None:
         for name, package in (("transformers", PEER), ("engine", PEERS_ENGINE)):
             shutil.copytree(fetch(package), site / name, dirs_exist_ok=True)
         (site / "blank.html").write_text("<!doctype html><link rel=icon href=data:,>")
-        print(
-            f"{subprocess.check_output([find_chrome(), '--version'], text=True).strip()}, {PEER}, {options.rounds} rounds\n"
-        )
+        browser = subprocess.check_output([find_chrome(), "--version"], text=True).strip()
+        print(f"{browser}, {PEER}, {options.rounds} rounds\n")
         print(f"| time | ours | the peer | ratio: median (quartiles) |\n{'| --- ' * 4}|")
         for work in (x for x in WORKLOADS if x.name in (options.only or [x.name])):
             prepare(work, site)
