@@ -209,6 +209,13 @@ def test_the_download_does_not_grow(reference, tmp_path, limits):
     assert 0 < (tmp_path / "weights.bin").stat().st_size - 256 * 256 * 4.5 < 2048
 
 
+@pytest.mark.parametrize("shape", [(4096, 1), (1, 4096), (2, 2048)])
+def test_a_weight_is_stored_with_its_outputs_first(reference, tmp_path, shape):
+    weight = np.arange(4096, dtype=np.float32).reshape(shape)
+    export_js(build(reference, lambda b, x: x @ b.constant(weight), x=([3, shape[0]],)), tmp_path)
+    assert (tmp_path / "weights.bin").read_bytes()[16:] == weight.T.tobytes()
+
+
 def test_sizes_become_constants(reference):
     def network(b, x):
         return x + b.cast(b.range(0, x.shape[1]), "float32") * b.cast(b.shape(x), "float32").reduce_product()

@@ -78,7 +78,7 @@ class OnLoad:
             data = graph.constants.get(weight)
             if data is None or weight.data_type != "float32" or data.ndim != 2 or data.size < LEAST_GEMM_WEIGHT:
                 continue
-            if not self.derivation(data):
+            if min(data.shape) > 1 and not self.derivation(data):  # A vector has the memory of its transpose.
                 stored = b.array(data.T)
                 node = b.producer(b.transpose(stored))
                 assert node
