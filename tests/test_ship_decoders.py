@@ -142,8 +142,11 @@ def test_onnx_files(tmp_path, name, text):
 
 def test_sampling_settings_that_are_not_followed_are_named(tmp_path):
     save_onnx(tmp_path, "model.onnx", GROUP_QUERY)
-    (tmp_path / "generation_config.json").write_text(json.dumps({"min_p": 0.1, "typical_p": 1.0, "eta_cutoff": 0.01}))
-    assert "have min_p, eta_cutoff, but sampling follows only" in converted(tmp_path).notes[-1]
+    settings = {"min_p": 0.1, "typical_p": 1.0, "eta_cutoff": 0.01, "top_k": -1}
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    conversion = converted(tmp_path)
+    assert "have min_p, eta_cutoff, but sampling follows only" in conversion.notes[-1]
+    assert conversion.settings["defaults"]["topK"] == 320
 
 
 def test_a_model_that_the_cache_would_change_is_refused(tmp_path):
@@ -158,6 +161,7 @@ def test_a_model_that_the_cache_would_change_is_refused(tmp_path):
         ("mamba", {}, [], "Recurrent and convolutional layers are not supported"),
         ("llama", {"stop_strings": ["x"]}, [], "have stop_strings=['x'], which is not supported"),
         ("llama", {"repetition_penalty": "high"}, [], "have repetition_penalty='high'"),
+        ("llama", {"repetition_penalty": np.inf}, [], "have repetition_penalty=inf"),
         ("llama", {"eos_token_id": ["</s>"]}, [], "is not made of token ids"),
         ("llama", {}, ["--context", 65], "at least 8 and at most 64 tokens, not 65"),
         ("llama", {}, ["--context", 32, "--task", "feature-extraction"], "--context is for text-generation"),

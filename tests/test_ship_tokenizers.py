@@ -32,20 +32,26 @@ TEXTS = [
 BEHAVIORS = "removed isolated merged_with_previous merged_with_next contiguous".split()
 SCRIPT = """
     const [library, ours] = await Promise.all(process.argv.slice(1).map((url) => import(url)));
-    const {definitions, texts} = await new Response(process.stdin).json();
+    const {definitions, method, inputs} = await new Response(process.stdin).json();
     const opened = definitions.map((definition) => ours.openTokenizer(library.Tokenizer, definition));
-    console.log(JSON.stringify(opened.map((tokenizer) => texts.map((text) => tokenizer.encode(text)))));
+    console.log(JSON.stringify(opened.map((tokenizer) => inputs.map((input) => tokenizer[method](input)))));
 """
+
+
+def in_javascript(given, method, inputs):
+    """For each tokenizer, the method's result for each input."""
+    modules = fetch(TOKENIZERS) / TOKENIZERS.files[0], resources.files("webnn._ship") / "runtime/tokenizer.mjs"
+    definitions = [for_javascript(json.loads(x.to_str())) for x in given]
+    request = json.dumps({"definitions": definitions, "method": method, "inputs": inputs})
+    command = [program("node"), "--input-type=module", "--eval", SCRIPT, *(module.as_uri() for module in modules)]
+    return json.loads(subprocess.run(command, input=request.encode(), stdout=subprocess.PIPE).stdout)
 
 
 def differences(named):
     for tokenizer in named.values():
         tokenizer.no_padding()
         tokenizer.no_truncation()
-    modules = fetch(TOKENIZERS) / TOKENIZERS.files[0], resources.files("webnn._ship") / "runtime/tokenizer.mjs"
-    request = {"definitions": [for_javascript(json.loads(x.to_str())) for x in named.values()], "texts": TEXTS}
-    command = [program("node"), "--input-type=module", "--eval", SCRIPT, *(module.as_uri() for module in modules)]
-    results = json.loads(subprocess.run(command, input=json.dumps(request).encode(), stdout=subprocess.PIPE).stdout)
+    results = in_javascript(named.values(), "encode", TEXTS)
     return [
         (name, text)
         for (name, tokenizer), rows in zip(named.items(), results, strict=True)
@@ -65,6 +71,15 @@ def word_level(pre_tokenizer, normalizer=None):
 def test_published_tokenizers_agree():
     names = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
     assert differences({x: load_tokenizer(open_repository(f"hf://{x}")).backend_tokenizer for x in names}) == []
+
+
+def test_an_id_beyond_the_vocabulary_has_no_text():
+    tokenizer = tokenizers.Tokenizer(models.BPE({"a": 0, "_": 1}, []))
+    tokenizer.decoder = tokenizers.decoders.Sequence(
+        [tokenizers.decoders.Replace("_", " "), tokenizers.decoders.Fuse()]
+    )
+    sequences = [[0, 7, 1, 0], [7]]
+    assert in_javascript([tokenizer], "decode", sequences) == [tokenizer.decode_batch(sequences)] == [["a a", ""]]
 
 
 def test_each_step_agrees():

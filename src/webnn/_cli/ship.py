@@ -20,7 +20,7 @@ from .._export.folder import check_folder
 from .._ship.task import Sample, Task
 from .._ship.verification import visit
 from .models import working
-from .output import UserError, duration, echo, print_facts, print_table, scaled
+from .output import UserError, echo, print_facts, print_table, scaled
 
 TASKS = (
     "text-classification feature-extraction image-classification text-generation automatic-speech-recognition"
@@ -162,7 +162,7 @@ def _verify_on(
             echo(f"\nOn {backend} it failed {printable(str(error))}", err=True)
             return False
         comparisons = [task.compare(*pair) for pair in zip(samples, found.results, strict=True)]
-    echo(f"\nOn {backend}: a download of {scaled(found.download_bytes, 'B')}, ready in {duration(found.load_seconds)}")
+    echo(f"\nOn {backend}: a download of {scaled(found.download_bytes, 'B')}, ready in {found.load_seconds:.2f} s")
     print_table(
         ["input", "result", "time", "difference"],
         (

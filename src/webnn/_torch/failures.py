@@ -69,6 +69,9 @@ def translation_failure(name: str, error: Exception) -> NotSupportedError:
         return NotSupportedError(f"PyTorch's ONNX exporter cannot convert {name}: {summary(chain[-1])}")
     is_missing = type(chain[-1]).__name__ == "DispatchError"
     reason = "has no translation for it" if is_missing else f"fails on it ({summary(chain[-1])})"
+    operands = (x.meta.get("val") for x in nodes[-1].all_input_nodes)
+    if any(isinstance(x, torch.Tensor) and x.is_complex() for x in operands):
+        reason += " with complex numbers"
     return inexpressible(name, [(nodes[-1], f"PyTorch's ONNX exporter {reason}")])
 
 

@@ -109,7 +109,7 @@ class Rules:
     def number(self, name: str, default: Any, least: float = 0) -> Any:
         """A setting of the default's type."""
         value = self._config.get(name, default)
-        if not isinstance(value, (int, type(default))) or not value >= least:
+        if not isinstance(value, (int, type(default))) or not least <= value < np.inf:
             raise ValidationError(f"{self._what} have {name}={brief(value)}, which is out of its range")
         return value
 

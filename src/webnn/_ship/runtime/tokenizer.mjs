@@ -8,7 +8,11 @@ export function openTokenizer(Tokenizer, definition) {
   return {
     /** The ids of a text's tokens, with the special tokens that the model puts around a text if `addSpecial`. */
     encode: (text, addSpecial = false) => tokenizer.encode(text, {add_special_tokens: addSpecial}).ids,
-    decode: (ids, skipSpecial = true) => (ids.length ? tokenizer.decode(ids, {skip_special_tokens: skipSpecial}) : ""),
+    /** A model with a padded vocabulary may choose an id that has no token. As in Python, it has no text either. */
+    decode(ids, skipSpecial = true) {
+      const known = ids.filter((id) => tokenizer.id_to_token(id) !== undefined);
+      return known.length ? tokenizer.decode(known, {skip_special_tokens: skipSpecial}) : "";
+    },
   };
 }
 

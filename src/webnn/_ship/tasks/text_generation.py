@@ -65,7 +65,7 @@ class TextGeneration(Task):
             "rules": self._rules.settings(),
             "defaults": {
                 "maxNewTokens": self._rules.number("max_new_tokens", _MAX_NEW_TOKENS, least=1),
-                "topK": self._rules.number("top_k", 0) or vocabulary,
+                "topK": max(self._rules.number("top_k", 0, least=-1), 0) or vocabulary,  # vLLM writes -1 for all.
                 "topP": min(self._rules.number("top_p", 1.0, least=1e-9), 1),
             },
             "startToken": self._start_token(),
@@ -77,7 +77,7 @@ class TextGeneration(Task):
             settings,
             self._decoder.origin,
             # With shared weights a page is read as quickly, so only the graph for one token needs a copy of them.
-            load_options={"dims": decoding.dims, "shareWeights": Code("({length}) => length > 1")},
+            load_options={"dims": decoding.dims, "shareWeights": Code("({length}) => length > 1"), "maxGraphs": 2},
             tokenizer=self._tokenizer,
             needs_jinja=template is not None,
             notes=self._notes(),
