@@ -52,7 +52,8 @@ class Download:
 def _block_digests(parts: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     """A browser copies all that it hashes in one call, so a file is hashed in blocks."""
     block, filled = hashlib.sha256(), 0
-    for rest in map(memoryview, parts):
+    for part in parts:
+        rest = memoryview(part)
         while rest:
             taken, rest = rest[: _HASHED_BYTES - filled], rest[_HASHED_BYTES - filled :]
             block.update(taken)
