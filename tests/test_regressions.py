@@ -47,6 +47,16 @@ def test_a_cast_of_a_transpose_times_another_rank(agree, order, data_type, then,
     agree(product, x=np.arange(27).reshape(3, 3, 3).astype(data_type), y=normal(*shape))
 
 
+@pytest.mark.parametrize("order", [[1, 2, 0], [1, 0, 2]])
+@pytest.mark.parametrize("data_type", ["float16", "int32"])
+def test_a_cast_of_a_transpose_into_a_fully_connected_layer(agree, order, data_type):
+    def layer(b, x):
+        rows = x.transpose(permutation=order).cast("float32").reshape([9, 3])
+        return b.gemm(rows, b.constant(f32(np.arange(12).reshape(4, 3))), b_transpose=True).reshape([3, 3, 4])
+
+    agree(layer, x=np.arange(27).reshape(3, 3, 3).astype(data_type))
+
+
 def test_a_split_into_many_parts(agree):
     agree(lambda b, x: b.split(x, [1] * 199 + [2]), x=normal(201))
 

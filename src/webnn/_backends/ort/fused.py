@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._formats.onnx.emitter import ELEMENT_TYPES, MICROSOFT, Emitter
-from ..._formats.onnx.networks import convolution_geometry
+from ..._formats.onnx.networks import convolution_geometry, matmul_operands
 from ..._formats.onnx.rules import is_float
 from ..._graph.blocks import BLOCK_SIZES
 from ..._graph.data_types import BITS, pack, unpack
@@ -30,7 +30,7 @@ def _silu(e: Emitter, node: Node) -> str:
 
 @kernel("fully_connected")
 def _fully_connected(e: Emitter, node: Node) -> str:
-    return e(f"{MICROSOFT}.FusedMatMul", *(e[value] for value in node.inputs), transB=1)
+    return e(f"{MICROSOFT}.FusedMatMul", *matmul_operands(e, node), transB=1)
 
 
 @kernel("rms_normalization")

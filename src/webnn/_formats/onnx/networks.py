@@ -14,12 +14,16 @@ from .rules import lowers
 
 @lowers("matmul")
 def _matmul(e: Emitter, node: Node) -> str:
+    return e("MatMul", *matmul_operands(e, node))
+
+
+def matmul_operands(e: Emitter, node: Node) -> list[str]:
     """When the ranks differ, the engine's optimizer crashes on a cast of a transpose that moves the first axis."""
     names, ranks = [e[value] for value in node.inputs], [len(value.shape) for value in node.inputs]
     for side, value in enumerate(node.inputs):
         if ranks[0] != ranks[1] and ranks[side] > 2 and names[side] in e.cast_transposes:
             names[side] = e.fenced(names[side], value.shape)
-    return e("MatMul", *names)
+    return names
 
 
 # With a factor of 0 the kernel skips a term, and any NaN in it.
