@@ -46,7 +46,9 @@ def get(port, path, method="GET", **headers):
 def test_the_command_prints_its_address_serves_and_stops_at_ctrl_c(site):
     (site / "index.html").rename(site / "other.html")
     (site / "large.bin").write_bytes(bytes(20_000_000))
-    command = [sys.executable, "-m", "webnn", "serve", site, "--port", "0"]
+    # A process that a shell started in the background ignores SIGINT, and so do its children.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import webnn._cli as c; c.main()"
+    command = [sys.executable, "-c", script, "serve", site, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             port = int(re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())[1])

@@ -33,6 +33,11 @@ def users_line() -> str:
     return "an unknown line"
 
 
+def values_in_traceback(error: BaseException, name: str) -> list[object]:
+    """What a local variable held in each frame that the error passed through, the innermost last."""
+    return [frame.f_locals.get(name) for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
 def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 

@@ -11,6 +11,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
+from .._cpython import values_in_traceback
 from .._errors import Error, NotSupportedError, ValidationError, abridged, printable
 
 _SHOWN = 5
@@ -63,7 +64,7 @@ def capture_failure(name: str, error: Exception) -> Error:
 def translation_failure(name: str, error: Exception) -> NotSupportedError:
     """The exporter's errors name the node only in prose, so it is taken from the innermost frame that has one."""
     chain = list(_causes(error))
-    held = [frame.f_locals.get("node") for x in chain for frame, _ in traceback.walk_tb(x.__traceback__)]
+    held = [value for x in chain for value in values_in_traceback(x, "node")]
     nodes = [node for node in held if isinstance(node, torch.fx.Node)]
     if not nodes:
         return NotSupportedError(f"PyTorch's ONNX exporter cannot convert {name}: {summary(chain[-1])}")
