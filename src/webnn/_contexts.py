@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from ._backends import open_backend
 from ._backends.devices import ComputePolicy, Device
 from ._backends.isolated import open_isolated
-from ._backends.settings import Settings
+from ._backends.settings import Precision, Settings
 from ._eager.operators import apply
 from ._errors import NotSupportedError, UnknownError, ValidationError, brief
 from ._forking import new_lock
@@ -26,7 +26,6 @@ from ._runtime.promise import Promise
 from ._runtime.tensor import context_among
 
 PowerPreference: TypeAlias = Literal["default", "high-performance", "low-power"]
-Precision: TypeAlias = Literal["full", "reduced"]
 
 _MAX_THREADS = 1024
 
@@ -50,7 +49,8 @@ def create_context(
         device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else the policy's choice.
         threads: How many threads one graph may use. By default, one for each physical core.
         precision: With "reduced", what is multiplied by quantized weights may itself be rounded to 8 bits,
-            and a device that cannot keep float32, such as an NPU, may be used.
+            and a device that cannot keep float32, such as an NPU, may be used. "bfloat16" also lets float32
+            arithmetic be done in bfloat16, where the device is faster that way.
         isolated: Run the engine in a child process, so that a crash there only loses the context. It needs Linux.
         cache_dir: Where `save_graph` keeps graphs. By default, the platform's cache folder.
         power_preference: The spec's name for the first three policies.
@@ -78,9 +78,9 @@ def create_context(
             from ._formats.atomic import parse_path
 
             folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
-        choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision == "reduced")
+        choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision)
         settings = Settings(
-            threads, spin=policy != "low-power", deterministic=policy == "fallback", reduced=precision == "reduced"
+            threads, spin=policy != "low-power", deterministic=policy == "fallback", precision=precision
         )
         backend = open_isolated(choose, settings) if isolated else open_backend(choose(), settings)
         return new_context(policy, backend, folder, apply)
@@ -170,7 +170,7 @@ def recipe(context: MLContext) -> Recipe:
         return None
     settings = backend_of(context).settings
     options = {"compute_policy": context.compute_policy, "device": context.device.name, "threads": settings.threads}
-    options |= {"precision": "reduced" if settings.reduced else "full", "isolated": backend_of(context).isolated}
+    options |= {"precision": settings.precision, "isolated": backend_of(context).isolated}
     return tuple(options.items())
 
 

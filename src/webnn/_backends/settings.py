@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+Precision: TypeAlias = Literal["full", "reduced", "bfloat16"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,7 +13,12 @@ class Settings:
     threads: int | None
     spin: bool
     deterministic: bool
-    reduced: bool = False  # Whether the user allows reduced precision.
+    precision: Precision = "full"
+
+    @property
+    def reduced(self) -> bool:
+        """Whether the user allows reduced precision, which "bfloat16" includes."""
+        return self.precision != "full"
 
     def serial(self) -> Settings:
         """The same settings, for the calling thread alone."""

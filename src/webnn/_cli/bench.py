@@ -15,7 +15,7 @@ import numpy as np
 import webnn
 
 from .._backends.ort import profiling
-from .._contexts import Precision
+from .._backends.settings import Precision
 from .feeds import Feeds
 from .models import Dims, Model, takes_model, working
 from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled

@@ -13,7 +13,7 @@ import numpy as np
 
 import webnn
 
-from .._contexts import Precision
+from .._backends.settings import Precision
 from .._errors import listed
 from .._formats.atomic import replacing
 from .._graph.data_types import Array

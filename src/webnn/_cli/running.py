@@ -9,7 +9,7 @@ import click
 
 import webnn
 
-from .._contexts import Precision
+from .._backends.settings import Precision
 from .._passes.sizing import Partition
 from .._runtime.chain import GraphStep
 from .._runtime.context import backend_of

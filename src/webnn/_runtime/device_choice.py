@@ -11,7 +11,7 @@ import numpy as np
 from .._backends import diagnosis, installed_devices, open_backend, remedies
 from .._backends.base import Plan, cause
 from .._backends.devices import CPU, REFERENCE, ComputePolicy, Device, Trial, preferred, trials
-from .._backends.settings import Settings
+from .._backends.settings import Precision, Settings
 from .._errors import Error, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.nodes import Graph, Node, Value
 
@@ -23,12 +23,12 @@ def devices() -> list[Device]:
     return [device for device in installed_devices() if not _trial(device).fault]
 
 
-def choose_device(wanted: Device | str | None, policy: ComputePolicy, reduced: bool = False) -> Device:
+def choose_device(wanted: Device | str | None, policy: ComputePolicy, precision: Precision = "full") -> Device:
     """Find a device by itself, its name or its kind. With None, `WEBNN_DEVICE` decides, or else the policy.
 
-    A device that lowers the precision of float32 is taken only if the user allows `reduced` precision.
+    A device that lowers the precision of float32 is taken only if the user allows reduced `precision`.
     """
-    source = "device"
+    source, reduced = "device", precision != "full"
     if wanted is None:
         source, wanted = "WEBNN_DEVICE", os.environ.get("WEBNN_DEVICE", "").strip()
         if policy == "fallback" and wanted != REFERENCE.name:

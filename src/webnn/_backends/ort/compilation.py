@@ -93,7 +93,7 @@ def restore(outline: Graph, backend: OrtBackend, folder: Path) -> Program:
 
 def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None = None) -> _EngineModel:
     provider = backend.provider
-    e, kv_caches = to_onnx(graph, provider.device.name, reduced=backend.settings.reduced)
+    e, kv_caches = to_onnx(graph, provider.device.name, backend.target)
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],

@@ -8,7 +8,7 @@ from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
 from ..._passes.pipeline import optimize
 from ..._passes.target import Target
-from . import accuracy, attention, fused, images, standard_kernels, webgpu  # noqa: F401  (They fill the tables.)
+from . import accuracy, attention, fused, images, integers, standard_kernels, webgpu  # noqa: F401  (They add rules.)
 from .appending import appends
 from .tables import CPU, table_for
 
@@ -19,9 +19,9 @@ def target_for(device: str, reduced: bool = False) -> Target:
     return table.target(widens_float16=table is CPU, reduced=reduced)
 
 
-def to_onnx(graph: Graph, device: str, *, reduced: bool = False) -> tuple[Emitter, list[tuple[int, int]]]:
+def to_onnx(graph: Graph, device: str, target: Target | None = None) -> tuple[Emitter, list[tuple[int, int]]]:
     """The finished model, and the positions of each input and output that are a KV cache's past and present."""
-    target = target_for(device, reduced)
+    target = target or target_for(device)
     optimized = optimize(graph, target)
     pairs, inputs = appends(optimized), list(graph.inputs.values())
     e = Emitter(optimized, table_for(device), target, kv_caches=[inputs[at] for at, _ in pairs])

@@ -8,7 +8,7 @@ from ..simplification import simplify
 from ..target import Target
 from .attention import absorb_into_cached_attention, attention_rule
 from .blockwise import blockwise_rules
-from .integers import drop_round_trip, fuse_integer_convolution, fuse_integer_matmul
+from .integers import integer_rules
 from .normalization import fuse_layer_normalization, fuse_rms_normalization, fuse_scale_and_bias
 from .products import fuse_fully_connected, fuse_silu, unwrap_products
 from .projections import merge_projections
@@ -30,9 +30,7 @@ def fuse(graph: Graph, target: Target) -> Graph:
         ("rotary_embedding", fuse_rotate_half),
         ("rotary_embedding", fuse_rotated_halves),
         ("attention", attention_rule(target)),
-        ("integer_matmul", fuse_integer_matmul),
-        ("integer_matmul", drop_round_trip),
-        ("integer_conv2d", fuse_integer_convolution),
+        *integer_rules(target),
         ("blockwise_matmul", fuse_blockwise_matmul),
         ("blockwise_gather", fuse_blockwise_gather),
         ("fully_connected", fuse_fully_connected),

@@ -10,11 +10,21 @@ from ..._graph.data_types import Array
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import product
-from ..driver import Replacement, Rewriter, on
+from ..driver import Replacement, Rewriter, Rule, on
 from ..matching import made_by, never_empty, number
+from ..target import Target
 from .products import as_product
 
 LONGEST_SUM = 2**31 // 255**2  # This many products of two bytes fit in int32.
+
+
+def integer_rules(target: Target) -> list[tuple[str, Rule]]:
+    """Each rule, with the operator that it makes."""
+    return [
+        ("integer_matmul", fuse_integer_matmul),
+        ("integer_matmul", drop_round_trip),
+        ("integer_conv2d", fuse_integer_convolution),
+    ]
 
 
 @on("matmul", "gemm")
