@@ -1,22 +1,19 @@
 """A large graph's weights: out of memory once they are repacked, and independent of the files that they came from."""
 
 import gc
-import re
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
-from support import linux_only
+from support import linux_only, python
 
 import webnn
 from webnn import nn
 from webnn.onnx._parsing import parse_model
 
 SIDE = 3072
-MEGABYTES = 4 * SIDE * SIDE / 2**20
 X = np.eye(2, SIDE, dtype=np.float32)
 
 
@@ -30,23 +27,38 @@ def matrix():
     return np.random.default_rng(0).random((SIDE, SIDE), np.float32)
 
 
-def resident():
-    gc.collect()
-    return int(re.findall(r"Pss:\s*(\d+)", Path("/proc/self/smaps_rollup").read_text())[0]) / 1024
-
-
 def product(context, weight, rows):
     b = webnn.MLGraphBuilder(context)
     return b.build({"y": b.input("x", [rows, SIDE]) @ b.constant(weight)})
 
 
 @linux_only
-def test_a_graph_holds_one_copy_and_can_still_be_saved(cpu, matrix, tmp_path):
-    cpu.compute(product(cpu, matrix[:, :9], 2), {"x": X})
-    before, tensor = resident(), cpu.create_constant_tensor(matrix)
-    graph = product(cpu, tensor, 2)
+def test_a_graph_holds_one_copy():
+    """It has a process of its own, since in a used heap memory that was freed can stay resident."""
+    script = f"""
+        import gc, numpy as np, psutil, webnn
+
+        def resident():
+            gc.collect()
+            return psutil.Process().memory_info().rss
+
+        def run(matrix):
+            b, tensor = webnn.MLGraphBuilder(context), context.create_constant_tensor(matrix)
+            graph = b.build({{"y": b.input("x", [2, {SIDE}]) @ b.constant(tensor)}})
+            assert (context.compute(graph, {{"x": np.eye(2, {SIDE})}})[0] == matrix[:2]).all()
+            return graph, tensor
+
+        context, matrix = webnn.create_context(device="cpu"), np.random.default_rng(0).random(({SIDE},) * 2, "f4")
+        run(matrix[:, :9])
+        before, kept = resident(), run(matrix)
+        print((resident() - before) / matrix.nbytes)
+    """
+    assert float(python(script)) < 1.5
+
+
+def test_a_graph_whose_weights_are_in_a_file_can_still_be_saved(cpu, matrix, tmp_path):
+    graph = product(cpu, cpu.create_constant_tensor(matrix), 2)
     np.testing.assert_equal(cpu.compute(graph, {"x": X})[0], matrix[:2])
-    assert resident() - before < 1.5 * MEGABYTES
     graph.save(path := tmp_path / "graph")
     cpu.destroy()
     gc.collect()
