@@ -24,6 +24,8 @@ from .providers import CPU_PROVIDER, ON_CUDA, WEBGPU, Provider, providers
 
 
 class OrtBackend(Backend):
+    disabled_optimizers: tuple[str, ...] = ()  # Beyond those that are always off.
+
     def __init__(self, provider: Provider, settings: Settings) -> None:
         super().__init__(settings)
         self.provider, self.device, self.rounding = provider, provider.device, provider.rounding
