@@ -4,7 +4,7 @@ PYTHON ?= python3
 PYTHON_3_12 ?= 3.12
 TORCH := torch==2.13.0
 # PyTorch stays out of the lock, where it would bring several gigabytes of CUDA libraries.
-LOCKED_EXTRAS := $(addprefix --extra ,webgpu nn browser hub ship examples)
+LOCKED_EXTRAS := $(addprefix --extra ,webgpu openvino nn browser hub ship examples)
 BIN := .venv/bin
 READY := .venv/.ready
 UV := .tools/uv/bin/uv
@@ -86,8 +86,8 @@ format: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/generate.py
 
-# The peers and their models take 5 GB in .tools. One row needs espeak-ng and one Python 3.12, or is not measured.
-bench: .tools/bench/.ready .tools/models/.ready .tools/pywebnn/.ready
+# The peers and their models take 8 GB in .tools. One row needs espeak-ng and one Python 3.12, or is not measured.
+bench: .tools/bench/.ready .tools/models/zoo/.ready .tools/pywebnn/.ready
 	.tools/bench/bin/python benchmarks/run.py
 
 bench-browser: $(READY) .tools/models/.ready
@@ -98,7 +98,7 @@ bench-ship: torch .tools/models/.ready
 
 .tools/bench/.ready: requirements.lock
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --requirement requirements.lock $(TORCH) matplotlib onnxruntime-genai openvino
+	$(@D)/bin/python -m pip install --quiet --requirement requirements.lock $(TORCH) matplotlib onnxruntime-genai
 	$(@D)/bin/python -m pip install --quiet --no-deps --editable .
 	@touch $@
 
@@ -106,6 +106,11 @@ bench-ship: torch .tools/models/.ready
 	$(PYTHON) -m venv .tools/builder
 	.tools/builder/bin/python -m pip install --quiet $(TORCH) onnx onnx-ir onnxruntime-genai transformers
 	.tools/builder/bin/python benchmarks/make_models.py $(@D)
+	@touch $@
+
+.tools/models/zoo/.ready: .tools/models/.ready benchmarks/make_zoo.py $(wildcard benchmarks/zoo*.py)
+	.tools/builder/bin/python -m pip install --quiet --constraint requirements.lock onnxruntime onnxscript psutil sympy
+	.tools/builder/bin/python benchmarks/make_zoo.py $(@D)
 	@touch $@
 
 # PYENV_VERSION lets uv see a Python 3.12 that pyenv has installed but not selected.

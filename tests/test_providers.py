@@ -80,6 +80,7 @@ def ort(monkeypatch):
 
     binding = onnxruntime.SessionIOBinding
     monkeypatch.setattr(onnxruntime, "SessionIOBinding", lambda session: binding(getattr(session, "real", session)))
+    monkeypatch.setitem(sys.modules, "openvino", None)  # As if it were not installed.
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     fake = Engine(monkeypatch)
     token = engine.opener.set(fake.open)

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 
 from .._errors import NotSupportedError
 from .base import Backend
-from .devices import CPU, REFERENCE, Device
+from .devices import CPU, OPENVINO, REFERENCE, Device, has_openvino
 from .settings import Settings
 
 # The registry: each back end's module or package, and the devices that it offers on every computer.
 _BACKENDS: dict[str, tuple[Device, ...]] = {
     "ort": (CPU,),
+    "openvino": (),
     "reference": (REFERENCE,),
 }
 
@@ -41,6 +42,11 @@ def installed_devices() -> list[Device]:
     return always + [device for module in _with_accelerators() for device in module.accelerators()]
 
 
+def cpu_engines() -> list[Device]:
+    """The processor under each engine that is installed, `cpu` first. The others are not loaded, and may not work."""
+    return [CPU, OPENVINO] if has_openvino() else [CPU]
+
+
 def remedies() -> dict[str, str]:
     """What to install for a device, by its name or kind."""
     return {wanted: remedy for module in _with_accelerators() for wanted, remedy in module.REMEDIES.items()}
@@ -55,6 +61,8 @@ def open_backend(device: Device, settings: Settings) -> Backend:
     for name, devices in _BACKENDS.items():
         if device in devices:
             return _load(name).open_backend(device, settings)
+    if device == OPENVINO:  # It needs no search for accelerators.
+        return _load("openvino").open_backend(device, settings)
     return next(x for x in _with_accelerators() if device in x.accelerators()).open_backend(device, settings)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -26,6 +28,14 @@ class Device:
 
 CPU = Device("cpu", "cpu", "ONNX Runtime on the processor")
 REFERENCE = Device("reference", "cpu", "NumPy in double precision: exact and slow", software=True)
+OPENVINO = Device("openvino", "cpu", "OpenVINO on the processor")
+
+
+def has_openvino() -> bool:
+    """Whether OpenVINO is installed. A mere folder of that name has no origin."""
+    if "openvino" in sys.modules:
+        return getattr(sys.modules["openvino"], "__file__", None) is not None
+    return (spec := importlib.util.find_spec("openvino")) is not None and spec.origin is not None
 
 
 @dataclass(frozen=True, slots=True)

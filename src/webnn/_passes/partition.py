@@ -67,8 +67,11 @@ class Subgraph:
     shape_only: Sequence[Dimension]
 
 
-def partition(graph: Graph, targets: Sequence[Target]) -> list[Subgraph]:
-    """Give each node to the first target that accepts it. The last target gets the rest, and must legalize them."""
+def partition(graph: Graph, targets: Sequence[Target], *, first: int = 0) -> list[Subgraph]:
+    """Give each node to the first target that accepts it. The last target gets the rest, and must legalize them.
+
+    The target at position `first` has the first turn.
+    """
     last = len(targets) - 1
     chosen: dict[Entry, int] = {
         node: next((index for index, target in enumerate(targets) if target.accepts(node)), last)
@@ -90,7 +93,7 @@ def partition(graph: Graph, targets: Sequence[Target]) -> list[Subgraph]:
             if all(targets[index].accepts(node) for index in others):
                 free.update(dict.fromkeys(node.outputs, (position, node)))
     partitioner, nodes = Partitioner(graph.constants, free), [node for node in graph.nodes if node.output not in free]
-    stages = partitioner.stages(nodes, graph.outputs.values(), chosen.__getitem__, len(targets))
+    stages = partitioner.stages(nodes, graph.outputs.values(), chosen.__getitem__, len(targets), first)
     return list(map(partitioner.subgraph, stages))
 
 
@@ -102,7 +105,12 @@ class Partitioner:
     free: Mapping[Value, tuple[int, Node]]  # By output, each free node and its position in a topological order.
 
     def stages(
-        self, entries: Sequence[Entry], results: Collection[Hashable], target_of: Callable[[Entry], int], count: int
+        self,
+        entries: Sequence[Entry],
+        results: Collection[Hashable],
+        target_of: Callable[[Entry], int],
+        count: int,
+        first: int = 0,
     ) -> list[Stage]:
         """The stages that compute the results, in order. `target_of` gives a number below `count`."""
         nodes = [entry for entry in entries if isinstance(entry, Node)]
@@ -116,7 +124,7 @@ class Partitioner:
         grouped: dict[int, list[Entry]] = defaultdict(list)
 
         def place(entry: Entry) -> None:
-            turn = max((ready.get(key, 0) for key in self._needs(entry)), default=0)
+            turn = max((ready.get(key, first) for key in self._needs(entry)), default=first)
             turn += (target_of(entry) - turn) % count
             grouped[turn].append(entry)
             ready.update(dict.fromkeys(_provides(entry), turn))

@@ -66,6 +66,7 @@ class Target:
     folds_constants: bool = False  # Whether the target does its own constant folding.
     loader: Loader | None = None  # With one, passes leave it to the loader to make other forms of the weights.
     reduced: bool = False  # Whether the user allows less precision.
+    signed_activations: bool = False  # Whether its integer kernels are as quick on int8 activations as on uint8.
     input_bound: int | None = None  # The magnitude that the caller keeps inputs of wide integer types within.
 
     guarded: frozenset[str] = frozenset()  # The operators for which its undefined behaviour differs from ours.

@@ -12,15 +12,14 @@ from . import cuda, plugins
 _OLDEST_VERSION = (1, 32)
 _WEBGPU = "install the extra `webgpu` (onnxruntime-ep-webgpu), a GPU driver and, on Linux, the Vulkan loader"
 _QNN = "install onnxruntime-qnn beside onnxruntime, on a Snapdragon"
-_OPENVINO = "install onnxruntime-ep-openvino beside onnxruntime, on Intel's hardware"
 REMEDIES = {
     "gpu": _WEBGPU,
     "webgpu": _WEBGPU,
-    "npu": f"{_QNN}; or {_OPENVINO}",
+    "npu": f"{_QNN}; or the extra `openvino`, with the driver of an Intel NPU",
     "cuda": f"with NVIDIA's driver installed, {cuda.INSTALL}",
     "tensorrt": f"with NVIDIA's driver and TensorRT installed, {cuda.INSTALL}",
     "directml": f"the builds with DirectML are too old, and WebGPU runs on the same GPUs; {_WEBGPU}",
-    "openvino": _OPENVINO,
+    "ort-openvino": "install onnxruntime-ep-openvino beside onnxruntime and openvino, on Intel's hardware",
     "qnn": _QNN,
     "coreml": "it comes with onnxruntime on macOS",
 }
@@ -42,6 +41,6 @@ def diagnosis(wanted: str) -> str:
     """What is wrong with the packages for a device of this name or kind, as far as that can be seen, or ""."""
     faults = [cuda.installation_fault()] if wanted in ("cuda", "tensorrt", "gpu") else []
     for package, error in plugins.register_installed().items():
-        if wanted in ("gpu", "npu") or wanted.partition("-")[0] in package.replace("_", ""):
+        if wanted in ("gpu", "npu") or wanted.removeprefix("ort-").partition("-")[0] in package.replace("_", ""):
             faults.append(f"the plugin {package} cannot be loaded: {error}")
     return "; ".join(filter(None, faults))

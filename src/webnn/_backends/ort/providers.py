@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnxruntime
 
 from ..._forking import new_lock
-from ..devices import CPU, Device, Kind
+from ..devices import CPU, Device, Kind, has_openvino
 from . import cuda, plugins
 from .cuda import CUDA
 
@@ -73,7 +73,13 @@ def providers() -> list[Provider]:
             found.append(provider)
         elif provider.name != WEBGPU and all(other.device.kind != provider.device.kind for other in taken):
             found.append(_from_plugin(item, suffix=f"-{provider.device.kind}"))
+    if has_openvino():  # OpenVINO itself then has the plain names.
+        found = [_renamed(x, f"ort-{x.device.name}") if x.name == _OPENVINO else x for x in found]
     return [CPU_PROVIDER, *found]
+
+
+def _renamed(provider: Provider, name: str) -> Provider:
+    return replace(provider, device=replace(provider.device, name=name))
 
 
 def _options(name: str, kind: Kind) -> dict[str, str]:

@@ -13,4 +13,5 @@ for _table in (WEBGPU, OPENVINO):
 
 
 def table_for(device: str) -> RuleTable:
-    return next((table for table in (CPU, WEBGPU, OPENVINO) if device.startswith(table.name)), STANDARD)
+    name = device.removeprefix("ort-")
+    return next((table for table in (CPU, WEBGPU, OPENVINO) if name.startswith(table.name)), STANDARD)

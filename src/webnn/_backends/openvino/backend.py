@@ -1,0 +1,92 @@
+"""The back end of one context, on one of OpenVINO's devices."""
+
+from __future__ import annotations
+
+import functools
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from ..._forking import Living
+from ..._graph.nodes import Graph
+from .. import ort
+from ..base import Backend, EngineError, Program
+from ..devices import CPU, Device, trials
+from ..settings import Settings
+from . import compilation, library
+from .discovery import engine_name
+from .lowering import target_for
+from .program import OpenVinoProgram
+
+_DEVICE_GONE = re.compile("DEVICE_LOST|CL_DEVICE_NOT_AVAILABLE|CL_OUT_OF_RESOURCES")
+
+
+class OpenVinoBackend(Backend):
+    def __init__(self, device: Device, settings: Settings) -> None:
+        super().__init__(settings)
+        self.device, self.engine_name = device, engine_name(device)
+        self.target = target_for(settings.reduced)
+        self.rounding = "it computes float32 in float16" if device.kind == "npu" else ""
+        self.core = library.core()
+        library.claim_process()
+        self.float_type = self._float_type()
+        self.programs: Living[OpenVinoProgram] = Living()
+        self.interrupted = threading.Event()
+        self._other: Backend | None = None
+
+    @property
+    def other(self) -> Backend:
+        """ONNX Runtime on the processor, for the nodes that OpenVINO lacks or gets wrong."""
+        if self._other is None:
+            self._other = ort.open_backend(CPU, self.settings)
+            self._other.thread_pools = self.thread_pools
+            if self.interrupted.is_set():
+                self._other.interrupt()
+        return self._other
+
+    @functools.cached_property
+    def properties(self) -> dict[str, Any]:
+        """By default OpenVINO lowers the precision of floats, of what quantized weights multiply, and of KV caches."""
+        found: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
+        if self.device.kind == "npu":
+            return found
+        found |= {"INFERENCE_PRECISION_HINT": self.float_type}
+        if not self.settings.reduced:
+            found |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        if self.device.kind == "cpu":
+            # Pinning would put the threads of every context on the same cores, and moves the calling thread too.
+            found |= {"KV_CACHE_PRECISION": self.float_type, "ENABLE_CPU_PINNING": False}
+            found |= {"INFERENCE_NUM_THREADS": self.settings.threads or 0}
+        return found
+
+    def _float_type(self) -> str:
+        """What float32 is computed in."""
+        if self.device.kind == "cpu":
+            return "bf16" if self.settings.precision == "bfloat16" and has_bfloat16() else "f32"
+        return "f16" if self.device.kind == "npu" else "f32"
+
+    def compile(self, graph: Graph) -> Program:
+        return compilation.compile_graph(graph, self)
+
+    def interrupt(self) -> None:
+        self.interrupted.set()
+        if self._other is not None:
+            self._other.interrupt()
+        for program in self.programs.members():
+            program.cancel()
+
+    def failure(self, error: Exception, origins: Mapping[str, str]) -> EngineError:
+        """Translate an error of the engine's. If it means that the device is gone, lose the context first."""
+        if self.interrupted.is_set():
+            return EngineError("the run was interrupted")
+        translated = library.explained(error, origins)
+        if _DEVICE_GONE.search(str(error)):
+            trials.pop(self.device, None)
+            self.on_loss(f"its device, {self.device.name}, is gone: {translated}")
+        return translated
+
+
+def has_bfloat16() -> bool:
+    """Whether the processor has instructions for bfloat16. On some others OpenVINO would emulate them, slowly."""
+    return "BF16" in library.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -1,0 +1,47 @@
+"""From an ONNX model and its weights to a model of OpenVINO's, which reads the weights in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from ..._graph.data_types import Array
+from .library import core, openvino
+
+
+def read_model(source: onnx.ModelProto, weights: Mapping[str, Array]) -> Any:
+    """OpenVINO takes external data only from files. So the weights go in as inputs, which then become constants."""
+    ov, graph = openvino(), source.graph
+    inputs = [info.name for info in graph.input]
+    inline = [tensor for tensor in graph.initializer if tensor.name not in weights]
+    graph.input.extend(
+        helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in graph.initializer if x.name in weights
+    )
+    del graph.initializer[:]
+    graph.initializer.extend(inline)
+    del graph.value_info[:]
+    read = core().read_model(source.SerializeToString())
+    parameters = dict(zip((info.name for info in graph.input), read.get_parameters(), strict=True))
+    for name, data in weights.items():
+        parameter = parameters[name]
+        tensor = ov.Tensor(_writable(data), parameter.get_output_shape(0), parameter.get_element_type())
+        constant = ov.op.Constant(tensor, shared_memory=True)
+        for reader in parameter.output(0).get_target_inputs():
+            reader.replace_source_output(constant.output(0))
+    return ov.Model(read.get_results(), [parameters[name] for name in inputs])
+
+
+def tensor_around(array: Array) -> Any:
+    """A tensor that shares the memory of a contiguous array. The caller must keep the array alive."""
+    return openvino().Tensor(array if array.flags.writeable else _writable(array), True)
+
+
+def _writable(array: Array) -> Array:
+    """OpenVINO shares only an array that is marked as writable, although it writes to no input or constant."""
+    interface = array.__array_interface__
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (interface["data"][0], False)}))

@@ -1,0 +1,112 @@
+"""One program made of the partitions of a graph, each compiled by its own engine. They pass each other host arrays.
+
+Every size follows from the graph's inputs, so unlike the runtime's chains it has nothing to check or to schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._graph.data_types import Array
+from .._graph.nodes import Graph
+from .._graph.signature import evaluate_shape, outline
+from .._passes.partition import Subgraph
+from .base import Buffer, HostBuffer, Plan, Program
+
+_KEPT_PLANS = 64
+
+
+@dataclass(frozen=True)
+class Step:
+    """A partition, and the slots that it reads and writes. Its inputs after those that it `reads` are shape-only."""
+
+    outline: Graph
+    reads: Sequence[int]
+    writes: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A run keeps its values in numbered slots: first the graph's inputs, then `constants`, then the steps' results."""
+
+    constants: Sequence[Array]
+    steps: Sequence[Step]
+    outputs: Sequence[int]
+
+
+def layout_of(graph: Graph, parts: Sequence[Subgraph]) -> Layout:
+    inputs = list(graph.inputs.values())
+    constants = [value for value in dict.fromkeys(graph.outputs.values()) if value in graph.constants]
+    made = [value for part in parts for value in part.graph.outputs.values()]
+    slots = {value: slot for slot, value in enumerate([*inputs, *constants, *made])}
+    steps = [
+        Step(
+            outline(part.graph),
+            [slots[value] for value in list(part.graph.inputs.values())[: -len(part.shape_only) or None]],
+            [slots[value] for value in part.graph.outputs.values()],
+        )
+        for part in parts
+    ]
+    return Layout([graph.constants[x] for x in constants], steps, [slots[x] for x in graph.outputs.values()])
+
+
+class PartitionedProgram(Program):
+    def __init__(self, graph: Graph, layout: Layout, programs: Sequence[Program]) -> None:
+        self.layout, self.programs = layout, programs
+        self._plans: dict[tuple[int, ...], list[tuple[Plan, list[Array]]]] = {}
+        self._given = len(graph.inputs) + len(layout.constants)
+        self._spare: list[Any] = [None] * sum(len(step.writes) for step in layout.steps)
+        # An output that is an input, a constant or an earlier output must be a copy.
+        self._copied = [slot < self._given or slot in layout.outputs[:at] for at, slot in enumerate(layout.outputs)]
+        last = {slot: step for step in layout.steps for slot in step.reads if slot not in layout.outputs}
+        self._spent = [[slot for slot in step.reads if last.get(slot) is step] for step in layout.steps]
+
+    def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
+        values = [*inputs, *self.layout.constants, *self._spare]
+        for step, program, (own, shape_only), spent in self._schedule(plan):
+            results = program.compute([*[values[slot] for slot in step.reads], *shape_only], own)
+            for slot, array in zip(step.writes, results, strict=True):
+                values[slot] = array
+            for slot in spent:
+                values[slot] = None
+        return [
+            values[x].copy() if copied else values[x]
+            for x, copied in zip(self.layout.outputs, self._copied, strict=True)
+        ]
+
+    def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
+        values: list[Any] = [*inputs, *self.layout.constants, *self._spare]
+        targets = list(zip(self.layout.outputs, outputs, self._copied, strict=True))
+        for slot, buffer, copied in targets:
+            if not copied:
+                values[slot] = buffer
+        for step, program, (own, shape_only), spent in self._schedule(plan):
+            for slot, shape, value in zip(step.writes, own.output_shapes, step.outline.outputs.values(), strict=True):
+                if values[slot] is None:
+                    values[slot] = HostBuffer.zeros(shape, value.data_type)
+            sources = [values[slot] for slot in step.reads] + [HostBuffer(x, x.shape, "uint8") for x in shape_only]
+            program.dispatch(sources, [values[slot] for slot in step.writes], own)
+            for slot in spent:
+                values[slot] = None
+        for slot, buffer, copied in targets:
+            if copied:
+                buffer.write(values[slot].read() if isinstance(values[slot], Buffer) else values[slot])
+
+    def _schedule(self, plan: Plan) -> zip[tuple[Step, Program, tuple[Plan, list[Array]], list[int]]]:
+        """Each step with its program, its own plan and shape-only inputs, and the slots that it is the last to read."""
+        key = tuple(plan.sizes.values())
+        if (plans := self._plans.get(key)) is None:
+            if len(self._plans) >= _KEPT_PLANS:
+                self._plans = {}
+            plans = self._plans[key] = [_plan(step, plan.sizes) for step in self.layout.steps]
+        return zip(self.layout.steps, self.programs, plans, self._spent, strict=True)
+
+
+def _plan(step: Step, sizes: dict[str, int]) -> tuple[Plan, list[Array]]:
+    shape_only = list(step.outline.inputs.values())[len(step.reads) :]
+    plan = Plan(sizes, [evaluate_shape(value.shape, sizes) for value in step.outline.outputs.values()])
+    return plan, [np.empty(evaluate_shape(value.shape, sizes), np.uint8) for value in shape_only]
