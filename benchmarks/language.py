@@ -11,11 +11,14 @@ import numpy as np
 import onnxruntime
 from hub import load_tokenizer
 from peers import MODELS
+from reading import Reader
 from smollm import REPOSITORY, SmolLM
-from timing import compare
+from timing import compare, duration
 
 import webnn
+from webnn._runtime.weights import contents_of
 
+BANDWIDTH_HEADER = "weights", "read for a token", "a token", "only reading as much", "share of the bandwidth"
 PERPLEXITY_HEADER = "weights", "webnn", "peer", "ratio"
 STEPS = 8  # In a round. All the rounds add 108 tokens to the prompt.
 
@@ -55,6 +58,27 @@ def decoding(_: webnn.MLContext) -> Iterator[str]:
                     np.testing.assert_array_less(0.8, np.corrcoef(ours.scores, scores)[0, 1])
                 comparison = compare(ours, Theirs(generator), rounds=12, calls=STEPS, pause=0.1)
                 yield comparison.row(f"SmolLM2 in {name}, a token after {length:,}")
+
+
+def bandwidth(_: webnn.MLContext) -> Iterator[str]:
+    """A step must read every weight and the KV cache once. The peer is the quickest way found to read as many bytes."""
+    for name, model, precision, _kind in list(variants(SmolLM.load()))[:2]:
+        with webnn.create_context(device="cpu", precision=precision) as context, webnn.use(context):
+            step, cache = model.compile(), model.empty_cache()
+            size = _weight_bytes(model) + sum(x.shape[1] * x.shape[3] * 4 for x in cache) * (128 + 6 * STEPS)
+            with Reader(size) as read:
+                comparison = compare(Greedy(step, text()[:128], cache), read, rounds=12, calls=STEPS, pause=0.1)
+        high, share, low = (1 / ratio for ratio in comparison.quartiles)
+        reading = f"{duration(comparison.peer)}, at {size / comparison.peer / 1e9:.1f} GB/s"
+        shares = f"{share:.0%} ({low:.0%}-{high:.0%})"
+        yield f"| {name} | {size / 1e6:.0f} MB | {duration(comparison.ours)} | {reading} | {shares} |"
+
+
+def _weight_bytes(model: SmolLM) -> int:
+    """Tied weights count once."""
+    held = {contents_of("bandwidth", parameter) for _, parameter in model.named_parameters()}
+    parts = (vars(x.blocks).values() if x.blocks else [x.stored] for x in held)
+    return sum(array.nbytes for arrays in parts for array in arrays if isinstance(array, np.ndarray))
 
 
 class Greedy:

@@ -14,13 +14,23 @@ MODELS = TOOLS / "models"
 THREADS = psutil.cpu_count(logical=False)  # What onnxruntime, and so we, take by default.
 
 
-def openvino(path: Path, feeds: Mapping[str, Any]) -> Callable[[], Any]:
+def _openvino_core() -> Any:
     blocked: Any = None
     sys.modules["openvino_telemetry"] = blocked  # Importing it then fails, and OpenVINO uses a stub that sends nothing.
     import openvino
 
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "ENABLE_CPU_PINNING": False}
-    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+    return openvino.Core()
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def openvino(path: Path, feeds: Mapping[str, Any]) -> Callable[[], Any]:
+    """At the model's own precision. By default it would lower that."""
+    precision = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": "f32"}
+    options = {**precision, "INFERENCE_NUM_THREADS": THREADS, "ENABLE_CPU_PINNING": False}
+    request = _openvino_core().compile_model(path, "CPU", options).create_infer_request()
     return lambda: request.infer(dict(feeds), share_inputs=True, share_outputs=True)[0]
 
 

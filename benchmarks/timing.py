@@ -23,10 +23,10 @@ class Comparison:
     peer: float
     quartiles: list[float]  # Of the ratio within each round.
 
-    def row(self, work: str) -> Row:
+    def row(self, work: str, *notes: str) -> Row:
         low, ratio, high = self.quartiles
         times = f"{duration(self.ours)} | {duration(self.peer)}"
-        row = Row(f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) |")
+        row = Row(f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) |" + "".join(f" {x} |" for x in notes))
         row.work, row.quartiles = work, self.quartiles
         return row
 

@@ -6,15 +6,17 @@ import contextlib
 import contextvars
 import functools
 import os
+import re
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from ._backends import open_backend
 from ._backends.devices import ComputePolicy, Device
 from ._backends.isolated import open_isolated
-from ._backends.settings import Precision, Settings
+from ._backends.settings import Precision, Settings, Tuning
+from ._backends.tuning import with_tuning
 from ._eager.operators import apply
 from ._errors import NotSupportedError, UnknownError, ValidationError, brief
 from ._forking import new_lock
@@ -25,9 +27,13 @@ from ._runtime.device_choice import choose_device
 from ._runtime.promise import Promise
 from ._runtime.tensor import context_among
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 PowerPreference: TypeAlias = Literal["default", "high-performance", "low-power"]
 
 _MAX_THREADS = 1024
+_TUNING_SECONDS = 10
 
 
 def create_context(
@@ -44,15 +50,16 @@ def create_context(
     """Make a context.
 
     Args:
-        compute_policy: "default" and "high-performance" take a GPU if there is one. "low-power" takes an NPU, an
-            integrated GPU, or the CPU with no spinning threads. "fallback" is the CPU, with the same bits on every run.
+        compute_policy: "default" and "high-performance" take a GPU if there is one, and the second also times the
+            engines and variants on each graph. "low-power" takes an NPU, an integrated GPU, or the CPU with no spinning
+            threads. "fallback" is the CPU, with the same bits on every run.
         device: A `Device`, or its name or kind. By default `WEBNN_DEVICE`, or else the policy's choice.
         threads: How many threads one graph may use. By default, one for each physical core.
         precision: With "reduced", what is multiplied by quantized weights may itself be rounded to 8 bits,
             and a device that cannot keep float32, such as an NPU, may be used. "bfloat16" also lets float32
             arithmetic be done in bfloat16, where the device is faster that way.
         isolated: Run the engine in a child process, so that a crash there only loses the context. It needs Linux.
-        cache_dir: Where `save_graph` keeps graphs. By default, the platform's cache folder.
+        cache_dir: Where `save_graph` keeps graphs, and "high-performance" its choices. By default, the platform's.
         power_preference: The spec's name for the first three policies.
         accelerated: The spec's option. False means the CPU, and "fallback" unless another policy is asked for.
     """
@@ -79,13 +86,23 @@ def create_context(
 
             folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
         choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision)
-        settings = Settings(
-            threads, spin=policy != "low-power", deterministic=policy == "fallback", precision=precision
-        )
-        backend = open_isolated(choose, settings) if isolated else open_backend(choose(), settings)
+        tuning = _tuning(folder, device) if policy == "high-performance" else None
+        settings = Settings(threads, policy != "low-power", policy == "fallback", precision, tuning)
+        backend = open_isolated(choose, settings) if isolated else with_tuning(open_backend(choose(), settings))
         return new_context(policy, backend, folder, apply)
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
+
+
+def _tuning(cache_dir: Path | None, device: Device | str | None) -> Tuning:
+    """A device that the user names is the only engine."""
+    from ._runtime.graph_cache import cache_folder
+
+    text = os.environ.get("WEBNN_TUNING_SECONDS", "").strip() or str(_TUNING_SECONDS)
+    if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
+        raise ValidationError(f"WEBNN_TUNING_SECONDS must be a number of seconds, not {brief(text)}")
+    is_named = device is not None or bool(os.environ.get("WEBNN_DEVICE", "").strip())
+    return Tuning(cache_folder(cache_dir) / "tuning", float(text), other_engines=not is_named)
 
 
 def create_context_async(
@@ -171,6 +188,8 @@ def recipe(context: MLContext) -> Recipe:
     settings = backend_of(context).settings
     options = {"compute_policy": context.compute_policy, "device": context.device.name, "threads": settings.threads}
     options |= {"precision": settings.precision, "isolated": backend_of(context).isolated}
+    if settings.tuning and settings.tuning.other_engines and context.device.kind == "cpu":
+        options |= {"device": None, "accelerated": False}  # A device by name would be the only engine.
     return tuple(options.items())
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
@@ -137,9 +138,14 @@ def cause(error: Exception) -> str:
 class Program(abc.ABC):
     """A compiled graph. Inputs and outputs are in the graph's order, and arrays in stored form."""
 
-    on_device = True  # Whether any of it runs on the back end's device.
+    engine: Device | None = None  # The device that takes the place of the back end's own, if any does.
+    on_device = True  # Whether any of it runs on that device.
     on_cpu: frozenset[Value | None] = frozenset()  # The first output of each node that the device left to the CPU.
     growing: frozenset[int] = frozenset()  # The outputs that are KV caches, and so are best given growing buffers.
+
+    def running(self) -> Program:
+        """The program whose `engine`, `on_device` and `on_cpu` hold now, if this one chooses among several."""
+        return self
 
     @abc.abstractmethod
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
@@ -175,6 +181,15 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def compile(self, graph: Graph) -> Program:
         """Optimize and legalize a valid graph for the engine, and load it."""
+
+    def variations(self, graph: Graph) -> dict[str, Backend]:
+        """Copies of this back end, by name, that compile the graph in a way which is faster for only some graphs."""
+        if not self.target.has("attention") or all(node.op not in ("softmax", "attention") for node in graph.nodes):
+            return {}
+        unfused = copy.copy(self)
+        operators = {op: support for op, support in self.target.operators.items() if op != "attention"}
+        unfused.target = replace(self.target, operators=operators)
+        return {"unfused attention": unfused}
 
     def host(self, make: Callable[..., T], *args: object) -> T:
         """Make an object where the engine runs. Use only its methods, by position, on what can be pickled."""

@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 Precision: TypeAlias = Literal["full", "reduced", "bfloat16"]
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    """How to find the fastest way to run each graph."""
+
+    folder: Path | None  # Where the winners are kept.
+    seconds: float  # The budget for one graph at one set of sizes.
+    other_engines: bool  # Whether the other engines of the context's processor take part.
+    exhaustive: bool = False  # Whether to measure every variant of every graph, on real inputs, as a report needs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +27,7 @@ class Settings:
     spin: bool
     deterministic: bool
     precision: Precision = "full"
+    tuning: Tuning | None = None
 
     @property
     def reduced(self) -> bool:

@@ -14,8 +14,12 @@ import numpy as np
 
 import webnn
 
+from .._backends.devices import REFERENCE
 from .._backends.ort import profiling
+from .._backends.ort.backend import OrtBackend
 from .._backends.settings import Precision
+from .._runtime.context import backend_of
+from .comparison import compare_variants, print_comparison
 from .feeds import Feeds
 from .models import Dims, Model, takes_model, working
 from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled
@@ -37,6 +41,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
     help=f"How many runs to time. By default as many as take {_SECONDS} seconds, and at least {_LEAST_RUNS}.",
 )
 @click.option("--profile", is_flag=True, help="Also give the time of each operator, by label.")
+@click.option("--compare", is_flag=True, help="Also time each engine and variant, as high-performance does.")
 def command(
     model: str,
     dims: Dims,
@@ -46,6 +51,7 @@ def command(
     sources: tuple[str, ...],
     runs: int | None,
     profile: bool,
+    compare: bool,
 ) -> None:
     """Measure a model's build time, latency and peak memory.
 
@@ -54,8 +60,12 @@ def command(
     found = Model.find(model, dims)
     with working("Building"):
         context = webnn.create_context(device=device, precision=precision)
-        if profile and context.device.name == "reference":
-            raise UserError("--profile reads ONNX Runtime's timers, which the reference device does not use")
+        if profile and not isinstance(backend_of(context), OrtBackend):
+            raise UserError(
+                f"--profile reads ONNX Runtime's timers, which the {context.device.name} device does not use"
+            )
+        if compare and context.device == REFERENCE:
+            raise UserError("--compare times engines and variants, and the reference device has none")
         start = time.perf_counter()
         runner = Runner(found, context)
         build = time.perf_counter() - start
@@ -68,9 +78,13 @@ def command(
     if profile:
         with working("Profiling"):
             operators = _profile(found, context.device, precision, feeds, min(len(times), _PROFILED_RUNS))
+    comparison = []
+    if compare:
+        with working("Comparing"):
+            comparison = compare_variants(found, device, precision, feeds)
     if as_json:
         figures = {"build_seconds": build, "first_run_seconds": first, "runs": len(times), "latency_seconds": latency}
-        extra = {"profile": operators} if profile else {}
+        extra = ({"profile": operators} if profile else {}) | ({"comparison": comparison} if compare else {})
         print_json({**runner.as_json(), **feeds.as_json(), **figures, "peak_memory_bytes": memory, **extra})
         return
     print_facts(
@@ -86,6 +100,8 @@ def command(
     )
     if profile:
         _print_profile(operators)
+    if compare:
+        print_comparison(comparison)
 
 
 def _timed(runner: Runner, feeds: Feeds) -> float:

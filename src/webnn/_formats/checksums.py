@@ -1,9 +1,11 @@
-"""Checking that a folder of files is unchanged since it was written."""
+"""Checking that a folder of files, and the code that wrote it, are unchanged."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,6 +31,18 @@ def verified(folder: Path) -> Iterator[str]:
     yield (folder / _NOTE).read_text(encoding="ascii")
     if folder.stat().st_ino != identity:
         raise ValidationError(f"{folder} was replaced while it was read")
+
+
+@functools.cache
+def source_digest() -> str:
+    """What is cached depends on all our rewrites and lowerings, which may be corrected within one version."""
+    digest = xxhash.xxh3_64()
+    for parent, folders, names in os.walk(Path(__file__).parents[1]):  # `pathlib` takes twice as long.
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                digest.update(file.read())
+    return digest.hexdigest()
 
 
 def _checksum(folder: Path) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.base import Backend, Buffer, Plan, Program, cause
-from .._backends.devices import CPU
+from .._backends.devices import CPU, Device
 from .._errors import OperationError, ValidationError, brief, listed, suggestion
 from .._graph.data_types import FOUR_BIT, Array, numpy_type, unpack
 from .._graph.nodes import Graph
@@ -39,7 +39,7 @@ class Executable:
             raise OperationError(f"{what}: the graph failed to compile: {cause(error)}") from error
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._source = source or (lambda: graph)
-        self.devices = [backend.device] * self.program.on_device + [CPU] * bool(self.program.on_cpu)
+        self._device = backend.device
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
         self._shapes: dict[Shape, int] = {}
@@ -63,6 +63,11 @@ class Executable:
     @property
     def graph(self) -> Graph:
         return self._source()
+
+    @property
+    def devices(self) -> list[Device]:
+        program = self.program.running()
+        return [program.engine or self._device] * program.on_device + [CPU] * bool(program.on_cpu)
 
     def plan(self, what: str, shapes: tuple[tuple[int, ...], ...]) -> Plan:
         """Check the inputs' shapes and work out the outputs'. The result is cached for each set of shapes."""

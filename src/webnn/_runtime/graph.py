@@ -49,7 +49,12 @@ class MLGraph(Resource):
 
     @property
     def devices(self) -> list[Device]:
-        """Every device that runs a part of the graph: the context's, and the CPU if nodes were left to it."""
+        """Every device that runs a part of the graph: the context's, and the CPU if nodes were left to it.
+
+        With "high-performance", the engine that was fastest takes the place of the context's device.
+        """
+        if (executable := self._executable) is not None:
+            self._devices = executable.devices
         return list(self._devices)
 
     def compute_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
@@ -76,7 +81,7 @@ class MLGraph(Resource):
 
     def __str__(self) -> str:
         executable = self._executable
-        return repr(self) if executable is None else listing(executable.graph, executable.program.on_cpu)
+        return repr(self) if executable is None else listing(executable.graph, executable.program.running().on_cpu)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{k!r}: {v}" for k, v in side.items()) for side in (self._inputs, self._outputs))

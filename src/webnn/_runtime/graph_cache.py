@@ -12,7 +12,6 @@ import functools
 import hashlib
 import json
 import logging
-import os
 import shutil
 import time
 from pathlib import Path
@@ -24,7 +23,7 @@ from .._backends.base import Backend, cause
 from .._errors import Error, OperationError, ValidationError, brief, suggestion
 from .._formats import container
 from .._formats.atomic import PARTIAL, temporary_name
-from .._formats.checksums import verified, write_checksum
+from .._formats.checksums import source_digest, verified, write_checksum
 from .._formats.decoding import decode_outline
 from .._formats.encoding import encode_outline
 from .._formats.graphs import graph_in, write_graph
@@ -40,9 +39,13 @@ _ABANDONED_SECONDS = 24 * 3600
 _log = logging.getLogger("webnn")
 
 
+def cache_folder(chosen: Path | None) -> Path:
+    return chosen or platformdirs.user_cache_path("webnn", appauthor=False)
+
+
 class GraphCache:
     def __init__(self, folder: Path | None, backend: Backend) -> None:
-        self._folder = (folder or platformdirs.user_cache_path("webnn", appauthor=False)) / "graphs"
+        self._folder = cache_folder(folder) / "graphs"
         self._backend = backend
 
     def save(self, key: object, graph: Graph) -> None:
@@ -105,7 +108,7 @@ class GraphCache:
     def _compiled(self, path: Path, checksum: str) -> Path | None:
         if (fingerprint := self._backend.fingerprint()) is None:
             return None
-        target = xxhash.xxh3_64_hexdigest(f"{__version__} {_source_digest()} {fingerprint}".encode())
+        target = xxhash.xxh3_64_hexdigest(f"{__version__} {source_digest()} {fingerprint}".encode())
         return path.with_name(f"{path.stem}.{checksum}.{target}")
 
     def _precompile(self, folder: Path | None, graph: Graph) -> None:
@@ -138,18 +141,6 @@ class GraphCache:
             with contextlib.suppress(OSError):
                 if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-
-
-@functools.cache
-def _source_digest() -> str:
-    """A compiled form depends on all our rewrites and lowerings, which may be corrected within one version."""
-    digest = xxhash.xxh3_64()
-    for parent, folders, names in os.walk(Path(__file__).parents[1]):  # `pathlib` takes twice as long.
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                digest.update(file.read())
-    return digest.hexdigest()
 
 
 def _is_orphan(folder: Path) -> bool:

@@ -103,6 +103,8 @@ class InferenceSession(Resource):
     @property
     def partitions(self) -> list[Partition]:
         """The parts that the model runs in, in order. Those of an If's branches follow it."""
+        if (compiled := self._compiled) is not None:
+            self._partitions = compiled.partitions
         return copy.deepcopy(self._partitions)
 
     def get_inputs(self) -> list[NodeArg]:

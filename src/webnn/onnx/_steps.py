@@ -76,10 +76,15 @@ class CompiledModel:
     """A model's `chain`, and its `partitions` as a session lists them."""
 
     def __init__(self, scope: Scope, importer: Importer, backend: Backend) -> None:
-        self.partitions: list[Partition] = []
+        self._partitions: list[tuple[Partition, GraphStep | None]] = []
         self.steps: list[tuple[Step, bool]] = []  # Those that run on an engine, each with whether it is in a branch.
         self._reservations: list[object] = []
         self.chain = self._chain(scope, importer, backend, in_branch=False)
+
+    @property
+    def partitions(self) -> list[Partition]:
+        """The devices are those of now, since a tuned graph may move to another engine."""
+        return [dataclasses.replace(x, devices=step.executable.devices) if step else x for x, step in self._partitions]
 
     def interrupt(self) -> None:
         """Make a running or later fallback stop. A lost context interrupts the WebNN partitions itself."""
@@ -100,9 +105,9 @@ class CompiledModel:
             step = GraphStep("InferenceSession", part, backend)
             steps.append(step)
             self.steps.append((step, in_branch))
-            self.partitions.append(Partition("webnn", [], [], list(step.executable.devices)))
-            homes.update(dict.fromkeys((node.label for node in part.graph.nodes), self.partitions[-1]))
-            home = home or self.partitions[-1]
+            self._partitions.append((partition := Partition("webnn", [], [], []), step))
+            homes.update(dict.fromkeys((node.label for node in part.graph.nodes), partition))
+            home = home or partition
         # List each mapped node once, in the model's order. A node that was folded away goes with the node before it.
         for name in scope.names:
             if home := homes.get(name, home):
@@ -111,7 +116,8 @@ class CompiledModel:
 
     def _foreign_steps(self, stage: Stage, importer: Importer, backend: Backend, in_branch: bool) -> list[Step]:
         nodes = [entry for entry in stage.entries if isinstance(entry, Foreign)]
-        self.partitions.append(Partition("fallback", [x.name for x in nodes], [x.reason for x in nodes], [CPU]))
+        partition = Partition("fallback", [x.name for x in nodes], [x.reason for x in nodes], [CPU])
+        self._partitions.append((partition, None))
         outputs = {tensor: node.name for node in nodes for tensor in node.outputs.values()}
         shapes = RunTimeShapes(
             {dimension: (x.key, axis, x.rank) for node in nodes for dimension, (x, axis) in node.dimensions.items()},

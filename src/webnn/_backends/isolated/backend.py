@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter, methodcaller
@@ -58,7 +59,7 @@ class IsolatedBackend(Backend):
     def compile(self, graph: Graph) -> Program:
         with paging_out(graph.constants.values()):
             hosted = self.host(HostedProgram, self._hosted, graph)
-        return IsolatedProgram(hosted, graph, self._process.heap)
+        return IsolatedProgram(hosted, graph, self._process.heap, is_tuned=self.settings.tuning is not None)
 
     def fingerprint(self) -> str | None:
         return self._fingerprint
@@ -74,11 +75,21 @@ class IsolatedBackend(Backend):
 
 
 class IsolatedProgram(Program):
-    def __init__(self, hosted: HostedProgram, graph: Graph, heap: Heap) -> None:
+    def __init__(self, hosted: HostedProgram, graph: Graph, heap: Heap, is_tuned: bool = False) -> None:
         self._hosted, self._heap = hosted, heap
         self._output_types = [value.data_type for value in graph.outputs.values()]
-        self.on_device, on_cpu, others = hosted.placement()
-        self.on_cpu = frozenset([*(graph.nodes[index].output for index in on_cpu), *[None] * others])
+        self._results, self._is_tuned = [node.outputs[:1] for node in graph.nodes], is_tuned
+        self._read_placement()
+
+    def running(self) -> Program:
+        if self._is_tuned:
+            with contextlib.suppress(EngineError):  # The child is gone, so what it said last still holds.
+                self._read_placement()
+        return self
+
+    def _read_placement(self) -> None:
+        self.engine, self.on_device, on_cpu, others = self._hosted.placement()
+        self.on_cpu = frozenset([*(self._results[index][0] for index in on_cpu), *[None] * others])
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         if plan.output_elements * 4 <= INLINE_BYTES:

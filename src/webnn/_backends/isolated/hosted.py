@@ -13,13 +13,14 @@ from .. import open_backend
 from ..base import Backend, HostBuffer, Plan
 from ..devices import Device
 from ..settings import Settings
+from ..tuning import with_tuning
 from . import child
 
 _dispatching = threading.Lock()  # As on a timeline, one at a time: two graphs may share a program.
 
 
 def open_hosted(choose_device: Callable[[], Device], settings: Settings) -> Backend:
-    backend = open_backend(choose_device(), settings)
+    backend = with_tuning(open_backend(choose_device(), settings))
     backend.on_loss = child.report_loss
     return backend
 
@@ -31,12 +32,13 @@ class HostedProgram:
         self.compute, self._dispatch = program.compute, program.dispatch
         self._values = [*graph.inputs.values(), *graph.outputs.values()]
         self._in_place = backend.adopts_arrays
-        on_cpu = [index for index, node in enumerate(graph.nodes) if not program.on_cpu.isdisjoint(node.outputs[:1])]
-        self._placement = program.on_device, on_cpu, len(on_cpu) < len(program.on_cpu)
+        self._program, self._results = program, [node.outputs[:1] for node in graph.nodes]
 
-    def placement(self) -> tuple[bool, list[int], bool]:
-        """Whether any node is on the device, which nodes are on the CPU, and whether the engine added others there."""
-        return self._placement
+    def placement(self) -> tuple[Device | None, bool, list[int], bool]:
+        """The engine, whether any node is on it, which nodes are on the CPU, and whether it added others there."""
+        program = self._program.running()
+        on_cpu = [index for index, result in enumerate(self._results) if not program.on_cpu.isdisjoint(result)]
+        return program.engine, program.on_device, on_cpu, len(on_cpu) < len(program.on_cpu)
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], plan: Plan) -> None:
         """Unlike a dispatch, this takes host memory on any device, and several threads at once."""

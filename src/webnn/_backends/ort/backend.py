@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -43,6 +44,14 @@ class OrtBackend(Backend):
 
     def compile(self, graph: Graph) -> Program:
         return compilation.compile_graph(graph, self)
+
+    def variations(self, graph: Graph) -> dict[str, Backend]:
+        found = super().variations(graph)
+        # The engine keeps images in blocks of channels between convolutions, and reorders them for other operators.
+        if self.provider is CPU_PROVIDER and any(node.op == "conv2d" for node in graph.nodes):
+            found["planar layout"] = planar = copy.copy(self)
+            planar.disabled_optimizers = ("NchwcTransformer",)
+        return found
 
     def fingerprint(self) -> str | None:
         # Other providers compile their own code as a session opens, and the engine cannot store that.
