@@ -22,6 +22,12 @@ def _openvino_core() -> Any:
     return openvino.Core()
 
 
+def processor() -> str:
+    core = _openvino_core()
+    name, formats = (core.get_property("CPU", x) for x in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"))
+    return f"{name}, on which OpenVINO has {', '.join(formats)}"
+
+
 def has_bfloat16() -> bool:
     return "BF16" in _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 

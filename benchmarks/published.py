@@ -75,10 +75,8 @@ def onnx_models(context: webnn.MLContext) -> Iterator[str]:
 
 def other_peers(context: webnn.MLContext) -> Iterator[str]:
     for name, path, feeds in workloads():
-        ours = first_output(webnn.onnx.InferenceSession(path, context), feeds)
-        if "quantized" not in name:
-            yield race(ours, peers.openvino(path, feeds), rounds=10).row(f"{name} (peer: OpenVINO)")
         if (program := path.with_suffix(".pt2")).exists():
+            ours = first_output(webnn.onnx.InferenceSession(path, context), feeds)
             yield race(ours, peers.pytorch(program, feeds), rounds=10).row(f"{name} (peer: PyTorch)")
 
 

@@ -16,7 +16,7 @@ _COLUMNS = 4096
 
 
 class Reader(concurrent.futures.ThreadPoolExecutor):
-    """A call reads `size` bytes that are in no cache, by the quicker of a reduction and BLAS's product with a vector."""
+    """A call reads `size` bytes that are in no cache, by a reduction or by BLAS, whichever is quicker."""
 
     def __init__(self, size: int) -> None:
         super().__init__(THREADS)

@@ -19,13 +19,14 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 from chart import draw
+from engines import TUNED_HEADER, zoo_bfloat16, zoo_default, zoo_tuned
 from hub import download
 from isolation import isolation
-from language import PERPLEXITY_HEADER, decoding, perplexity
+from language import BANDWIDTH_HEADER, PERPLEXITY_HEADER, bandwidth, decoding, perplexity
 from layouts import chain, layouts, pywebnn
 from memory import MEMORY_HEADER, memory
 from minilm import MiniLM
-from peers import THREADS
+from peers import THREADS, processor
 from published import onnx_models, opening, other_peers, tokens, transcription
 from rotation import rotation
 from stepping import stepping
@@ -104,8 +105,12 @@ Benchmark = Callable[[webnn.MLContext], Iterator[str]]
 
 # The tables of docs/measurements.md, in order: each with its heading, its columns and the benchmarks that fill it.
 TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
+    ("The zoo", HEADER, [zoo_default]),
+    ("The zoo, with high-performance", TUNED_HEADER, [zoo_tuned]),
+    ("The zoo, in bfloat16", HEADER, [zoo_bfloat16]),
     ("Models", HEADER, [onnx_models, transcription, chain, layouts, minilm]),
     ("SmolLM2-135M-Instruct", HEADER, [decoding]),
+    ("Decoding and memory bandwidth", BANDWIDTH_HEADER, [bandwidth]),
     ("Perplexity", PERPLEXITY_HEADER, [perplexity]),
     ("Other peers", HEADER, [pywebnn, other_peers]),
     ("Memory", MEMORY_HEADER, [memory]),
@@ -113,16 +118,20 @@ TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
     ("Many graphs in turn", HEADER, [rotation]),
     ("Overheads", HEADER, [isolation, overhead, stepping, building, importing]),
 ]
-CHARTED = [onnx_models, transcription, chain, decoding]
+CHARTED: dict[Benchmark, str] = {
+    zoo_default: "default, over onnxruntime",
+    zoo_tuned: "high-performance, over the faster of\nonnxruntime and OpenVINO",
+}
 
 
 def main() -> None:
     names = [benchmark.__name__ for _, _, benchmarks in TABLES for benchmark in benchmarks]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=names, action="append")
-    names, charted = parser.parse_args().only or names, []
+    names, charted = parser.parse_args().only or names, dict[str, list[Row]]()
     onnxruntime.set_default_logger_severity(3)
     print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {THREADS} threads")
+    print(processor())
     for heading, columns, benchmarks in TABLES:
         chosen = [benchmark for benchmark in benchmarks if benchmark.__name__ in names]
         if chosen:
@@ -131,8 +140,8 @@ def main() -> None:
             with webnn.create_context(device="cpu") as context:
                 for row in benchmark(context):
                     print(row, flush=True)
-                    if isinstance(row, Row) and benchmark in CHARTED and "precision" not in row.work:
-                        charted.append(row)
+                    if isinstance(row, Row) and benchmark in CHARTED:
+                        charted.setdefault(CHARTED[benchmark], []).append(row)
             time.sleep(0.2)
     if all(benchmark.__name__ in names for benchmark in CHARTED):
         draw(charted)

@@ -73,7 +73,8 @@ class _Tiling:
         self.output: Any = rearranged(node.output.shape, layout, "nhwc")[:3]
         batch, height, width = self.output
         self._grid: Any = batch, -(-height // _STEP), -(-width // _STEP)
-        self.count, self.pixels = math.prod(self._grid), math.prod(self._input)
+        self.count: int = math.prod(self._grid)
+        self.pixels: int = math.prod(self._input)
 
     def sources(self) -> Array:
         """The input pixel for each place in each tile. For padding it is one past the last pixel."""
