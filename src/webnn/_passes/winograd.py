@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from .._graph.data_types import Array
 from .._graph.descriptor import is_static
 from .._graph.nodes import Graph, Node, Value
+from .._graph.signature import evaluate_shape
 from .._operators.windows import permutation, rearranged
 from .driver import Replacement, Rewriter, on, sweep
 
@@ -69,12 +69,12 @@ class _Tiling:
 
     def __init__(self, node: Node) -> None:
         layout, (self._top, _, self._left, _) = node.options["input_layout"], node.options["padding"]
-        self._input: Any = rearranged(node.inputs[0].shape, layout, "nhwc")[:3]
-        self.output: Any = rearranged(node.output.shape, layout, "nhwc")[:3]
-        batch, height, width = self.output
-        self._grid: Any = batch, -(-height // _STEP), -(-width // _STEP)
-        self.count: int = math.prod(self._grid)
-        self.pixels: int = math.prod(self._input)
+        self._input, self._output = (
+            evaluate_shape(tuple(rearranged(x.shape, layout, "nhwc")[:3]), {}) for x in (node.inputs[0], node.output)
+        )
+        batch, height, width = self._output
+        self._grid = batch, -(-height // _STEP), -(-width // _STEP)
+        self.count, self.pixels = math.prod(self._grid), math.prod(self._input)
 
     def sources(self) -> Array:
         """The input pixel for each place in each tile. For padding it is one past the last pixel."""
@@ -86,7 +86,7 @@ class _Tiling:
 
     def places(self) -> Array:
         """For each output pixel, its place among the results of all tiles."""
-        image, y, x = np.indices(self.output, sparse=True)
+        image, y, x = np.indices(self._output, sparse=True)
         place = y % _STEP, x % _STEP, image, y // _STEP, x // _STEP
         return np.asarray(np.ravel_multi_index(place, (_STEP, _STEP, *self._grid)), np.int32)
 
