@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
+import requantizing_cases
 import signal_formulas as formulas
 from support import f32
 from test_onnx_microsoft import GROWING, PROMPTS, Model, group_query, octets, step
@@ -275,32 +276,15 @@ def integer_matmul(input, weight, zero_point, weight_zero_point):
     return (input.astype(int) - zero_point) @ (weight.astype(int) - weight_zero_point)
 
 
-def integer_conv2d(input, scale, zero_point, filter, filter_scale, filter_zero_point, bias=0, **rest):
-    layout, (top, bottom, left, right) = rest.get("input_layout", "nchw"), rest.get("padding", [0] * 4)
-    x = np.einsum(f"{layout}->nchw", input.astype(int) - zero_point)
-    w = np.einsum(f"{rest.get('filter_layout', 'oihw')}->oihw", filter.astype(int) - filter_zero_point)
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)]), w.shape[2:], (2, 3)
-    )
-    down, across = rest.get("strides", (1, 1))
-    sums = np.einsum("nchwyx,ocyx->nhwo", windows[:, :, ::down, ::across], w) + bias
-    result = np.rint(sums * scale * filter_scale / rest["result_scale"]) + rest["result_zero_point"]
-    return np.einsum(f"nhwc->{layout}", result.clip(np.iinfo(input.dtype).min, np.iinfo(input.dtype).max))
-
-
 for left, right, most in itertools.product([np.uint8, np.int8], [np.uint8, np.int8], [64, 255]):
     x, w = integers(left, 3, 5, 600), integers(right, 600, 4, most=most)
     x[0], w[:, 0] = np.iinfo(left).max, w.max()  # The largest sum, which must neither saturate nor round.
     zeros = {"zero_point": integers(left), "weight_zero_point": Constant(integers(right, *[4] * (most == 64)))}
     case("integer_matmul", integer_matmul, tolerance=0, input=x, weight=Constant(w), **zeros)
-    options = {"input": integers(left, 3, 4, 5, 4), "filter": Constant(integers(right, 4, 4, 4, 4, most=most))}
-    options |= {name: Constant(integers(left, most=9)) for name in ("zero_point", "result_zero_point")}
-    options |= {"scale": Constant(f32(0.25)), "result_scale": Constant(f32(8)), "filter_scale": Constant(f32(1 / 64))}
-    if most == 64:  # All scales are powers of two, so that the result is exact.
-        options |= {"filter_scale": Constant(f32([1, 2, 4, 1]) / 64), "bias": Constant(integers(np.int32, 4))}
-        options |= {"padding": [1, 0, 1, 2], "strides": [2, 1], "input_layout": "nhwc", "filter_layout": "hwio"}
-    case("integer_conv2d", integer_conv2d, tolerance=0, filter_zero_point=Constant(integers(right, most=9)), **options)
 case("integer_matmul", integer_matmul, tolerance=0, input=x, weight=w, **zeros)
+
+for op, formula, inputs, constants, options in requantizing_cases.cases():
+    case(op, formula, tolerance=0, **inputs, **{name: Constant(x) for name, x in constants.items()}, **options)
 
 # Standard ONNX operators, which test_onnx_composed.py tests in depth.
 

@@ -135,7 +135,7 @@ STEPS = {"s": np.float32(0.25), "z": np.int8(1)}
             [1, 3, 2, 2],
             "i = QuantizeLinear(x, s, z) o = QLinearConv(i, s, z, q, s, z, s, z, n) y = DequantizeLinear(o, s, z)",
             Q.reshape(4, 3, 1, 1),
-            ["int8"],
+            ["int32", "int8"],
         ),
     ],
     ids=["Conv", "Conv 1-D", "Gemm", "MatMul", "QLinearConv"],

@@ -328,7 +328,7 @@ def test_integer_products_do_not_saturate(check, input_type, weight_type, most):
         weight = ops.dequantize_linear(x._builder.constant(w), scales, zeros)
         return x.dequantize_linear(f32([[[0.1]]]), np.full((1, 1, 1), 3, input_type)) @ weight
 
-    assert "integer_matmul" in check(product, x)
+    assert "quantized_matmul" in check(product, x)
 
 
 @pytest.mark.parametrize(("layout", "relu"), [("nchw", False), ("nhwc", True)])
@@ -344,7 +344,7 @@ def test_integer_convolution(check, layout, relu):
         y = y.conv2d(filter, bias=shift, groups=2, padding=[1, 0, 1, 2], strides=[2, 1], input_layout=layout)
         return (y.relu() if relu else y).quantize_linear(f32(one) * 2, one * 90)
 
-    assert "integer_conv2d" in check(convolve, rng.integers(0, 256, (2, 4, 4, 4)).astype("u1"), tolerance=0)
+    assert "quantized_conv" in check(convolve, rng.integers(0, 256, (2, 4, 4, 4)).astype("u1"), tolerance=0)
 
 
 @pytest.mark.parametrize(("batch", "length"), [(1, 5), (3, 1)])

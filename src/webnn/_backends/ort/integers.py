@@ -1,52 +1,149 @@
-"""The CPU's kernels for the composites on 8-bit integers."""
+"""The CPU's kernels for the composites on 8-bit integers.
+
+They are written with channels first. The engine's optimizer turns them to channels last, and cancels the transposes.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..._formats.onnx.emitter import ELEMENT_TYPES, Emitter
-from ..._formats.onnx.networks import convolution_geometry
+from ..._formats.onnx.emitter import ELEMENT_TYPES, MICROSOFT, Emitter
+from ..._formats.onnx.networks import geometry
+from ..._formats.onnx.rules import STANDARD
+from ..._graph.data_types import DataType
 from ..._graph.nodes import Node, Value
-from ..._operators.windows import permutation
-from ..._passes.matching import never_empty
-from .fused import kernel
+from ..._graph.sizes import product
+from ..._operators.windows import windows
+from .probes import Behavior, behavior
+from .tables import CPU
 
-# Without VNNI, x86 adds two products of an unsigned and a signed byte in 16 bits, and saturates beyond this weight.
-_SAFE_WEIGHT = 64
+_kernel = functools.partial(CPU.lowers, promotions={})
+
+_SAFE_WEIGHT = 64  # Two products of a byte and a weight up to this magnitude fit in 16 bits.
+_LOOKUP_ROWS = 64
 
 
-@kernel("dynamic_quantize")
+def _behavior(e: Emitter) -> Behavior:
+    """A target with a loader is an export, which runs on other processors."""
+    return Behavior() if e.target.loader else behavior()
+
+
+_GUARDED = STANDARD.find("quantize_linear")
+assert _GUARDED
+
+
+@CPU.lowers("quantize_linear", when=_GUARDED.when)
+def _quantize(e: Emitter, node: Node) -> str | Sequence[str]:
+    """The guard for NaN takes several times as long as the kernel."""
+    assert _GUARDED
+    input, *parameters = node.inputs
+    is_right = node.accuracy == "relaxed" or (node.output.data_type == "uint8" and _behavior(e).quantizes_nan_to_zero)
+    if not is_right or product(parameters[0].shape) != 1:
+        return _GUARDED.emit(e, node)
+    return e("QuantizeLinear", e[input], *(e.reshaped(e[value], []) for value in parameters))
+
+
+@_kernel("dynamic_quantize", when=lambda node: node.inputs[0].data_type == "float32")
 def _dynamic_quantize(e: Emitter, node: Node) -> list[str]:
     return e.several(3, "DynamicQuantizeLinear", e[node.inputs[0]])
 
 
-@kernel("integer_matmul", when=lambda node: True)
+@_kernel("flip_sign_bit")
+def _flip_sign_bit(e: Emitter, node: Node) -> str:
+    return _recoded(e, node.inputs[0], node.output.data_type)
+
+
+@_kernel("lookup")
+def _lookup(e: Emitter, node: Node) -> str:
+    """GatherElements is four times as quick as Gather. Its threads share out rows, so the table is repeated."""
+    input, table = node.inputs
+    rows = math.gcd(_LOOKUP_ROWS, math.prod(size for size in input.shape if isinstance(size, int)))
+    indices = e("Reshape", e.cast(e[input], "int32"), e.literal([rows, -1]))
+    tables = e("Expand", e[table], e.literal([rows, 256]))
+    return e.reshaped(e("GatherElements", tables, indices, axis=1), input.shape)
+
+
+def _contrib(op: str, op_type: str, *attributes: str) -> None:
+    @_kernel(op)
+    def emit(e: Emitter, node: Node) -> str:
+        options = {name: float(node.options[name]) for name in attributes}
+        return e(f"{MICROSOFT}.{op_type}", *(e[value] for value in node.inputs), **options)
+
+
+_contrib("quantized_add", "QLinearAdd")
+_contrib("quantized_mul", "QLinearMul")
+_contrib("quantized_sigmoid", "QLinearSigmoid")
+_contrib("quantized_leaky_relu", "QLinearLeakyRelu", "alpha")
+_contrib("quantized_global_average", "QLinearGlobalAveragePool")
+
+
+@_kernel("integer_matmul")
 def _integer_matmul(e: Emitter, node: Node) -> str:
-    names, _ = _unsaturating(e, node, "weight")
+    names, _ = _operands(e, node, _behavior(e).saturates)
     return e("MatMulInteger", *names.values())
 
 
-@kernel("integer_conv2d", when=lambda node: never_empty(node.inputs[0].shape))
-def _integer_conv2d(e: Emitter, node: Node) -> str:
-    (names, shifted), options = _unsaturating(e, node, "filter"), node.options
-    names["input"] = e.transposed(names["input"], permutation(options["input_layout"], "nchw"))
-    names["filter"] = e.transposed(names["filter"], permutation(options["filter_layout"], "oihw"))
-    result = e("QLinearConv", *names.values(), group=options["groups"], **convolution_geometry(node))
-    result = e.cast(e("BitwiseXor", result, e.literal(0x80, "uint8")), "int8") if shifted else result
-    return e.transposed(result, permutation("nchw", options["input_layout"]))
+@_kernel("quantized_matmul")
+def _quantized_matmul(e: Emitter, node: Node) -> str:
+    names, data_type = _operands(e, node, _behavior(e).saturates)
+    if node.output.data_type == "float32":
+        order = "input", "weight", "scale", "weight_scale", "zero_point", "weight_zero_point", "bias"
+        return e(f"{MICROSOFT}.MatMulIntegerToFloat", *(names[role] for role in order if role in names))
+    if "bias" not in names:
+        return _as_result(e, node, e("QLinearMatMul", *names.values()), data_type)
+    (input, *factors, scale, zero, bias), (*outer, length) = names.values(), node.inputs[0].shape
+    if len(outer) == 1:
+        return _as_result(e, node, e(f"{MICROSOFT}.QGemm", input, *factors, bias, scale, zero), data_type)
+    result = e(f"{MICROSOFT}.QGemm", e.reshaped(input, [product(outer), length]), *factors, bias, scale, zero)
+    return _as_result(e, node, e.reshaped(result, node.output.shape), data_type)
 
 
-def _unsaturating(e: Emitter, node: Node, weight: str) -> tuple[dict[str, str], bool]:
-    """The operands' names, with int8 shifted to uint8 unless the weight is safe, and whether the input was shifted."""
-    data = e.constants.get(node.operands[weight])
-    is_safe = data is not None and data.dtype == np.int8 and data.min() >= -_SAFE_WEIGHT and data.max() <= _SAFE_WEIGHT
+@_kernel("quantized_conv")
+def _quantized_conv(e: Emitter, node: Node) -> str:
+    options, (outputs, per_group, *kernel), found = node.options, node.operands["weight"].shape, _behavior(e)
+    is_depthwise = per_group == 1 and outputs == options["groups"] > 1
+    names, data_type = _operands(e, node, found.saturates_depthwise if is_depthwise else found.saturates)
+    sliding = windows(kernel, options["padding"], options["strides"], options["dilations"])
+    result = e("QLinearConv", *names.values(), group=options["groups"], **geometry(sliding))
+    return _as_result(e, node, result, data_type)
 
-    def name(value: Value) -> str:
-        if is_safe or value.data_type != "int8":
-            return e[value]
-        if value in e.constants and not e.target.loader:
-            return e.initializer(np.asarray(e.constants[value].view(np.uint8) ^ np.uint8(0x80)), "uint8")
-        return e.once("BitwiseXor", e.once("Cast", e[value], to=ELEMENT_TYPES["uint8"]), e.literal(0x80, "uint8"))
 
-    names = {role: name(value) for role, value in node.operands.items()}
-    return names, not is_safe and node.inputs[0].data_type == "int8"
+def _operands(e: Emitter, node: Node, saturates: bool) -> tuple[dict[str, str], DataType]:
+    """The operands' names in the types that are quickest and exact, and the type that the input then has.
+
+    An int8 weight is two to three times as quick as a uint8 one, and an int8 input takes no other.
+    """
+    weight = node.operands["weight"]
+    weight_type: DataType = "int8"
+    if saturates:
+        data, middle = e.constants.get(weight), 128 * (weight.data_type == "uint8")
+        if data is None or not middle - _SAFE_WEIGHT <= int(data.min()) <= int(data.max()) <= middle + _SAFE_WEIGHT:
+            weight_type = "uint8"
+    input_type = "uint8" if weight_type == "uint8" else node.inputs[0].data_type
+    types = dict.fromkeys(("input", "zero_point", "result_zero_point"), input_type)
+    types |= dict.fromkeys(("weight", "weight_zero_point"), weight_type)
+    return {role: _recoded(e, x, types.get(role, x.data_type)) for role, x in node.operands.items()}, input_type
+
+
+def _as_result(e: Emitter, node: Node, name: str, data_type: DataType) -> str:
+    return name if data_type == node.output.data_type else _flipped(e, name, node.output.data_type)
+
+
+def _recoded(e: Emitter, value: Value, data_type: DataType) -> str:
+    if value.data_type == data_type:
+        return e[value]
+    if value in e.constants and not e.target.loader:  # An export holds each weight once, and its engine folds the flip.
+        return e.initializer(np.asarray(e.constants[value].view(np.uint8) ^ np.uint8(0x80)).view(data_type), data_type)
+    return _flipped(e, e[value], data_type)
+
+
+def _flipped(e: Emitter, name: str, data_type: DataType) -> str:
+    """The addition wraps, and is ten times as quick as BitwiseXor."""
+    half = e.literal(128, "uint8")
+    if data_type == "uint8":
+        return e.once("Add", e.once("Cast", name, to=ELEMENT_TYPES["uint8"]), half)
+    return e.once("Cast", e.once("Add", name, half), to=ELEMENT_TYPES["int8"])

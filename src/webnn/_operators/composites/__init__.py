@@ -6,26 +6,26 @@ other composites inside its decomposition, but not in its validation.
 """
 
 from ..arguments import Operand
-from .convolution3d import Convolution3d
 from .filtered_resize import FilteredResize
 from .fourier import Fourier
 from .grid_sample import GridSample
 from .group_query_attention import GroupQueryAttention
 from .layers import Layers
 from .quantized import Quantized
+from .requantizing import Requantizing
 from .scatter import Scatter
 from .sequences import Sequences
 from .trigonometry import Trigonometry
 
 
 class Composites(
-    Convolution3d[Operand],
     FilteredResize[Operand],
     Fourier[Operand],
     GridSample[Operand],
     GroupQueryAttention[Operand],
     Layers[Operand],
     Quantized[Operand],
+    Requantizing[Operand],
     Scatter[Operand],
     Sequences[Operand],
     Trigonometry[Operand],

@@ -6,9 +6,7 @@ A *blockwise* weight is a constant of [rows, blocks, block size]. Its scale and 
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,15 +14,14 @@ import numpy as np
 from ..._graph.conditions import at_most
 from ..._graph.data_types import BITS, DataType, pack
 from ..._graph.sizes import product
-from ..arguments import Layout, Operand
-from ..convolution import FilterLayout
-from ..definition import OPERATORS, Limits, Result, many, of, one, operator
+from ..arguments import Operand
+from ..definition import Limits, Result, many, of, one, operator
 from ..helpers import Helpers
 from ..indexing import INDICES
-from ..recorder import Recorder, padded, replaced
+from ..recorder import Recorder
+from .requantizing import BYTES
 
 EXACT_IN_FLOAT32 = 2**24  # float32 holds every whole number up to this.
-BYTES: tuple[DataType, ...] = ("uint8", "int8")
 _FLOAT: tuple[DataType, ...] = ("float32",)
 _BLOCKWISE = {
     "weight": of(("uint4", "uint8"), rank=3),
@@ -126,57 +123,6 @@ class Quantized(Helpers[Operand]):
             return functools.reduce(self.add, pieces)
 
         return one([*input.shape[:-1], weight.shape[1]], decompose)
-
-    @operator(
-        "composite",
-        **dict.fromkeys(("input", "filter"), of(BYTES, rank=4)),
-        **dict.fromkeys(("scale", "result_scale"), of(_FLOAT, rank=0)),
-        **dict.fromkeys(("zero_point", "result_zero_point"), of("input", rank=0)),
-        filter_scale=Limits(_FLOAT, 0, 1),
-        filter_zero_point=of("filter", rank=0),
-        bias=of(("int32",), rank=1),
-    )
-    def integer_conv2d(
-        self,
-        input: Operand,
-        scale: Operand,
-        zero_point: Operand,
-        filter: Operand,
-        filter_scale: Operand,
-        filter_zero_point: Operand,
-        result_scale: Operand,
-        result_zero_point: Operand,
-        *,
-        bias: Operand | None = None,
-        padding: Sequence[int] | None = None,
-        strides: Sequence[int] | None = None,
-        dilations: Sequence[int] | None = None,
-        groups: int = 1,
-        input_layout: Layout = "nchw",
-        filter_layout: FilterLayout = "oihw",
-    ) -> Result[Operand]:
-        """`conv2d` from quantized tensors to a quantized result.
-
-        The filter may have a scale for each output channel. The scale of the bias is `scale * filter_scale`.
-        """
-        options: dict[str, Any] = {"padding": padding, "strides": strides, "dilations": dilations, "groups": groups}
-        options |= {"input_layout": input_layout, "filter_layout": filter_layout}
-        result = OPERATORS["conv2d"].rule(self, input, filter, bias=bias, **options)
-        axis = filter_layout.index("o")
-        self._require_broadcasts_to("filter_scale", filter_scale.shape, (filter.shape[axis],))
-
-        def decompose() -> Operand:
-            ones, count = (1, 1, 1, 1), padded(filter_scale.shape, 1)
-            each = replaced(ones, axis, *count)
-            image = self.dequantize_linear(input, self.shaped(scale, ones), self.shaped(zero_point, ones))
-            kernel = self.dequantize_linear(
-                filter, self.shaped(filter_scale, each), self.expand(filter_zero_point, each)
-            )
-            shift = None if bias is None else self.mul(self.cast(bias, "float32"), self.mul(scale, filter_scale))
-            floats = self.conv2d(image, kernel, bias=shift, **options)
-            return self.quantize_linear(floats, self.shaped(result_scale, ones), self.shaped(result_zero_point, ones))
-
-        return dataclasses.replace(result, decompose=decompose)
 
 
 def _check_blockwise(b: Recorder[Operand], weight: Operand, scale: Operand, zero_point: Operand | None) -> None:

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from ..._graph.conditions import at_most, equal
 from ..._graph.data_types import DataType, numpy_type
 from ..._graph.descriptor import is_static
-from ..._graph.sizes import Size, bounds, product
+from ..._graph.sizes import Size, bounds, broadcast, product
 from ..._operators.composites.quantized import EXACT_IN_FLOAT32
 from ..._operators.recorder import padded, replaced
 from .._registry import converts
@@ -168,13 +168,36 @@ def _conv_integer(
     return _exact_sum(b, w.shape[1], product(w.shape[2:]), w, w_zero, tuple(range(1, w.rank)), part)
 
 
-def _requantized(b: ImportBuilder, sums: Operand, factor: Operand, scale: Tensor, zero: Tensor) -> Operand:
-    ones = [1] * len(sums.shape)
-    scaled = b.mul(b.cast(sums, "float32"), b.div(factor, b.to(b.shaped(scale, []), "float32")))
-    return b.quantize_linear(scaled, b.known(np.ones(ones, np.float32)), b.shaped(zero, ones))
+def dequantized(b: ImportBuilder, x: Tensor, scale: Tensor, zero: Tensor | None, axis: int = -1) -> Operand:
+    """An operand of an operator on bytes, in float32. Its scale and zero point may lie along `axis`, or broadcast."""
+
+    def aligned(parameter: Operand) -> Operand:
+        is_vector = len(parameter.shape) == 1 and x.rank > 1
+        along = (
+            replaced((1,) * x.rank, axis % x.rank, *parameter.shape) if is_vector else padded(parameter.shape, x.rank)
+        )
+        return b.shaped(parameter, (1,) * x.rank if product(parameter.shape) == 1 else along)
+
+    scales, zeros = aligned(b.to(scale, "float32")), aligned(zero or b.known(np.zeros((), numpy_type(x.data_type))))
+    if scales.shape != zeros.shape:
+        shape = tuple(map(broadcast, scales.shape, zeros.shape))
+        scales, zeros = b.expand(scales, shape), b.expand(zeros, shape)
+    return b.dequantize_linear(x, scales, zeros)
 
 
-@converts("QLinearMatMul", note="a fixed inner size")
+def dequantized_bias(b: ImportBuilder, bias: Tensor, x_scale: Tensor, w_scale: Tensor) -> Operand:
+    if x_scale.data is not None and w_scale.data is not None:
+        return dequantized(b, bias, b.known(x_scale.data.reshape(()) * w_scale.data), None)
+    return dequantized(b, bias, b.adopt(b.mul(b.shaped(x_scale, []), w_scale)), None)
+
+
+def quantized(b: ImportBuilder, x: Operand, scale: Tensor, zero: Tensor | None, data_type: DataType) -> Operand:
+    """The result of an operator on bytes. It has this data type if no zero point gives another."""
+    ones, zero = [1] * len(x.shape), zero or b.known(np.zeros((), numpy_type(data_type)))
+    return b.quantize_linear(x, b.to(b.shaped(scale, ones), "float32"), b.shaped(zero, ones))
+
+
+@converts("QLinearMatMul")
 def _qlinear_matmul(
     b: ImportBuilder,
     x: Tensor,
@@ -186,8 +209,8 @@ def _qlinear_matmul(
     scale: Tensor,
     zero: Tensor,
 ) -> Operand:
-    factor = b.mul(b.to(b.shaped(x_scale, []), "float32"), b.to(y_scale, "float32"))
-    return _requantized(b, _matmul_integer(b, x, y, x_zero, y_zero), factor, scale, zero)
+    factors = dequantized(b, x, x_scale, x_zero, axis=-2), dequantized(b, y, y_scale, y_zero)
+    return quantized(b, as_matrices(b, *factors, b.matmul), scale, zero, x.data_type)
 
 
 @converts("QLinearConv", note="1-D to 3-D")
@@ -204,9 +227,6 @@ def _qlinear_conv(
     bias: Tensor | None = None,
     **geometry: Any,
 ) -> Operand:
-    def by_channel(vector: Tensor) -> Operand:
-        return b.shaped(vector, [product(vector.shape), *[1] * (x.rank - 2)])
-
-    sums = _conv_integer(b, x, w, x_zero, w_zero, **geometry)
-    sums = sums if bias is None else b.add(sums, by_channel(bias))
-    return _requantized(b, sums, b.mul(b.shaped(x_scale, []), by_channel(w_scale)), scale, zero)
+    image, filter = dequantized(b, x, x_scale, x_zero, axis=1), dequantized(b, w, w_scale, w_zero, axis=0)
+    shift = None if bias is None else dequantized_bias(b, bias, x_scale, w_scale)
+    return quantized(b, convolve(b, image, filter, shift, **geometry), scale, zero, x.data_type)

@@ -1,0 +1,238 @@
+"""Convolution on bytes, and the operators that are quickest as one: average pooling and bilinear upsampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...._graph.data_types import Array
+from ...._graph.descriptor import is_static
+from ...._graph.nodes import Node, Value
+from ...._graph.sizes import bounds, product
+from ...._operators.recorder import replaced
+from ...._operators.resampling import whole_factor
+from ...._operators.windows import Window, options_of, permutation, rearranged, windows
+from ...driver import Rewriter
+from ...matching import made_by
+from ...simplification import transposed
+from .operands import LONGEST_SUM, Encoding, Operands, Quantized, room_for_bias, whole_bias
+
+_LARGEST_AVERAGE = 2**23  # The kernel adds up fewer than this many bytes.
+_LARGEST_FACTOR = 4  # For a larger one, the window of an upsampling costs more than resizing floats.
+_NEGLIGIBLE = 0.01  # In steps of the result.
+
+
+class _Filter(NamedTuple):
+    data: Value  # With its output channels first.
+    scales: Array
+    zero: Array
+    bias: Array | None = None
+
+
+def convolve(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+    options, layout = node.options, node.options.get("input_layout", "nchw")
+    if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result)):
+        return None
+    sliding = windows(filter.data.shape[2:], options["padding"], options["strides"], options["dilations"])
+    image = _channels_first(b, x, layout)
+    return _in_layout(b, _convolved(b, image, filter, sliding, options["groups"], result), layout)
+
+
+def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+    """Sub-pixel convolution: each position within a stride has its own taps, and gets its own output channels."""
+    options, layout = node.options, node.options["input_layout"]
+    if options["groups"] > 1 or options["dilations"] != (1, 1) or operands.target.loader:
+        return None
+    if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result)):
+        return None
+    (data, scales, zero, bias), numbers, (down, across) = filter, b.constants[filter.data], options["strides"]
+    image, sizes = _channels_first(b, x, layout), rearranged(node.output.shape, layout, "hw")
+    sliding, spare, starts = [], [], []
+    for axis, stride in enumerate((down, across)):
+        taps, (skipped, start) = -(-numbers.shape[2 + axis] // stride), divmod(options["padding"][2 * axis], stride)
+        after = (start + sizes[axis] + stride - 1) // stride + skipped - image.data.shape[2 + axis]
+        if not isinstance(after, int) or skipped >= taps:
+            return None
+        sliding.append(Window(taps, taps - 1 - skipped, max(after, 0), 1, 1))
+        spare.append((0, taps * stride - numbers.shape[2 + axis]))
+        starts.append(start)
+    (outputs, inputs), (rows, columns) = numbers.shape[:2], (window.size for window in sliding)
+    whole = np.pad(numbers, [(0, 0), (0, 0), *spare], constant_values=zero)
+    phases = whole.reshape(outputs, inputs, -1, down, whole.shape[3] // across, across)[:, :, ::-1, :, ::-1]
+    data = b.shaped(b.array(phases.transpose(3, 5, 0, 1, 2, 4)), [down * across * outputs, inputs, rows, columns])
+    scales = np.tile(scales, down * across) if scales.ndim else scales
+    bias = None if bias is None else np.tile(bias, down * across)
+    pixels = transposed(b, _convolved(b, image, _Filter(data, scales, zero, bias), sliding, 1, result), (0, 2, 3, 1))
+    batch, height, width, _ = pixels.shape
+    pixels = transposed(b, b.shaped(pixels, [batch * height, width, down, across * outputs]), (0, 2, 1, 3))
+    pixels = b.shaped(pixels, [batch, height * down, width * across, outputs])
+    if pixels.shape[1:3] != sizes:
+        pixels = b.slice(pixels, [0, *starts, 0], [batch, *sizes, outputs])
+    return transposed(b, pixels, permutation("nhwc", layout))
+
+
+def average_pool(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+    """A depthwise convolution is ten times as quick as the engine's kernel. It would count padding, so has none."""
+    options, layout = node.options, node.options["layout"]
+    if any(options["padding"]) or not (x := operands.find(b, node.inputs[0])):
+        return None
+    image, sizes = _channels_first(b, x, layout), options["window_dimensions"]
+    if sizes == image.data.shape[2:] and options["dilations"] == (1, 1):
+        average = _global_average(b, image, result)
+        return average and _in_layout(b, average, layout)
+    sliding = windows(sizes, options["padding"], options["strides"], options["dilations"])
+    counts = tuple(window.positions(n) for window, n in zip(sliding, image.data.shape[2:], strict=True))
+    if not is_static(sizes) or math.prod(sizes) > LONGEST_SUM or counts != rearranged(node.output.shape, layout, "hw"):
+        return None
+    average = _blurred(b, image, np.ones(sizes), sliding, result)
+    return average and _in_layout(b, average, layout)
+
+
+def mean(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+    """The mean over the positions of a signal, an image or a volume, with its channels first or last."""
+    axes, rank = sorted(node.options["axes"]), len(node.inputs[0].shape)
+    if (
+        rank < 3
+        or axes not in ([*range(2, rank)], [*range(1, rank - 1)])
+        or not (x := operands.find(b, node.inputs[0]))
+    ):
+        return None
+    order = [axis for axis in range(rank) if axis not in axes] + axes
+    average = _global_average(b, Quantized(transposed(b, x.data, order), x.encoding), result)
+    return average and b.shaped(average, node.output.shape)
+
+
+def upsample(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+    """Bilinear upsampling by a whole factor repeats each pixel, and then takes the mean over that many."""
+    layout = {(2, 3): "nchw", (1, 2): "nhwc"}.get(tuple(sorted(node.options["axes"])))
+    if not layout or node.options["mode"] != "linear" or not (x := operands.find(b, node.inputs[0])):
+        return None
+    old, new = (rearranged(value.shape, layout, "hw") for value in (x.data, node.output))
+    factors = list(map(whole_factor, old, new))
+    if not all(0 < factor <= _LARGEST_FACTOR for factor in factors):
+        return None
+    # The mean over an even number of pixels is centred by taking half of the one at each end.
+    taps = [np.ones(n) if n % 2 else np.convolve(np.ones(n), [1, 1]) for n in factors]
+    margins = [0, *(n // 2 for n in factors), 0]
+    pixels = repeated_pixels(b, transposed(b, x.data, permutation(layout, "nhwc")), factors)
+    image = _channels_first(b, Quantized(b.pad(pixels, margins, margins, mode="edge"), x.encoding), "nhwc")
+    smooth = _blurred(b, image, np.outer(*taps), [Window(len(each), 0, 0, 1, 1) for each in taps], result)
+    return smooth and _in_layout(b, smooth, layout)
+
+
+def repeated_pixels(b: Rewriter, image: Value, factors: Sequence[int]) -> Value:
+    """Nearest-neighbour upsampling with channels last, where it copies whole pixels and then whole rows."""
+    (batch, height, width, channels), (down, across) = image.shape, factors
+    pixels = b.shaped(image, [batch, height, 1, width, 1, channels])
+    pixels = b.expand(pixels, [batch, height, down, width, across, channels])
+    return b.shaped(pixels, [batch, height * down, width * across, channels])
+
+
+def _channels_first(b: Rewriter, x: Quantized, layout: str) -> Quantized:
+    return x if layout == "nchw" else Quantized(transposed(b, x.data, permutation(layout, "nchw")), x.encoding)
+
+
+def _in_layout(b: Rewriter, image: Value, layout: str) -> Value:
+    return image if layout == "nchw" else transposed(b, image, permutation("nchw", layout))
+
+
+def _filter(b: Rewriter, node: Node, operands: Operands, x: Quantized, result: Encoding) -> _Filter | None:
+    """The filter and the bias of a convolution, if the kernel can take them."""
+    if not (weight := operands.weight(b, node.inputs[1])):
+        return None
+    weight = weight.transposed(b, permutation(node.options.get("filter_layout", "oihw"), "oihw"), operands.target)
+    length: Any = product(weight.data.shape[1:])
+    if not (found := weight.along(0)) or length > LONGEST_SUM:
+        return None
+    (scales, zeros), steps = found, np.float32(x.encoding.scale) * found[0]
+    if (zeros != zeros.flat[0]).any() or not (steps > 0).all() or not (steps < result.scale * 2.0**60).all():
+        return None
+    filter = _Filter(weight.data, scales, np.asarray(zeros.flat[0]))
+    if "bias" not in node.operands:
+        return filter
+    # The engine too rounds a bias that an imported model has left in floats.
+    if (bias := whole_bias(b, node.operands["bias"], steps, may_round=node.accuracy == "relaxed")) is None:
+        return None
+    if abs(bias).max() <= room_for_bias(length):
+        return filter._replace(bias=bias.astype(np.int32))
+    return None if operands.target.loader else _coarsened(b, filter, bias, steps / result.scale)
+
+
+def _coarsened(b: Rewriter, filter: _Filter, bias: Array, ratios: Array) -> _Filter | None:
+    """Make room in int32 for a bias, which fills it in a channel whose weights are nearly 0.
+
+    Such a channel gets a larger scale, if that moves no result by more than a small part of a step.
+    """
+    numbers, zero = b.constants[filter.data], int(filter.zero)
+    centred = numbers.reshape(len(numbers), -1).astype(np.int16) - zero
+    room = 2**31 - 1 - 255 * abs(centred).sum(1)
+    factors = 2 ** np.ceil(np.log2(np.maximum(abs(bias) / room, 1)))
+    full = factors > 1
+    coarse = np.rint(centred[full] / factors[full, None])
+    errors = 255 * abs(coarse * factors[full, None] - centred[full]).sum(1) + factors[full]
+    if (errors * np.broadcast_to(ratios, bias.shape)[full] > _NEGLIGIBLE).any():
+        return None
+    centred[full] = coarse
+    data = b.array((centred + zero).astype(numbers.dtype).reshape(numbers.shape))
+    return _Filter(
+        data, (filter.scales * factors).astype(np.float32), filter.zero, np.rint(bias / factors).astype("i4")
+    )
+
+
+def _convolved(
+    b: Rewriter, x: Quantized, filter: _Filter, sliding: Sequence[Window], groups: int, result: Encoding
+) -> Value:
+    x, (weight, scales, zero, bias) = x.as_type(b, result.data_type), filter
+    data, sliding = _absorb_padding(b, x, sliding)
+    # A signal that was reshaped to one row is convolved as it was, since reshapes would hold up a change of layout.
+    is_signal = len(sliding) == 2 and data.shape[2] == 1 and sliding[0][:3] == (1, 0, 0) and made_by(b, data, "reshape")
+    if is_signal:
+        data, weight = (b.shaped(value, replaced(value.shape, 2)) for value in (data, weight))
+        data, sliding = _absorb_padding(b, Quantized(data, x.encoding), sliding[1:])
+    image = b.quantized_conv(
+        data,
+        *x.encoding.operands(b),
+        weight,
+        b.array(scales),
+        b.array(zero),
+        *result.operands(b),
+        bias=None if bias is None else b.array(bias),
+        groups=groups,
+        **options_of(sliding),
+    )
+    return b.reshape(image, [*image.shape[:2], 1, image.shape[2]]) if is_signal else image
+
+
+def _absorb_padding(b: Rewriter, x: Quantized, sliding: Sequence[Window]) -> tuple[Value, list[Window]]:
+    """Leave a `pad` with zeros to the convolution."""
+    pad = made_by(b, x.data, "pad")
+    if pad and pad.options["mode"] == "constant" and pad.options["value"] == x.encoding.zero:
+        before, after = pad.options["beginning_padding"], pad.options["ending_padding"]
+        if is_static(before + after) and not any(before[:2] + after[:2]):
+            margins = zip(sliding, before[2:], after[2:], strict=True)
+            return pad.inputs[0], [w._replace(before=w.before + n, after=w.after + m) for w, n, m in margins]
+    return x.data, list(sliding)
+
+
+def _blurred(b: Rewriter, x: Quantized, taps: Array, sliding: Sequence[Window], result: Encoding) -> Value | None:
+    """The weighted mean of each window, in each channel."""
+    channels: Any = x.data.shape[1]
+    if not isinstance(channels, int):
+        return None
+    weight = b.array(np.broadcast_to(taps.astype(np.int8), (channels, 1, *taps.shape)))
+    filter = _Filter(weight, np.array(1 / taps.sum(), np.float32), np.zeros((), np.int8))
+    return _convolved(b, x, filter, sliding, channels, result)
+
+
+def _global_average(b: Rewriter, x: Quantized, result: Encoding) -> Value | None:
+    """The kernel refuses a factor for the sum that is outside [2**-32, 256)."""
+    least, most = bounds(product(x.data.shape[2:]))
+    if b.replacing.accuracy == "relaxed" and least < most:  # The model's own engine has the same limit on the size.
+        most = min(most, _LARGEST_AVERAGE - 1)
+    ratio = x.encoding.scale / result.scale
+    if most >= _LARGEST_AVERAGE or not 2.0**-31 * most < ratio < 255 * max(least, 1):
+        return None
+    return b.quantized_global_average(*x.as_type(b, result.data_type).operands(b), *result.operands(b))
