@@ -40,7 +40,7 @@ class OpenVinoProgram(Program):
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         outputs = list(map(np.empty, plan.output_shapes, self._output_types))
         if plan.output_elements:
-            self._run([np.require(array, requirements="CA") for array in inputs], outputs)
+            self._run([np.require(array, requirements=["C", "A"]) for array in inputs], outputs)
         return outputs
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
