@@ -5,12 +5,16 @@ Every size follows from the graph's inputs, so unlike the runtime's chains it ha
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._formats.decoding import decode_outline
+from .._formats.encoding import encode_outline
 from .._graph.data_types import Array
 from .._graph.nodes import Graph
 from .._graph.signature import evaluate_shape, outline
@@ -18,12 +22,14 @@ from .._passes.partition import Subgraph
 from .base import Buffer, HostBuffer, Plan, Program
 
 _KEPT_PLANS = 64
+_LAYOUT, _CONSTANTS = "layout.json", "constants.npz"
 
 
 @dataclass(frozen=True)
 class Step:
     """A partition, and the slots that it reads and writes. Its inputs after those that it `reads` are shape-only."""
 
+    target: int
     outline: Graph
     reads: Sequence[int]
     writes: Sequence[int]
@@ -31,34 +37,55 @@ class Step:
 
 @dataclass(frozen=True)
 class Layout:
-    """A run keeps its values in numbered slots: first the graph's inputs, then `constants`, then the steps' results."""
+    """A run keeps its values in numbered slots: the graph's inputs, any constant outputs, then the steps' results."""
 
+    input_count: int
     constants: Sequence[Array]
     steps: Sequence[Step]
     outputs: Sequence[int]
 
+    @classmethod
+    def of(cls, graph: Graph, parts: Sequence[Subgraph]) -> Layout:
+        constants = [value for value in dict.fromkeys(graph.outputs.values()) if value in graph.constants]
+        made = [value for part in parts for value in part.graph.outputs.values()]
+        slots = {value: slot for slot, value in enumerate([*graph.inputs.values(), *constants, *made])}
+        steps = [
+            Step(
+                part.target,
+                outline(part.graph),
+                [slots[value] for value in list(part.graph.inputs.values())[: -len(part.shape_only) or None]],
+                [slots[value] for value in part.graph.outputs.values()],
+            )
+            for part in parts
+        ]
+        arrays = [graph.constants[value] for value in constants]
+        return cls(len(graph.inputs), arrays, steps, [slots[value] for value in graph.outputs.values()])
 
-def layout_of(graph: Graph, parts: Sequence[Subgraph]) -> Layout:
-    inputs = list(graph.inputs.values())
-    constants = [value for value in dict.fromkeys(graph.outputs.values()) if value in graph.constants]
-    made = [value for part in parts for value in part.graph.outputs.values()]
-    slots = {value: slot for slot, value in enumerate([*inputs, *constants, *made])}
-    steps = [
-        Step(
-            outline(part.graph),
-            [slots[value] for value in list(part.graph.inputs.values())[: -len(part.shape_only) or None]],
-            [slots[value] for value in part.graph.outputs.values()],
-        )
-        for part in parts
-    ]
-    return Layout([graph.constants[x] for x in constants], steps, [slots[x] for x in graph.outputs.values()])
+    @property
+    def is_trivial(self) -> bool:
+        """Whether it is one step, with the graph's own inputs and outputs in their order."""
+        if len(self.steps) != 1 or len(self.steps[0].outline.inputs) != self.input_count:
+            return False
+        return self.steps[0].reads == list(range(self.input_count)) and self.steps[0].writes == self.outputs
+
+    def write(self, folder: Path) -> None:
+        steps = [[x.target, encode_outline(x.outline), x.reads, x.writes] for x in self.steps]
+        (folder / _LAYOUT).write_text(json.dumps([self.input_count, steps, self.outputs]), encoding="ascii")
+        np.savez(folder / _CONSTANTS, *self.constants)
+
+    @classmethod
+    def read(cls, folder: Path) -> Layout:
+        input_count, stored, outputs = json.loads((folder / _LAYOUT).read_bytes())
+        steps = [Step(target, decode_outline(text), reads, writes) for target, text, reads, writes in stored]
+        with np.load(folder / _CONSTANTS) as constants:
+            return cls(input_count, list(constants.values()), steps, outputs)
 
 
 class PartitionedProgram(Program):
-    def __init__(self, graph: Graph, layout: Layout, programs: Sequence[Program]) -> None:
+    def __init__(self, layout: Layout, programs: Sequence[Program]) -> None:
         self.layout, self.programs = layout, programs
         self._plans: dict[tuple[int, ...], list[tuple[Plan, list[Array]]]] = {}
-        self._given = len(graph.inputs) + len(layout.constants)
+        self._given = layout.input_count + len(layout.constants)
         self._spare: list[Any] = [None] * sum(len(step.writes) for step in layout.steps)
         # An output that is an input, a constant or an earlier output must be a copy.
         self._copied = [slot < self._given or slot in layout.outputs[:at] for at, slot in enumerate(layout.outputs)]

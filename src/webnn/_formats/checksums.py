@@ -47,8 +47,8 @@ def source_digest() -> str:
 
 def _checksum(folder: Path) -> str:
     digest = xxhash.xxh3_128()
-    for path in sorted(set(folder.iterdir()) - {folder / _CHECKSUM}):
-        digest.update(f"{path.name} {(size := path.stat().st_size)}".encode())
+    for path in sorted(set(filter(Path.is_file, folder.rglob("*"))) - {folder / _CHECKSUM}):
+        digest.update(f"{path.relative_to(folder).as_posix()} {(size := path.stat().st_size)}".encode())
         if size:
             with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 digest.update(data)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import logging
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from ..._errors import NotSupportedError
 from ..._forking import Living
 from ..._graph.nodes import Graph
 from .. import ort
@@ -29,7 +33,8 @@ class OpenVinoBackend(Backend):
         self.target = target_for(settings.reduced)
         self.rounding = "it computes float32 in float16" if device.kind == "npu" else ""
         self.core = library.core()
-        library.claim_process()
+        if device.kind != "cpu" and not library.may_use_threads():
+            raise NotSupportedError("OpenVINO was used before this process was forked; start it with spawn instead")
         self.float_type = self._float_type()
         self.programs: Living[OpenVinoProgram] = Living()
         self.interrupted = threading.Event()
@@ -45,20 +50,25 @@ class OpenVinoBackend(Backend):
                 self._other.interrupt()
         return self._other
 
-    @functools.cached_property
-    def properties(self) -> dict[str, Any]:
+    def properties(self, settings: Settings) -> dict[str, Any]:
         """By default OpenVINO lowers the precision of floats, of what quantized weights multiply, and of KV caches."""
         found: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
         if self.device.kind == "npu":
             return found
-        found |= {"INFERENCE_PRECISION_HINT": self.float_type}
-        if not self.settings.reduced:
+        found |= {"INFERENCE_PRECISION_HINT": self.float_type, "KV_CACHE_PRECISION": self.float_type}
+        if not settings.reduced:
             found |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-        if self.device.kind == "cpu":
-            # Pinning would put the threads of every context on the same cores, and moves the calling thread too.
-            found |= {"KV_CACHE_PRECISION": self.float_type, "ENABLE_CPU_PINNING": False}
-            found |= {"INFERENCE_NUM_THREADS": self.settings.threads or 0}
-        return found
+        if self.device.kind == "gpu":
+            return found
+        if settings.threads == 1 or not self._may_use_threads():
+            return found | {"NUM_STREAMS": 0}  # It then runs on the calling thread, and starts no other.
+        # Pinning would put the threads of every context on the same cores.
+        return found | {"INFERENCE_NUM_THREADS": settings.threads or 0, "ENABLE_CPU_PINNING": False}
+
+    def _may_use_threads(self) -> bool:
+        if not (allowed := library.may_use_threads()):
+            _warn_of_fork()
+        return allowed
 
     def _float_type(self) -> str:
         """What float32 is computed in."""
@@ -69,12 +79,30 @@ class OpenVinoBackend(Backend):
     def compile(self, graph: Graph) -> Program:
         return compilation.compile_graph(graph, self)
 
+    def fingerprint(self) -> str | None:
+        # The form for a GPU or an NPU depends on its driver too, whose version we cannot always tell.
+        return compilation.fingerprint(self) if self.device.kind == "cpu" else None
+
+    def precompile(self, graph: Graph, folder: Path) -> None:
+        compilation.precompile(graph, self, folder)
+
+    def restore(self, outline: Graph, folder: Path) -> Program:
+        return compilation.restore(self, folder)
+
     def interrupt(self) -> None:
         self.interrupted.set()
         if self._other is not None:
             self._other.interrupt()
         for program in self.programs.members():
             program.cancel()
+
+    @contextlib.contextmanager
+    def guard(self, origins: Mapping[str, str]) -> Iterator[None]:
+        """Wraps a call into the engine."""
+        try:
+            yield
+        except Exception as error:
+            raise self.failure(error, origins) from error
 
     def failure(self, error: Exception, origins: Mapping[str, str]) -> EngineError:
         """Translate an error of the engine's. If it means that the device is gone, lose the context first."""
@@ -85,6 +113,14 @@ class OpenVinoBackend(Backend):
             trials.pop(self.device, None)
             self.on_loss(f"its device, {self.device.name}, is gone: {translated}")
         return translated
+
+
+@functools.cache
+def _warn_of_fork() -> None:
+    logging.getLogger("webnn").warning(
+        "OpenVINO runs on one thread, because it had started its threads before this process was forked; "
+        "start the process with spawn instead"
+    )
 
 
 def has_bfloat16() -> bool:

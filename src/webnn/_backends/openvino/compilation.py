@@ -1,57 +1,131 @@
-"""From a graph to a program."""
+"""From a graph, or from its stored compiled form, to a program."""
 
 from __future__ import annotations
 
-import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..._errors import subject
 from ..._formats.spilling import paging_out, spill
+from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._passes.partition import Subgraph, partition
 from ..._passes.target import Support, Target
 from ..base import Program
-from ..partitioned import PartitionedProgram, layout_of
+from ..ort.compilation import is_small
+from ..partitioned import Layout, PartitionedProgram
+from ..settings import Settings
 from . import library
-from .lowering import prepare, to_onnx
-from .model import read_model
+from .feeds import with_converted_inputs
+from .lowering import ModelWriter, prepare
+from .model import read_model, tensor_around
 from .placement import exact_nodes
-from .program import OpenVinoProgram, Wiring
+from .program import OpenVinoProgram, PooledProgram, Wiring
 
 if TYPE_CHECKING:
     from .backend import OpenVinoBackend
 
-_OPENVINO, _OTHER = 0, 1
+_OPENVINO, _OTHER = 0, 1  # The engines, as the targets of partitions.
+_MODEL, _WIRING = "model.blob", "wiring.json"  # The files of a stored partition.
 
 
 def compile_graph(graph: Graph, backend: OpenVinoBackend) -> Program:
     prepared = prepare(graph, backend.target)
     parts = _partitions(prepared, backend)
     programs = [_compile(x.graph, backend) if x.target == _OPENVINO else backend.other.compile(x.graph) for x in parts]
-    program = PartitionedProgram(graph, layout_of(prepared, parts), programs)
-    left = [node.origin or node for part in parts if part.target == _OTHER for node in part.graph.nodes]
+    program = _joined(Layout.of(prepared, parts), programs)
+    left = (node.origin or node for part in parts if part.target == _OTHER for node in part.graph.nodes)
     program.on_cpu = frozenset(node.output if node.outputs else None for node in left)
-    program.on_device = not left or any(part.target == _OPENVINO for part in parts)
     return program
+
+
+def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
+    """Each partition gets a numbered folder, which its own engine fills."""
+    prepared = prepare(graph, backend.target)
+    parts = _partitions(prepared, backend)
+    Layout.of(prepared, parts).write(folder)
+    for number, part in enumerate(parts):
+        (own := folder / str(number)).mkdir()
+        if part.target == _OTHER:
+            backend.other.precompile(part.graph, own)
+            continue
+        model, weights, wiring = _lower(part.graph, backend)
+        with backend.guard(wiring.origins), paging_out(weights.values()):
+            compiled = backend.core.compile_model(model, backend.engine_name, backend.properties(backend.settings))
+            (own / _MODEL).write_bytes(compiled.export_model().getbuffer())
+        (own / _WIRING).write_text(wiring.as_json(), encoding="ascii")
+
+
+def restore(backend: OpenVinoBackend, folder: Path) -> Program:
+    layout, programs = Layout.read(folder), []
+    for number, step in enumerate(layout.steps):
+        reopen = backend.other.restore if step.target == _OTHER else lambda x, own: _restore(x, backend, own)
+        programs.append(reopen(step.outline, folder / str(number)))
+    return _joined(layout, programs)
+
+
+def fingerprint(backend: OpenVinoBackend) -> str:
+    hardware = [
+        backend.core.get_property(backend.engine_name, x) for x in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+    ]
+    return f"{library.openvino().__version__} {hardware} {backend.float_type} {backend.other.fingerprint()}"
 
 
 def _partitions(graph: Graph, backend: OpenVinoBackend) -> list[Subgraph]:
     """The other engine has the first turn, since it mostly gets what a model does to its integer inputs."""
-    support = Support(when=exact_nodes(graph).__contains__)
-    exact = dataclasses.replace(backend.target, operators={node.op: support for node in graph.nodes})
-    return partition(graph, [exact, Target("cpu", {node.op: Support() for node in graph.nodes})], first=_OTHER)
+    exact = Target(
+        "openvino", dict.fromkeys({x.op for x in graph.nodes}, Support(when=exact_nodes(graph).__contains__))
+    )
+    return partition(graph, [exact, Target("cpu", dict.fromkeys(exact.operators, Support()))], first=_OTHER)
 
 
-def _compile(graph: Graph, backend: OpenVinoBackend) -> OpenVinoProgram:
-    e = to_onnx(graph, backend.target)
-    wiring = Wiring({name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()})
+def _joined(layout: Layout, programs: Sequence[Program]) -> Program:
+    targets = {step.target for step in layout.steps}
+    program = programs[0] if layout.is_trivial and targets == {_OPENVINO} else PartitionedProgram(layout, programs)
+    program.on_device, program.on_cpu = targets != {_OTHER}, frozenset([None] if _OTHER in targets else [])
+    return program
+
+
+def _lower(graph: Graph, backend: OpenVinoBackend) -> tuple[Any, dict[str, Array], Wiring]:
+    """The engine's model, the weights that it reads in place, and how to feed it."""
+    converted, feeds = with_converted_inputs(graph)
+    e = ModelWriter(converted)
+    origins = {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()}
     spill(e.weights)
-    try:
-        library.claim_process()
-        with paging_out(e.weights.values()):
-            compiled = backend.core.compile_model(
-                read_model(e.model, e.weights), backend.engine_name, backend.properties
-            )
-    except Exception as error:
-        raise backend.failure(error, wiring.origins) from error
-    return OpenVinoProgram(graph, backend, compiled, wiring, e.weights)
+    with backend.guard(origins):
+        model = read_model(e.model, e.weights)
+    return model, e.weights, Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph))
+
+
+def _compile(graph: Graph, backend: OpenVinoBackend) -> Program:
+    model, weights, wiring = _lower(graph, backend)
+    return _open(graph, backend, backend.core.compile_model, model, list(weights.values()), wiring)
+
+
+def _restore(outline: Graph, backend: OpenVinoBackend, folder: Path) -> Program:
+    """The program maps the file, so the folder may be deleted."""
+    blob, wiring = (
+        np.asarray(np.memmap(folder / _MODEL, np.uint8, "r")),
+        Wiring.from_json((folder / _WIRING).read_text()),
+    )
+    return _open(outline, backend, backend.core.import_model, tensor_around(blob), [blob], wiring)
+
+
+def _open(
+    graph: Graph, backend: OpenVinoBackend, load: Callable[..., Any], source: Any, weights: list[Array], wiring: Wiring
+) -> Program:
+    output_types = [value.data_type for value in graph.outputs.values()]
+
+    def open_program(settings: Settings) -> OpenVinoProgram:
+        with backend.guard(wiring.origins), paging_out(weights):
+            compiled = load(source, backend.engine_name, backend.properties(settings))
+        return OpenVinoProgram(backend, compiled, wiring, output_types, weights)
+
+    if backend.device.kind != "cpu":
+        return open_program(backend.settings)
+    if wiring.small or backend.settings.threads == 1:
+        return open_program(backend.settings.serial())
+    return PooledProgram(backend.thread_pools.for_weights(weights), open_program)

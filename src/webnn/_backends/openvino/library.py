@@ -63,15 +63,11 @@ def core() -> Any:
     return keep_after_fork(openvino().Core())
 
 
-def claim_process() -> None:
-    """Call this before the engine starts or needs its threads. In a forked child they are gone, and it would hang."""
+def may_use_threads() -> bool:
+    """False in a process that was forked after the engine started threads: it would wait for them for ever."""
     global _process
-    if _process is None:
-        _process = os.getpid()
-    elif _process != os.getpid():
-        raise NotSupportedError(
-            "OpenVINO was used before this process was forked; start it with spawn, or use an isolated context"
-        )
+    _process = _process or os.getpid()
+    return _process == os.getpid()
 
 
 def explained(error: Exception, origins: Mapping[str, str]) -> EngineError:

@@ -5,26 +5,56 @@ from __future__ import annotations
 import dataclasses
 import functools
 
+from onnx import TensorProto, helper
+
 from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
+from ..._graph.sizes import Dimension, Size
 from ..._passes.legalization.empty_tensors import remove_empty_tensors
-from ..._passes.pipeline import legalize, optimize
+from ..._passes.pipeline import legalize, optimize, run_passes
 from ..._passes.target import Target
+from ..ort.lowering import target_for as onnxruntime_target
+from . import fused  # noqa: F401  (It adds rules.)
+from .feeds import hoist_casts
 from .rules import OPENVINO
+
+# Where OpenVINO has no kernel for these, ONNX Runtime's runs, since a decomposition is slow or absent.
+_KEPT_WHOLE = "conv2d conv_transpose2d filtered_resize grid_sample gru lstm scatter_reduce softplus tan top_k".split()
+
+# What OpenVINO has kernels for. A partition is legal already, and must not be guarded again.
+KERNELS = dataclasses.replace(OPENVINO.target(), guarded=frozenset())
 
 
 @functools.cache
 def target_for(reduced: bool) -> Target:
-    return OPENVINO.target(widens_float16=True, reduced=reduced, late_workarounds=[remove_empty_tensors])
+    """What the two engines run between them."""
+    own, other = (
+        OPENVINO.target(widens_float16=True, reduced=reduced, signed_activations=True),
+        onnxruntime_target("cpu"),
+    )
+    return dataclasses.replace(own, operators={**own.operators, **{op: other.operators[op] for op in _KEPT_WHOLE}})
 
 
 def prepare(graph: Graph, target: Target) -> Graph:
     """Legalization comes before partitioning, since decompositions and guards compute with integers too."""
-    return legalize(optimize(graph, target), target)
+    graph = run_passes(optimize(graph, target), target, [hoist_casts])
+    return run_passes(legalize(graph, target), target, [remove_empty_tensors])
 
 
-def to_onnx(graph: Graph, target: Target) -> Emitter:
-    """The finished model of a partition of a prepared graph."""
-    e = Emitter(graph, OPENVINO, dataclasses.replace(target, guarded=frozenset(), workaround=None, late_workarounds=()))
-    e.finish(e.lower(graph))
-    return e
+class ModelWriter(Emitter):
+    """Writes a partition of a prepared graph. The `host_sizes`, if there are any, are its last input."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, OPENVINO, KERNELS)
+        self.host_sizes: list[Size] = []
+        self._vector = self.fresh()
+        self.finish(self.lower(graph))
+        if self.host_sizes:
+            declared = helper.make_tensor_value_info(self._vector, TensorProto.INT32, [len(self.host_sizes)])
+            self.model.graph.input.append(declared)
+
+    def computed_size(self, size: Size) -> str:
+        if isinstance(size, Dimension):
+            return super().computed_size(size)
+        self.host_sizes.append(size)
+        return self("Gather", self.cast(self._vector, "int64"), self.literal([len(self.host_sizes) - 1]))

@@ -33,12 +33,18 @@ def read_model(source: onnx.ModelProto, weights: Mapping[str, Array]) -> Any:
         constant = ov.op.Constant(tensor, shared_memory=True)
         for reader in parameter.output(0).get_target_inputs():
             reader.replace_source_output(constant.output(0))
-    return ov.Model(read.get_results(), [parameters[name] for name in inputs])
+    model = ov.Model(read.get_results(), [parameters[name] for name in inputs])
+    for operator in model.get_ops():
+        if operator.get_type_name() == "Divide":  # It would multiply by the reciprocal, so that 41 / 41 is below 1.
+            operator.get_rt_info()["nonconvertable_divide_0"] = ""
+    return model
 
 
 def tensor_around(array: Array) -> Any:
     """A tensor that shares the memory of a contiguous array. The caller must keep the array alive."""
-    return openvino().Tensor(array if array.flags.writeable else _writable(array), True)
+    # OpenVINO knows only one of the two names that NumPy has for a 64-bit type.
+    view = array.view(array.dtype.str) if array.itemsize == 8 else array
+    return openvino().Tensor(view if view.flags.writeable else _writable(view), True)
 
 
 def _writable(array: Array) -> Array:

@@ -3,24 +3,26 @@
 It holds every wide integer in 32 bits, and computes with integers of any type in float32. So it is exact only from
 -2²⁴ to 2²⁴, and saturates where a type would wrap. It gets a node on integers in two cases:
 
-- Range analysis proves that the operands and results are *small*, that is, within those bounds.
+- Range analysis proves that the operands and results are *small*, that is, strictly within those bounds.
 - The node only selects among its operands, and no reader can tell one large result from another of the same sign.
   Saturating and rounding keep the order of numbers, so token IDs can be reshaped, clamped and compared with a constant.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..._graph.data_types import FLOATS, FOUR_BIT
 from ..._graph.nodes import Graph, Node, Value
 from ..._operators.definition import OPERATORS
 from ..._passes.driver import reopen
 from ..._passes.ranges import Range, Ranges, fits
+from .feeds import is_host_cast
+from .lowering import KERNELS
+from .rules import EXACT, is_relaxed
 
-EXACT = 2**24
-
-_SELECTIONS = frozenset("clamp max min reduce_max reduce_min where".split())
-_COMPARISONS = frozenset("equal not_equal greater greater_or_equal lesser lesser_or_equal".split())
-_UNSIGNED = ("uint32", "uint64")
+_SELECTIONS = frozenset("_size_vector clamp max min reduce_max reduce_min where".split())
+_COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal".split())
 
 
 def exact_nodes(graph: Graph) -> set[Node]:
@@ -30,42 +32,68 @@ def exact_nodes(graph: Graph) -> set[Node]:
 
 class _Placement:
     def __init__(self, graph: Graph) -> None:
-        self._b, self._ranges = reopen(graph), Ranges()
+        self._graph, self._b, self._ranges = graph, reopen(graph), Ranges()
         self.nodes: set[Node] = set()
         self._needed = set(graph.outputs.values())  # The values that must be exact even where they are large.
-        self._constant = set(graph.constants)
-        for node in graph.nodes:
-            if node.inputs and self._constant.issuperset(node.inputs):
-                self._constant.update(node.outputs)
         elsewhere: set[Value] = set()  # What the other engine reads.
         for node in reversed(graph.nodes):
             # Integer work that leads to the other engine goes there too, so that the engines take fewer turns.
-            follows = not elsewhere.isdisjoint(node.outputs) and not any(x.data_type in FLOATS for x in node.inputs)
-            if not follows and self._is_exact(node):
+            on_integers = not any(value.data_type in FLOATS for value in (*node.inputs, *node.outputs))
+            if not (on_integers and elsewhere.intersection(node.outputs)) and self._is_exact(node):
                 self.nodes.add(node)
+                self._needed.update(self._read_exactly(node))
             else:
                 self._needed.update(node.inputs)
                 elsewhere.update(node.inputs)
 
     def _is_exact(self, node: Node) -> bool:
         packed = [value for value in (*node.inputs, *node.outputs) if value.data_type in FOUR_BIT]
-        if not all(value in self._b.constants for value in packed):
+        if not KERNELS.accepts(node) or not all(value in self._graph.constants for value in packed):
             return False
+        if self._meets_fault(node):
+            return False
+        if is_host_cast(node, self._graph) or self._is_bias(node):
+            return True
         large = [value for value in node.inputs if not self._is_small(value)]
         if node.op in _COMPARISONS:
             return len(large) < 2
-        if OPERATORS[node.op].moves or node.op in _SELECTIONS or self._keeps_order(node):
+        if not set(large).isdisjoint(self._read_exactly(node)):
+            return False
+        if self._keeps_order(node):
             return all(self._is_small(value) or value not in self._needed for value in node.outputs)
         return not large and all(map(self._is_small, node.outputs)) and not self._may_wrap(node)
 
+    def _meets_fault(self, node: Node) -> bool:
+        if node.op == "conv_transpose2d" and not is_relaxed(
+            node
+        ):  # It multiplies the filter by zeros between elements.
+            filter = self._b.data(node.operands["filter"])
+            return filter is None or not np.isfinite(filter).all()
+        return False
+
+    def _read_exactly(self, node: Node) -> list[Value]:
+        """Indices can be large on a long axis, and then the one that is next to them will not do."""
+        return [node.operands["indices"]] if "indices" in node.operands else []
+
     def _keeps_order(self, node: Node) -> bool:
-        return node.op == "cast" and not self._may_wrap(node) and node.output.data_type not in FLOATS
+        """Whether it only selects, or makes numbers that OpenVINO would at worst saturate."""
+        if node.op == "cast":
+            return node.output.data_type not in FLOATS and not self._may_wrap(node)
+        if node.op == "range":
+            return node.output.data_type not in FLOATS
+        return OPERATORS[node.op].moves or node.op in _SELECTIONS
+
+    def _is_bias(self, node: Node) -> bool:
+        """The 32-bit bias of a quantized layer is rounded to float32 in any case."""
+        if node.op != "dequantize_linear" or node.inputs[0].data_type != "int32":
+            return False
+        numbers, _, zeros = map(self._b.data, node.inputs)
+        return numbers is not None and zeros is not None and not zeros.any()
 
     def _may_wrap(self, node: Node) -> bool:
-        data_type = node.output.data_type
-        if data_type in FLOATS or any(value.data_type in FLOATS for value in node.inputs):
+        if any(value.data_type in FLOATS for value in (*node.inputs, *node.outputs)):
             return False
-        return not fits(self._ranges.before_overflow(self._b, node), data_type)
+        return not fits(self._ranges.before_overflow(self._b, node), node.output.data_type)
 
     def _is_small(self, value: Value) -> bool:
         return value.data_type in FLOATS or _is_within(self._ranges.of(self._b, value))

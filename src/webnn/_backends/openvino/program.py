@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._forking import keep_after_fork
-from ..._graph.data_types import Array, numpy_type
-from ..._graph.nodes import Graph
+from ..._formats.decoding import decode_outline
+from ..._formats.encoding import encode_outline
+from ..._graph.data_types import Array, DataType, numpy_type
+from ..._graph.nodes import Graph, Value
+from ..._graph.sizes import Shape
 from ..base import Buffer, EngineError, Plan, Program
+from ..settings import Settings
+from ..thread_pools import PooledSession, ThreadPools
 from . import library
+from .feeds import Feed, size_vector
 from .model import tensor_around
 
 if TYPE_CHECKING:
@@ -21,17 +28,31 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Wiring:
-    """How a graph maps to the engine's model. It is plain data, and is stored with the compiled form."""
+    """How a graph maps to the engine's model. It is stored with the compiled form."""
 
+    feeds: list[Feed]
+    sizes: Shape  # What the host evaluates, as one more input.
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
+    small: bool  # Whether it has too little work to share between threads.
+
+    def as_json(self) -> str:
+        sizes = encode_outline(Graph({}, {}, [], {"sizes": Value(self.sizes, "int32")}))
+        return json.dumps([self.feeds, sizes, self.origins, self.small])
+
+    @classmethod
+    def from_json(cls, text: str) -> Wiring:
+        feeds, sizes, origins, small = json.loads(text)
+        return cls([Feed(*feed) for feed in feeds], decode_outline(sizes).outputs["sizes"].shape, origins, small)
 
 
 class OpenVinoProgram(Program):
-    def __init__(self, graph: Graph, backend: OpenVinoBackend, compiled: Any, wiring: Wiring, weights: object) -> None:
+    def __init__(
+        self, backend: OpenVinoBackend, compiled: Any, wiring: Wiring, output_types: Sequence[DataType], weights: object
+    ) -> None:
         """The compiled model reads `weights` in place, so the program keeps them alive."""
         self.compiled, self._backend, self._wiring, self._weights = keep_after_fork(compiled), backend, wiring, weights
-        self._output_types = [numpy_type(value.data_type) for value in graph.outputs.values()]
-        # A request holds the memory of one run, so there are as many as there have been runs at once.
+        self._output_types = list(map(numpy_type, output_types))
+        # A request serves one run at a time, so there are as many as there have been runs at once.
         self._requests: list[Any] = []
         self._idle: list[Any] = []
         self._infer = library.openvino()._pyopenvino.InferRequest.infer  # The public one converts its arguments first.
@@ -39,24 +60,27 @@ class OpenVinoProgram(Program):
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         outputs = list(map(np.empty, plan.output_shapes, self._output_types))
-        if plan.output_elements:
-            self._run([np.require(array, requirements=["C", "A"]) for array in inputs], outputs)
+        self._run(inputs, outputs, plan)
         return outputs
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        if plan.output_elements:
-            self._run([buffer.read() for buffer in inputs], [buffer.read() for buffer in outputs])
+        self._run([buffer.read() for buffer in inputs], [buffer.read() for buffer in outputs], plan)
 
     def cancel(self) -> None:
         for request in self._requests:
             request.cancel()
 
-    def _run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def _run(self, inputs: Sequence[Array], outputs: Sequence[Array], plan: Plan) -> None:
         """The engine reads and writes the arrays in place. It keeps their addresses, but each run replaces them all."""
+        if not plan.output_elements:
+            return
+        arrays = [feed.take(inputs) for feed in self._wiring.feeds]
+        if self._wiring.sizes:
+            arrays.append(size_vector(self._wiring.sizes, plan.sizes))
+        request = None
         try:
-            library.claim_process()
             request = self._request()
-            for position, array in enumerate(inputs):
+            for position, array in enumerate(arrays):
                 request.set_input_tensor(position, tensor_around(array))
             for position, array in enumerate(outputs):
                 request.set_output_tensor(position, tensor_around(array))
@@ -65,7 +89,9 @@ class OpenVinoProgram(Program):
             self._infer(request, {}, True, False)
         except Exception as error:
             raise self._backend.failure(error, self._wiring.origins) from error
-        self._idle.append(request)
+        finally:
+            if request is not None:
+                self._idle.append(request)
 
     def _request(self) -> Any:
         try:
@@ -74,3 +100,16 @@ class OpenVinoProgram(Program):
             request = keep_after_fork(self.compiled.create_infer_request())
             self._requests.append(request)
             return request
+
+
+class PooledProgram(Program):
+    """Each parallel model has two threads of its own beside the shared workers, so the context bounds their number."""
+
+    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], OpenVinoProgram]) -> None:
+        self.session = PooledSession(pools, opener)
+
+    def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
+        return self.session.call(OpenVinoProgram.compute, inputs, plan)
+
+    def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
+        self.session.call(OpenVinoProgram.dispatch, inputs, outputs, plan)

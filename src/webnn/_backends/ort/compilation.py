@@ -101,7 +101,7 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
         {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()},
         kv_caches,
         e.lengths,
-        _is_small(graph),
+        is_small(graph),
     )
     placement = {"session.record_ep_graph_assignment_info": str(int(provider is not CPU_PROVIDER))}
     options: dict[str, Any] = {
@@ -144,7 +144,7 @@ def _embed_subgraph_weights(folder: Path) -> None:
     (folder / _MODEL).write_bytes(model.SerializeToString())
 
 
-def _is_small(graph: Graph) -> bool:
+def is_small(graph: Graph) -> bool:
     values = itertools.chain(graph.inputs.values(), graph.constants, *(node.outputs for node in graph.nodes))
     totals = itertools.accumulate(math.prod(bounds(size)[1] for size in value.shape) for value in values)
     return all(total <= _SMALL_ELEMENTS for total in totals)

@@ -206,6 +206,14 @@ class Emitter:
     def reshaped(self, name: str, shape: Sequence[Size]) -> str:
         return self("Reshape", name, self.sizes(shape), allowzero=int(not is_static(tuple(shape)) or 0 in shape))
 
+    def shaped(self, value: Value, shape: Sequence[Size]) -> str:
+        """A value at another shape. For a constant this adds no node."""
+        if tuple(shape) == value.shape:
+            return self[value]
+        if value in self.constants and is_static(tuple(shape)):
+            return self._initializer(self.constants[value], shape, value.data_type)
+        return self.reshaped(self[value], shape)
+
     def filled(self, shape: Sequence[Size], number: float) -> str:
         return self("Expand", self.literal(number, "float32"), self.sizes(shape))
 
@@ -222,14 +230,15 @@ class Emitter:
             return self.literal(fixed)
         key = tuple(sizes)
         if key not in self._shared:
-            parts = [self._polynomial(size) if len(key) == 1 else self.sizes([size]) for size in key]
+            parts = [self.computed_size(size) if len(key) == 1 else self.sizes([size]) for size in key]
             self._shared[key] = parts[0] if len(parts) == 1 else self("Concat", *parts, axis=0)
         return self._shared[key]
 
     def scalar_size(self, size: Size) -> str:
         return self.literal(size) if isinstance(size, int) else self.reshaped(self.sizes([size]), [])
 
-    def _polynomial(self, size: Size) -> str:
+    def computed_size(self, size: Size) -> str:
+        """An int64 vector of one dynamic size."""
         for factor in nested_factors(size, self._shared):
             self._shared[factor] = self._factor(factor)
         result = ""

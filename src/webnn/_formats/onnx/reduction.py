@@ -14,7 +14,7 @@ _SIGN_BIT = -(2**63)
 _FLOAT_REDUCTIONS = "reduce_sum_square", "reduce_l1", "reduce_l2", "reduce_log_sum", "reduce_mean", "reduce_product"
 
 
-def _reduce(e: Emitter, op_type: str, name: str, axes: tuple[int, ...], node: Node) -> str:
+def reduce(e: Emitter, op_type: str, name: str, axes: tuple[int, ...], node: Node) -> str:
     keepdims = int(node.options["keep_dimensions"])
     if axes:
         return e(op_type, name, e.literal(axes), keepdims=keepdims)
@@ -25,7 +25,7 @@ def _reduce(e: Emitter, op_type: str, name: str, axes: tuple[int, ...], node: No
 
 @lowers(*_FLOAT_REDUCTIONS, when=is_float)
 def _float_reduction(e: Emitter, node: Node) -> str:
-    return _reduce(e, onnx_name(node.op), e[node.inputs[0]], node.options["axes"], node)
+    return reduce(e, onnx_name(node.op), e[node.inputs[0]], node.options["axes"], node)
 
 
 @lowers("reduce_sum", promotions=WRAPPING)
@@ -33,7 +33,7 @@ def _sum(e: Emitter, node: Node) -> str:
     input, axes = node.inputs[0], node.options["axes"]
     result = e[input]
     if is_float(node):
-        return _reduce(e, "ReduceSum", result, axes, node)
+        return reduce(e, "ReduceSum", result, axes, node)
     # Integer ReduceSum goes through double, and so loses bits and saturates. CumSum is exact, and wraps.
     for axis in axes:
         if bounds(input.shape[axis])[0] < 1:
@@ -58,7 +58,7 @@ def _comparable(e: Emitter, value: Value) -> str:
 
 def _has_nan(e: Emitter, axes: tuple[int, ...], node: Node) -> str:
     """The comparing kernels skip a NaN unless it comes first. A sum of magnitudes is NaN exactly if one is."""
-    return e("IsNaN", _reduce(e, "ReduceL1", e[node.inputs[0]], axes, node))
+    return e("IsNaN", reduce(e, "ReduceL1", e[node.inputs[0]], axes, node))
 
 
 def _with_nan(e: Emitter, node: Node, result: str) -> str:
@@ -68,7 +68,7 @@ def _with_nan(e: Emitter, node: Node, result: str) -> str:
 @lowers("reduce_max", "reduce_min", promotions=_ORDERED)
 def _extreme(e: Emitter, node: Node) -> str:
     input, axes = node.inputs[0], node.options["axes"]
-    result = _reduce(e, onnx_name(node.op), _comparable(e, input), axes, node)
+    result = reduce(e, onnx_name(node.op), _comparable(e, input), axes, node)
     if input.data_type == "uint64":
         return e.cast(e("BitwiseXor", result, e.literal(_SIGN_BIT)), "uint64")
     return _with_nan(e, node, result) if is_float(node) else result
@@ -76,7 +76,7 @@ def _extreme(e: Emitter, node: Node) -> str:
 
 @lowers("reduce_log_sum_exp")
 def _log_sum_exp(e: Emitter, node: Node) -> str:
-    return _with_nan(e, node, _reduce(e, "ReduceLogSumExp", e[node.inputs[0]], node.options["axes"], node))
+    return _with_nan(e, node, reduce(e, "ReduceLogSumExp", e[node.inputs[0]], node.options["axes"], node))
 
 
 @lowers("arg_max", "arg_min", promotions=_ORDERED)

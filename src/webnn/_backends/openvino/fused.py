@@ -1,0 +1,37 @@
+"""OpenVINO's rules for composites. It finds attention, normalizations and gates in their decompositions by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..._formats.onnx.emitter import Emitter
+from ..._formats.onnx.rules import direct, is_float
+from ..._graph.data_types import BITS
+from ..._graph.nodes import Node
+from ..._graph.sizes import product
+from .rules import cpu_rule, is_relaxed, lowers
+
+
+def _as_on_cpu(op: str, when: Callable[[Node], bool]) -> None:
+    rule = cpu_rule(op, "relaxed")
+    lowers(op, promotions=rule.promotions, when=lambda node: rule.when(node) and when(node))(rule.emit)
+
+
+lowers("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")(direct())
+_as_on_cpu("conv3d", is_float)
+_as_on_cpu("conv_transpose3d", is_float)
+_as_on_cpu("grid_sample", lambda node: is_relaxed(node) and len(node.output.shape) == 4)
+
+
+def _blockwise_matrix(e: Emitter, node: Node) -> str:
+    """OpenVINO keeps a weight compressed only if exactly these operators follow it."""
+    weight, scale, zero_point = node.operands["weight"], node.operands["scale"], node.operands.get("zero_point")
+    middle = 2 ** (BITS[weight.data_type] - 1)
+    zero = e.converted(zero_point, "float32") if zero_point else e.cast(e.literal(middle, "uint8"), "float32")
+    floats = e("Mul", e("Sub", e.converted(weight, "float32"), zero), e[scale])
+    return e.reshaped(floats, [weight.shape[0], product(weight.shape[1:])])
+
+
+@lowers("blockwise_matmul", when=lambda node: node.inputs[0].shape[-1] == product(node.inputs[1].shape[1:]))
+def _blockwise_matmul(e: Emitter, node: Node) -> str:
+    return e("MatMul", e[node.inputs[0]], e.transposed(_blockwise_matrix(e, node), (1, 0)))
