@@ -48,6 +48,32 @@ def conv(x, weight, weight_scale, weight_zero_point, bias=0, padding=None, strid
     return np.moveaxis(sums * weight_scale + bias, -1, 1)
 
 
+def integer_conv(input, weight, zero_point, weight_zero_point, **options):
+    return conv(real(input, 1, zero_point), weight, 1, weight_zero_point, **options)
+
+
+def lstm(input, weight, weight_scale, weight_zero_point, recurrent_weight, recurrent_scale, recurrent_zero_point):
+    w, r = (
+        real(weight[0], weight_scale, weight_zero_point),
+        real(recurrent_weight[0], recurrent_scale, recurrent_zero_point),
+    )
+    hidden, cell, sequence = np.zeros((1, input.shape[1], len(r))), 0, []
+    for x in input:
+        *gates, candidate = np.split(x @ w + hidden @ r, 4, axis=-1)
+        admit, show, keep = (1 / (1 + np.exp(-gate)) for gate in gates)
+        cell = keep * cell + admit * np.tanh(candidate)
+        sequence.append(hidden := show * np.tanh(cell))
+    return [hidden, cell, np.stack(sequence)]
+
+
+def lstm_weights(data_type):
+    weights = {}
+    for name, prefix, rows in (("weight", "weight", 6), ("recurrent_weight", "recurrent", 4)):
+        weights |= {name: octets(data_type, 1, rows, 16), f"{prefix}_scale": f32([1 / 256])}
+        weights[f"{prefix}_zero_point"] = np.array([120 if data_type == np.uint8 else 0], data_type)
+    return weights
+
+
 def cases():
     """Each is an operator, its formula, its inputs, its constants and its options."""
     for data_type in (np.uint8, np.int8):
@@ -103,6 +129,14 @@ def _products(left, right, most):
             start | constants,
             {},
         )
+    zeros = {"zero_point": octets(left), "weight_zero_point": octets(right)}
+    for shape, weight, options in [
+        ((3, 40, 5, 4), (12, 40, 3, 3), {"padding": [1, 0, 1, 2]}),
+        ((3, 4, 2, 5, 4), (4, 2, 2, 1, 2), {"groups": 2}),
+    ]:
+        image, filter = octets(left, *shape), octets(right, *weight, most=most)
+        image[0], filter[0] = np.iinfo(left).max, filter.max()
+        yield "integer_conv", integer_conv, {"input": image}, {"weight": filter, **zeros}, options
     for size, kernel, options in [
         ((5,), (4, 2), {"padding": [1, 2]}),
         ((5, 4), (4, 4, 4), {"padding": [1, 0, 1, 2], "strides": [2, 1]}),

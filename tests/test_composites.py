@@ -286,6 +286,10 @@ case("integer_matmul", integer_matmul, tolerance=0, input=x, weight=w, **zeros)
 for op, formula, inputs, constants, options in requantizing_cases.cases():
     case(op, formula, tolerance=0, **inputs, **{name: Constant(x) for name, x in constants.items()}, **options)
 
+for data_type in (np.uint8, np.int8):
+    weights = {name: Constant(x) for name, x in requantizing_cases.lstm_weights(data_type).items()}
+    case("dynamic_quantized_lstm", requantizing_cases.lstm, tolerance=0.02, input=normal(5, 3, 6), **weights)
+
 # Standard ONNX operators, which test_onnx_composed.py tests in depth.
 
 for name, function in composed_cases.TRIGONOMETRY.items():

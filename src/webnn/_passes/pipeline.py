@@ -14,7 +14,7 @@ from .._graph.nodes import Graph
 from .decomposition import decompose_composites
 from .float16 import widen_float16
 from .fusion import AFTER_FUSION, fuse
-from .fusion.integers import keep_integers
+from .fusion.integers import fuse_integer_operators, keep_integers
 from .legalization.graph_io import legalize_inputs, legalize_outputs
 from .legalization.guards import guard_undefined_behavior
 from .legalization.layout import convert_layout
@@ -32,7 +32,9 @@ _dump_numbers = itertools.count()
 def optimize(graph: Graph, target: Target) -> Graph:
     """A graph that computes the same with less work."""
     return run_passes(
-        graph, target, [decompose_composites, widen_float16, simplify, keep_integers, fuse, *AFTER_FUSION]
+        graph,
+        target,
+        [fuse_integer_operators, decompose_composites, widen_float16, simplify, keep_integers, fuse, *AFTER_FUSION],
     )
 
 

@@ -8,16 +8,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..._formats.onnx.emitter import ELEMENT_TYPES, MICROSOFT, Emitter
 from ..._formats.onnx.networks import geometry
-from ..._formats.onnx.rules import STANDARD
+from ..._formats.onnx.rules import STANDARD, Lowering
+from ..._graph.conditions import at_most
 from ..._graph.data_types import DataType
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import product
-from ..._operators.windows import windows
+from ..._operators.composites.requantizing import BYTES
+from ..._operators.windows import permutation, windows
+from ..._passes.fusion.integers.operands import selects
 from .probes import Behavior, behavior
 from .tables import CPU
 
@@ -25,6 +29,7 @@ _kernel = functools.partial(CPU.lowers, promotions={})
 
 _SAFE_WEIGHT = 64  # Two products of a byte and a weight up to this magnitude fit in 16 bits.
 _LOOKUP_ROWS = 64
+_LEAST_USES = 96  # Recoding an input pays if each of its elements is in this many products.
 
 
 def _behavior(e: Emitter) -> Behavior:
@@ -32,14 +37,18 @@ def _behavior(e: Emitter) -> Behavior:
     return Behavior() if e.target.loader else behavior()
 
 
-_GUARDED = STANDARD.find("quantize_linear")
-assert _GUARDED
+def _standard(op: str) -> Lowering:
+    found = STANDARD.find(op)
+    assert found
+    return found
+
+
+_GUARDED, _MAX_POOL = _standard("quantize_linear"), _standard("max_pool2d")
 
 
 @CPU.lowers("quantize_linear", when=_GUARDED.when)
 def _quantize(e: Emitter, node: Node) -> str | Sequence[str]:
     """The guard for NaN takes several times as long as the kernel."""
-    assert _GUARDED
     input, *parameters = node.inputs
     is_right = node.accuracy == "relaxed" or (node.output.data_type == "uint8" and _behavior(e).quantizes_nan_to_zero)
     if not is_right or product(parameters[0].shape) != 1:
@@ -87,6 +96,51 @@ def _integer_matmul(e: Emitter, node: Node) -> str:
     return e("MatMulInteger", *names.values())
 
 
+@_kernel("integer_conv")
+def _integer_conv(e: Emitter, node: Node) -> str:
+    """Here the filter is the left factor, so it is the input that is quicker as int8."""
+    outputs, _, *window = node.operands["weight"].shape
+    is_worth_flipping = at_most(_LEAST_USES * node.options["groups"], outputs * product(window)) is True
+    signed: DataType = "int8" if is_worth_flipping and not _behavior(e).saturates else "uint8"
+    types: list[DataType] = [signed, "uint8", signed, "uint8"]
+    names = (_recoded(e, value, data_type) for value, data_type in zip(node.inputs, types, strict=True))
+    return e("ConvInteger", *names, **_convolution_attributes(node))
+
+
+@_kernel("dynamic_quantized_lstm")
+def _dynamic_quantized_lstm(e: Emitter, node: Node) -> list[str]:
+    operands, (directions, size, gates) = node.operands, node.operands["recurrent_weight"].shape
+
+    def name(role: str) -> str:
+        if (value := operands.get(role)) is None:
+            return e.filled([directions, gates], 0) if role.endswith("bias") else ""
+        return _recoded(e, value, "uint8") if value.data_type == "int8" and _behavior(e).saturates else e[value]
+
+    if lengths := name("lengths"):
+        lengths = e("Clip", lengths, e.literal(0, "int32"), e.cast(e.scalar_size(node.inputs[0].shape[0]), "int32"))
+    inputs = [
+        *map(name, ("input", "weight", "recurrent_weight")),
+        e("Concat", name("bias"), name("recurrent_bias"), axis=1),
+    ]
+    inputs += [lengths, name("initial_hidden_state"), name("initial_cell_state"), ""]
+    inputs += map(name, ("weight_scale", "weight_zero_point", "recurrent_scale", "recurrent_zero_point"))
+    direction = {"forward": "forward", "backward": "reverse", "both": "bidirectional"}[node.options["direction"]]
+    sequence, *last = e.several(3, f"{MICROSOFT}.DynamicQuantizeLSTM", *inputs, hidden_size=size, direction=direction)
+    return [*last, sequence]
+
+
+@CPU.lowers("max_pool2d", when=_MAX_POOL.when)
+def _max_pool2d(e: Emitter, node: Node) -> str | Sequence[str]:
+    """On bytes, the kernel for channels last is ten times as quick as the other, even with two transposes."""
+    options, layout = node.options, node.options["layout"]
+    if node.output.data_type not in BYTES or not selects(node):
+        return _MAX_POOL.emit(e, node)
+    sliding = windows(options["window_dimensions"], options["padding"], options["strides"], options["dilations"])
+    image = e.transposed(e[node.inputs[0]], permutation(layout, "nhwc"))
+    result = e(f"{MICROSOFT}.NhwcMaxPool", image, kernel_shape=options["window_dimensions"], **geometry(sliding))
+    return e.transposed(result, permutation("nhwc", layout))
+
+
 @_kernel("quantized_matmul")
 def _quantized_matmul(e: Emitter, node: Node) -> str:
     names, data_type = _operands(e, node, _behavior(e).saturates)
@@ -104,12 +158,16 @@ def _quantized_matmul(e: Emitter, node: Node) -> str:
 
 @_kernel("quantized_conv")
 def _quantized_conv(e: Emitter, node: Node) -> str:
-    options, (outputs, per_group, *kernel), found = node.options, node.operands["weight"].shape, _behavior(e)
-    is_depthwise = per_group == 1 and outputs == options["groups"] > 1
+    (outputs, per_group, *_), found = node.operands["weight"].shape, _behavior(e)
+    is_depthwise = per_group == 1 and outputs == node.options["groups"] > 1
     names, data_type = _operands(e, node, found.saturates_depthwise if is_depthwise else found.saturates)
+    return _as_result(e, node, e("QLinearConv", *names.values(), **_convolution_attributes(node)), data_type)
+
+
+def _convolution_attributes(node: Node) -> dict[str, Any]:
+    options, kernel = node.options, node.operands["weight"].shape[2:]
     sliding = windows(kernel, options["padding"], options["strides"], options["dilations"])
-    result = e("QLinearConv", *names.values(), group=options["groups"], **geometry(sliding))
-    return _as_result(e, node, result, data_type)
+    return {"group": options["groups"], **geometry(sliding)}
 
 
 def _operands(e: Emitter, node: Node, saturates: bool) -> tuple[dict[str, str], DataType]:

@@ -6,20 +6,25 @@ A *blockwise* weight is a constant of [rows, blocks, block size]. Its scale and 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._graph.conditions import at_most
 from ..._graph.data_types import BITS, DataType, pack
+from ..._graph.nodes import Value
 from ..._graph.sizes import product
 from ..arguments import Operand
-from ..definition import Limits, Result, many, of, one, operator
+from ..convolution import window_options
+from ..definition import OPERATORS, Limits, Result, many, of, one, operator
 from ..helpers import Helpers
 from ..indexing import INDICES
 from ..recorder import Recorder
-from .requantizing import BYTES
+from ..recurrent import Direction
+from .requantizing import BYTES, convolved_shape
 
 EXACT_IN_FLOAT32 = 2**24  # float32 holds every whole number up to this.
 _FLOAT: tuple[DataType, ...] = ("float32",)
@@ -123,6 +128,97 @@ class Quantized(Helpers[Operand]):
             return functools.reduce(self.add, pieces)
 
         return one([*input.shape[:-1], weight.shape[1]], decompose)
+
+    @operator(
+        "composite",
+        **dict.fromkeys(("input", "weight"), Limits(BYTES, 4, 5)),
+        zero_point=of("input", rank=0),
+        weight_zero_point=of("weight", rank=0),
+        output=Limits(("int32",), 4, 5),
+    )
+    def integer_conv(
+        self,
+        input: Operand,
+        weight: Operand,
+        zero_point: Operand,
+        weight_zero_point: Operand,
+        *,
+        padding: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
+        dilations: Sequence[int] | None = None,
+        groups: int = 1,
+    ) -> Result[Operand]:
+        """The exact `conv2d` or `conv3d` of `input - zero_point` and `weight - weight_zero_point`, channels first."""
+        options = window_options(padding, strides, dilations, len(input.shape) - 2)
+        shape = convolved_shape(self, input, weight, groups, options)
+        length: Any = product(weight.shape[1:])
+        self._require(isinstance(length, int), f"the weight must have a fixed shape, not {list(weight.shape)}")
+
+        def decompose() -> Operand:
+            """As in `integer_matmul`, but each piece is a whole convolution, with the other taps set to 0."""
+            image = self.sub(self.cast(input, "float32"), self.cast(zero_point, "float32"))
+            filter = self.sub(self.cast(weight, "float32"), self.cast(weight_zero_point, "float32"))
+            owners: Any = np.arange(length) // (EXACT_IN_FLOAT32 // 255**2)
+            builder: Any = self  # Only a `Builder` decomposes, and it has every composite.
+            convolve, pieces = builder.conv2d if len(shape) == 4 else builder.conv3d, []
+            for piece in np.unique(owners):
+                taps = self.mul(filter, self.shaped(self.array(np.float32(owners == piece)), weight.shape[1:]))
+                pieces.append(self.cast(convolve(image, taps, groups=groups, **options), "int32"))
+            return functools.reduce(self.add, pieces)
+
+        return one(shape, decompose, **options)
+
+    @operator(
+        "composite",
+        **dict.fromkeys(("input", "initial_hidden_state", "initial_cell_state"), of(_FLOAT, rank=3)),
+        **dict.fromkeys(("weight", "recurrent_weight"), of(BYTES, rank=3)),
+        **dict.fromkeys(("weight_scale", "recurrent_scale"), Limits(_FLOAT, 1, 2)),
+        weight_zero_point=Limits("weight", 1, 2),
+        recurrent_zero_point=Limits("recurrent_weight", 1, 2),
+        **dict.fromkeys(("bias", "recurrent_bias"), of(_FLOAT, rank=2)),
+        lengths=of(("int32",), rank=1),
+    )
+    def dynamic_quantized_lstm(
+        self,
+        input: Operand,
+        weight: Operand,
+        weight_scale: Operand,
+        weight_zero_point: Operand,
+        recurrent_weight: Operand,
+        recurrent_scale: Operand,
+        recurrent_zero_point: Operand,
+        *,
+        bias: Operand | None = None,
+        recurrent_bias: Operand | None = None,
+        lengths: Operand | None = None,
+        initial_hidden_state: Operand | None = None,
+        initial_cell_state: Operand | None = None,
+        direction: Direction = "forward",
+    ) -> Result[list[Operand]]:
+        """`recurrent_layer` for an LSTM whose weights are quantized, and transposed to [directions, inputs, gates].
+
+        Each has a scale and a zero point for each direction, or for each direction and gate. A kernel may round the
+        input and the hidden state to 8 bits.
+        """
+        weights = (weight, weight_scale, weight_zero_point), (recurrent_weight, recurrent_scale, recurrent_zero_point)
+        for data, scale, zero_point in weights:
+            self._require_shape("a scale", scale, data.shape[::2][: len(scale.shape)])
+            self._require_shape("a zero point", zero_point, scale.shape)
+        options: dict[str, Any] = {"bias": bias, "recurrent_bias": recurrent_bias, "lengths": lengths}
+        options |= {"initial_hidden_state": initial_hidden_state, "initial_cell_state": initial_cell_state}
+        described = (Value((x.shape[0], x.shape[2], x.shape[1]), "float32") for x in (weight, recurrent_weight))
+        result = OPERATORS["recurrent_layer"].rule(self, input, *described, "lstm", direction=direction, **options)
+
+        def floats(data: Operand, *parameters: Operand) -> Operand:
+            scale, zero_point = (self.shaped(x, [x.shape[0], 1, product(x.shape[1:])]) for x in parameters)
+            return self.transpose(self.dequantize_linear(data, scale, zero_point), permutation=[0, 2, 1])
+
+        def decompose() -> list[Operand]:
+            builder: Any = self
+            matrices = (floats(*each) for each in weights)
+            return list(builder.recurrent_layer(input, *matrices, "lstm", direction=direction, **options))
+
+        return dataclasses.replace(result, decompose=decompose, resolved={})
 
 
 def _check_blockwise(b: Recorder[Operand], weight: Operand, scale: Operand, zero_point: Operand | None) -> None:

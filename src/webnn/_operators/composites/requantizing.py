@@ -5,7 +5,7 @@ A tensor is followed by its scale and its zero point, which are scalars. Those o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._graph.conditions import at_most, divides, equal
@@ -14,7 +14,7 @@ from ..._graph.sizes import Shape, product
 from ..arguments import Float32, Operand
 from ..convolution import window_options
 from ..definition import Limits, Result, of, one, operator
-from ..recorder import padded, replaced
+from ..recorder import Recorder, padded, replaced
 from ..windows import Window, options_of, windows
 from .convolution3d import Convolution3d
 
@@ -213,18 +213,10 @@ class Requantizing(Convolution3d[Operand]):
 
         The weight may have a scale for each output channel. The scale of the bias is `scale * weight_scale`.
         """
-        (batch, channels, *lengths), (outputs, per_group, *kernel) = input.shape, weight.shape
-        complaint = f"the weight {list(weight.shape)} with groups={groups} does not fit the input {list(input.shape)}"
-        self._require(len(kernel) == len(lengths) and groups > 0, complaint)
-        self._require(equal(per_group * groups, channels), complaint)
-        self._require(divides(groups, outputs), complaint)
-        self._require_broadcasts_to("weight_scale", weight_scale.shape, (outputs,))
-        self._require_shape("bias", bias, [outputs])
-        options = window_options(padding, strides, dilations, len(lengths))
-        sliding = windows(kernel, **options)
-        shape = [batch, outputs, *(window.positions(n) for window, n in zip(sliding, lengths, strict=True))]
-        for size in shape[2:]:
-            self._require(at_most(1, size), complaint)
+        options = window_options(padding, strides, dilations, len(input.shape) - 2)
+        shape, kernel = convolved_shape(self, input, weight, groups, options), weight.shape[2:]
+        self._require_broadcasts_to("weight_scale", weight_scale.shape, weight.shape[:1])
+        self._require_shape("bias", bias, weight.shape[:1])
 
         def decompose() -> Operand:
             def lifted(sizes: Shape) -> Shape:
@@ -238,7 +230,7 @@ class Requantizing(Convolution3d[Operand]):
                 self._floats(filter, weight_scale, zeros, axis=0),
                 bias=None if bias is None else self._bias(bias, scale, weight_scale),
                 groups=groups,
-                **options_of([Window(1, 0, 0, 1, 1)] * (len(kernel) == 1) + sliding),
+                **options_of([Window(1, 0, 0, 1, 1)] * (len(kernel) == 1) + windows(kernel, **options)),
             )
             return self.shaped(self._bytes(floats, result_scale, result_zero_point), shape)
 
@@ -256,3 +248,18 @@ class Requantizing(Convolution3d[Operand]):
 
     def _bias(self, bias: Operand, scale: Operand, weight_scale: Operand) -> Operand:
         return self.mul(self.cast(bias, "float32"), self.mul(scale, weight_scale))
+
+
+def convolved_shape(
+    b: Recorder[Operand], input: Operand, weight: Operand, groups: int, options: Mapping[str, Any]
+) -> Shape:
+    """Validate a convolution with channels first, over any number of axes."""
+    (batch, channels, *lengths), (outputs, per_group, *kernel) = input.shape, weight.shape
+    complaint = f"the weight {list(weight.shape)} with groups={groups} does not fit the input {list(input.shape)}"
+    b._require(len(kernel) == len(lengths) and groups > 0, complaint)
+    b._require(equal(per_group * groups, channels), complaint)
+    b._require(divides(groups, outputs), complaint)
+    sizes = [window.positions(n) for window, n in zip(windows(kernel, **options), lengths, strict=True)]
+    for size in sizes:
+        b._require(at_most(1, size), complaint)
+    return batch, outputs, *sizes

@@ -1,4 +1,4 @@
-"""Converters for the operators of com.microsoft from bytes to bytes, which onnxruntime's QOperator format has.
+"""Converters for the operators of com.microsoft on bytes, most of which are from onnxruntime's QOperator format.
 
 Each becomes its float operator between `dequantize_linear` and `quantize_linear`, which is what WebNN's engines fuse.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from ..._graph.sizes import product
 from .._registry import CONVERTERS, MICROSOFT, converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
+from .matrix import as_matrices
 from .quantization import dequantized, dequantized_bias, quantized
 
 converts("QuantizeLinear", domain=MICROSOFT, note="to 8 bits and 4 bits")(CONVERTERS["", "QuantizeLinear"].function)
@@ -136,3 +137,28 @@ def _gemm(
         b_transpose=bool(transB),
     )
     return result if scale is None else quantized(b, result, scale, zero, x.data_type)
+
+
+@converts("MatMulIntegerToFloat", domain=MICROSOFT)
+def _matmul_to_float(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Operand:
+    if product(x_scale.shape) != 1:
+        raise Unsupported("its input has more than one scale")
+    result = as_matrices(b, dequantized(b, x, x_scale, x_zero), dequantized(b, w, w_scale, w_zero), b.matmul)
+    return b.to(result if bias is None else b.add(result, b.to(bias, "float32")), x_scale.data_type)
+
+
+@converts("DynamicQuantizeMatMul", domain=MICROSOFT)
+def _dynamic_matmul(
+    b: ImportBuilder, x: Tensor, w: Tensor, w_scale: Tensor, w_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Operand:
+    data, scale, zero = map(b.adopt, b.dynamic_quantize(x))
+    return _matmul_to_float(b, data, w, scale, w_scale, zero, w_zero, bias)

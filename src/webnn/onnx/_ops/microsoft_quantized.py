@@ -1,6 +1,8 @@
-"""Converters for the operators of the domain com.microsoft whose weights are quantized in blocks."""
+"""Converters for the operators of the domain com.microsoft whose weights are quantized."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -138,3 +140,32 @@ def _split_bytes(b: ImportBuilder, x: Operand) -> Operand:
     high = b.div(pairs, b.like(16, pairs))
     both = b.concat([b.sub(pairs, b.mul(high, b.like(16, pairs))), high], len(x.shape))
     return b.cast(b.reshape(both, [*x.shape[:-1], 2 * x.shape[-1]]), "uint8")
+
+
+@converts("DynamicQuantizeLSTM", domain=MICROSOFT, note="the default activations; no clip or peepholes")
+def _dynamic_quantize_lstm(
+    b: ImportBuilder,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    biases: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    cell: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *parameters: Tensor | None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> list[Operand]:
+    given = [parameter for parameter in parameters if parameter is not None]
+    if input_forget or peepholes is not None or len(given) != 4:
+        raise Unsupported("it has peepholes or coupled gates, or lacks a scale or a zero point")
+    w_scale, w_zero, r_scale, r_zero = given
+    bias, recurrent_bias = (None, None) if biases is None else b.split(biases, 2, axis=1)
+    order: Any = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}[direction]
+    options = {"lengths": lengths, "initial_hidden_state": hidden, "initial_cell_state": cell}
+    *last, sequence = b.dynamic_quantized_lstm(
+        x, w, w_scale, w_zero, r, r_scale, r_zero, bias=bias, recurrent_bias=recurrent_bias, direction=order, **options
+    )
+    return [sequence, *last]

@@ -12,12 +12,13 @@ from onnx import TensorProto
 from ..._graph.conditions import at_most, equal
 from ..._graph.data_types import DataType, numpy_type
 from ..._graph.descriptor import is_static
+from ..._graph.nodes import Node
 from ..._graph.sizes import Size, bounds, broadcast, product
 from ..._operators.composites.quantized import EXACT_IN_FLOAT32
 from ..._operators.recorder import padded, replaced
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of, data_type_of
-from .convolution import convolve
+from .convolution import as_image, as_rank, convolve
 from .matrix import as_matrices
 
 
@@ -153,11 +154,16 @@ def _conv_integer(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Operand:
+    if x.rank == 3:  # A signal is reshaped while it is bytes, so that nothing comes between the steps below.
+        row: dict[str, Any] = {"dilations": [1, *(dilations or [1])], "strides": [1, *(strides or [1])]}
+        row["pads"] = [amount for side in pads for amount in (0, side)]
+        image_x, image_w = (b.adopt(as_image(b, value)) for value in (x, w))
+        return as_rank(b, _conv_integer(b, image_x, image_w, x_zero, w_zero, auto_pad=auto_pad, group=group, **row), 3)
     image, filter, (batch, _, *area) = _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), x.shape
 
     def part(start: int, size: Size) -> Operand:
-        source = image
-        if size != w.shape[1]:
+        source = b.narrowed(image, 1, start, size) if group == 1 else image
+        if group > 1 and size != w.shape[1]:
             grouped = b.narrowed(b.reshape(image, [batch, group, w.shape[1], *area]), 2, start, size)
             source = b.reshape(grouped, [batch, group * size, *area])
         piece = b.narrowed(filter, 1, start, size)
@@ -230,3 +236,15 @@ def _qlinear_conv(
     image, filter = dequantized(b, x, x_scale, x_zero, axis=1), dequantized(b, w, w_scale, w_zero, axis=0)
     shift = None if bias is None else dequantized_bias(b, bias, x_scale, w_scale)
     return quantized(b, convolve(b, image, filter, shift, **geometry), scale, zero, x.data_type)
+
+
+def resized_bytes(b: ImportBuilder, x: Tensor, resize: Callable[[Tensor], Operand]) -> Operand | None:
+    """Interpolate the bytes of a quantized tensor as floats, to the nearest byte. None for any other tensor."""
+    wanted = x.key
+    for node in reversed(b.entries):
+        if isinstance(node, Node) and wanted in node.outputs:
+            if node.op == "quantize_linear":
+                one = b.known(np.float32(1))
+                return quantized(b, resize(b.adopt(dequantized(b, x, one, None))), one, None, x.data_type)
+            wanted = next((value for value in node.inputs if value.data_type == x.data_type), None)
+    return None

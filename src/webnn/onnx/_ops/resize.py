@@ -21,6 +21,7 @@ from ..._operators.resampling import whole_factor
 from .._fractions import simplest_fraction
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
+from .quantization import resized_bytes
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = Fraction(0), Fraction(1)
@@ -42,7 +43,10 @@ class Axis(NamedTuple):
         return self.new * down == self.old * up and self.region == _WHOLE
 
 
-@converts("Resize", note="integers only in nearest mode; constant scales and roi; sizes from shapes and constants")
+@converts(
+    "Resize",
+    note="integers only in nearest mode unless quantized; constant scales and roi; sizes from shapes and constants",
+)
 def _resize(
     b: ImportBuilder,
     x: Tensor,
@@ -153,6 +157,10 @@ def _resized(
 ) -> Operand:
     if not axes:
         return x
+    if mode == "linear" and x.data_type in ("int8", "uint8") and fill is None:
+        rounded = resized_bytes(b, x, lambda floats: _resized(b, floats, axes, mode, mapping, rounding))
+        if rounded:
+            return rounded
     if mode not in ("nearest", "linear") or (mode == "linear" and x.data_type not in FLOATS):
         raise Unsupported(f"WebNN has no {mode} resampling of {x.data_type}")
     fits = x.rank <= 4 and len(axes) <= 2 and x.data_type in (*FLOATS, "int8", "uint8")

@@ -17,21 +17,20 @@ from ...driver import Rule, sweep
 from ...simplification import simplify
 from ...target import Target
 from .channels_last import suit_channels_last
-from .dynamic import drop_round_trip, restore_dynamic_operators
+from .dynamic import fuse_integer_operators
 from .operands import LONGEST_SUM, Operands
 from .products import absorb_bias, float_product_rule
 from .regions import compute_on_bytes, drop_sign_flips
 from .tables import chains_to_tabulate
 
-__all__ = ["LONGEST_SUM", "integer_rules", "keep_integers"]
+__all__ = ["LONGEST_SUM", "fuse_integer_operators", "integer_rules", "keep_integers"]
 
 
 def keep_integers(graph: Graph, target: Target) -> Graph:
     """Compute on bytes what lies between `dequantize_linear` and `quantize_linear`."""
     if not target.has("quantized_conv") or all(node.op != "dequantize_linear" for node in graph.nodes):
         return graph
-    result = restore_dynamic_operators(graph)
-    result = sweep(result, compute_on_bytes(Operands(target), chains_to_tabulate(result)))
+    result = sweep(graph, compute_on_bytes(Operands(target), chains_to_tabulate(graph)))
     result = sweep(result, float_product_rule(Operands(target)))
     result = suit_channels_last(sweep(result, drop_sign_flips), target)
     return graph if result is graph else simplify(result, target)
@@ -39,4 +38,4 @@ def keep_integers(graph: Graph, target: Target) -> Graph:
 
 def integer_rules(target: Target) -> list[tuple[str, Rule]]:
     """The fusion rules for what `keep_integers` has made. Each comes with the operator that it needs."""
-    return [("integer_matmul", drop_round_trip), ("quantized_matmul", absorb_bias)]
+    return [("quantized_matmul", absorb_bias)]

@@ -25,16 +25,21 @@ def suit_channels_last(graph: Graph, target: Target) -> Graph:
         keeps_layout = (
             node.op not in _LOSES_LAYOUT and len(node.output.shape) > 2 and not turned.isdisjoint(node.inputs)
         )
-        if node.op == "quantized_conv" or is_restored or keeps_layout or _pooled_signal(node):
+        if node.op == "quantized_conv" or is_restored or keeps_layout or _pools_bytes(node):
             turned.update(node.outputs)
+
+    follows = {node.output for node in graph.nodes if not turned.isdisjoint(node.inputs[:1])}
 
     @on("lookup", "resample2d", "max_pool2d", "quantized_conv")
     def rewrite(b: Rewriter, node: Node) -> Replacement:
         x = node.inputs[0]
         if node.op == "quantized_conv":
-            return None if target.loader else reshape_filter(b, node, is_channels_last=node.output in follows)
+            # A loader holds each weight once, and ARM's kernels have other needs.
+            is_tuned = not target.loader and not target.signed_activations
+            return reshape_filter(b, node, is_channels_last=node.output in follows) if is_tuned else None
         if node.op == "max_pool2d":
-            return _pool_signal(b, node) if _pooled_signal(node) and made_by(b, x, "reshape") else None
+            is_signal = _pools_bytes(node) and x.shape[2] == node.output.shape[2] == 1 and made_by(b, x, "reshape")
+            return _pool_signal(b, node) if is_signal else None
         if node.output not in turned or x.data_type not in BYTES:
             return None
         if node.op == "lookup":
@@ -44,7 +49,6 @@ def suit_channels_last(graph: Graph, target: Target) -> Graph:
             return None
         return _first(b, repeated_pixels(b, _last(b, x), factors[2:]))
 
-    follows = {node.output for node in graph.nodes if node.inputs and node.inputs[0] in turned}
     return sweep(graph, rewrite)
 
 
@@ -56,10 +60,8 @@ def _first(b: Rewriter, x: Value) -> Value:
     return transposed(b, x, [0, len(x.shape) - 1, *range(1, len(x.shape) - 1)])
 
 
-def _pooled_signal(node: Node) -> bool:
-    if node.op != "max_pool2d" or node.output.data_type not in BYTES or node.options["layout"] != "nchw":
-        return False
-    return node.inputs[0].shape[2] == node.output.shape[2] == 1
+def _pools_bytes(node: Node) -> bool:
+    return node.op == "max_pool2d" and node.output.data_type in BYTES and node.options["layout"] == "nchw"
 
 
 def _pool_signal(b: Rewriter, node: Node) -> Value:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...._graph.conditions import at_most
+from ...._graph.descriptor import is_static
 from ...._graph.nodes import Graph, Node, Value
 from ...._graph.sizes import product
+from ...._operators.composites.quantized import EXACT_IN_FLOAT32
 from ...._operators.composites.requantizing import BYTES
 from ...driver import Replacement, Rewriter, first_of, on, sweep
-from ...matching import made_by, number, unreshaped
+from ...matching import either_way, made_by, number, unreshaped
+from ...target import Target
 from .operands import LONGEST_SUM, constant
 
 # The decomposition of `dynamic_quantize`. A string names a value, a number is a constant, and a tuple is a node.
@@ -16,10 +20,14 @@ _LOW = ("clamp", ("reduce_min", "input"), {"min_value": -float("inf"), "max_valu
 _HIGH = ("clamp", ("reduce_max", "input"), {"min_value": 0, "max_value": float("inf")})
 _SCALE = ("where", ("equal", _LOW, _HIGH), 1, ("div", ("sub", _HIGH, _LOW), 255))
 _ZERO_POINT = ("cast", ("round_even", ("neg", ("div", _LOW, "scale"))))
+_SUMMED_AXES = {"matmul": (-1, -2), "conv2d": (1, 1), "conv3d": (1, 1)}
 
 
-def restore_dynamic_operators(graph: Graph) -> Graph:
-    return sweep(graph, first_of(_fuse_dynamic_quantize, _join_pieces))
+def fuse_integer_operators(graph: Graph, target: Target) -> Graph:
+    """This comes before composites are decomposed, since it looks for `conv3d`."""
+    if not target.has("integer_conv") or all(node.op != "dequantize_linear" for node in graph.nodes):
+        return graph
+    return sweep(graph, first_of(_fuse_dynamic_quantize, _fuse_integer_sums, _skip_int32, _scale_depthwise_input))
 
 
 @on("quantize_linear")
@@ -54,37 +62,88 @@ def _matches(b: Rewriter, value: Value, pattern: Any, named: dict[str, Value]) -
     return all(_matches(b, x, inner, named) for x, inner in zip(node.inputs, operands, strict=True))
 
 
-@on("add")
-def _join_pieces(b: Rewriter, node: Node) -> Replacement:
-    """A long sum of products of bytes is cut into pieces that are exact in float32. An integer kernel needs no cuts."""
-    if node.output.data_type != "int32":
+@on("add", "cast")
+def _fuse_integer_sums(b: Rewriter, node: Node) -> Replacement:
+    """Whole numbers are multiplied as floats, and a long sum is cut into pieces that are exact in float32."""
+    if node.output.data_type != "int32" or not (found := _joined(b, node)):
         return None
-    pieces, rest = [node.inputs[1]], node.inputs[0]
-    while inner := made_by(b, rest, "add"):
-        rest = inner.inputs[0]
-        pieces.append(inner.inputs[1])
-    factors, length = set[tuple[Value, Value]](), 0
-    for piece in (rest, *reversed(pieces)):
-        cast = made_by(b, piece, "cast")
-        matmul = cast and made_by(b, cast.inputs[0], "matmul")
-        left, right = (
-            (_sliced(b, x, axis, length) for x, axis in zip(matmul.inputs, (-1, -2), strict=True))
-            if matmul
-            else (None, None)
-        )
-        if not matmul or not left or not right or not isinstance(size := matmul.inputs[1].shape[-2], int):
+    first, left, right = found
+    x, weight = _centred(b, left), _centred(b, right)
+    if not x or not weight or product(x[1].shape) != 1 or not is_static(right.shape):
+        return None
+    zero, zeros = b.shaped(x[1], []), weight[1]
+    if first.op == "matmul":
+        if zeros.shape not in ((1, 1), (1, right.shape[-1])) or at_most(right.shape[0], LONGEST_SUM) is not True:
             return None
-        factors.add((left, right))
+        return b.integer_matmul(x[0], weight[0], zero, b.shaped(zeros, zeros.shape[1:] * (zeros.shape != (1, 1))))
+    options = dict(first.options)
+    is_plain = (options.pop("input_layout", "nchw"), options.pop("filter_layout", "oihw")) == ("nchw", "oihw")
+    if not is_plain or "bias" in first.operands or product(zeros.shape) != 1 or _is_depthwise(first):
+        return None
+    if at_most(product(right.shape[1:]), LONGEST_SUM) is not True:
+        return None
+    return b.integer_conv(x[0], weight[0], zero, b.shaped(zeros, []), **options)
+
+
+def _is_depthwise(node: Node) -> bool:
+    """Then floats are quicker than the integer kernel, and the sums are short enough to be exact in them."""
+    if node.op == "matmul" or node.options.get("filter_layout", "oihw") != "oihw" or "bias" in node.operands:
+        return False
+    _, per_group, *window = node.inputs[1].shape
+    return per_group == 1 < node.options["groups"] and at_most(product(window), EXACT_IN_FLOAT32 // 255**2) is True
+
+
+def _joined(b: Rewriter, node: Node) -> tuple[Node, Value, Value] | None:
+    """The first of the products that the node adds up, and the two tensors of which each reads a slice."""
+    casts: list[Node | None] = []
+    rest: Node | None = node
+    while rest and rest.op == "add":
+        casts.append(made_by(b, rest.inputs[1], "cast"))
+        rest = made_by(b, rest.inputs[0], "add", "cast")
+    pieces = [x for cast in (rest, *reversed(casts)) if cast and (x := made_by(b, cast.inputs[0], *_SUMMED_AXES))]
+    if len(pieces) <= len(casts):
+        return None
+    if not casts:
+        return pieces[0], pieces[0].inputs[0], pieces[0].inputs[1]
+    first, factors, length = pieces[0], set[tuple[Value, ...]](), 0
+    axes = _SUMMED_AXES[first.op]
+    for piece in pieces:
+        if (piece.op, piece.options, len(piece.inputs)) != (first.op, first.options, 2):
+            return None
+        wholes = [whole for x, axis in zip(piece.inputs, axes, strict=True) if (whole := _sliced(b, x, axis, length))]
+        if len(wholes) < 2 or not isinstance(size := piece.inputs[1].shape[axes[1]], int):
+            return None
+        factors.add(tuple(wholes))
         length += size
     (left, right), *others = factors
-    if others or not left.shape[-1] == right.shape[0] == length <= LONGEST_SUM or len(right.shape) != 2:
+    return (first, left, right) if not others and left.shape[axes[0]] == right.shape[axes[1]] == length else None
+
+
+def _depthwise_sums(b: Rewriter, value: Value) -> Node | None:
+    """Match a depthwise convolution of whole numbers."""
+    conv = made_by(b, value, "conv2d", "conv3d")
+    return conv if conv and _is_depthwise(conv) and all(_centred(b, x) for x in conv.inputs) else None
+
+
+@on("cast")
+def _skip_int32(b: Rewriter, node: Node) -> Replacement:
+    """Sums that are exact in float32 are unchanged by a cast to int32 and back."""
+    inner = made_by(b, unreshaped(b, node.inputs[0]), "cast")
+    if not inner or (inner.output.data_type, node.output.data_type) != ("int32", "float32"):
         return None
-    x, weight = _centred(b, left), _centred(b, right)
-    if not x or not weight or product(x[1].shape) != 1 or weight[1].shape[0] != 1:
-        return None
-    if weight[1].shape[1] not in (1, right.shape[1]):
-        return None
-    return b.integer_matmul(x[0], weight[0], b.shaped(x[1], []), b.shaped(weight[1], weight[1].shape[1:]))
+    return b.shaped(inner.inputs[0], node.output.shape) if _depthwise_sums(b, inner.inputs[0]) else None
+
+
+@on("mul")
+def _scale_depthwise_input(b: Rewriter, node: Node) -> Replacement:
+    """Apply the scale of the sums as the input is dequantized. The engine can then fuse the bias and the activation."""
+    for sums, scale in either_way(node):
+        conv = _depthwise_sums(b, unreshaped(b, sums))
+        x = conv and _centred(b, conv.inputs[0])
+        if conv and x and product(scale.shape) == product(x[1].shape) == 1 and node.accuracy == "relaxed":
+            (result,) = b.repeat(conv, input=b.dequantize_linear(x[0], b.shaped(scale, x[1].shape), x[1]))
+            return b.shaped(result, node.output.shape)
+    return None
 
 
 def _sliced(b: Rewriter, value: Value, axis: int, start: int) -> Value | None:
@@ -104,12 +163,3 @@ def _centred(b: Rewriter, value: Value) -> tuple[Value, Value] | None:
         return None
     scales = constant(b, node.inputs[1])
     return (node.inputs[0], node.inputs[2]) if scales is not None and (scales == 1).all() else None
-
-
-@on("cast")
-def drop_round_trip(b: Rewriter, node: Node) -> Replacement:
-    """Keep in int32 an integer product that went through float32 only because WebNN has no other way to write it."""
-    inner = made_by(b, node.inputs[0], "cast")
-    if inner and node.output.data_type == "int32" and made_by(b, inner.inputs[0], "integer_matmul"):
-        return inner.inputs[0] if inner.output.data_type == "float32" else None
-    return None

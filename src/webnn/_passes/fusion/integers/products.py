@@ -42,11 +42,7 @@ def float_product_rule(operands: Operands) -> Rule:
         left = x.operands(b) if x else _dynamic_factor(b, node.inputs[0])
         if not left or not (right := _right_factor(b, node, operands)):
             return None
-        is_whole = all(x in b.constants and (b.constants[x] == 1).all() for x in (left[1], right[1]))
-        if is_whole and len(right[0].shape) == 2 and isinstance(right[0].shape[0], int):
-            result = b.cast(b.integer_matmul(left[0], right[0], left[2], right[2]), "float32")
-        else:
-            result = b.quantized_matmul(*left, *right)
+        result = b.quantized_matmul(*left, *right)
         return b.add(result, node.operands["c"]) if "c" in node.operands else result
 
     return multiply_to_floats

@@ -43,10 +43,11 @@ class Chain(NamedTuple):
             flat = dataclasses.replace(node, outputs=(Value((256,), node.output.data_type),))
             (arrays[node.output],) = evaluate(flat, [arrays[value] for value in node.inputs])
         shift = integer_range(result.data_type)[0] - integer_range(last.output.data_type)[0]
-        table = b.array((arrays[last.output].astype(int) + shift).astype(result.data_type))
+        table = (arrays[last.output].astype(int) + shift).astype(result.data_type)
         assert current
         x = operands.in_working_type(b, Quantized(current.inputs[0], Encoding(1, 0, source.data_type)))
-        return b.lookup(x.as_type(b, "uint8").data, table)
+        indices = x.as_type(b, "uint8").data
+        return indices if (table == np.arange(256)).all() else b.lookup(indices, b.array(table))
 
 
 def chains_to_tabulate(graph: Graph) -> dict[Value, Chain]:
