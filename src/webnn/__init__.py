@@ -37,7 +37,8 @@ if _typing.TYPE_CHECKING:
     from ._graph.descriptor import MLOperandDescriptor as MLOperandDescriptor
     from ._graph.sizes.public import MLDynamicDimension as MLDynamicDimension
     from ._operators.operand import MLOperand as MLOperand
-    from ._quantization import quantize as quantize
+    from ._quantization.api import quantize as quantize
+    from ._quantization.report import CalibrationReport as CalibrationReport
     from ._runtime.context import MLContext as MLContext
     from ._runtime.device_choice import devices as devices
     from ._runtime.graph import MLGraph as MLGraph
@@ -63,7 +64,8 @@ _MODULES = {
     "_graph.descriptor": ["MLOperandDescriptor"],
     "_graph.sizes.public": ["MLDynamicDimension"],
     "_operators.operand": ["MLOperand"],
-    "_quantization": ["quantize"],
+    "_quantization.api": ["quantize"],
+    "_quantization.report": ["CalibrationReport"],
     "_runtime.context": ["MLContext"],
     "_contexts": ["create_context", "create_context_async", "default_context", "use"],
     "_runtime.device_choice": ["devices"],

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -9,9 +11,14 @@ from click.core import ParameterSource
 
 from .._export.onnx_model import write_onnx
 from .._formats.graphs import write_graph
-from .._quantization import quantized_graph
+from .._graph.nodes import without_unused_inputs
+from .._quantization.batches import read_batches
+from .._quantization.calibration import calibrated_graph
+from .._quantization.report import CalibrationReport
+from .._quantization.weights import quantized_graph
+from .feeds import read_arrays
 from .models import Dims, Model, takes_model, working
-from .output import UserError, check_output, print_json, print_table, scaled
+from .output import UserError, check_output, echo, print_json, print_table, scaled
 
 
 @click.command("convert")
@@ -23,7 +30,25 @@ from .output import UserError, check_output, print_json, print_table, scaled
 @click.option(
     "--block-size", metavar="N", default=32, show_default=True, help="How many of those weights share a scale."
 )
-def command(model: str, out: Path, dims: Dims, as_json: bool, bits: int | None, block_size: int) -> None:
+@click.option(
+    "--calibration",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Quantize weights and activations to int8, with the ranges that the samples in this .npz or .npy file give.",
+)
+@click.option(
+    "--exclude", metavar="LABEL", multiple=True, help="Keep this node out of the calibration. May be repeated."
+)
+def command(
+    model: str,
+    out: Path,
+    dims: Dims,
+    as_json: bool,
+    bits: int | None,
+    block_size: int,
+    calibration: Path | None,
+    exclude: Sequence[str],
+) -> None:
     """Write a model as a saved graph, or as standard ONNX.
 
     MODEL is an ONNX file, a .pt2 file, a saved graph or hf://owner/repo/file, and WebNN must be able to express all of
@@ -31,13 +56,23 @@ def command(model: str, out: Path, dims: Dims, as_json: bool, bits: int | None, 
     """
     if (kind := out.suffix.lower()[1:]) not in ("safetensors", "onnx"):
         raise UserError(f"OUT must end in .safetensors for a saved graph, or in .onnx, but is {out}")
-    if not bits and click.get_current_context().get_parameter_source("block_size") != ParameterSource.DEFAULT:
+    has_blocks = click.get_current_context().get_parameter_source("block_size") != ParameterSource.DEFAULT
+    if calibration and (has_blocks or bits == 4):
+        other = "--block-size" if has_blocks else "--quantize 4"
+        raise UserError(f"--calibration gives 8 bits with a scale for each channel, so it cannot go with {other}")
+    if has_blocks and not bits:
         raise UserError("--block-size needs --quantize")
-    found = Model.find(model, dims)
-    check_output(out, found.path)
+    if exclude and not calibration:
+        raise UserError("--exclude needs --calibration")
+    found, reports = Model.find(model, dims), list[CalibrationReport]()
+    check_output(out, found.path, *filter(None, [calibration]))
     with working("Reading"):
-        graph = found.graph()
-    if bits:
+        graph = found.graph(keep_unused=bool(calibration))
+    if calibration:
+        with working("Calibrating"):
+            batches = read_batches(graph, read_arrays(calibration))
+            graph = without_unused_inputs(calibrated_graph(graph, batches, exclude, reports.append))
+    elif bits:
         with working("Quantizing"):
             graph = quantized_graph(graph, bits, block_size)
     with working("Writing"):
@@ -48,6 +83,15 @@ def command(model: str, out: Path, dims: Dims, as_json: bool, bits: int | None, 
             files = [out]
     sizes = {str(file): file.stat().st_size for file in files}
     if as_json:
-        print_json({"format": kind, "files": sizes})
+        print_json({"format": kind, "files": sizes} | ({"calibration": _as_json(reports[0])} if reports else {}))
     else:
         print_table(["written", "size"], ([file, scaled(size, "B")] for file, size in sizes.items()))
+        for report in reports:
+            echo(f"\n{report}")
+
+
+def _as_json(report: CalibrationReport) -> dict[str, object]:
+    def finite(errors: Mapping[str, float]) -> dict[str, float | None]:
+        return {name: error if math.isfinite(error) else None for name, error in errors.items()}
+
+    return {"batches": report.batches, "outputs": finite(report.outputs), "nodes": finite(report.nodes)}

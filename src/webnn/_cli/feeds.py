@@ -71,7 +71,7 @@ def _name_and_path(source: str, inputs: Mapping[str, Port]) -> tuple[str | None,
 
 
 def _named(name: str | None, path: Path, inputs: Mapping[str, Port]) -> dict[str, Array]:
-    found = _read(path)
+    found = read_arrays(path)
     if isinstance(found, dict):
         if name is not None:
             raise UserError(f"{path} is a .npz file, which has names of its own; give it without {name}=")
@@ -83,7 +83,7 @@ def _named(name: str | None, path: Path, inputs: Mapping[str, Port]) -> dict[str
     return {name if name is not None else next(iter(inputs)) if len(inputs) == 1 else path.stem: found}
 
 
-def _read(path: Path) -> Array | dict[str, Array]:
+def read_arrays(path: Path) -> Array | dict[str, Array]:
     try:
         with path.open("rb") as stream:
             if not stream.peek().startswith((b"\x93NUMPY", b"PK")):

@@ -14,7 +14,7 @@ from .._graph.data_types import FLOATS, Array, DataType, memory_key
 from .._graph.nodes import Graph, Node, Value
 from .._passes.driver import Replacement, Rewriter, map_operands, sweep
 from .._passes.target import Loader
-from .._quantization import may_be_learned
+from .._quantization.weights import may_be_learned
 
 WeightsType: TypeAlias = Literal["float16", "int8", "int4"]
 

@@ -1,4 +1,4 @@
-"""Lowering rules for a model that leaves this process, where any runtime should see that its weights are quantized."""
+"""Lowering rules for a model that leaves this process, where any runtime should see what is quantized."""
 
 from __future__ import annotations
 
@@ -53,6 +53,19 @@ def _dequantize(e: Emitter, node: Node) -> str:
     shape, attributes = granularity
     parameters = [scale] if input.data_type == "int32" else [scale, zero_point]
     return e("DequantizeLinear", e[input], *(_shaped(e, value, shape) for value in parameters), **attributes)
+
+
+_GUARDED = STANDARD.find("quantize_linear")
+assert _GUARDED
+
+
+@EXPORT.lowers("quantize_linear", accuracy="relaxed", when=_GUARDED.when)
+def _quantize(e: Emitter, node: Node) -> str:
+    """A guard for NaN would hide from other runtimes the pairs of nodes by which they find their integer kernels."""
+    (input, *parameters), granularity = node.inputs, _granularity(node)
+    assert granularity
+    shape, attributes = granularity
+    return e("QuantizeLinear", e[input], *(_shaped(e, value, shape) for value in parameters), **attributes)
 
 
 def _shaped(e: Emitter, value: Value, shape: Shape) -> str:

@@ -24,6 +24,15 @@ _ALIGNMENT = 64
 _PAGE_OUT_SECONDS = 0.01
 
 
+def scratch_folder() -> str:
+    """Where large temporary files go. It is empty if the user wants none."""
+    import tempfile
+
+    # /tmp is often in memory itself, and /var/tmp is not.
+    usual = "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    return os.environ.get("WEBNN_SCRATCH", usual)
+
+
 def spilled(arrays: Sequence[Array]) -> list[Array] | None:
     """Aligned, read-only copies in a new file. None if the arrays are too small for one, or it cannot be written."""
     total = sum(array.nbytes for array in arrays)
@@ -34,9 +43,7 @@ def spilled(arrays: Sequence[Array]) -> list[Array] | None:
 
     offsets = []
     try:
-        # /tmp is often in memory itself, and /var/tmp is not.
-        usual = "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
-        folder = os.environ.get("WEBNN_SCRATCH", usual)
+        folder = scratch_folder()
         if not folder or shutil.disk_usage(folder).free <= 4 * total:
             return None
         with tempfile.TemporaryFile(dir=folder) as file:

@@ -291,6 +291,15 @@ class ConcreteFunction:
         return f"<webnn.ConcreteFunction {self._function._name}: {self.graph!r}>"
 
 
+def signature_of(function: Function) -> inspect.Signature:
+    return function._signature
+
+
+def interface_of(function: ConcreteFunction) -> tuple[str, inspect.BoundArguments, Trace]:
+    """Its name, its arguments with a descriptor for each tensor, and its present trace."""
+    return function._function._name, function._bound, function._trace
+
+
 def _traced_again(function: Function, args: Sequence[object], kwargs: Any, context: Recipe) -> ConcreteFunction:
     with use(context_from(context)):
         return function.concrete(*args, **kwargs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from .._backends.base import Plan
@@ -118,6 +118,10 @@ class Trace:
 
     def plan(self, values: Sequence[Any]) -> Plan:
         return executable_of(self._name, self.graph).plan(self._name, tuple([values[at].shape for at in self._used]))
+
+    def result_of(self, outputs: Iterator[object]) -> Any:
+        """What the function returned, with these in the places of the graph's outputs."""
+        return mapped(lambda _, x: next(outputs) if x is _TENSOR else self._owner() if x is _OWNER else x, self._result)
 
     def run(self, values: Sequence[Any], sizes: dict[str, int], plan: Plan) -> Any:
         """`values` has a tensor or host data for each of `inputs`, and `sizes` the dimensions that they give."""

@@ -253,6 +253,14 @@ def session_from(imported: ImportedModel, context: MLContext) -> InferenceSessio
     return session
 
 
+def imported_again(what: str, session: InferenceSession) -> ImportedModel:
+    """A session's model with the same dimensions, since a session keeps only its compiled form."""
+    if session._compiled is None:
+        raise InvalidStateError(f"{what}: the session was destroyed")
+    source, (overrides, bounds, *_) = session._origin.portable(), session._options
+    return ImportedModel(source.unchanged_path() if isinstance(source, Origin) else source, overrides, bounds)
+
+
 def steps_of(session: InferenceSession) -> list[tuple[Step, bool]]:
     """The steps that a session has compiled, each with whether it is in a branch of an If."""
     return session._compiled.steps if session._compiled else []

@@ -1,44 +1,24 @@
-"""`webnn.quantize`."""
+"""Quantizing only the weights, in blocks. It needs no data."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ._errors import ValidationError, brief, subject
-from ._graph.blocks import BLOCK_SIZES, Blocks
-from ._graph.data_types import FLOATS, Array, memory_key
-from ._graph.nodes import Graph, Node, Value
-from ._operators.builder import Builder
-from ._operators.quantization import dequantized
-from ._runtime.graph import MLGraph, compile_graph, context_of_graph, executable_of
-from ._runtime.weights import assign, assign_from, contents_of
-from .nn import Embedding, Linear, Module, Parameter
-from .nn._module import named_members
+from .._errors import ValidationError, brief, subject
+from .._graph.blocks import BLOCK_SIZES, Blocks
+from .._graph.data_types import FLOATS, Array, memory_key
+from .._graph.nodes import Graph, Node, Value
+from .._operators.builder import Builder
+from .._operators.quantization import dequantized
+from .._runtime.weights import assign, assign_from, contents_of
+from ..nn import Embedding, Linear, Module, Parameter
+from ..nn._module import named_members
 
-T = TypeVar("T", bound=MLGraph | Module)
-
-_LEAST_ELEMENTS = 4096  # A smaller weight saves little memory, and is often one that every result is sensitive to.
-
-
-def quantize(graph_or_module: T, bits: int = 4, block_size: int = 32) -> T:
-    """A copy in which the weights of matrix products and embeddings take 4 or 8 bits, as `dequantize_linear`.
-
-    Each run of `block_size` inputs has a scale and a zero point. A weight stays as it is if `block_size` does not
-    divide its number of inputs, or it has under 4,096 elements.
-    """
-    source: Any = graph_or_module
-    if isinstance(source, MLGraph):
-        graph = quantized_graph(executable_of("quantize", source).graph, bits, block_size)
-        result: Any = compile_graph("quantize", context_of_graph(source), graph)
-    elif isinstance(source, Module):
-        result = _quantized_module(source, _Rounder(bits, block_size))
-    else:
-        raise ValidationError(f"quantize: it takes an MLGraph or an nn.Module, not {brief(source)}")
-    return result  # type: ignore[no-any-return]
+LEAST_ELEMENTS = 4096  # A smaller weight saves little memory, and is often one that every result is sensitive to.
 
 
 class _Rounder:
@@ -51,7 +31,7 @@ class _Rounder:
         self._done: dict[tuple[Any, ...], Blocks] = {}  # Keyed by memory, so that tied weights stay tied.
 
     def __call__(self, what: str, matrix: Array) -> Blocks | None:
-        if matrix.dtype.name not in FLOATS or matrix.size < _LEAST_ELEMENTS or matrix.shape[1] % self._size:
+        if matrix.dtype.name not in FLOATS or matrix.size < LEAST_ELEMENTS or matrix.shape[1] % self._size:
             return None
         key = memory_key(matrix)
         if key not in self._done:
@@ -63,13 +43,13 @@ class _Rounder:
     def finish(self) -> None:
         if not self._done:
             raise ValidationError(
-                f"quantize: there is no matrix or embedding of floats with {_LEAST_ELEMENTS} elements or more, whose "
+                f"quantize: there is no matrix or embedding of floats with {LEAST_ELEMENTS} elements or more, whose "
                 f"number of inputs block_size={self._size} divides, and that is not quantized already"
             )
 
 
-def _quantized_module(module: Module, rounder: _Rounder) -> Module:
-    copies: dict[int, Any] = {}
+def quantized_module(module: Module, bits: int, block_size: int) -> Module:
+    rounder, copies = _Rounder(bits, block_size), dict[int, Any]()
     for _, parameter in module.named_parameters():
         copies[id(parameter)] = twin = Parameter(parameter.shape, parameter.data_type)
         assign_from(twin, parameter)
