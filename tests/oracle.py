@@ -133,6 +133,8 @@ def _is_open(node, arrays, device):
         > 3e38
     ):
         return True
+    if node.op == "quantize_linear" and node.accuracy == "relaxed" and np.isnan(arrays[node.inputs[0]]).any():
+        return True  # docs/onnx.md leaves that to the engine.
     if device == "webgpu" and node.op in _FINITE_ON_WEBGPU:
         watched = node.inputs
     return not all(np.isfinite(arrays[value].astype(float)).all() for value in watched)
