@@ -148,6 +148,18 @@ def test_a_relaxed_convolution_rounds_its_bias(q, check):
     assert check(q.result(y), relaxed=True) == ["quantized_conv"]
 
 
+@pytest.mark.parametrize("form", ["normalization", "steps", "other axis", "strict"])
+def test_a_relaxed_convolution_absorbs_a_scale_and_a_shift(q, check, form):
+    y = q.input(1, 4, 8, 8).conv2d(q.weight(6, 4, 3, 3), bias=q.bias())
+    signed, positive = (q.b.constant(f32(x)) for x in ([1, -0.7, 0.4, -1.2, 0.9, 2], np.arange(1, 7) / 3))
+    if form == "steps":
+        y = (positive.reshape([6, 1, 1]) + y) * signed.reshape([1, 6, 1, 1])
+    else:
+        y = y.batch_normalization(signed, positive, scale=signed, bias=positive, axis=2 if form == "other axis" else 1)
+    found = check(q.result(y.relu()), relaxed=form != "strict")
+    assert ON_FLOATS.isdisjoint(found) == (form in ("normalization", "steps"))
+
+
 @pytest.mark.parametrize(("scale", "is_fused"), [(1e-9, True), (1e-4, False)])
 def test_a_bias_that_fills_int32_does_not_overflow(q, check, scale, is_fused):
     """onnxruntime's quantizer gives such a bias to a channel whose weights are nearly 0."""
@@ -164,7 +176,7 @@ def test_a_bias_that_fills_int32_does_not_overflow(q, check, scale, is_fused):
 )
 def test_transposed_convolution(q, check, size, stride, padding, extra):
     options = {"strides": [stride, 2], "padding": [padding, padding, 0, 1], "output_padding": [extra, 0]}
-    x, weight = q.input(2, 8, 5, 6, dynamic=[0]), q.weight(8, 6, size, 3, axis=1)
+    x, weight = q.input(2, 8, 5, 6, dynamic=[0]), q.weight(8, 9, size, 3, axis=1)
     assert ON_FLOATS.isdisjoint(check(q.result(x.conv_transpose2d(weight, bias=q.bias(), **options), 0.02)))
 
 
@@ -178,6 +190,12 @@ def test_a_signal_is_convolved_and_pooled_in_one_dimension(q, check):
     found = check(q.result(as_row(x, lambda row: row.max_pool2d(window_dimensions=[1, 2], strides=[1, 2]))))
     assert {*ON_FLOATS, "pad"}.isdisjoint(found)
     assert [len(x.output.shape) for x in optimize(q.graph, target_for("cpu")).nodes if x.op == "quantized_conv"] == [3]
+
+
+def convolved(q, x, channels=8):
+    """It selects channels and keeps their encoding, so that no tie is broken two ways."""
+    constants = np.eye(channels, 8, dtype="i1")[..., None, None], f32([[[[1]]]]), np.zeros((1, 1, 1, 1), "i1")
+    return q.rounded(x.conv2d(q.b.dequantize_linear(*map(q.b.constant, constants))), 0.031, 117)
 
 
 SHAPE = 2, 8, 18, 16
@@ -205,15 +223,19 @@ ON_BYTES = {
     "pad": lambda q, x: x.pad([0, 0, 1, 2], [0, 1, 2, 0], value=0.77),
     "reflect": lambda q, x: x.pad([0, 0, 1, 2], [0, 0, 2, 0], mode="reflection"),
     "max pool": lambda q, x: x.max_pool2d(window_dimensions=[3, 2], padding=[1, 2, 0, 1], strides=[2, 1]),
-    "average pool": lambda q, x: x.average_pool2d(window_dimensions=[3, 2], strides=[2, 2], dilations=[2, 1]),
-    "padding that counts": lambda q, x: x.pad([0, 0, 1, 1], [0, 0, 1, 1]).average_pool2d(window_dimensions=[3, 3]),
+    "average pool": lambda q, x: convolved(q, x).average_pool2d(
+        window_dimensions=[3, 2], strides=[2, 2], dilations=[2, 1]
+    ),
+    "padding that counts": lambda q, x: (
+        convolved(q, x).pad([0, 0, 1, 1], [0, 0, 1, 1]).average_pool2d(window_dimensions=[3, 3])
+    ),
     "global pool": lambda q, x: q.input(4, 16, 3, 3).average_pool2d(),
     "pool, channels last": lambda q, x: q.input(4, 3, 3, 16).average_pool2d(layout="nhwc"),
     "mean": lambda q, x: q.input(6, 5, 16).reduce_mean(axes=[1]),
     "nearest": lambda q, x: x.resample2d(sizes=[25, 32]),
-    "bilinear": lambda q, x: x.resample2d(mode="linear", scales=[2, 3]),
-    "bilinear by 4": lambda q, x: x.resample2d(mode="linear", scales=[4, 1], axes=[1, 2]),
-    "nearest after a convolution": lambda q, x: x.conv2d(q.weight(4, 8, 1, 1)).resample2d(scales=[2, 3]),
+    "bilinear": lambda q, x: x.resample2d(mode="linear", scales=[2, 2], axes=[1, 2]),
+    "bilinear on one axis": lambda q, x: convolved(q, x, 16).resample2d(mode="linear", scales=[1, 2]),
+    "nearest between convolutions": lambda q, x: convolved(q, x).resample2d(scales=[2, 3]).conv2d(q.weight(4, 8, 1, 1)),
     "matmul": lambda q, x: x @ q.weight(16, 5, axis=1, zero=[0, 2]),
     "transposed weight": lambda q, x: x @ q.weight(5, 16, data_type="uint8", zero=130).transpose(),
     "two activations": lambda q, x: x @ q.input(8, 5, 16, scale=0.004).transpose(permutation=[0, 2, 1]),
@@ -231,8 +253,10 @@ def test_an_operator_stays_in_integers(q, check, name, signed):
 
 
 NEAR_MISSES = {
-    "padding that does not count": lambda q, x: x.average_pool2d(window_dimensions=[3, 3], padding=[1, 1, 1, 1]),
-    "overhanging average": lambda q, x: x.average_pool2d(
+    "padding that does not count": lambda q, x: convolved(q, x).average_pool2d(
+        window_dimensions=[3, 3], padding=[1, 1, 1, 1]
+    ),
+    "overhanging average": lambda q, x: convolved(q, x).average_pool2d(
         window_dimensions=[3, 3], strides=[2, 2], output_shape_rounding="ceil"
     ),
     "window outside": lambda q, x: x.max_pool2d(window_dimensions=[2, 2], padding=[2, 0, 0, 0]),
@@ -255,7 +279,7 @@ def test_a_near_miss_goes_through_floats(q, check, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["add", "mul", "hard swish", "max pool", "average pool", "bilinear", "matmul", "nearest after a convolution"],
+    ["add", "mul", "hard swish", "max pool", "average pool", "bilinear", "matmul", "nearest between convolutions"],
 )
 @pytest.mark.parametrize("batch", [0, 2])
 def test_a_dynamic_batch_may_be_empty(q, check, name, batch):

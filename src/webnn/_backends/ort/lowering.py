@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import platform
 
 from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
@@ -16,7 +17,8 @@ from .tables import CPU, table_for
 @functools.cache
 def target_for(device: str, reduced: bool = False) -> Target:
     table = table_for(device)
-    return table.target(widens_float16=table is CPU, reduced=reduced)
+    is_arm = platform.machine().lower() in ("arm64", "aarch64")
+    return table.target(signed_activations=is_arm, widens_float16=table is CPU, reduced=reduced)
 
 
 def to_onnx(graph: Graph, device: str, target: Target | None = None) -> tuple[Emitter, list[tuple[int, int]]]:

@@ -10,8 +10,9 @@ from ...driver import Rewriter
 from .operands import Encoding, Operands, Quantized, clamped, constant
 
 # The kernels add terms in float32, in steps of the result. Up to these magnitudes, the error of a strict sum is under
-# a hundredth of a step, and no sum overflows int32 before it saturates.
-_STRICT_TERM, _RELAXED_TERM = 2.0**15, 2.0**29
+# a hundredth of a step, and that of a relaxed one under a fifth.
+_STRICT_TERM, _RELAXED_TERM = 2.0**15, 2.0**19
+_LARGEST_PRODUCT = 2.0**30  # In steps too. A larger one would overflow int32 before it saturates.
 
 
 def _fits(b: Rewriter, term: float, result: Encoding) -> bool:
@@ -49,7 +50,7 @@ def binary(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Val
     (left, right), sign = node.inputs, -1 if node.op == "sub" else 1
     x, y = operands.find(b, left), operands.find(b, right)
     if x and y and node.op == "mul":
-        if not 255 * 255 * x.encoding.scale * y.encoding.scale / result.scale < _RELAXED_TERM:
+        if not 255 * 255 * x.encoding.scale * y.encoding.scale / result.scale < _LARGEST_PRODUCT:
             return None
         x, y = (each.as_type(b, result.data_type) for each in (x, y))
         return b.quantized_mul(*x.operands(b), *y.operands(b), *result.operands(b))

@@ -30,6 +30,11 @@ def suit_channels_last(graph: Graph, target: Target) -> Graph:
 
     follows = {node.output for node in graph.nodes if not turned.isdisjoint(node.inputs[:1])}
 
+    convolved: set[Value] = set()  # Those that it has reason to keep so, for an integer convolution further on.
+    for node in reversed(graph.nodes):
+        if node.op == "quantized_conv" or (node.op not in _LOSES_LAYOUT and not convolved.isdisjoint(node.outputs)):
+            convolved.update(node.inputs)
+
     @on("lookup", "resample2d", "max_pool2d", "quantized_conv")
     def rewrite(b: Rewriter, node: Node) -> Replacement:
         x = node.inputs[0]
@@ -45,7 +50,12 @@ def suit_channels_last(graph: Graph, target: Target) -> Graph:
         if node.op == "lookup":
             return _first(b, b.lookup(_last(b, x), node.inputs[1]))
         factors = list(map(whole_factor, x.shape, node.output.shape))
-        if node.options["mode"] == "linear" or factors[:2] != [1, 1] or not all(factors):
+        if (
+            node.options["mode"] == "linear"
+            or factors[:2] != [1, 1]
+            or not all(factors)
+            or node.output not in convolved
+        ):
             return None
         return _first(b, repeated_pixels(b, _last(b, x), factors[2:]))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...._graph.conditions import at_most, divides
 from ...._graph.data_types import Array
 from ...._graph.descriptor import is_static
 from ...._graph.nodes import Node, Value
@@ -18,10 +19,12 @@ from ...._operators.windows import Window, options_of, permutation, rearranged, 
 from ...driver import Rewriter
 from ...matching import made_by
 from ...simplification import transposed
-from .operands import LONGEST_SUM, Encoding, Operands, Quantized, room_for_bias, whole_bias
+from .normalization import Affine, affine_after_convolution
+from .operands import LONGEST_SUM, MAX_DEPTH, Encoding, Operands, Quantized, room_for_bias, whole_bias
 
 _LARGEST_AVERAGE = 2**23  # The kernel adds up fewer than this many bytes.
-_LARGEST_FACTOR = 4  # For a larger one, the window of an upsampling costs more than resizing floats.
+_DEPTHWISE_BLOCK = 16  # The quick depthwise kernel takes multiples of this many channels.
+_LEAST_PIXEL = 8  # With fewer channels, moving pixels one at a time costs more than computing in floats.
 _NEGLIGIBLE = 0.01  # In steps of the result.
 
 
@@ -32,19 +35,29 @@ class _Filter(NamedTuple):
     bias: Array | None = None
 
 
-def convolve(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+def convolve(
+    b: Rewriter, node: Node, operands: Operands, result: Encoding, after: Affine | None = None
+) -> Value | None:
     options, layout = node.options, node.options.get("input_layout", "nchw")
-    if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result)):
+    if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result, after)):
         return None
     sliding = windows(filter.data.shape[2:], options["padding"], options["strides"], options["dilations"])
     image = _channels_first(b, x, layout)
     return _in_layout(b, _convolved(b, image, filter, sliding, options["groups"], result), layout)
 
 
+def convolve_and_normalize(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
+    """Training for quantization leaves a batch normalization after a convolution, and TensorFlow a separate bias."""
+    found = affine_after_convolution(b, node)
+    return convolve(b, found[0], operands, result, found[1]) if found and found[0].accuracy == "relaxed" else None
+
+
 def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
     """Sub-pixel convolution: each position within a stride has its own taps, and gets its own output channels."""
     options, layout = node.options, node.options["input_layout"]
     if options["groups"] > 1 or options["dilations"] != (1, 1) or operands.target.loader:
+        return None
+    if at_most(_LEAST_PIXEL, node.output.shape[layout.index("c")]) is not True:
         return None
     if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result)):
         return None
@@ -83,6 +96,8 @@ def average_pool(b: Rewriter, node: Node, operands: Operands, result: Encoding) 
     if sizes == image.data.shape[2:] and options["dilations"] == (1, 1):
         average = _global_average(b, image, result)
         return average and _in_layout(b, average, layout)
+    if layout == "nchw" and not _follows_convolution(b, x.data):  # It would have to be transposed first.
+        return None
     sliding = windows(sizes, options["padding"], options["strides"], options["dilations"])
     counts = tuple(window.positions(n) for window, n in zip(sliding, image.data.shape[2:], strict=True))
     if not is_static(sizes) or math.prod(sizes) > LONGEST_SUM or counts != rearranged(node.output.shape, layout, "hw"):
@@ -106,16 +121,15 @@ def mean(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value
 
 
 def upsample(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
-    """Bilinear upsampling by a whole factor repeats each pixel, and then takes the mean over that many."""
+    """Bilinear upsampling by 2 repeats each pixel and then blurs. For a larger factor, floats are quicker."""
     layout = {(2, 3): "nchw", (1, 2): "nhwc"}.get(tuple(sorted(node.options["axes"])))
     if not layout or node.options["mode"] != "linear" or not (x := operands.find(b, node.inputs[0])):
         return None
     old, new = (rearranged(value.shape, layout, "hw") for value in (x.data, node.output))
     factors = list(map(whole_factor, old, new))
-    if not all(0 < factor <= _LARGEST_FACTOR for factor in factors):
+    if not {*factors} <= {1, 2} or divides(_DEPTHWISE_BLOCK, x.data.shape[layout.index("c")]) is not True:
         return None
-    # The mean over an even number of pixels is centred by taking half of the one at each end.
-    taps = [np.ones(n) if n % 2 else np.convolve(np.ones(n), [1, 1]) for n in factors]
+    taps = [np.array([1, 2, 1] if factor == 2 else [1]) for factor in factors]
     margins = [0, *(n // 2 for n in factors), 0]
     pixels = repeated_pixels(b, transposed(b, x.data, permutation(layout, "nhwc")), factors)
     image = _channels_first(b, Quantized(b.pad(pixels, margins, margins, mode="edge"), x.encoding), "nhwc")
@@ -131,6 +145,15 @@ def repeated_pixels(b: Rewriter, image: Value, factors: Sequence[int]) -> Value:
     return b.shaped(pixels, [batch, height * down, width * across, channels])
 
 
+def _follows_convolution(b: Rewriter, value: Value) -> bool:
+    for _ in range(MAX_DEPTH):
+        node = b.producer(value)
+        if not node or not node.inputs or node.op == "quantized_conv":
+            return bool(node and node.inputs)
+        value = node.inputs[0]
+    return False
+
+
 def _channels_first(b: Rewriter, x: Quantized, layout: str) -> Quantized:
     return x if layout == "nchw" else Quantized(transposed(b, x.data, permutation(layout, "nchw")), x.encoding)
 
@@ -139,7 +162,9 @@ def _in_layout(b: Rewriter, image: Value, layout: str) -> Value:
     return image if layout == "nchw" else transposed(b, image, permutation("nchw", layout))
 
 
-def _filter(b: Rewriter, node: Node, operands: Operands, x: Quantized, result: Encoding) -> _Filter | None:
+def _filter(
+    b: Rewriter, node: Node, operands: Operands, x: Quantized, result: Encoding, after: Affine | None = None
+) -> _Filter | None:
     """The filter and the bias of a convolution, if the kernel can take them."""
     if not (weight := operands.weight(b, node.inputs[1])):
         return None
@@ -151,14 +176,20 @@ def _filter(b: Rewriter, node: Node, operands: Operands, x: Quantized, result: E
     if (zeros != zeros.flat[0]).any() or not (steps > 0).all() or not (steps < result.scale * 2.0**60).all():
         return None
     filter = _Filter(weight.data, scales, np.asarray(zeros.flat[0]))
-    if "bias" not in node.operands:
+    if "bias" not in node.operands and not after:
         return filter
     # The engine too rounds a bias that an imported model has left in floats.
-    if (bias := whole_bias(b, node.operands["bias"], steps, may_round=node.accuracy == "relaxed")) is None:
+    given, is_relaxed = node.operands.get("bias"), node.accuracy == "relaxed"
+    if (bias := whole_bias(b, given, steps, may_round=is_relaxed) if given else np.zeros(())) is None:
         return None
+    if after:
+        filter, steps = filter._replace(scales=(scales * after.factors).astype(np.float32)), steps * after.factors
+        if not ((abs(steps) > 2.0**-100) & (abs(steps) < result.scale)).all():
+            return None
+        bias = np.rint(bias + after.offsets / steps)
     if abs(bias).max() <= room_for_bias(length):
         return filter._replace(bias=bias.astype(np.int32))
-    return None if operands.target.loader else _coarsened(b, filter, bias, steps / result.scale)
+    return None if operands.target.loader else _coarsened(b, filter, bias, abs(steps) / result.scale)
 
 
 def _coarsened(b: Rewriter, filter: _Filter, bias: Array, ratios: Array) -> _Filter | None:

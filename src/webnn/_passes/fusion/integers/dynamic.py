@@ -13,7 +13,7 @@ from ...._operators.composites.requantizing import BYTES
 from ...driver import Replacement, Rewriter, first_of, on, sweep
 from ...matching import either_way, made_by, number, unreshaped
 from ...target import Target
-from .operands import LONGEST_SUM, constant
+from .operands import LONGEST_SUM, constant, has_quantized_activations
 
 # The decomposition of `dynamic_quantize`. A string names a value, a number is a constant, and a tuple is a node.
 _LOW = ("clamp", ("reduce_min", "input"), {"min_value": -float("inf"), "max_value": 0})
@@ -25,7 +25,7 @@ _SUMMED_AXES = {"matmul": (-1, -2), "conv2d": (1, 1), "conv3d": (1, 1)}
 
 def fuse_integer_operators(graph: Graph, target: Target) -> Graph:
     """This comes before composites are decomposed, since it looks for `conv3d`."""
-    if not target.has("integer_conv") or all(node.op != "dequantize_linear" for node in graph.nodes):
+    if not target.has("integer_conv") or not has_quantized_activations(graph):
         return graph
     return sweep(graph, first_of(_fuse_dynamic_quantize, _fuse_integer_sums, _skip_int32, _scale_depthwise_input))
 

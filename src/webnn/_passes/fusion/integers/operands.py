@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._graph.data_types import Array, DataType, integer_range
 from ...._graph.descriptor import is_static
-from ...._graph.nodes import Node, Value
+from ...._graph.nodes import Graph, Node, Value
 from ...._graph.sizes import product
 from ...._operators.composites.requantizing import BYTES
 from ...._operators.definition import OPERATORS
@@ -83,6 +83,11 @@ class Weight(NamedTuple):
             return None
         shape = (-1,) * (self.scales.size > 1)
         return self.scales.reshape(shape), self.zeros.reshape(shape)
+
+
+def has_quantized_activations(graph: Graph) -> bool:
+    sources = (node.inputs[0] for node in graph.nodes if node.op == "dequantize_linear")
+    return any(value.data_type in BYTES and value not in graph.constants for value in sources)
 
 
 def flipped(b: Rewriter, data: Value, data_type: DataType) -> Value:

@@ -55,6 +55,8 @@ class _Search:
             return None
         b.replacing = node  # The new nodes take its label and its accuracy.
         result = _COMPUTED[node.op](b, node, self._operands, encoding) if node.op in _COMPUTED else None
+        if not result and node.op in ("add", "mul", "batch_normalization"):
+            result = convolution.convolve_and_normalize(b, node, self._operands, encoding)
         result = result or self._through(node, encoding, depth + 1)
         b.replacing = self._root
         return result
