@@ -47,6 +47,13 @@ def cpu_engines() -> list[Device]:
     return [CPU, OPENVINO] if has_openvino() else [CPU]
 
 
+def bfloat16_obstacle() -> str:
+    """Why `OPENVINO`, the one device that may compute in bfloat16, cannot do so here, or ""."""
+    from . import openvino
+
+    return openvino.bfloat16_obstacle()
+
+
 def remedies() -> dict[str, str]:
     """What to install for a device, by its name or kind."""
     return {wanted: remedy for module in _with_accelerators() for wanted, remedy in module.REMEDIES.items()}

@@ -8,9 +8,9 @@ import os
 
 import numpy as np
 
-from .._backends import diagnosis, installed_devices, open_backend, remedies
+from .._backends import bfloat16_obstacle, diagnosis, installed_devices, open_backend, remedies
 from .._backends.base import Plan, cause
-from .._backends.devices import CPU, REFERENCE, ComputePolicy, Device, Trial, preferred, trials
+from .._backends.devices import CPU, OPENVINO, REFERENCE, ComputePolicy, Device, Trial, preferred, trials
 from .._backends.settings import Precision, Settings
 from .._errors import Error, NotSupportedError, ValidationError, brief, listed, suggestion
 from .._graph.nodes import Graph, Node, Value
@@ -32,9 +32,9 @@ def choose_device(wanted: Device | str | None, policy: ComputePolicy, precision:
     if wanted is None:
         source, wanted = "WEBNN_DEVICE", os.environ.get("WEBNN_DEVICE", "").strip()
         if policy == "fallback" and wanted != REFERENCE.name:
-            return CPU
+            return CPU if wanted == CPU.name else _processor(precision)
         if not wanted:
-            return _best_for(policy, reduced)
+            return _processor(precision) if (best := _best_for(policy, reduced)) == CPU else best
     for device in (CPU, REFERENCE):  # Neither needs a search, and the reference needs no engine.
         if wanted in (device, device.name):
             return device
@@ -71,6 +71,15 @@ def _best_for(policy: ComputePolicy, reduced: bool) -> Device:
     if len(candidates) == 1 and (fault := diagnosis("gpu")):
         _warn_once(f"{chosen.name} is used rather than a GPU, because {fault}")
     return chosen
+
+
+def _processor(precision: Precision) -> Device:
+    """The engine for a context on the processor, if the user names none."""
+    if precision != "bfloat16":
+        return CPU
+    if obstacle := bfloat16_obstacle() or _trial(OPENVINO).fault:
+        _warn_once(f"cpu computes in float32 rather than bfloat16, because {obstacle}")
+    return CPU if obstacle else OPENVINO
 
 
 @functools.cache

@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..base import Backend
 from ..devices import Device
 from ..settings import Settings
-from .discovery import REMEDIES, accelerators, diagnosis
+from .discovery import REMEDIES, accelerators, bfloat16_obstacle, diagnosis
 
-__all__ = ["REMEDIES", "accelerators", "diagnosis", "open_backend"]
+__all__ = ["REMEDIES", "accelerators", "bfloat16_obstacle", "diagnosis", "open_backend"]
 
 
 def open_backend(device: Device, settings: Settings) -> Backend:

@@ -50,12 +50,12 @@ class OpenVinoBackend(Backend):
                 self._other.interrupt()
         return self._other
 
-    def properties(self, settings: Settings) -> dict[str, Any]:
+    def properties(self, settings: Settings, float_type: str) -> dict[str, Any]:
         """By default OpenVINO lowers the precision of floats, of what quantized weights multiply, and of KV caches."""
         found: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
         if self.device.kind == "npu":
             return found
-        found |= {"INFERENCE_PRECISION_HINT": self.float_type, "KV_CACHE_PRECISION": self.float_type}
+        found |= {"INFERENCE_PRECISION_HINT": float_type, "KV_CACHE_PRECISION": float_type}
         if not settings.reduced:
             found |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         if self.device.kind == "gpu":
@@ -73,7 +73,7 @@ class OpenVinoBackend(Backend):
     def _float_type(self) -> str:
         """What float32 is computed in."""
         if self.device.kind == "cpu":
-            return "bf16" if self.settings.precision == "bfloat16" and has_bfloat16() else "f32"
+            return "bf16" if self.settings.precision == "bfloat16" and library.has_bfloat16() else "f32"
         return "f16" if self.device.kind == "npu" else "f32"
 
     def compile(self, graph: Graph) -> Program:
@@ -121,8 +121,3 @@ def _warn_of_fork() -> None:
         "OpenVINO runs on one thread, because it had started its threads before this process was forked; "
         "start the process with spawn instead"
     )
-
-
-def has_bfloat16() -> bool:
-    """Whether the processor has instructions for bfloat16. On some others OpenVINO would emulate them, slowly."""
-    return "BF16" in library.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -23,6 +23,7 @@ from .feeds import with_converted_inputs
 from .lowering import ModelWriter, prepare
 from .model import read_model, tensor_around
 from .placement import exact_nodes
+from .precision import is_product
 from .program import OpenVinoProgram, PooledProgram, Wiring
 
 if TYPE_CHECKING:
@@ -54,7 +55,9 @@ def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
             continue
         model, weights, wiring = _lower(part.graph, backend)
         with backend.guard(wiring.origins), paging_out(weights.values()):
-            compiled = backend.core.compile_model(model, backend.engine_name, backend.properties(backend.settings))
+            compiled = backend.core.compile_model(
+                model, backend.engine_name, backend.properties(backend.settings.serial(), wiring.float_type)
+            )
             (own / _MODEL).write_bytes(compiled.export_model().getbuffer())
         (own / _WIRING).write_text(wiring.as_json(), encoding="ascii")
 
@@ -76,9 +79,8 @@ def fingerprint(backend: OpenVinoBackend) -> str:
 
 def _partitions(graph: Graph, backend: OpenVinoBackend) -> list[Subgraph]:
     """The other engine has the first turn, since it mostly gets what a model does to its integer inputs."""
-    exact = Target(
-        "openvino", dict.fromkeys({x.op for x in graph.nodes}, Support(when=exact_nodes(graph).__contains__))
-    )
+    nodes = exact_nodes(graph, rounds=backend.float_type != "f32")
+    exact = Target("openvino", dict.fromkeys({x.op for x in graph.nodes}, Support(when=nodes.__contains__)))
     return partition(graph, [exact, Target("cpu", dict.fromkeys(exact.operators, Support()))], first=_OTHER)
 
 
@@ -97,7 +99,8 @@ def _lower(graph: Graph, backend: OpenVinoBackend) -> tuple[Any, dict[str, Array
     spill(e.weights)
     with backend.guard(origins):
         model = read_model(e.model, e.weights)
-    return model, e.weights, Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph))
+    float_type = backend.float_type if any(map(is_product, graph.nodes)) else "f32"
+    return model, e.weights, Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph), float_type)
 
 
 def _compile(graph: Graph, backend: OpenVinoBackend) -> Program:
@@ -121,7 +124,7 @@ def _open(
 
     def open_program(settings: Settings) -> OpenVinoProgram:
         with backend.guard(wiring.origins), paging_out(weights):
-            compiled = load(source, backend.engine_name, backend.properties(settings))
+            compiled = load(source, backend.engine_name, backend.properties(settings, wiring.float_type))
         return OpenVinoProgram(backend, compiled, wiring, output_types, weights)
 
     if backend.device.kind != "cpu":

@@ -28,6 +28,16 @@ def accelerators() -> list[Device]:
     return [OPENVINO, *_search()[0]] if has_openvino() else []
 
 
+def bfloat16_obstacle() -> str:
+    """Why the processor cannot compute in bfloat16, or ""."""
+    if not has_openvino():
+        return f"that takes OpenVINO; {_INSTALL}"
+    try:
+        return "" if library.has_bfloat16() else "the processor has no instructions for it"
+    except (NotSupportedError, RuntimeError) as error:
+        return str(library.explained(error, {}))
+
+
 def engine_name(device: Device) -> str:
     """What OpenVINO calls a device."""
     return "CPU" if device == OPENVINO else _search()[0][device]

@@ -63,6 +63,11 @@ def core() -> Any:
     return keep_after_fork(openvino().Core())
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor has instructions for bfloat16. On some others OpenVINO would emulate them, slowly."""
+    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 def may_use_threads() -> bool:
     """False in a process that was forked after the engine started threads: it would wait for them for ever."""
     global _process

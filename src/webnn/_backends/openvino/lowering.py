@@ -16,6 +16,7 @@ from ..._passes.target import Target
 from ..ort.lowering import target_for as onnxruntime_target
 from . import fused  # noqa: F401  (It adds rules.)
 from .feeds import hoist_casts
+from .integer_sums import sum_in_floats
 from .rules import OPENVINO
 
 # Where OpenVINO has no kernel for these, ONNX Runtime's runs, since a decomposition is slow or absent.
@@ -37,7 +38,7 @@ def target_for(reduced: bool) -> Target:
 
 def prepare(graph: Graph, target: Target) -> Graph:
     """Legalization comes before partitioning, since decompositions and guards compute with integers too."""
-    graph = run_passes(optimize(graph, target), target, [hoist_casts])
+    graph = run_passes(optimize(graph, target), target, [sum_in_floats, hoist_casts])
     return run_passes(legalize(graph, target), target, [remove_empty_tensors])
 
 

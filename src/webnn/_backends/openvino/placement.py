@@ -12,34 +12,38 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._graph.data_types import FLOATS, FOUR_BIT
+from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
 from ..._graph.nodes import Graph, Node, Value
+from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
 from ..._passes.driver import reopen
 from ..._passes.ranges import Range, Ranges, fits
 from .feeds import is_host_cast
 from .lowering import KERNELS
+from .precision import sensitive_nodes
 from .rules import EXACT, is_relaxed
 
 _SELECTIONS = frozenset("_size_vector clamp max min reduce_max reduce_min where".split())
 _COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal".split())
 
 
-def exact_nodes(graph: Graph) -> set[Node]:
-    """The nodes of a legalized graph that OpenVINO is to run."""
-    return _Placement(graph).nodes
+def exact_nodes(graph: Graph, rounds: bool) -> set[Node]:
+    """The nodes of a legalized graph that OpenVINO is to run. It `rounds` if it computes float32 in 16 bits."""
+    return _Placement(graph, sensitive_nodes(graph) if rounds else set()).nodes
 
 
 class _Placement:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, excluded: set[Node]) -> None:
         self._graph, self._b, self._ranges = graph, reopen(graph), Ranges()
+        self._ranges.known.update({x.output: found for x in graph.nodes if (found := _range_of_sizes(x))})
         self.nodes: set[Node] = set()
         self._needed = set(graph.outputs.values())  # The values that must be exact even where they are large.
         elsewhere: set[Value] = set()  # What the other engine reads.
         for node in reversed(graph.nodes):
             # Integer work that leads to the other engine goes there too, so that the engines take fewer turns.
             on_integers = not any(value.data_type in FLOATS for value in (*node.inputs, *node.outputs))
-            if not (on_integers and elsewhere.intersection(node.outputs)) and self._is_exact(node):
+            follows = on_integers and not elsewhere.isdisjoint(node.outputs)
+            if not follows and node not in excluded and self._is_exact(node):
                 self.nodes.add(node)
                 self._needed.update(self._read_exactly(node))
             else:
@@ -69,6 +73,10 @@ class _Placement:
         ):  # It multiplies the filter by zeros between elements.
             filter = self._b.data(node.operands["filter"])
             return filter is None or not np.isfinite(filter).all()
+        if node.op in ("add", "sub", "mul", "div", "gemm"):  # It cannot fuse a vector into a product of dynamic width.
+            terms = (node.output, *node.inputs[2:]) if node.op == "gemm" else node.inputs
+            widths = [value.shape[-1] for value in terms if value.shape and value.shape[-1] != 1]
+            return len({isinstance(width, int) for width in widths}) > 1
         return False
 
     def _read_exactly(self, node: Node) -> list[Value]:
@@ -97,6 +105,17 @@ class _Placement:
 
     def _is_small(self, value: Value) -> bool:
         return value.data_type in FLOATS or _is_within(self._ranges.of(self._b, value))
+
+
+def _range_of_sizes(node: Node) -> Range | None:
+    """One end may be known where the other is not: clamping an index of 0 to an axis of any length leaves it small."""
+    if node.op != "_size_vector" or node.output.data_type in FLOATS:
+        return None
+    (least, most), ends = (
+        integer_range(node.output.data_type),
+        [end for x in node.options["sizes"] for end in bounds(x)],
+    )
+    return int(max(min(ends, default=0), least)), int(min(max(ends, default=0), most))
 
 
 def _is_within(found: Range | None) -> bool:

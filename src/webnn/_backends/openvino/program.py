@@ -34,15 +34,16 @@ class Wiring:
     sizes: Shape  # What the host evaluates, as one more input.
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
     small: bool  # Whether it has too little work to share between threads.
+    float_type: str  # What it computes float32 in, by OpenVINO's name.
 
     def as_json(self) -> str:
         sizes = encode_outline(Graph({}, {}, [], {"sizes": Value(self.sizes, "int32")}))
-        return json.dumps([self.feeds, sizes, self.origins, self.small])
+        return json.dumps([self.feeds, sizes, self.origins, self.small, self.float_type])
 
     @classmethod
     def from_json(cls, text: str) -> Wiring:
-        feeds, sizes, origins, small = json.loads(text)
-        return cls([Feed(*feed) for feed in feeds], decode_outline(sizes).outputs["sizes"].shape, origins, small)
+        feeds, sizes, *others = json.loads(text)
+        return cls([Feed(*feed) for feed in feeds], decode_outline(sizes).outputs["sizes"].shape, *others)
 
 
 class OpenVinoProgram(Program):

@@ -15,7 +15,7 @@ from ..._formats.onnx import recurrent, reduction, resampling
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.names import onnx_name
 from ..._formats.onnx.rules import STANDARD, Emit, Lowering, RuleTable, direct, is_float
-from ..._graph.data_types import BITS, FLOATS
+from ..._graph.data_types import BITS, FLOATS, integer_range
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Accuracy, Node, Value
 from ..._operators.quantization import block_shapes
@@ -120,6 +120,10 @@ def _rounded_to_float16(e: Emitter, x: str) -> str:
     return e("Where", e("Less", size, _float(e, 65520)), finite, e("Mul", x, _float(e, math.inf)))
 
 
+# OpenVINO finds RMS normalization only in this form, and computes it by a division.
+lowers("reciprocal")(lambda e, node: e("Pow", e[node.inputs[0]], _float(e, -1)))
+
+
 @lowers("div")
 def _div(e: Emitter, node: Node) -> str:
     """For integers that float32 holds, the rounded quotient has the same whole part as the exact one."""
@@ -202,6 +206,10 @@ def _has_one_scale_an_axis(node: Node) -> bool:
 def _quantize(e: Emitter, node: Node) -> str:
     """The kernel multiplies by a reciprocal and adds the zero point before it rounds, so it breaks ties its own way."""
     input, scale, zero_point = node.inputs
+    if scale not in e.constants or zero_point not in e.constants:  # For these it has only a slow reference kernel.
+        steps = e("Add", e("Round", e("Div", e[input], e[scale])), e.converted(zero_point, "float32"))
+        ends = (_float(e, end) for end in integer_range(zero_point.data_type))
+        return e.cast(e("Clip", steps, *ends), zero_point.data_type)
     axes = [axis for axis, blocks in enumerate(scale.shape) if blocks != 1]
     flat = [e.shaped(value, [scale.shape[axis] for axis in axes]) for value in (scale, zero_point)]
     return e("QuantizeLinear", e[input], *flat, axis=axes[0] if axes else 0)
@@ -233,6 +241,9 @@ def _has_fixed_filter(node: Node) -> bool:
 
 for _op in ("conv2d", "conv_transpose2d"):
     lowers(_op, when=_has_fixed_filter)(cpu_rule(_op, "strict").emit)
+
+
+lowers("l2_pool2d", when=lambda node: False)(direct())  # The reader refuses a dynamic batch.
 
 
 def _has_resize_kernel(node: Node) -> bool:
