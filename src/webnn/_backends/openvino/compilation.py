@@ -20,11 +20,12 @@ from ..partitioned import Layout, PartitionedProgram
 from ..settings import Settings
 from . import library
 from .feeds import with_converted_inputs
-from .lowering import ModelWriter, prepare
+from .lowering import prepare
 from .model import read_model, tensor_around
 from .placement import exact_nodes
 from .precision import is_product
 from .program import OpenVinoProgram, PooledProgram, Wiring
+from .writer import ModelWriter
 
 if TYPE_CHECKING:
     from .backend import OpenVinoBackend
@@ -55,9 +56,8 @@ def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
             continue
         model, weights, wiring = _lower(part.graph, backend)
         with backend.guard(wiring.origins), paging_out(weights.values()):
-            compiled = backend.core.compile_model(
-                model, backend.engine_name, backend.properties(backend.settings.serial(), wiring.float_type)
-            )
+            properties = backend.properties(backend.settings, wiring.float_type)
+            compiled = backend.core.compile_model(model, backend.engine_name, properties)
             (own / _MODEL).write_bytes(compiled.export_model().getbuffer())
         (own / _WIRING).write_text(wiring.as_json(), encoding="ascii")
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import direct, is_float
 from ..._graph.data_types import BITS
 from ..._graph.nodes import Node
 from ..._graph.sizes import product
-from .rules import cpu_rule, is_relaxed, lowers
+from .rules import EXACT, cpu_rule, is_relaxed, lowers
 
 
 def _as_on_cpu(op: str, when: Callable[[Node], bool]) -> None:
@@ -32,6 +33,22 @@ def _blockwise_matrix(e: Emitter, node: Node) -> str:
     return e.reshaped(floats, [weight.shape[0], product(weight.shape[1:])])
 
 
-@lowers("blockwise_matmul", when=lambda node: node.inputs[0].shape[-1] == product(node.inputs[1].shape[1:]))
+def _is_matrix(node: Node) -> bool:
+    """The patterns fail on a single row, and `weights.py` expands the decomposition instead."""
+    return node.operands["weight"].shape[0] != 1
+
+
+def _fills_its_blocks(node: Node) -> bool:
+    return node.inputs[0].shape[-1] == product(node.operands["weight"].shape[1:])
+
+
+@lowers("blockwise_gather", when=lambda node: _is_matrix(node) and node.operands["weight"].shape[0] < EXACT)
+def _blockwise_gather(e: Emitter, node: Node) -> str:
+    rows: Any = node.operands["weight"].shape[0]
+    indices = e("Clip", e.converted(node.inputs[0], "int64"), e.literal(-rows), e.literal(rows - 1))
+    return e("Gather", _blockwise_matrix(e, node), indices)
+
+
+@lowers("blockwise_matmul", when=lambda node: _is_matrix(node) and _fills_its_blocks(node))
 def _blockwise_matmul(e: Emitter, node: Node) -> str:
     return e("MatMul", e[node.inputs[0]], e.transposed(_blockwise_matrix(e, node), (1, 0)))

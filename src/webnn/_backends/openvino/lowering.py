@@ -1,15 +1,11 @@
-"""From a graph to the ONNX model that OpenVINO reads."""
+"""The target that graphs are prepared for, and the passes that prepare them."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 
-from onnx import TensorProto, helper
-
-from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
-from ..._graph.sizes import Dimension, Size
 from ..._passes.legalization.empty_tensors import remove_empty_tensors
 from ..._passes.pipeline import legalize, optimize, run_passes
 from ..._passes.target import Target
@@ -18,6 +14,7 @@ from . import fused  # noqa: F401  (It adds rules.)
 from .feeds import hoist_casts
 from .integer_sums import sum_in_floats
 from .rules import OPENVINO
+from .weights import expand_unusual_weights
 
 # Where OpenVINO has no kernel for these, ONNX Runtime's runs, since a decomposition is slow or absent.
 _KEPT_WHOLE = "conv2d conv_transpose2d filtered_resize grid_sample gru lstm scatter_reduce softplus tan top_k".split()
@@ -39,23 +36,4 @@ def target_for(reduced: bool) -> Target:
 def prepare(graph: Graph, target: Target) -> Graph:
     """Legalization comes before partitioning, since decompositions and guards compute with integers too."""
     graph = run_passes(optimize(graph, target), target, [sum_in_floats, hoist_casts])
-    return run_passes(legalize(graph, target), target, [remove_empty_tensors])
-
-
-class ModelWriter(Emitter):
-    """Writes a partition of a prepared graph. The `host_sizes`, if there are any, are its last input."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph, OPENVINO, KERNELS)
-        self.host_sizes: list[Size] = []
-        self._vector = self.fresh()
-        self.finish(self.lower(graph))
-        if self.host_sizes:
-            declared = helper.make_tensor_value_info(self._vector, TensorProto.INT32, [len(self.host_sizes)])
-            self.model.graph.input.append(declared)
-
-    def computed_size(self, size: Size) -> str:
-        if isinstance(size, Dimension):
-            return super().computed_size(size)
-        self.host_sizes.append(size)
-        return self("Gather", self.cast(self._vector, "int64"), self.literal([len(self.host_sizes) - 1]))
+    return run_passes(legalize(graph, target), target, [remove_empty_tensors, expand_unusual_weights])

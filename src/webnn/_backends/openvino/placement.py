@@ -56,7 +56,7 @@ class _Placement:
             return False
         if self._meets_fault(node):
             return False
-        if is_host_cast(node, self._graph) or self._is_bias(node):
+        if is_host_cast(node, self._graph) or self._is_bias(node) or node.op == "blockwise_gather":  # It clamps.
             return True
         large = [value for value in node.inputs if not self._is_small(value)]
         if node.op in _COMPARISONS:
@@ -81,7 +81,7 @@ class _Placement:
 
     def _read_exactly(self, node: Node) -> list[Value]:
         """Indices can be large on a long axis, and then the one that is next to them will not do."""
-        return [node.operands["indices"]] if "indices" in node.operands else []
+        return [node.operands["indices"]] if "indices" in node.operands and node.op != "blockwise_gather" else []
 
     def _keeps_order(self, node: Node) -> bool:
         """Whether it only selects, or makes numbers that OpenVINO would at worst saturate."""
@@ -111,10 +111,8 @@ def _range_of_sizes(node: Node) -> Range | None:
     """One end may be known where the other is not: clamping an index of 0 to an axis of any length leaves it small."""
     if node.op != "_size_vector" or node.output.data_type in FLOATS:
         return None
-    (least, most), ends = (
-        integer_range(node.output.data_type),
-        [end for x in node.options["sizes"] for end in bounds(x)],
-    )
+    least, most = integer_range(node.output.data_type)
+    ends = [end for size in node.options["sizes"] for end in bounds(size)]
     return int(max(min(ends, default=0), least)), int(min(max(ends, default=0), most))
 
 

@@ -18,7 +18,9 @@ from ..._formats.onnx.rules import STANDARD, Emit, Lowering, RuleTable, direct, 
 from ..._graph.data_types import BITS, FLOATS, integer_range
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Accuracy, Node, Value
+from ..._graph.sizes import maximum, minimum
 from ..._operators.quantization import block_shapes
+from ..._operators.recorder import padded
 from ..ort import lowering as _cpu_rules  # noqa: F401  (It fills the table.)
 from ..ort.tables import CPU
 
@@ -69,9 +71,15 @@ def _clamp(e: Emitter, node: Node) -> str:
     return e("Clip", e[node.inputs[0]], *(e.literal(end, node.output.data_type) for end in ends))
 
 
+def _at_full_rank(e: Emitter, node: Node) -> str:
+    """With a constant of one element it becomes a clamp, which would keep the rank of the other operand."""
+    rank = len(node.output.shape)
+    return e(onnx_name(node.op), *(e.shaped(value, padded(value.shape, rank)) for value in node.inputs))
+
+
 lowers("clamp")(functools.partial(_keeping_nan, emit=_clamp))
 lowers("relu", when=is_float)(functools.partial(_keeping_nan, emit=direct()))
-lowers("max", "min")(functools.partial(_keeping_nan, emit=direct()))
+lowers("max", "min")(functools.partial(_keeping_nan, emit=_at_full_rank))
 # The reader takes an attribute of 0 for an absent one.
 lowers("hard_sigmoid", when=lambda x: is_relaxed(x) and all(x.options.values()))(direct("alpha", "beta"))
 # No formula in float32 alone meets WPT's tolerance over the whole range of these two, so ONNX Runtime gets them.
@@ -128,9 +136,21 @@ lowers("reciprocal")(lambda e, node: e("Pow", e[node.inputs[0]], _float(e, -1)))
 def _div(e: Emitter, node: Node) -> str:
     """For integers that float32 holds, the rounded quotient has the same whole part as the exact one."""
     if is_float(node):
+        dividend, divisor = node.inputs
+        is_one = dividend in e.constants and (e.constants[dividend] == 1).all()
+        if is_one and divisor.shape == node.output.shape:
+            return e("Pow", e[divisor], _float(e, -1))
         return e("Div", *(e[value] for value in node.inputs))
     x = e("Div", *(e.converted(value, "float32") for value in node.inputs))
     return e.cast(e("Where", e("Less", x, _float(e, 0)), e("Ceil", x), e("Floor", x)), node.output.data_type)
+
+
+@lowers("triangular")
+def _triangular(e: Emitter, node: Node) -> str:
+    """The reader adds the diagonal to the positions, where a far one would overflow."""
+    rows, columns = node.output.shape[-2:]
+    diagonal = maximum(minimum(node.options["diagonal"], columns), -rows)
+    return e("Trilu", e[node.inputs[0]], e.scalar_size(diagonal), upper=int(node.options["upper"]))
 
 
 # Reductions.
@@ -195,14 +215,18 @@ def _position(e: Emitter, node: Node) -> str:
 # Quantization, in the forms from which OpenVINO finds its integer kernels and keeps weights compressed.
 
 
-def _has_one_scale_an_axis(node: Node) -> bool:
-    input, scale, zero_point = node.inputs
+def has_one_scale_an_axis(node: Node) -> bool:
+    input, scale, _ = node.inputs
     axes = [axis for axis, blocks in enumerate(scale.shape) if blocks != 1]
     per_axis = len(axes) <= 1 and all(scale.shape[axis] == input.shape[axis] for axis in axes)
-    return per_axis and is_static(scale.shape) and BITS[zero_point.data_type] == 8
+    return per_axis and is_static(scale.shape)
 
 
-@lowers("quantize_linear", when=lambda node: is_relaxed(node) and _has_one_scale_an_axis(node))
+def _has_quantize_kernel(node: Node) -> bool:
+    return is_relaxed(node) and BITS[node.output.data_type] == 8 and has_one_scale_an_axis(node)
+
+
+@lowers("quantize_linear", when=_has_quantize_kernel)
 def _quantize(e: Emitter, node: Node) -> str:
     """The kernel multiplies by a reciprocal and adds the zero point before it rounds, so it breaks ties its own way."""
     input, scale, zero_point = node.inputs

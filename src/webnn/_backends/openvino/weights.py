@@ -1,0 +1,60 @@
+"""Expanding the quantized weights that OpenVINO would misread.
+
+It keeps a weight compressed wherever integers are cast, scaled and reshaped on their way to a product or a gather. Its
+patterns for that assume the usual shapes. On others, version 2026.5 gives wrong values, fails, or corrupts its memory.
+"""
+
+from __future__ import annotations
+
+from ..._graph.data_types import FLOATS
+from ..._graph.nodes import Graph, Node, Value
+from ..._operators.definition import OPERATORS
+from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
+from ..._passes.folding import constant_like, evaluate_constants
+from ..._passes.matching import made_by
+from ..._passes.target import Target
+from .rules import has_one_scale_an_axis
+
+
+def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
+    known, compressed = set(graph.constants), {value for value in graph.constants if value.data_type not in FLOATS}
+    for node in graph.nodes:
+        if OPERATORS[node.op].in_spec and known.issuperset(node.inputs) and not any(node.dynamic_sizes()):
+            known.update(node.outputs)
+            if not compressed.isdisjoint(node.inputs):
+                compressed.update(node.outputs)
+    expanded: dict[Value, Value] = {}
+
+    def evaluated(b: Rewriter, value: Value) -> Value:
+        if value not in expanded and (node := b.producer(value)):
+            results = evaluate_constants(b, node.reading(map_operands(node, lambda x: evaluated(b, x))))
+            expanded.update((old, constant_like(b, new, old)) for old, new in zip(node.outputs, results, strict=True))
+        return expanded.get(value, value)
+
+    @on("conv2d", "gather", "gemm", "matmul")
+    def expand(b: Rewriter, node: Node) -> Replacement:
+        suspects = (x for x in node.inputs if x in compressed and x.data_type in FLOATS and len(x.shape) > 1)
+        if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x)]):
+            return None
+        return b.repeat(node, **map_operands(node, lambda x: evaluated(b, x) if x in unusual else x))
+
+    return sweep(graph, expand)
+
+
+def _is_usual(b: Rewriter, reader: Node, weight: Value) -> bool:
+    if reader.op == "conv2d":
+        return not _is_taken_for_a_product(b, reader)
+    transpose = made_by(b, weight, "transpose")
+    node = made_by(b, transpose.inputs[0] if transpose else weight, "dequantize_linear")
+    if not node or any(b.data(value) is None for value in node.inputs):
+        return False
+    return len(weight.shape) == 2 and 1 not in weight.shape and has_one_scale_an_axis(node)
+
+
+def _is_taken_for_a_product(b: Rewriter, node: Node) -> bool:
+    """After a transpose or a reshape, a 1 by 1 filter becomes a matrix, whatever its padding, strides and groups."""
+    options, filter = node.options, node.operands["filter"]
+    is_pointwise = all(filter.shape[options["filter_layout"].index(axis)] == 1 for axis in "hw")
+    is_moved = options["input_layout"] != "nchw" or made_by(b, node.inputs[0], "reshape", "transpose") is not None
+    is_plain = not any(options["padding"]) and set(options["strides"]) == {1} and options["groups"] == 1
+    return is_pointwise and is_moved and not (is_plain and node.output.shape[options["input_layout"].index("c")] != 1)
