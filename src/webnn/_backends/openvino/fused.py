@@ -35,7 +35,7 @@ def _blockwise_matrix(e: Emitter, node: Node) -> str:
 
 def _is_matrix(node: Node) -> bool:
     """The patterns fail on a single row, and `weights.py` expands the decomposition instead."""
-    return node.operands["weight"].shape[0] != 1
+    return bool(node.operands["weight"].shape[0] != 1)
 
 
 def _fills_its_blocks(node: Node) -> bool:

@@ -10,14 +10,16 @@ import numpy as np
 from ..._graph.nodes import Graph, Node, Value
 from ..._operators.definition import OPERATORS
 from ..._passes.driver import Replacement, Rewriter, on, sweep
-from ..._passes.fusion.integers import restore_dynamic_operators
+from ..._passes.fusion.integers import fuse_integer_operators
 from ..._passes.matching import made_by
 from ..._passes.target import Target
+from ..ort.lowering import target_for as onnxruntime_target
 from .rules import is_relaxed
 
 
 def sum_in_floats(graph: Graph, target: Target) -> Graph:
-    return sweep(restore_dynamic_operators(graph), _cast_of_sums)
+    """The importer cuts a long sum into pieces, which the fusion for ONNX Runtime joins again."""
+    return sweep(fuse_integer_operators(graph, onnxruntime_target("cpu")), _cast_of_sums)
 
 
 @on("cast")
@@ -35,10 +37,13 @@ def _as_floats(b: Rewriter, value: Value) -> Value | None:
         product = made_by(b, _unmoved(b, source), "matmul", "conv2d")
         is_match = product and source.data_type == "float32" and all(_is_centred(b, x) for x in product.inputs)
         return source if is_match else None
-    if node.op == "integer_matmul":
+    if node.op in ("integer_matmul", "integer_conv"):
         input, weight, zero_point, weight_zero_point = node.inputs
-        return b.matmul(_centred(b, input, zero_point), _centred(b, weight, weight_zero_point))
-    if node.op not in ("add", "reshape"):
+        left, right = _centred(b, input, zero_point), _centred(b, weight, weight_zero_point)
+        if node.op == "integer_matmul":
+            return b.matmul(left, right)
+        return (b.conv2d if len(input.shape) == 4 else b.conv3d)(left, right, **node.options)
+    if node.op not in ("add", "reshape", "transpose"):
         return None
     operands = {name: _as_floats(b, x) for name, x in node.operands.items()}
     return b.repeat(node, **operands)[0] if all(operands.values()) else None
