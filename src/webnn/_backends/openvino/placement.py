@@ -23,6 +23,7 @@ from .lowering import KERNELS
 from .precision import sensitive_nodes
 from .rules import EXACT, is_relaxed
 
+_FAR = 2**12  # For the padding, stride or dilation of a window.
 _SELECTIONS = frozenset("_size_vector clamp max min reduce_max reduce_min where".split())
 _COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal".split())
 
@@ -68,6 +69,9 @@ class _Placement:
         return not large and all(map(self._is_small, node.outputs)) and not self._may_wrap(node)
 
     def _meets_fault(self, node: Node) -> bool:
+        geometry = (number for name in ("padding", "strides", "dilations") for number in node.options.get(name, ()))
+        if "dilations" in node.options and max(geometry) >= _FAR:  # Its kernels fail to compile, or never finish.
+            return True
         if node.op == "conv_transpose2d" and not is_relaxed(
             node
         ):  # It multiplies the filter by zeros between elements.
