@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -432,3 +433,32 @@ def test_a_trace_notices_that_a_session_wrote_into_a_tensor(context):
     assert traced(x).numpy().tolist() == X.tolist()
     InferenceSession(DOUBLE, context).run(None, {"x": X}, {"y": module.offset})
     assert traced(x).numpy().tolist() == (3 * X).tolist()
+
+
+def test_a_repeated_run_takes_a_shortcut_to_the_same_results(context):
+    proto = model(
+        """g (float[n] x, bool[n] keep, float[n] unused) => (float[n] y, bool[n] big, float[n] twin, float[n] same,
+        int64[1] size) {
+        y = Where(keep, x, w)  big = Greater(x, w)  twin = Identity(y)  same = Identity(x)  size = Shape(x)
+    }""",
+        w=f32(2),
+    )
+    session, theirs = InferenceSession(proto, context), peer(proto)
+    for names in (["big", "y"], ("y",), None, ["y", "twin"], ["same"], ["size"]):
+        for x in (X, -X, np.tile(X, 2)[::2], X[:2], X[:0]):
+            feeds = {"unused": x, "x": x, "keep": x < 3}
+            for results in (session.run(names, feeds), session.run(names, input_feed=feeds)):
+                assert_same(results, theirs.run(names and list(names), feeds))
+                assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([x, *results], 2))
+    assert {key[:-3] for key in session._shortcuts} >= {("big", "y"), ("y",)}
+
+    feeds = {"unused": X, "x": X, "keep": X < 3}
+    for _ in range(2):
+        assert_same(session.run(["y"], feeds | {"x": X.astype(np.float64)}), [f32([1, -2, 2])])
+        with pytest.raises(webnn.ValidationError, match="n is 3"):
+            session.run(["y"], feeds | {"unused": X[:2]})
+        with pytest.raises(webnn.ValidationError, match="not both"):
+            session.run(["y"], feeds, input_feed=feeds)
+    session.destroy()
+    with pytest.raises(webnn.InvalidStateError, match="destroyed"):
+        session.run(["y"], feeds)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import onnx
@@ -15,7 +15,7 @@ from .._formats.spilling import spill
 from .._graph.descriptor import parse_sequence
 from .._graph.sizes import Size
 from .._operators.arguments import parse_boolean, parse_choice
-from .._runtime.chain import Step
+from .._runtime.chain import GraphStep, Step
 from .._runtime.chain_call import ChainCall, Output
 from .._runtime.context import MLContext, backend_of, timeline_of
 from .._runtime.executable import check_names
@@ -32,6 +32,7 @@ from ._metadata import ModelMetadata, NodeArg, metadata_of, node_arg
 from ._model import Model, ModelSource
 from ._origin import Origin
 from ._partition import Partition
+from ._shortcuts import Shortcuts, shortcut_key
 from ._steps import CompiledModel, as_onnx, key_of
 from ._tensor import DATA_TYPES, Tensor
 
@@ -81,7 +82,7 @@ class InferenceSession(Resource):
         spill(importer.b.constants)
         compiled = CompiledModel(scope, importer, backend_of(context))
         self._compiled: CompiledModel | None = compiled
-        self._partitions = compiled.partitions
+        self._partitions, self._shortcuts = compiled.partitions, Shortcuts()
         importer.b.release()
         options = (*imported.options, location, fallback)
         self._options = copy.deepcopy([dict(x) if isinstance(x, Mapping) else x for x in options])
@@ -132,9 +133,16 @@ class InferenceSession(Resource):
         `feeds` (or `input_feed`, as onnxruntime calls it) may mix host data and tensors. `outputs` gives tensors to
         write into, by name. Tensors that you pass stay yours, and those that the session makes become yours.
         """
-        call, work = self._call(output_names, feeds, input_feed, outputs, capture=False)
+        given = feeds if input_feed is None else input_feed if feeds is None else None
+        key = shortcut_key(output_names, given) if outputs is None else None
         try:
-            results = self._timeline.call("run", work) if call.uses_tensors else work()
+            if shortcut := self._shortcuts.get(key):
+                results = shortcut(given)
+            else:
+                call, work = self._call(output_names, feeds, input_feed, outputs, capture=False)
+                results = self._timeline.call("run", work) if call.uses_tensors else work()
+                if key is not None and not call.uses_tensors:
+                    self._learn(key, output_names, given)
         except Exception:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             self._timeline.check("run")
             raise
@@ -165,7 +173,7 @@ class InferenceSession(Resource):
     def destroy(self) -> None:
         """Refuse further runs, and free the model once those already started are done."""
         compiled, self._compiled = self._compiled, None
-        self._outputs = {}
+        self._outputs, self._shortcuts = {}, Shortcuts()
         self._origin.forget()
         if compiled is not None and self._timeline.loss is not None:
             compiled.interrupt()
@@ -216,6 +224,12 @@ class InferenceSession(Resource):
             return [made[x] if wanted[x].destination else as_onnx(results[x], made[x]) for x in names]
 
         return call, work
+
+    def _learn(self, key: Hashable, names: Sequence[str] | None, feeds: Any) -> None:
+        shortcuts, results, steps = self._shortcuts, self._outputs, steps_of(self)
+        if len(steps) == 1 and isinstance(step := steps[0][0], GraphStep) and not steps[0][1]:
+            pairs = {name: (self._inputs[name], array) for name, array in feeds.items()}
+            shortcuts.learn(key, step.executable, pairs, [results[name] for name in names or results])
 
     def _destination(self, name: str, result: Tensor, outputs: Mapping[str, object]) -> Destination:
         """The caller's tensor for an output, or else a new tensor."""
