@@ -58,6 +58,15 @@ def mobilenet(n, x):
     return n.linear(n.b.reduce_mean(n.conv(x, 16, groups=2, strides=[2, 2]).relu(), axes=[2, 3]), 10)
 
 
+def efficientnet(n, x):
+    def silu(x):
+        return x * x.sigmoid()
+
+    x = silu(n.conv(x, 16))
+    gate = n.conv(silu(n.conv(n.b.reduce_mean(x, axes=[2, 3], keep_dimensions=True), 4, 1)), 16, 1).sigmoid()
+    return n.conv(x + n.b.leaky_relu(n.conv(x * gate, 16, groups=16)) * 0.2, 4, 1)
+
+
 def unet(n, x):
     b = n.b
     skip = n.conv(x, 8).relu()
@@ -94,7 +103,7 @@ def products(n, x):
     return b.matmul(n.weight(2, 5, 8), b.transpose(b.matmul(x, n.weight(2, 8, 8)), permutation=[0, 2, 1]))
 
 
-NETWORKS = [resnet, mobilenet, unet, channels_last, transformer, products]
+NETWORKS = [resnet, mobilenet, efficientnet, unet, channels_last, transformer, products]
 
 
 def built(context, network, shape=("n", 3, 16, 16), data_type="float32"):

@@ -7,7 +7,19 @@ import tracemalloc
 import numpy as np
 import onnxruntime
 import pytest
-from calibration_support import NETWORKS, Network, Nodes, batches, built, error, resnet, samples, transformer, unet
+from calibration_support import (
+    NETWORKS,
+    Network,
+    Nodes,
+    batches,
+    built,
+    efficientnet,
+    error,
+    resnet,
+    samples,
+    transformer,
+    unet,
+)
 
 import webnn
 from webnn import nn
@@ -85,17 +97,32 @@ def test_a_region_stays_in_integers(cpu):
     assert len({tuple(x.item() for x in nodes.parameters(value)) for value in joined}) == 1
 
 
+def test_activations_and_gates_keep_a_region_whole(cpu):
+    nodes = Nodes(webnn.quantize(built(cpu, efficientnet), calibration=batches()))
+    assert nodes.operand_types("mul_0") == ["int8", None]  # Nothing is rounded within an activation.
+    assert nodes.operand_types("reduce_mean_0") == ["int8"]
+    assert nodes.operand_types("mul_2") == nodes.operand_types("add_0") == ["int8", "int8"]
+
+
+def test_outputs_that_fold_away_still_save(cpu, tmp_path):
+    n = Network(cpu)
+    x = n.b.input("x", [2, 16])
+    graph = n.b.build({"y": n.linear(x, 4), "same": n.b.reshape(x, [2, 16]), "fixed": n.constant([1, -2]).relu()})
+    webnn.quantize(graph, calibration=samples(20, 16)).save(path := tmp_path / "graph")
+    results = cpu.compute(webnn.load(path, cpu), {"x": samples(2, 16)})
+    np.testing.assert_equal([results["same"], results["fixed"]], [samples(2, 16), [1, 0]])
+
+
 def test_a_transformer_rounds_only_what_its_weights_multiply(cpu):
     nodes = Nodes(webnn.quantize(built(cpu, transformer), calibration=batches()))
     assert {x.op for x in nodes.graph.nodes if any(map(nodes.stored, x.inputs))} == {"matmul"}
 
 
-@pytest.mark.parametrize(("low", "high", "stays"), [(0, 6, False), (-0.5, 0.5, False), (1, 2, True), (-2, -1, True)])
+@pytest.mark.parametrize(("low", "high", "stays"), [(0, 6, False), (-0.5, 1, False), (1, 2, True), (-2, -1, True)])
 def test_a_clamp_goes_only_if_the_range_does_its_work(context, low, high, stays):
     graph = built(context, lambda n, x: n.conv(n.b.clamp(n.conv(x, 8), min_value=low, max_value=high), 4))
     small = webnn.quantize(graph, calibration=batches())
-    assert Nodes(small).counts["clamp"] <= 1 + stays
-    assert Nodes(small).counts["clamp"] >= stays
+    assert Nodes(small).counts["clamp"] == stays
     assert error(context.compute(small, X)[0], context.compute(graph, X)[0]) < 0.02
 
 

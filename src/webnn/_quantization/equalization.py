@@ -54,8 +54,7 @@ def equalized(
     placement: Placement, statistics: Mapping[Value, Channels], excluded: Container[str]
 ) -> tuple[Graph, dict[Value, float]]:
     """The new graph, and the factor by which to widen the range of each tensor that was equalized."""
-    layers, made_in_integers = candidates(placement), set(placement.results.values())
-    made_in_integers.update(value for node in placement.between for value in node.outputs)
+    layers = candidates(placement)
     inputs = {layer.node.output: value for value, found in layers.items() for layer in found}
     done: dict[Value, tuple[Value, _Choice] | None] = {}
 
@@ -64,7 +63,7 @@ def equalized(
         inverses, only_for_layers = 1 / choice.factors, len(placement.readers[original]) == len(layers[original])
         if choice.gain > _LEAST_GAIN and only_for_layers and (new := absorbed(b, x, axis, inverses, None, excluded)):
             return new, choice
-        if choice.gain < _GAIN_WORTH_A_NODE or original in made_in_integers:
+        if choice.gain < _GAIN_WORTH_A_NODE or original in placement.in_regions:
             return None
         vector = inverses.astype(np.float32).reshape(-1, *[1] * (len(x.shape) - axis - 1))
         return b.mul(x, b.array(vector)), choice

@@ -19,7 +19,12 @@ from .weights import LEAST_ELEMENTS, may_be_learned
 
 # A node that copies elements has one encoding for all its tensors. One that computes has its own for the result.
 Kind: TypeAlias = Literal["copies", "computes"]
-ACTIVATIONS = ("relu", "clamp")
+ACTIVATIONS = ("relu", "clamp")  # A range can do the work of these.
+# What other activations are made of. A chain of these on one tensor of bytes is a lookup, with no rounding inside it.
+_POINTWISE = frozenset(
+    "add clamp div elu erf gelu hard_sigmoid hard_swish leaky_relu linear mul neg prelu relu sigmoid softplus softsign "
+    "sub tanh".split()
+)
 
 
 class Placement:
@@ -40,8 +45,9 @@ class Placement:
         self.results: dict[Node, Value] = {}
         # The tensors that are rounded. Those that share an encoding have the same list.
         self.rounded: dict[Value, list[Value]] = {}
+        self.in_regions: set[Value] = set()  # What an engine can compute from bytes alone.
         self._excluded = excluded
-        self._place({node: kind for node in allowed if (kind := _kind(node))})
+        self._place()
 
     def reads_rounded(self, node: Node, value: Value) -> bool:
         if layer := self.layers.get(node):
@@ -67,33 +73,41 @@ class Placement:
         table = self.graph.constants.get(node.inputs[0]) if node.op == "gather" and not node.options["axis"] else None
         return table is not None and table.ndim == 2 and table.size >= LEAST_ELEMENTS and may_be_learned(table)
 
-    def _place(self, candidates: dict[Node, Kind]) -> None:
-        needed = {layer.input for layer in self.layers.values()}
-        exact = set[Value]()  # What an excluded node reads is not rounded for the sake of the node that makes it.
-        for node in reversed(self.graph.nodes):
-            passes_on = _kind(node) == "copies" and not exact.isdisjoint(node.outputs)
-            if passes_on or node.label in self._excluded:
-                exact.update(node.inputs)
-            elif node in candidates and not needed.isdisjoint(node.outputs):
-                needed.update(_data(node))
-
-        for layer in self.layers.values():
-            self.rounded[layer.input] = [layer.input]
-        activations = set[Node]()
+    def _place(self) -> None:
+        needed, exact = self._demands()
+        self.rounded = {layer.input: [layer.input] for layer in self.layers.values()}
+        sources: dict[Value, Value] = {}  # The integer result that a tensor is, or is an activation of.
         for node in self.graph.nodes:
-            kind = candidates.get(node)
-            if kind and (node in activations or needed.isdisjoint(node.outputs) or not exact.isdisjoint(node.outputs)):
+            if node.label in self._excluded:
                 continue
-            if kind and all(value in self.rounded for value in _data(node)):
+            operands = [x for x in _data(node) if x not in self.graph.constants or self.graph.constants[x].size > 1]
+            roots = {sources.get(value) for value in operands}
+            if node.op in _POINTWISE and len(roots) == 1 and (root := roots.pop()):
+                sources[node.output] = root
+                continue
+            is_wanted = not needed.isdisjoint(node.outputs) and exact.isdisjoint(node.outputs)
+            if is_wanted and (kind := _kind(node)) and all(x in self.rounded or x in sources for x in _data(node)):
                 self.between[node] = kind
+                self.rounded |= {x: [x] for x in _data(node) if x not in self.rounded}
             elif not (node in self.layers and node.op in CONVOLUTIONS):
                 continue
-            if kind == "copies":
+            if self.between.get(node) == "copies":
                 self._share([*_data(node), *node.outputs])
+                sources |= {value: value for value in node.outputs}
             elif (result := self._activated(node)) not in exact and not self._is_quantized_next(result):
-                self.results[node] = result
+                self.results[node] = sources[result] = result
                 self.rounded.setdefault(result, [result])
-                activations.add(self.producers[result])
+        self.in_regions = set(sources)
+
+    def _demands(self) -> tuple[set[Value], set[Value]]:
+        """The tensors that lead to a layer through nodes that can run in integers, and those that must stay exact."""
+        needed, exact = {layer.input for layer in self.layers.values()}, set[Value]()
+        for node in reversed(self.graph.nodes):
+            if node.label in self._excluded or (_kind(node) == "copies" and not exact.isdisjoint(node.outputs)):
+                exact.update(node.inputs)
+            elif (_kind(node) or node.op in _POINTWISE) and not needed.isdisjoint(node.outputs):
+                needed.update(_data(node))
+        return needed, exact
 
     def _activated(self, node: Node) -> Value:
         reader, *others = self.readers[node.output]
@@ -124,6 +138,6 @@ def _kind(node: Node) -> Kind | None:
         return "computes" if node.options["mode"] == "linear" else "copies"
     if node.op == "pad":
         return None if node.options["mode"] == "constant" and node.options["value"] else "copies"
-    if node.op in ("add", "average_pool2d", "reduce_mean", "clamp"):
+    if node.op in ("add", "sub", "mul", "average_pool2d", "reduce_mean"):
         return "computes"
-    return "copies" if OPERATORS[node.op].moves or node.op in ("max_pool2d", "relu") else None
+    return "copies" if OPERATORS[node.op].moves or node.op == "max_pool2d" else None

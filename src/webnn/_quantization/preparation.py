@@ -22,8 +22,9 @@ from .._passes.target import Support, Target
 from .absorption import absorbed, per_channel, repeated
 from .layers import CONVOLUTIONS
 
-_WITH_LAYERS = ("fully_connected", "conv3d", "conv_transpose3d")  # Their decompositions hold layers.
-_TARGET = Target("calibration", {op: Support() for op in OPERATORS if op not in _WITH_LAYERS}, widens_float16=True)
+# The decompositions of these can be quantized. Other composites stay whole, and in floats.
+_DECOMPOSED = ("fully_connected", "conv3d", "conv_transpose3d", "silu")
+_TARGET = Target("calibration", {op: Support() for op in OPERATORS if op not in _DECOMPOSED}, widens_float16=True)
 
 
 def prepared(graph: Graph, excluded: Container[str]) -> Graph:

@@ -106,6 +106,9 @@ class Rounding:
             self.b.record(new)
             recorded.update(dict.fromkeys(node.outputs, new))
         outputs = {name: operand(None, value) for name, value in placement.graph.outputs.items()}
+        for name, value in outputs.items():
+            if value in self.b.constants or value in placement.graph.inputs.values():  # Folding may have made it so.
+                outputs[name] = self.b.identity(value)
         return self.b.finish(placement.graph.inputs, outputs)
 
     def _rounded(self, value: Value, source: Node | None) -> Value:
