@@ -99,9 +99,9 @@ def test_a_region_stays_in_integers(cpu):
 
 def test_activations_and_gates_keep_a_region_whole(cpu):
     nodes = Nodes(webnn.quantize(built(cpu, efficientnet), calibration=batches()))
-    assert nodes.operand_types("mul_0") == ["int8", None]  # Nothing is rounded within an activation.
+    assert nodes.operand_types("mul_3") == [None, None]  # Nothing is rounded between `leaky_relu` and its factor.
     assert nodes.operand_types("reduce_mean_0") == ["int8"]
-    assert nodes.operand_types("mul_2") == nodes.operand_types("add_0") == ["int8", "int8"]
+    assert all(nodes.operand_types(label) == ["int8", "int8"] for label in ("mul_0", "mul_2", "add_0"))
 
 
 def test_outputs_that_fold_away_still_save(cpu, tmp_path):

@@ -20,10 +20,11 @@ from .weights import LEAST_ELEMENTS, may_be_learned
 # A node that copies elements has one encoding for all its tensors. One that computes has its own for the result.
 Kind: TypeAlias = Literal["copies", "computes"]
 ACTIVATIONS = ("relu", "clamp")  # A range can do the work of these.
+# Engines have kernels on bytes for these. With the gates among them, SiLU takes a fraction of the time of a lookup.
+_COMPUTING = ("add", "sub", "mul", "average_pool2d", "reduce_mean", "sigmoid", "hard_sigmoid")
 # What other activations are made of. A chain of these on one tensor of bytes is a lookup, with no rounding inside it.
 _POINTWISE = frozenset(
-    "add clamp div elu erf gelu hard_sigmoid hard_swish leaky_relu linear mul neg prelu relu sigmoid softplus softsign "
-    "sub tanh".split()
+    "add clamp div elu erf gelu hard_swish leaky_relu linear mul neg prelu relu softplus softsign sub tanh".split()
 )
 
 
@@ -138,6 +139,6 @@ def _kind(node: Node) -> Kind | None:
         return "computes" if node.options["mode"] == "linear" else "copies"
     if node.op == "pad":
         return None if node.options["mode"] == "constant" and node.options["value"] else "copies"
-    if node.op in ("add", "sub", "mul", "average_pool2d", "reduce_mean"):
+    if node.op in _COMPUTING:
         return "computes"
     return "copies" if OPERATORS[node.op].moves or node.op == "max_pool2d" else None
