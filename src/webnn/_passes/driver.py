@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -107,6 +108,16 @@ def first_of(*rules: Rule) -> Rule:
         return None
 
     return on(*by_op)(first_match)
+
+
+def if_relaxed(rule: Rule) -> Rule:
+    """The rule, for nodes in float32 that need only be as accurate as the engine's fastest kernel."""
+
+    @functools.wraps(rule)
+    def guarded(b: Rewriter, node: Node) -> Replacement:
+        return rule(b, node) if node.accuracy == "relaxed" and node.output.data_type == "float32" else None
+
+    return guarded
 
 
 def reopen(graph: Graph) -> Rewriter:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from .._graph.nodes import Graph, Node, Value
 from .._operators.definition import OPERATORS
 from .driver import Replacement, Rewriter, map_operands, sweep
+from .matching import made_by
 from .target import Target
 
 # A small change to their input can change the result entirely, so these read an input that was rounded to float16.
 _DISCONTINUOUS = frozenset(
-    "arg_max arg_min cast ceil equal floor greater greater_or_equal is_infinite is_nan lesser lesser_or_equal "
+    "arg_max arg_min cast ceil equal floor greater greater_or_equal is_infinite lesser lesser_or_equal "
     "not_equal quantize_linear round_even sign".split()
 )
+# An imported model's are recorded in float32, between casts.
+_NORMALIZATIONS = "batch_normalization", "instance_normalization", "layer_normalization"
 
 
 def widen_float16(graph: Graph, target: Target) -> Graph:
@@ -21,6 +24,12 @@ def widen_float16(graph: Graph, target: Target) -> Graph:
     widened: dict[Value, Value] = {}
 
     def widen(b: Rewriter, node: Node) -> Replacement:
+        if node.op == "cast" and (result := _cast_around_normalization(b, node, unrounded, target)):
+            return result
+        if node.op in _NORMALIZATIONS and node.accuracy == "relaxed":
+            cast = made_by(b, node.inputs[0], "cast")
+            if cast and cast.inputs[0] in unrounded and cast.output.data_type == "float32":
+                return b.repeat(node, input=unrounded[cast.inputs[0]])
         halves = [value for value in node.inputs if value.data_type == "float16"]
         if not halves or node.op in _DISCONTINUOUS:
             return None
@@ -43,3 +52,12 @@ def widen_float16(graph: Graph, target: Target) -> Graph:
         return results
 
     return sweep(graph, widen)
+
+
+def _cast_around_normalization(b: Rewriter, node: Node, unrounded: dict[Value, Value], target: Target) -> Value | None:
+    """Widen a normalization's weights now, and note that its result need not be rounded."""
+    x, types = node.inputs[0], (node.inputs[0].data_type, node.output.data_type)
+    if types == ("float32", "float16") and node.accuracy == "relaxed" and made_by(b, x, *_NORMALIZATIONS):
+        unrounded[node.output] = x
+    data = b.data(x) if types == ("float16", "float32") and len(x.shape) == 1 and not target.loader else None
+    return None if data is None else b.array(data.astype("f4"))

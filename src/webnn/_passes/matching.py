@@ -8,6 +8,8 @@ from .._graph.nodes import Node, Value
 from .._graph.sizes import Shape, bounds
 from .driver import Rewriter
 
+_CONSTANT_DEPTH = 10
+
 
 def made_by(b: Rewriter, value: Value, *ops: str) -> Node | None:
     """The node that makes the value, if it is one of these operators."""
@@ -19,6 +21,24 @@ def number(b: Rewriter, value: Value) -> float | None:
     """The value of a constant that has one element."""
     data = b.data(value)
     return data.item() if data is not None and data.size == 1 else None
+
+
+def is_constant(b: Rewriter, value: Value, depth: int = _CONSTANT_DEPTH) -> bool:
+    """Whether it is a constant, or the result of a few operators on constants, which an engine folds as it compiles.
+
+    Dequantizing is not among them, since weights are quantized so as to stay small.
+    """
+    if b.data(value) is not None:
+        return True
+    node = b.producer(value)
+    if not node or not depth or node.op == "dequantize_linear" or any(node.dynamic_sizes()):
+        return False
+    return all(is_constant(b, x, depth - 1) for x in node.inputs)
+
+
+def only_made_by(b: Rewriter, value: Value, *ops: str) -> Node | None:
+    """As `made_by`, for a value that has no other reader, so that a rewrite of its node repeats no work."""
+    return made_by(b, value, *ops) if b.readers(value) <= 1 else None
 
 
 def either_way(node: Node) -> Iterator[tuple[Value, Value]]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._graph.data_types import memory_key
 from .._graph.nodes import Graph, Node, Value
+from .._graph.sizes import Shape, Size
 from .driver import Replacement, Rewriter, first_of, on, sweep
 from .folding import fold
-from .matching import made_by
+from .matching import made_by, only_made_by
 from .target import Target
 
 _COMPARED_BYTES = 64
@@ -50,10 +51,16 @@ def merge_transposes(b: Rewriter, node: Node) -> Replacement:
     order = node.options["permutation"]
     if made_by(b, node.inputs[0], "transpose") or _moves_nothing(node.inputs[0], order):
         return transposed(b, node.inputs[0], order)
-    return None
+    return _transposed_once(b, node.inputs[0], order)
 
 
-_merge_movement = first_of(merge_reshapes, merge_transposes)
+@on("pad")
+def drop_empty_padding(b: Rewriter, node: Node) -> Replacement:
+    amounts = node.options["beginning_padding"] + node.options["ending_padding"]
+    return node.inputs[0] if all(amount == 0 for amount in amounts) else None
+
+
+_merge_movement = first_of(merge_reshapes, merge_transposes, drop_empty_padding)
 
 
 def transposed(b: Rewriter, value: Value, order: Any) -> Value:
@@ -61,7 +68,48 @@ def transposed(b: Rewriter, value: Value, order: Any) -> Value:
         value, order = inner.inputs[0], [inner.options["permutation"][axis] for axis in order]
     if _moves_nothing(value, order):
         return b.shaped(value, [value.shape[axis] for axis in order])
-    return b.transpose(value, permutation=order)
+    return _transposed_once(b, value, order) or b.transpose(value, permutation=order)
+
+
+def _transposed_once(b: Rewriter, value: Value, order: Any) -> Value | None:
+    """Merge with a transpose before a reshape, if the reshape only splits axes and joins them, and adds no rank."""
+    reshape = made_by(b, value, "reshape")
+    inner = reshape and only_made_by(b, reshape.inputs[0], "transpose")
+    factors = _common_factors(inner.output.shape, value.shape) if inner and b.readers(value) <= 1 else None
+    if not inner or factors is None or len(factors) > max(len(inner.output.shape), len(value.shape)):
+        return None
+    before = sorted(factors, key=lambda factor: inner.options["permutation"][factor.old_axis])
+    after = sorted(factors, key=lambda factor: order.index(factor.new_axis))
+    source = b.shaped(inner.inputs[0], [factor.size for factor in before])
+    moved = transposed(b, source, [before.index(factor) for factor in after])
+    return b.shaped(moved, [value.shape[axis] for axis in order])
+
+
+class _Factor(NamedTuple):
+    """A part of an axis of one shape, which is also a part of an axis of another."""
+
+    size: Size
+    old_axis: int
+    new_axis: int
+
+
+def _common_factors(old: Shape, new: Shape) -> list[_Factor] | None:
+    """The coarsest shape that reshapes to both by joining axes. It keeps the old one's axes of size 1."""
+    if 0 in old or not new:
+        return None
+    factors, new_axis, wanted = [], 0, new[0]
+    for old_axis, left in enumerate(old):
+        while True:
+            while wanted == 1 and left != 1 and new_axis + 1 < len(new):
+                wanted = new[new_axis := new_axis + 1]
+            size = next((x for x, y in ((left, wanted), (wanted, left)) if y // x * x == y), None)
+            if size is None or (size == 1 and left != 1):
+                return None
+            factors.append(_Factor(size, old_axis, new_axis))
+            left, wanted = left // size, wanted // size
+            if left == 1:
+                break
+    return factors if wanted == 1 and all(size == 1 for size in new[new_axis + 1 :]) else None
 
 
 def _moves_nothing(value: Value, order: Any) -> bool:

@@ -103,11 +103,11 @@ _strictly("hard_sigmoid")(lambda e, node: _clip(e, _linear(e, node), 0, 1))
 
 def _excess(node: Node) -> Size:
     """By how much an axis is too long for Resize, whose positions are float32, or 0 if none is."""
+    if node.accuracy == "relaxed":  # An imported model's framework rounds its positions too, and is ten times as fast.
+        return 0
     excess = resampling.excess_length(node)
     if node.options["mode"] != "linear":
         return excess
-    if node.accuracy == "relaxed":  # An imported model's framework rounds its positions too, and is ten times as fast.
-        return 0
     for old, new in resampling.resized_axes(node):
         if (whole_factor(old, new) or whole_factor(new, old)).bit_count() != 1:
             excess = maximum(excess, old - _ACCURATE_LENGTH)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from ..._formats.onnx.emitter import MICROSOFT, Emitter
 from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Size, bounds, product
 from ..._operators.composites.attention import SWAP_HEADS
+from ..._passes.driver import Rewriter, fragment
 from ..._passes.matching import never_empty
 from .fused import kernel
 
@@ -25,6 +26,27 @@ def _has_attention(node: Node) -> bool:
 
 @kernel("attention", when=_has_attention)
 def _attention(e: Emitter, node: Node) -> str:
+    result = _plain_attention(e, node)
+    if not node.options["safe"]:
+        return result
+    # Looking for NaN in the result takes far less time than replacing it in the weights.
+    with e.subgraph() as with_nan:
+        (blank,) = e.lower(fragment(_with_zero_weights, node))
+        with_nan.output.append(helper.make_empty_tensor_value_info(e("Where", e("IsNaN", result), e[blank], result)))
+    with e.subgraph() as without:
+        without.output.append(helper.make_empty_tensor_value_info(e("Identity", result)))
+    return e("If", e("IsNaN", e("ReduceL1", result, keepdims=0)), then_branch=with_nan, else_branch=without)
+
+
+def _with_zero_weights(b: Rewriter, node: Node) -> Value:
+    """The result for one query whose weights are all 0. It is 0 unless a value is not finite."""
+    values = b.split_heads(node.inputs[2], node.options["kv_heads"])
+    weights = b.expand(b.like(0, values), [values.shape[0], node.options["heads"], 1, values.shape[2]])
+    result = b.grouped_matmul(weights, values)
+    return result if len(node.output.shape) == 4 else b.merge_heads(result)
+
+
+def _plain_attention(e: Emitter, node: Node) -> str:
     options, (length, total) = node.options, (value.shape[-2] for value in node.inputs[:2])
     mask = [_mask(e, node, length, total)] if "mask" in node.operands else []
     work = product([node.output.shape[0], length, total])

@@ -1,4 +1,4 @@
-"""The CPU's kernels for composites, except attention and those on integers. They are used only in float32."""
+"""The CPU's kernels for the composites of language models, except attention. They are used only in float32."""
 
 from __future__ import annotations
 
@@ -17,11 +17,6 @@ from ..._passes.matching import never_empty
 from .tables import CPU
 
 kernel = functools.partial(CPU.lowers, promotions={}, when=is_float)
-
-
-@kernel("silu", accuracy="relaxed")  # It is as inaccurate as the engine's Sigmoid.
-def _silu(e: Emitter, node: Node) -> str:
-    return e(f"{MICROSOFT}.QuickGelu", e[node.inputs[0]], alpha=1.0)
 
 
 @kernel("fully_connected")

@@ -9,7 +9,7 @@ from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
 from ..._passes.pipeline import optimize
 from ..._passes.target import Target
-from . import accuracy, attention, fused, images, integers, standard_kernels, webgpu  # noqa: F401  (They add rules.)
+from . import accuracy, activations, attention, fused, images, integers, resizing, standard_kernels, webgpu  # noqa: F401  (They add rules.)
 from .appending import appends
 from .tables import CPU, table_for
 

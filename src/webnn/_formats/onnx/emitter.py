@@ -27,6 +27,7 @@ _IR_VERSION = 10
 _INLINE_BYTES = 1024
 # The engine's optimizer removes these where they change nothing.
 _MAY_VANISH = frozenset("Add Sub Mul Div Concat Expand Identity Reshape Slice".split())
+_STOPS_TRANSPOSES = frozenset(("Conv", "ConvTranspose"))
 
 ELEMENT_TYPES: dict[str, int] = {
     name: TensorProto.DataType.Value(name.upper().replace("FLOAT32", "FLOAT")) for name in (*ALL, "bool", "double")
@@ -54,6 +55,7 @@ class Emitter:
         self.nodes: dict[Node, list[str]] = {}  # For each node that was lowered, the ONNX nodes that it became.
         self.cpu_only: list[str] = []  # The ONNX nodes that the provider must leave to the CPU.
         self.has_transpose = False
+        self.after_transpose: set[str] = set()  # What the engine's optimizer may move a Transpose as far as.
         self.cast_transposes: set[str] = set()  # What may be a Cast of a Transpose, once the engine has optimized it.
 
         self._scope = self.model.graph  # The graph or subgraph that nodes are added to.
@@ -143,6 +145,8 @@ class Emitter:
         self._emitted.append(outputs[0])
         if self.has_transpose and (op_type == "Cast" or (op_type in _MAY_VANISH and self._follows_cast(inputs))):
             self.cast_transposes.update(outputs)
+        if op_type == "Transpose" or (op_type not in _STOPS_TRANSPOSES and not self.after_transpose.isdisjoint(inputs)):
+            self.after_transpose.update(outputs)
         self._computed.update(outputs)
         return outputs
 

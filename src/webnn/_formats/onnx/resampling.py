@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..._graph.conditions import at_most
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum
@@ -38,15 +40,29 @@ def resize(e: Emitter, node: Node, mapping: str = "half_pixel", rounding: str = 
     input, axes = node.inputs[0], sorted(node.options["axes"])
     if node.options["mode"] != "linear":
         convention = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
-        return e("Resize", e[input], "", "", e.sizes(node.output.shape), mode="nearest", **convention)
+        extent = scales_or_sizes(e, node, input.shape, node.output.shape)
+        return e("Resize", e[input], "", *extent, mode="nearest", **convention)
     order = [axis for axis in range(4) if axis not in axes] + axes
-    image = e.transposed(e[input], order)
-    if e.has_transpose:
-        # The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it.
-        image = e.fenced(image, [input.shape[axis] for axis in order])
-    sizes = e.sizes([node.output.shape[axis] for axis in order])  # Scales would be used unrounded.
-    result = e("Resize", image, "", "", sizes, mode="linear")
+    old, new = ([value.shape[axis] for axis in order] for value in (input, node.output))
+    image = channels_first(e, e.transposed(e[input], order), old)
+    result = e("Resize", image, "", *scales_or_sizes(e, node, old, new), mode="linear")
     return e.transposed(result, [order.index(axis) for axis in range(4)])
+
+
+def channels_first(e: Emitter, image: str, shape: Sequence[Size]) -> str:
+    """The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it."""
+    return e.fenced(image, shape) if image in e.after_transpose else image
+
+
+def scales_or_sizes(e: Emitter, node: Node, old: Sequence[Size], new: Sequence[Size]) -> list[str]:
+    """The last inputs of Resize. Scales would be used unrounded, so they are given only if they are whole.
+
+    With constant ones, the CPU enlarges an image of any size in the layout of its convolutions.
+    """
+    factors = [1 if before == after else whole_factor(before, after) for before, after in zip(old, new, strict=True)]
+    if node.accuracy == "relaxed" and len(factors) == 4 and factors[:2] == [1, 1] and min(factors[2:]) > 1:
+        return [e.literal(factors, "float32")]
+    return ["", e.sizes(new)]
 
 
 lowers("resample2d", when=has_kernel)(resize)

@@ -37,11 +37,13 @@ class Attention(Helpers[Operand]):
         scale: Float32 | None = None,
         heads: int | None = None,
         kv_heads: int | None = None,
+        safe: bool = False,
     ) -> Result[Operand]:
         """`softmax(query @ key.T * scale + mask) @ value`. The scale is `1 / sqrt(size)` by default.
 
         Each head of the key and value serves a run of the query's heads. `causal`, in place of a mask, hides the keys
-        after each query, where the last query is at the last key.
+        after each query, where the last query is at the last key. With `safe`, a weight that would be NaN is 0, as
+        PyTorch's exporters write it for a query that may see no key.
         """
         q = head_shape("query", query, heads)
         k, v = head_shape("key", key, kv_heads or heads), head_shape("value", value, kv_heads or heads)
@@ -56,7 +58,10 @@ class Attention(Helpers[Operand]):
                 scores = self.where(visible, scores, self.like(-math.inf, scores))
             elif mask is not None:
                 scores = self.add(scores, self.to(mask, "float32"))
-            result = self.grouped_matmul(self.softmax(scores, 3), self.split_heads(value, k[1]))
+            weights = self.softmax(scores, 3)
+            if safe:
+                weights = self.where(self.is_nan(weights), self.like(0, weights), weights)
+            result = self.grouped_matmul(weights, self.split_heads(value, k[1]))
             return self.to(result if len(query.shape) == 4 else self.merge_heads(result), query.data_type)
 
         return one(_layout_like(query, replaced(q, 3, v[3])), decompose, **options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ..._graph.data_types import FLOATS
 from ..arguments import Float32, Operand
 from ..definition import Limits, Result, of, one, operator
@@ -13,6 +15,22 @@ class Layers(Helpers[Operand]):
     def silu(self, input: Operand) -> Result[Operand]:
         """`x * sigmoid(x)`."""
         return one(input.shape, lambda: self.mul(input, self.sigmoid(input)))
+
+    @operator("composite", "elementwise", input=FLOATS)
+    def mish(self, input: Operand) -> Result[Operand]:
+        """`x * tanh(softplus(x))`."""
+        return one(input.shape, lambda: self.mul(input, self.tanh(self.softplus(input))))
+
+    @operator("composite", "elementwise", input=FLOATS)
+    def tanh_gelu(self, input: Operand) -> Result[Operand]:
+        """GELU's approximation `x * (1 + tanh(√(2 / π) * (x + 0.044715 * x³))) / 2`."""
+
+        def decompose() -> Operand:
+            cube = self.mul(self.mul(self.mul(input, input), input), self.like(0.044715, input))
+            gate = self.tanh(self.mul(self.add(input, cube), self.like(math.sqrt(2 / math.pi), input)))
+            return self.mul(self.mul(input, self.like(0.5, input)), self.add(gate, self.like(1, input)))
+
+        return one(input.shape, decompose)
 
     @operator("composite", input=Limits(FLOATS, 2), weight=of("input", rank=2))
     def fully_connected(self, input: Operand, weight: Operand) -> Result[Operand]:

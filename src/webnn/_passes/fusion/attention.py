@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._graph.conditions import equal
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Shape, Size, product
 from ..._operators.composites.attention import SWAP_HEADS
-from ..._operators.recorder import padded
+from ..._operators.recorder import padded, replaced
 from ..driver import Replacement, Rewriter, Rule, on, sweep
-from ..matching import made_by, scaled, unreshaped
+from ..matching import made_by, number, only_made_by, scaled, unreshaped
 from ..simplification import transposed
 from ..target import Target
-from .masks import Mask, additive, is_causal, peel_mask
+from .masks import Mask, additive, hides_nothing, is_causal, peel_mask
 
 
 def attention_rule(target: Target) -> Rule:
@@ -20,7 +21,11 @@ def attention_rule(target: Target) -> Rule:
 
 
 def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
-    weights = unreshaped(b, node.inputs[0], 1)
+    guarded = unreshaped(b, node.inputs[0], 1)
+    weights = _before_nan_guard(b, guarded) or guarded
+    safe = weights is not guarded
+    if safe and not target.has("cached_attention"):  # Only an engine gains by the safe form.
+        return None
     softmax = made_by(b, weights, "softmax")
     if not softmax or softmax.options["axis"] != len(weights.shape) - 1 or weights.data_type != "float32":
         return None
@@ -31,7 +36,7 @@ def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     while step := scaled(b, scores):
         scores, scale = unreshaped(b, step[0], 1), scale * step[1]
     first = made_by(b, scores, "matmul")
-    if not first or max(map(b.readers, (scores, weights, node.inputs[0]))) > 1:
+    if not first or max(map(b.readers, (scores, guarded, node.inputs[0]))) > 1 or b.readers(weights) > 1 + safe:
         return None
     (query, keys), values = first.inputs, node.inputs[1]
     frame = _frame(b, query, values, masks)
@@ -41,7 +46,7 @@ def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     (batch, heads, length), total, sizes = frame, keys.shape[-1], (query.shape[-1], values.shape[-1])
     if not isinstance(heads, int) or heads % kv_heads or not all(isinstance(size, int) for size in sizes):
         return None
-    if values.shape[-2] != total or keys.shape[-2] != sizes[0]:
+    if equal(values.shape[-2], total) is False or keys.shape[-2] != sizes[0]:
         return None
 
     def arranged(value: Value, shape: Shape) -> Value:
@@ -56,16 +61,29 @@ def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     rank = len(keys.shape)
     q = arranged(query, (batch, heads, length, sizes[0]))
     k = arranged(transposed(b, keys, [*range(rank - 2), rank - 1, rank - 2]), (batch, kv_heads, total, sizes[0]))
-    v = arranged(values, (batch, kv_heads, total, sizes[1]))
+    v = arranged(values, (batch, kv_heads, values.shape[-2], sizes[1]))
     pair = [_unrepeated(b, x) for x in (k, v)]
     pair = pair if pair[0].shape[1] == pair[1].shape[1] else [k, v]
-    result = _attend(b, q, pair, masks, scale, target)
+    # An exporter may name the lengths of the keys and the values apart. The product has checked that they are equal.
+    pair[1] = b.shaped(pair[1], replaced(pair[1].shape, 2, total))
+    result = _attend(b, q, pair, [mask for mask in masks if not hides_nothing(b, mask)], scale, safe, target)
     if len(result.shape) == 3:
         result = transposed(b, b.reshape(result, [batch, length, heads, sizes[1]]), SWAP_HEADS)
     return b.shaped(result, node.output.shape)
 
 
-def _attend(b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: float, target: Target) -> Value:
+def _before_nan_guard(b: Rewriter, value: Value) -> Value | None:
+    """Match `where(is_nan(x), 0, x)`."""
+    where = made_by(b, value, "where")
+    test = where and only_made_by(b, where.inputs[0], "is_nan")
+    if not where or not test or number(b, where.inputs[1]) != 0:
+        return None
+    return where.inputs[2] if test.inputs == where.inputs[2:] and test.output.shape == value.shape else None
+
+
+def _attend(
+    b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: float, safe: bool, target: Target
+) -> Value:
     """Record `cached_attention` if the target has a kernel for that call, and otherwise `attention`."""
     length, total = q.shape[2], pair[0].shape[2]
     causal = len(masks) == 1 and is_causal(b, masks[0], length, total)
@@ -74,7 +92,7 @@ def _attend(b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: 
     def merged(value: Value) -> Value:
         return _with_heads_merged(b, value) or value
 
-    if appends := _appends(b, pair, q.shape):
+    if not safe and (appends := _appends(b, pair, q.shape)):
         (past_key, key), (past_value, value) = (append.inputs for append in appends)
         mask = additive(b, masks) if masks and not causal else None
         result, *presents = b.cached_attention(
@@ -86,7 +104,7 @@ def _attend(b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: 
             return result
     causal = causal and length == total  # Otherwise engines disagree on where the diagonal is, so the mask stays.
     mask = additive(b, masks) if masks and not causal else None
-    return b.attention(merged(q), merged(pair[0]), merged(pair[1]), mask=mask, causal=causal, **options)
+    return b.attention(merged(q), merged(pair[0]), merged(pair[1]), mask=mask, causal=causal, safe=safe, **options)
 
 
 def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape | None:

@@ -59,6 +59,17 @@ def additive(b: Rewriter, masks: list[Mask]) -> Value:
     return b.shaped(total, padded(shape, 4))
 
 
+def hides_nothing(b: Rewriter, mask: Mask) -> bool:
+    """Whether the mask is a constant that adds zeros, as an exporter writes for an input without padding."""
+    if mask.fill is not None:
+        return False
+    if (data := b.data(mask.value)) is not None:
+        return not data.any()
+    node = made_by(b, mask.value, "where")
+    keeps = b.data(node.inputs[0]) if node else None
+    return bool(node and keeps is not None and keeps.all() and number(b, node.inputs[1]) == 0)
+
+
 def is_causal(b: Rewriter, mask: Mask, length: Size, total: Size) -> bool:
     """Whether the mask hides just the keys after each query, where the last query is at the last key."""
     value = unreshaped(b, mask.value, 2)

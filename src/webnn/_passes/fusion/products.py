@@ -1,4 +1,4 @@
-"""Matrix products with a weight, and the gates that follow them."""
+"""Matrix products with a weight."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._graph.nodes import Graph, Node, Value
 from ..driver import Replacement, Rewriter, on, sweep
-from ..matching import either_way, made_by, unreshaped
+from ..matching import made_by, unreshaped
 from ..target import Target
 
 PRODUCTS = ("fully_connected", "blockwise_matmul")
@@ -47,14 +47,6 @@ def fuse_fully_connected(b: Rewriter, node: Node) -> Replacement:
     if not product or not product.is_transposed or "c" in node.operands or product.input is node.inputs[0]:
         return None
     return product.finished(b, b.fully_connected(product.input, product.weight))
-
-
-@on("mul")
-def fuse_silu(b: Rewriter, node: Node) -> Replacement:
-    for x, gate in either_way(node):
-        if (sigmoid := made_by(b, gate, "sigmoid")) and sigmoid.inputs == [x] and x.data_type == "float32":
-            return b.silu(x)
-    return None
 
 
 def unwrap_products(graph: Graph, target: Target) -> Graph:

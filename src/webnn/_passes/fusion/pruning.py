@@ -5,9 +5,7 @@ from __future__ import annotations
 from ..._graph.nodes import Graph, Node, Value, reader_counts
 from ..._graph.sizes import Size
 from ..._operators.definition import OPERATORS
-from ..._operators.recorder import replaced
 from ..driver import Replacement, Rewriter, sweep
-from ..matching import never_empty
 from ..target import Target
 from .products import PRODUCTS
 
@@ -36,7 +34,7 @@ def _row_taken(graph: Graph, node: Node) -> Size | None:
     if node.options["axis"] != 1 or index is None or index.size != 1:
         return None
     if not isinstance(shape[1], int):  # Only the first and the last row are the same ones at every length.
-        return {0: 0, -1: shape[1] - 1}.get(index.item()) if never_empty(shape[1:2]) else None
+        return {0: 0, -1: shape[1] - 1}.get(index.item())  # The gather has checked that there is one.
     return int(min(max(index.item(), -shape[1]), shape[1] - 1)) % shape[1]
 
 
@@ -50,8 +48,9 @@ def _followed(node: Node) -> list[Value] | None:
     first, *others = node.inputs or [node.output]
     if node.op not in _BY_ROW or first.shape[:2] != shape[:2] or len(first.shape) != 3 or first in others:
         return None
-    mixes = node.options.get("axes", (2,)) != (2,) or node.options.get("causal") or "mask" in node.operands
-    return None if mixes else [first]
+    mixes = node.options.get("axes", (2,)) != (2,) or node.options.get("causal")
+    mask = node.operands.get("mask")
+    return None if mixes else [first, mask] if mask and mask.shape[-2] != 1 else [first]
 
 
 def _region(graph: Graph, taker: Node) -> list[Node]:
@@ -77,7 +76,7 @@ def _pruned(graph: Graph, taker: Node, region: list[Node], row: Size) -> Graph:
             b.replacing, followed = node, _followed(node) or []
             for value in followed:
                 if value not in rows:
-                    rows[value] = b.slice(value, [0, row, 0], replaced(value.shape, 1, 1))
+                    rows[value] = b.narrowed(value, len(value.shape) - 2, row, 1)
             changes = {name: rows[value] for name, value in node.operands.items() if value in followed}
             (rows[node.output],) = b.repeat(node, **changes)
         b.replacing = taker

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from ..._graph.data_types import BITS, FLOATS
+from ..._graph.data_types import BITS
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds, product
 from ..driver import Replacement, Rewriter, first_of, on, sweep
-from ..matching import either_way, made_by, number, scaled
+from ..matching import either_way, made_by
 from ..simplification import simplify
 from ..target import Target
+from .activations import fuse_gelu, fuse_hard_swish
 from .integers import LONGEST_SUM
 
 LEAST_GEMM_WEIGHT = 4096  # Elements. With a smaller weight, `gemm` saves nothing that can be measured.
-_PRECISION = {"float32": 1e-6, "float16": 1e-3}  # How closely a constant of each type gives a number such as √2.
 
 
 def raise_operators(graph: Graph, target: Target) -> Graph:
-    rules = {"gelu": [raise_gelu], "hard_swish": [raise_hard_swish], "gemm": [raise_product, absorb_bias]}
+    rules = {"gelu": [fuse_gelu], "hard_swish": [fuse_hard_swish], "gemm": [raise_product, absorb_bias]}
     raised = sweep(graph, first_of(*(rule for op, found in rules.items() if target.has(op) for rule in found)))
     return graph if raised is graph else simplify(raised, target)
 
@@ -78,33 +76,6 @@ def keep_sums_in_floats(graph: Graph, target: Target) -> Graph:
     return sweep(graph, skip)
 
 
-@on("mul", "div")
-def raise_gelu(b: Rewriter, node: Node) -> Replacement:
-    """`x * (1 + erf(x / √2)) / 2`, with the factors in any order."""
-    for x, gate, factor in _gated(b, node):
-        erf = _plus(b, gate, 1)
-        inner = erf and (source := made_by(b, erf, "erf")) and scaled(b, source.inputs[0])
-        if inner and inner[0] is x and factor == 0.5 and _is_near(inner[1], math.sqrt(0.5), x):
-            return b.gelu(x)
-    return None
-
-
-@on("mul", "div")
-def raise_hard_swish(b: Rewriter, node: Node) -> Replacement:
-    """`x * hard_sigmoid(x)` with a slope of 1/6, or `x * clamp(x + 3, 0, 6) / 6`."""
-    for x, gate, factor in _gated(b, node):
-        sigmoid, clamp = made_by(b, gate, "hard_sigmoid"), made_by(b, gate, "clamp")
-        if sigmoid and sigmoid.inputs == [x] and factor == 1:
-            matches = _is_near(sigmoid.options["alpha"], 1 / 6, x) and sigmoid.options["beta"] == 0.5
-        elif clamp and _plus(b, clamp.inputs[0], 3) is x:
-            matches = (clamp.options["min_value"], clamp.options["max_value"]) == (0, 6) and _is_near(factor, 1 / 6, x)
-        else:
-            continue
-        if matches:
-            return b.hard_swish(x)
-    return None
-
-
 @on("matmul")
 def raise_product(b: Rewriter, node: Node) -> Replacement:
     """Chromium wants a weight with a row for each output, and is slow to transpose one as it builds."""
@@ -126,26 +97,3 @@ def absorb_bias(b: Rewriter, node: Node) -> Replacement:
         if bias.shape == result.shape[-1:] == gemm.output.shape[-1:] and b.readers(gemm.output) <= 1:
             return b.shaped(b.repeat(gemm, c=bias, beta=1)[0], node.output.shape)
     return None
-
-
-def _gated(b: Rewriter, node: Node) -> list[tuple[Value, Value, float]]:
-    """The ways to read a node as `x * gate * factor`, where the factor is a constant and `x` has the result's shape."""
-    factor, whole = 1.0, node
-    for inner, other in either_way(node) if node.op == "mul" else [node.inputs]:
-        if (constant := number(b, other)) and (found := made_by(b, inner, "mul")) and b.readers(inner) == 1:
-            factor, whole = constant if node.op == "mul" else 1 / constant, found
-    if whole.op != "mul" or node.output.data_type not in FLOATS:
-        return []
-    forms = [[(value, 1.0), *filter(None, [scaled(b, value)])] for value in whole.inputs]
-    ways = ((x, gate, factor * i * j) for left, right in (forms, forms[::-1]) for x, i in left for gate, j in right)
-    return [way for way in ways if way[0].shape == node.output.shape]
-
-
-def _plus(b: Rewriter, value: Value, term: float) -> Value | None:
-    """Match `x + term`."""
-    node = made_by(b, value, "add")
-    return next((x for x, other in either_way(node) if number(b, other) == term), None) if node else None
-
-
-def _is_near(found: float, wanted: float, like: Value) -> bool:
-    return math.isclose(found, wanted, rel_tol=_PRECISION[like.data_type])
