@@ -70,6 +70,32 @@ def integers(data_type, *shape, most=255):
 for x in (normal(3, 5), EXTREMES, f32(2)):
     case("silu", lambda input: input / (1 + np.exp(-input)), input=x)
 case("silu", lambda input: input / (1 + np.exp(-input)), False, 2e-3, input=normal(5).astype("f2"))
+case("silu", lambda input, slope: input / (1 + np.exp(-slope * input)), input=normal(3, 5), slope=1.702)
+
+
+def tanh_gelu(input):
+    return input * (1 + np.tanh(math.sqrt(2 / math.pi) * (input + 0.044715 * input**3))) / 2
+
+
+def log_softmax(input, axis):
+    return input - np.log(np.exp(input).sum(axis, keepdims=True))
+
+
+def conv1d(input, filter, bias=0, padding=(0, 0), stride=1, dilation=1):
+    span = (filter.shape[2] - 1) * dilation + 1
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(input, [(0, 0), (0, 0), padding]), span, 2)
+    return np.einsum("nitk,oik->not", windows[:, :, ::stride, ::dilation], filter) + np.reshape(bias, (-1, 1))
+
+
+for x in (normal(3, 5) * 10, EXTREMES):
+    case("mish", lambda input: input * np.tanh(np.logaddexp(input, 0)), input=x)
+    case("tanh_gelu", tanh_gelu, input=x)
+case("log_softmax", log_softmax, input=normal(3, 5, 8), axis=2)
+case("log_softmax", log_softmax, input=normal(3, 5, 8), axis=1)
+case("log_softmax", log_softmax, False, input=normal(3, 4, 80), axis=1)
+case("conv1d", conv1d, input=normal(3, 4, 7), filter=Constant(normal(6, 4, 2)))
+window = {"padding": (3, 1), "stride": 2, "dilation": 3}
+case("conv1d", conv1d, input=normal(3, 4, 7), filter=Constant(normal(6, 4, 2)), bias=normal(6), **window)
 for x in (normal(5, 8), normal(3, 2, 5, 8), np.diag(EXTREMES)):
     case("fully_connected", lambda input, weight: input @ weight.T, input=x, weight=Constant(normal(6, 8)))
 case("fully_connected", lambda input, weight: input @ weight.T, input=normal(3, 7), weight=normal(5, 7))
@@ -342,6 +368,16 @@ for mode in ("linear", *ROUNDINGS):
     line = {"starts": [-3], "steps": [3], "units": [2], "fill": -7}
     case("resize", resize, False, input=normal(3, 5), axes=[1], sizes=[6], mode=mode, **line)
 case("resize", resize, False, input=EXTREMES[None], axes=[1], sizes=[11])
+# The kernel's conventions: aligned corners, asymmetric, and a scale that is not the ratio of the sizes.
+for mode, sizes, starts, steps, units in (
+    ("linear", [9, 11], [0, 0], [3, 5], [8, 10]),
+    ("linear", [8, 9], [0, 0], [1, 2], [2, 3]),
+    ("linear", [5, 7], [-1, -1], [8, 8], [10, 10]),
+    ("floor", [9, 13], [0, 0], [4, 6], [9, 13]),
+    ("floor", [6, 3], [0, 0], [2, 2], [3, 1]),
+):
+    positions = {"sizes": sizes, "starts": starts, "steps": steps, "units": units}
+    case("resize", resize, input=normal(3, 2, 4, 6), axes=[2, 3], mode=mode, **positions)
 for mode, exclude in itertools.product(("linear", "cubic"), (False, True)):
     options = {"mode": mode, "exclude_outside": exclude, "axes": [2, 3], "sizes": [4, 9]}
     case("filtered_resize", formulas.filtered_resize, False, input=normal(3, 2, 5, 7), **options)
@@ -361,7 +397,9 @@ for groups, geometry in itertools.product(
 ):
     options = {"input": normal(3, 4, 5, 7, 4), "groups": groups, **geometry}
     options["bias"] = Constant(normal(6)) if groups > 1 else None
-    case("conv3d", formulas.conv3d, groups > 1, filter=Constant(normal(6, 4 // groups, 3, 2, 2)), **options)
+    case("conv3d", formulas.conv3d, filter=Constant(normal(6, 4 // groups, 3, 2, 2)), **options)
+    if groups == 1:
+        case("conv3d", formulas.conv3d, False, filter=Constant(normal(16, 4, 3, 2, 2)), **options)
     options |= {"filter": Constant(normal(4, 6 // groups, 3, 2, 2))}
     extra = [2, 0, 1] if "strides" in options else None
     case("conv_transpose3d", formulas.conv_transpose3d, output_padding=extra, **options)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from .._graph.descriptor import is_static
 from .._graph.nodes import Node, Value
 from .._graph.sizes import Shape, bounds
+from .._operators.windows import windows
 from .driver import Rewriter
 
 _CONSTANT_DEPTH = 10
@@ -61,6 +63,22 @@ def scaled(b: Rewriter, value: Value) -> tuple[Value, float] | None:
             if x.shape == value.shape and 1e-6 < (factor := number(b, other) or 0) < 1e6:
                 return x, factor if node.op == "mul" else 1 / factor
     return None
+
+
+def zero_padding(pad: Node, reader: Node, window: Shape) -> list[int] | None:
+    """Match a `pad` of zeros around an image or a signal with its channels first, before a sliding window.
+
+    Returns the reader's padding with those zeros, if that is less than the window spans, so the input is not empty.
+    """
+    before, after = pad.options["beginning_padding"], pad.options["ending_padding"]
+    if (pad.options["mode"], pad.options["value"]) != ("constant", 0) or len(before) not in (3, 4):
+        return None
+    amounts = [0, 0] * (4 - len(before)) + [x for pair in zip(before[2:], after[2:], strict=True) for x in pair]
+    if not is_static((*amounts, *window)) or (*before[:2], *after[:2]) != (0, 0, 0, 0):
+        return None
+    padding = [old + new for old, new in zip(reader.options["padding"], amounts, strict=True)]
+    sliding = windows(window, padding, reader.options["strides"], reader.options["dilations"])
+    return padding if all(each.before + each.after < bounds(each.span)[0] for each in sliding) else None
 
 
 def last(shape: Shape, count: int) -> Shape:

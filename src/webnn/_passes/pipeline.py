@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from .._graph.listing import listing
 from .._graph.nodes import Graph
+from .blocking import use_blocked_kernels
 from .decomposition import decompose_composites
 from .float16 import widen_float16
 from .fusion import AFTER_FUSION, fuse
@@ -22,6 +23,7 @@ from .legalization.operators import avoid_known_faults, legalize_operators
 from .ranges import Ranges
 from .simplification import simplify
 from .target import Target
+from .weights import rewrite_weights
 
 # A pass returns the same graph if it has nothing to do.
 Pass: TypeAlias = Callable[[Graph, Target], Graph]
@@ -31,11 +33,8 @@ _dump_numbers = itertools.count()
 
 def optimize(graph: Graph, target: Target) -> Graph:
     """A graph that computes the same with less work."""
-    return run_passes(
-        graph,
-        target,
-        [fuse_integer_operators, decompose_composites, widen_float16, simplify, keep_integers, fuse, *AFTER_FUSION],
-    )
+    passes: list[Pass] = [fuse_integer_operators, decompose_composites, widen_float16, simplify, keep_integers, fuse]
+    return run_passes(graph, target, [*passes, *AFTER_FUSION, rewrite_weights, use_blocked_kernels])
 
 
 def legalize(graph: Graph, target: Target) -> Graph:

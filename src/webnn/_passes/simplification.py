@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .._graph.data_types import memory_key
@@ -54,13 +54,13 @@ def merge_transposes(b: Rewriter, node: Node) -> Replacement:
     return _transposed_once(b, node.inputs[0], order)
 
 
-@on("pad")
-def drop_empty_padding(b: Rewriter, node: Node) -> Replacement:
-    amounts = node.options["beginning_padding"] + node.options["ending_padding"]
-    return node.inputs[0] if all(amount == 0 for amount in amounts) else None
+@on("expand", "pad", "split")
+def drop_copies(b: Rewriter, node: Node) -> Replacement:
+    """These only copy their input if they keep its shape."""
+    return node.inputs[0] if [value.shape for value in node.outputs] == [node.inputs[0].shape] else None
 
 
-_merge_movement = first_of(merge_reshapes, merge_transposes, drop_empty_padding)
+_merge_movement = first_of(merge_reshapes, merge_transposes, drop_copies)
 
 
 def transposed(b: Rewriter, value: Value, order: Any) -> Value:
@@ -72,7 +72,7 @@ def transposed(b: Rewriter, value: Value, order: Any) -> Value:
 
 
 def _transposed_once(b: Rewriter, value: Value, order: Any) -> Value | None:
-    """Merge with a transpose before a reshape, if the reshape only splits axes and joins them, and adds no rank."""
+    """Merge with a transpose before a reshape, if that only splits and joins axes, and one transpose is no slower."""
     reshape = made_by(b, value, "reshape")
     inner = reshape and only_made_by(b, reshape.inputs[0], "transpose")
     factors = _common_factors(inner.output.shape, value.shape) if inner and b.readers(value) <= 1 else None
@@ -80,9 +80,17 @@ def _transposed_once(b: Rewriter, value: Value, order: Any) -> Value | None:
         return None
     before = sorted(factors, key=lambda factor: inner.options["permutation"][factor.old_axis])
     after = sorted(factors, key=lambda factor: order.index(factor.new_axis))
-    source = b.shaped(inner.inputs[0], [factor.size for factor in before])
-    moved = transposed(b, source, [before.index(factor) for factor in after])
+    merged = [before.index(factor) for factor in after]
+    if not is_quick([axis for axis in merged if before[axis].size != 1]):
+        return None
+    moved = transposed(b, b.shaped(inner.inputs[0], [factor.size for factor in before]), merged)
     return b.shaped(moved, [value.shape[axis] for axis in order])
+
+
+def is_quick(order: Sequence[int]) -> bool:
+    """Whether a transpose moves only one axis, or whole rows. Kernels move any other element by element."""
+    rests = ([other for other in order if other != axis] for axis in order)
+    return not order or order[-1] == max(order) or any(rest == sorted(rest) for rest in rests)
 
 
 class _Factor(NamedTuple):

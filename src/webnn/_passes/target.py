@@ -67,6 +67,8 @@ class Target:
     loader: Loader | None = None  # With one, passes leave it to the loader to make other forms of the weights.
     reduced: bool = False  # Whether the user allows less precision.
     signed_activations: bool = False  # Whether its integer kernels are as quick on int8 activations as on uint8.
+    channel_block: int = 0  # How many channels its convolutions keep together in memory, if they have such a layout.
+    threads: int = 1  # How many threads its kernels may have to share their work among.
     input_bound: int | None = None  # The magnitude that the caller keeps inputs of wide integer types within.
 
     guarded: frozenset[str] = frozenset()  # The operators for which its undefined behaviour differs from ours.

@@ -23,7 +23,7 @@ _SHORT_AXIS = 32  # The softmax kernel spends its time on starting each row, if 
 
 @_composite("silu")  # It is as inaccurate as the engine's Sigmoid.
 def _silu(e: Emitter, node: Node) -> str:
-    return e(f"{MICROSOFT}.QuickGelu", e[node.inputs[0]], alpha=1.0)
+    return e(f"{MICROSOFT}.QuickGelu", e[node.inputs[0]], alpha=float(node.options["slope"]))
 
 
 @_composite("tanh_gelu")
@@ -61,12 +61,22 @@ def _elu(e: Emitter, node: Node) -> str:
     return result if alpha == 1 else e("LeakyRelu", result, alpha=float(alpha))
 
 
+@_composite("log_softmax", when=lambda node: is_float(node) and not _has_short_rows(node))
+def _log_softmax(e: Emitter, node: Node) -> str:
+    return e("LogSoftmax", e[node.inputs[0]], axis=node.options["axis"])
+
+
+def _has_short_rows(node: Node) -> bool:
+    """Whether the kernel would move the axis last, and then work on many short rows, such as the classes of pixels."""
+    shape, axis = node.output.shape, node.options["axis"]
+    is_short = never_empty(shape[axis : axis + 1]) and bounds(shape[axis])[1] <= _SHORT_AXIS
+    return is_short and bounds(product(shape[axis + 1 :]))[1] >= _LONG_ROW
+
+
 @_relaxed("softmax")
 def _softmax(e: Emitter, node: Node) -> str:
-    """The kernel would move the axis last, and then work on many short rows, such as the classes of each pixel."""
-    x, shape, axis = e[node.inputs[0]], node.output.shape, node.options["axis"]
-    is_short = never_empty(shape[axis : axis + 1]) and bounds(shape[axis])[1] <= _SHORT_AXIS
-    if not is_short or bounds(product(shape[axis + 1 :]))[1] < _LONG_ROW:
+    x, axis = e[node.inputs[0]], node.options["axis"]
+    if not _has_short_rows(node):
         return e("Softmax", x, axis=axis)
     powers = e("Exp", e("Sub", x, e("ReduceMax", x, e.literal([axis]))))
     return e("Div", powers, e("ReduceSum", powers, e.literal([axis])))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from ..._formats.onnx.emitter import MICROSOFT, Emitter
 from ..._formats.onnx.rules import is_float
@@ -26,24 +26,30 @@ def _has_attention(node: Node) -> bool:
 
 @kernel("attention", when=_has_attention)
 def _attention(e: Emitter, node: Node) -> str:
-    result = _plain_attention(e, node)
-    if not node.options["safe"]:
+    """The kernels cannot set weights to 0. That is seldom needed, so a branch mends their result afterwards."""
+    result, blank = _plain_attention(e, node), node.operands.get("blank")
+    if blank:
+        is_needed = e.once("Cast", e.once("ReduceMax", e[blank], keepdims=0), to=TensorProto.BOOL)
+    elif node.options["safe"]:
+        is_needed = e("IsNaN", e("ReduceL1", result, keepdims=0))
+    else:
         return result
-    # Looking for NaN in the result takes far less time than replacing it in the weights.
-    with e.subgraph() as with_nan:
-        (blank,) = e.lower(fragment(_with_zero_weights, node))
-        with_nan.output.append(helper.make_empty_tensor_value_info(e("Where", e("IsNaN", result), e[blank], result)))
-    with e.subgraph() as without:
-        without.output.append(helper.make_empty_tensor_value_info(e("Identity", result)))
-    return e("If", e("IsNaN", e("ReduceL1", result, keepdims=0)), then_branch=with_nan, else_branch=without)
+
+    def mended() -> str:
+        zeros, *marks = e.lower(fragment(_with_zero_weights, node))
+        return e("Where", e.boolean(marks[0]) if marks else e("IsNaN", result), e[zeros], result)
+
+    return e.choose(is_needed, mended, lambda: e("Identity", result))
 
 
-def _with_zero_weights(b: Rewriter, node: Node) -> Value:
-    """The result for one query whose weights are all 0. It is 0 unless a value is not finite."""
-    values = b.split_heads(node.inputs[2], node.options["kv_heads"])
-    weights = b.expand(b.like(0, values), [values.shape[0], node.options["heads"], 1, values.shape[2]])
-    result = b.grouped_matmul(weights, values)
-    return result if len(node.output.shape) == 4 else b.merge_heads(result)
+def _with_zero_weights(b: Rewriter, node: Node) -> list[Value]:
+    """The result for a query whose weights are 0, which is 0 unless a value is not finite; and where any is blank."""
+    values, heads = b.split_heads(node.inputs[2], node.options["kv_heads"]), node.options["heads"]
+    batch, _, total, size = values.shape
+    results = [b.grouped_matmul(b.expand(b.like(0, values), [batch, heads, 1, total]), values)]
+    if blank := node.operands.get("blank"):
+        results.append(b.expand(blank, [batch, heads, node.output.shape[-2], size]))
+    return results if len(node.output.shape) == 4 else [b.merge_heads(x) for x in results]
 
 
 def _plain_attention(e: Emitter, node: Node) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -48,9 +49,12 @@ class OrtBackend(Backend):
     def variations(self, graph: Graph) -> dict[str, Backend]:
         found = super().variations(graph)
         # The engine keeps images in blocks of channels between convolutions, and reorders them for other operators.
-        if self.provider is CPU_PROVIDER and any(node.op == "conv2d" for node in graph.nodes):
+        # We make the feed-forward layers of imported models into convolutions too.
+        layers = (x.op == "conv2d" or (x.op in ("gemm", "matmul") and x.accuracy == "relaxed") for x in graph.nodes)
+        if self.provider is CPU_PROVIDER and any(layers):
             found["planar layout"] = planar = copy.copy(self)
             planar.disabled_optimizers = ("NchwcTransformer",)
+            planar.target = dataclasses.replace(self.target, channel_block=0)
         return found
 
     def fingerprint(self) -> str | None:

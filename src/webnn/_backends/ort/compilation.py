@@ -28,6 +28,7 @@ from .appending import AppendingProgram
 from .engine import open_session
 from .lowering import to_onnx
 from .probes import behavior
+from .processor import features
 from .program import OrtProgram, PooledProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
 
@@ -152,10 +153,8 @@ def is_small(graph: Graph) -> bool:
 
 def fingerprint(settings: Settings) -> str:
     """The optimizer lays out convolutions for the processor's vector width, and we recode weights for its sums."""
-    found: Any = np._core._multiarray_umath  # type: ignore[attr-defined]
-    features = sorted(name for name, present in found.__cpu_features__.items() if present)
     engine = f"{onnxruntime.get_build_info()} {onnxruntime.__version__}"
-    return f"{engine} {platform.machine()} {features} {behavior()} {settings.reduced}"
+    return f"{engine} {platform.machine()} {features()} {behavior()} {settings.reduced}"
 
 
 def _note_placement(program: OrtProgram, session: Any, nodes: Mapping[str, Node]) -> None:

@@ -76,6 +76,9 @@ def open_session(
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = settings.threads or 0
     options.use_deterministic_compute = settings.deterministic
+    # Otherwise a tensor waits for another of its shape to take over its memory, which is cold by then. The CPU's arena
+    # reuses memory as soon as it is free.
+    options.enable_mem_reuse = provider.name != CPU_PROVIDER.name
     for key, value in {
         "session.use_external_initializer_file_buffers_directly": "1",
         "session.prepack.enable_parallel": "1",

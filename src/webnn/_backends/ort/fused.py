@@ -31,7 +31,13 @@ def _rms_normalization(e: Emitter, node: Node) -> str:
     return e("SimplifiedLayerNormalization", e[x], factor, axis=-1, epsilon=node.options["epsilon"])
 
 
-@kernel("rotary_embedding", when=lambda node: is_float(node) and never_empty(node.output.shape))
+def _has_rotary_kernel(node: Node) -> bool:
+    """With its heads merged, the kernel takes a sequence of no tokens."""
+    shape = node.output.shape
+    return is_float(node) and never_empty(shape if len(shape) == 4 else shape[::2])
+
+
+@kernel("rotary_embedding", when=_has_rotary_kernel)
 def _rotary_embedding(e: Emitter, node: Node) -> str:
     x, cos, sin = (e[value] for value in node.inputs)
     return e(f"{MICROSOFT}.RotaryEmbedding", x, e.literal([0]), cos, sin, num_heads=node.options["heads"])

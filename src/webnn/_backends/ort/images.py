@@ -1,14 +1,17 @@
-"""The CPU's kernels for the composites on images and volumes, where they are quicker than the decompositions."""
+"""The CPU's kernels for the composites on signals, images and volumes, where they are the quicker."""
 
 from __future__ import annotations
 
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.networks import geometry
 from ..._graph.nodes import Node
+from ..._graph.sizes import bounds
 from ..._operators.composites.grid_sample import FAR_OUTSIDE
 from ..._operators.composites.resize import Sampling
 from ..._operators.windows import windows
 from .fused import kernel
+
+_VECTOR = 16
 
 
 def _is_float(node: Node) -> bool:
@@ -48,8 +51,19 @@ def _grid_sample(e: Emitter, node: Node) -> str:
     return e("GridSample", input, grid, mode=options["mode"], **attributes)
 
 
-# Without groups, the two-dimensional kernel is the quicker.
-@kernel("conv3d", when=lambda node: _is_float(node) and node.options["groups"] > 1)
+@kernel("conv1d")
+def _conv1d(e: Emitter, node: Node) -> str:
+    options = node.options
+    sliding = windows(node.inputs[1].shape[2:], options["padding"], [options["stride"]], [options["dilation"]])
+    return e("Conv", *(e[value] for value in node.inputs), **geometry(sliding))
+
+
+def _has_volume_kernel(node: Node) -> bool:
+    """Without groups, and with enough outputs to fill its vectors, the two-dimensional kernel is the quicker."""
+    return _is_float(node) and (node.options["groups"] > 1 or bounds(node.output.shape[1])[1] < _VECTOR)
+
+
+@kernel("conv3d", when=_has_volume_kernel)
 @kernel("conv_transpose3d")
 def _convolution(e: Emitter, node: Node) -> str:
     options, names = node.options, [e[value] for value in node.inputs]

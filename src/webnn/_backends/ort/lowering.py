@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import functools
+import os
 import platform
 
 from ..._formats.onnx.emitter import Emitter
 from ..._graph.nodes import Graph
 from ..._passes.pipeline import optimize
 from ..._passes.target import Target
-from . import accuracy, activations, attention, fused, images, integers, resizing, standard_kernels, webgpu  # noqa: F401  (They add rules.)
+from . import (  # noqa: F401  (They add rules.)
+    accuracy,
+    activations,
+    attention,
+    extremes,
+    fused,
+    images,
+    integers,
+    movement,
+    resizing,
+    standard_kernels,
+    webgpu,
+)
 from .appending import appends
+from .processor import channel_block
 from .tables import CPU, table_for
 
 
@@ -18,7 +32,8 @@ from .tables import CPU, table_for
 def target_for(device: str, reduced: bool = False) -> Target:
     table = table_for(device)
     is_arm = platform.machine().lower() in ("arm64", "aarch64")
-    return table.target(signed_activations=is_arm, widens_float16=table is CPU, reduced=reduced)
+    facts = {"widens_float16": True, "channel_block": channel_block(), "threads": os.cpu_count() or 1}
+    return table.target(signed_activations=is_arm, reduced=reduced, **(facts if table is CPU else {}))
 
 
 def to_onnx(graph: Graph, device: str, target: Target | None = None) -> tuple[Emitter, list[tuple[int, int]]]:

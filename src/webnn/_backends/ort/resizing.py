@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -68,23 +69,24 @@ def _scales(node: Node) -> list[float] | None:
 def _risk(node: Node) -> Size:
     """0 if rounding in the kernel cannot pick the wrong neighbour, since no position but the first is a whole number.
 
-    That holds if the two lengths have no common factor. A whole factor and a power of two are exact too.
+    That holds if the two lengths have no common factor. A scale that float32 holds exactly is safe too.
     """
     risk: Size = 0
     for sampling in _samplings(node) if node.options["mode"] != "linear" else ():
         old, new = node.inputs[0].shape[sampling.axis], sampling.length
-        if _is_power_of_two(sampling):
-            risk = maximum(risk, maximum(old, new) - _EXACT_PRODUCT)
-            continue
-        if not isinstance(old, int) or not isinstance(new, int) or math.gcd(old, new) > 1:
+        are_coprime = isinstance(old, int) and isinstance(new, int) and math.gcd(old, new) == 1
+        if not are_coprime and not _has_exact_scale(sampling):
             divisor = maximum(old, 1)
             risk = maximum(risk, new + 1 - (new + 1) // divisor * divisor - 2)  # `new % old` is -1, 0 or 1.
         risk = maximum(risk, old * new - _EXACT_PRODUCT)
     return risk
 
 
-def _is_power_of_two(sampling: Sampling) -> bool:
-    return all(isinstance(size, int) and size.bit_count() == 1 for size in (sampling.step, sampling.unit))
+def _has_exact_scale(sampling: Sampling) -> bool:
+    step, unit = sampling.step, sampling.unit
+    if not isinstance(step, int) or not isinstance(unit, int) or not step:
+        return False
+    return Fraction(float(np.float32(unit / step))) == Fraction(unit, step)
 
 
 def _has_kernel(node: Node) -> bool:
@@ -97,7 +99,8 @@ def _has_kernel(node: Node) -> bool:
     if options["mode"] == "linear":
         return True
     is_floor = (options["mode"], convention) == ("floor", "asymmetric")
-    return is_floor and (not scales or all(map(_is_power_of_two, _samplings(node)))) and at_most(_risk(node), 0) is not False
+    has_exact_scales = not scales or all(map(_has_exact_scale, _samplings(node)))
+    return is_floor and has_exact_scales and at_most(_risk(node), 0) is not False
 
 
 @kernel("resize", accuracy="relaxed", when=_has_kernel)

@@ -183,8 +183,12 @@ class Emitter:
         """An If on a dynamic size. Each function emits the node in one of the branches."""
         for value in node.inputs:
             self[value]  # A value that was first emitted inside one branch would be missing outside it.
-        condition, branches = self.once("Cast", self.sizes([size]), to=TensorProto.BOOL), {}
-        for name, emit in (("then_branch", unless_zero), ("else_branch", if_zero)):
+        return self.choose(self.once("Cast", self.sizes([size]), to=TensorProto.BOOL), unless_zero, if_zero)
+
+    def choose(self, condition: str, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> str:
+        """An If. Each function emits a branch, and returns the name of its one result."""
+        branches = {}
+        for name, emit in (("then_branch", if_true), ("else_branch", if_false)):
             with self.subgraph() as branches[name]:
                 branches[name].output.append(helper.make_empty_tensor_value_info(emit()))
         return self("If", condition, **branches)

@@ -25,7 +25,7 @@ _MATRIX, _BY_HEAD = of("query", rank=2), of("query", rank=4)
 
 
 class Attention(Helpers[Operand]):
-    @operator("composite", query=_HEADS, mask=_BY_HEAD)
+    @operator("composite", query=_HEADS, mask=_BY_HEAD, blank=of(("uint8",), rank=4))
     def attention(
         self,
         query: Operand,
@@ -33,6 +33,7 @@ class Attention(Helpers[Operand]):
         value: Operand,
         *,
         mask: Operand | None = None,
+        blank: Operand | None = None,
         causal: bool = False,
         scale: Float32 | None = None,
         heads: int | None = None,
@@ -42,12 +43,17 @@ class Attention(Helpers[Operand]):
         """`softmax(query @ key.T * scale + mask) @ value`. The scale is `1 / sqrt(size)` by default.
 
         Each head of the key and value serves a run of the query's heads. `causal`, in place of a mask, hides the keys
-        after each query, where the last query is at the last key. With `safe`, a weight that would be NaN is 0, as
-        PyTorch's exporters write it for a query that may see no key.
+        after each query, where the last query is at the last key.
+
+        A query that may see no key has weights of NaN, and models guard against that in two ways. The weights are 0 for
+        each query that `blank` marks, or with `safe` wherever they would be NaN.
         """
         q = head_shape("query", query, heads)
         k, v = head_shape("key", key, kv_heads or heads), head_shape("value", value, kv_heads or heads)
         options = check_attention(self, q, k, v, mask, causal, scale)
+        if blank is not None:
+            self._require(not safe, "it takes blank or safe=True, but not both")
+            self._require_broadcasts_to("blank", blank.shape, replaced(q, 3, 1))
 
         def decompose() -> Operand:
             queries, keys = self.split_heads(query, q[1]), self.split_heads(key, k[1])
@@ -59,8 +65,8 @@ class Attention(Helpers[Operand]):
             elif mask is not None:
                 scores = self.add(scores, self.to(mask, "float32"))
             weights = self.softmax(scores, 3)
-            if safe:
-                weights = self.where(self.is_nan(weights), self.like(0, weights), weights)
+            if safe or blank is not None:
+                weights = self.where(self.is_nan(weights) if blank is None else blank, self.like(0, weights), weights)
             result = self.grouped_matmul(weights, self.split_heads(value, k[1]))
             return self.to(result if len(query.shape) == 4 else self.merge_heads(result), query.data_type)
 

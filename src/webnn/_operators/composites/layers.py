@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ..._graph.data_types import FLOATS
 from ..arguments import Float32, Operand
 from ..definition import Limits, Result, of, one, operator
 from ..helpers import Helpers
+from ..recorder import check_axis
+from ..windows import Window, options_of, windows
+
+_ONE_ROW = Window(1, 0, 0, 1, 1)
 
 
 class Layers(Helpers[Operand]):
     @operator("composite", "elementwise", input=FLOATS)
-    def silu(self, input: Operand) -> Result[Operand]:
-        """`x * sigmoid(x)`."""
-        return one(input.shape, lambda: self.mul(input, self.sigmoid(input)))
+    def silu(self, input: Operand, *, slope: Float32 = 1) -> Result[Operand]:
+        """`x * sigmoid(slope * x)`. With a slope of 1.702, it approximates GELU."""
+
+        def decompose() -> Operand:
+            return self.mul(input, self.sigmoid(input if slope == 1 else self.mul(input, self.like(slope, input))))
+
+        return one(input.shape, decompose)
 
     @operator("composite", "elementwise", input=FLOATS)
     def mish(self, input: Operand) -> Result[Operand]:
@@ -32,11 +41,47 @@ class Layers(Helpers[Operand]):
 
         return one(input.shape, decompose)
 
+    @operator("composite", input=Limits(FLOATS, 1))
+    def log_softmax(self, input: Operand, axis: int) -> Result[Operand]:
+        """The logarithm of `softmax`, without its underflow."""
+        check_axis(axis, input)
+        self._require_filled(input, [axis])
+
+        def decompose() -> Operand:
+            shifted = self.sub(input, self.reduce_max(input, axes=[axis], keep_dimensions=True))
+            return self.sub(shifted, self.reduce_log_sum(self.exp(shifted), axes=[axis], keep_dimensions=True))
+
+        return one(input.shape, decompose)
+
     @operator("composite", input=Limits(FLOATS, 2), weight=of("input", rank=2))
     def fully_connected(self, input: Operand, weight: Operand) -> Result[Operand]:
         """`input @ weight.T`, for a weight of shape [outputs, inputs] as PyTorch stores it."""
         self._require_chained(input.shape, weight.shape[::-1], " after transposing")
         return one([*input.shape[:-1], weight.shape[0]], lambda: self.matmul(input, self.transpose(weight)))
+
+    @operator("composite", input=of(FLOATS, rank=3), filter=of("input", rank=3), bias=of("input", rank=1))
+    def conv1d(
+        self,
+        input: Operand,
+        filter: Operand,
+        *,
+        bias: Operand | None = None,
+        padding: Sequence[int] = (0, 0),
+        stride: int = 1,
+        dilation: int = 1,
+    ) -> Result[Operand]:
+        """A convolution of [batch, inputs, length] with a filter of [outputs, inputs, taps]."""
+        (batch, channels, length), (outputs, _, taps) = input.shape, filter.shape
+        (window,) = windows([taps], padding, [stride], [dilation])
+        self._require_shape("filter", filter, (outputs, channels, taps))
+        self._require_shape("bias", bias, [outputs])
+        shape = batch, outputs, window.positions(length)
+
+        def decompose() -> Operand:
+            image, kernel = (self.reshape(x, [*x.shape[:2], 1, x.shape[2]]) for x in (input, filter))
+            return self.reshape(self.conv2d(image, kernel, bias=bias, **options_of([_ONE_ROW, window])), shape)
+
+        return one(shape, decompose)
 
     @operator("composite", input=Limits(FLOATS, 1), scale=of("input", rank=1))
     def rms_normalization(

@@ -15,8 +15,11 @@ _PRECISION = {"float32": 1e-6, "float16": 1e-3}  # How closely a constant of eac
 @on("mul")
 def fuse_silu(b: Rewriter, node: Node) -> Replacement:
     for x, gate in either_way(node):
-        if (sigmoid := made_by(b, gate, "sigmoid")) and sigmoid.inputs == [x] and x.data_type == "float32":
-            return b.silu(x)
+        if (sigmoid := made_by(b, gate, "sigmoid")) and x.data_type == "float32":
+            if sigmoid.inputs == [x]:
+                return b.silu(x)
+            if node.accuracy == "relaxed" and (inner := scaled(b, sigmoid.inputs[0])) and inner[0] is x:
+                return b.silu(x, slope=inner[1])
     return None
 
 

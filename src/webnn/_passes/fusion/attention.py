@@ -13,7 +13,9 @@ from ..driver import Replacement, Rewriter, Rule, on, sweep
 from ..matching import made_by, number, only_made_by, scaled, unreshaped
 from ..simplification import transposed
 from ..target import Target
-from .masks import Mask, additive, hides_nothing, is_causal, peel_mask
+from .masks import Mask, additive, hides_nothing, is_causal, makes_subnormal_weights, peel_mask
+
+_TINY_WEIGHT = 2.0**-100
 
 
 def attention_rule(target: Target) -> Rule:
@@ -22,9 +24,9 @@ def attention_rule(target: Target) -> Rule:
 
 def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     guarded = unreshaped(b, node.inputs[0], 1)
-    weights = _before_nan_guard(b, guarded) or guarded
-    safe = weights is not guarded
-    if safe and not target.has("cached_attention"):  # Only an engine gains by the safe form.
+    weights, guard = _peel_guard(b, guarded)
+    is_engine = target.has("cached_attention")  # Other targets want attention found only so as to rewrite it.
+    if guard and not is_engine:
         return None
     softmax = made_by(b, weights, "softmax")
     if not softmax or softmax.options["axis"] != len(weights.shape) - 1 or weights.data_type != "float32":
@@ -36,15 +38,23 @@ def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     while step := scaled(b, scores):
         scores, scale = unreshaped(b, step[0], 1), scale * step[1]
     first = made_by(b, scores, "matmul")
-    if not first or max(map(b.readers, (scores, guarded, node.inputs[0]))) > 1 or b.readers(weights) > 1 + safe:
+    readers = max(*map(b.readers, (scores, guarded, node.inputs[0])), b.readers(weights) - ("safe" in guard))
+    if not first or readers > 1:
         return None
     (query, keys), values = first.inputs, node.inputs[1]
+    if keys.shape[-1] not in (values.shape[-2], weights.shape[-1]):  # The mask may be wider than the scores.
+        return None
+    if is_engine and node.accuracy == "relaxed" and any(makes_subnormal_weights(b, mask) for mask in masks):
+        # On Intel's processors, a product of subnormal numbers takes many times as long.
+        return b.matmul(b.add(node.inputs[0], b.scalar(_TINY_WEIGHT, "float32")), values)
     frame = _frame(b, query, values, masks)
     counts = {_shared_heads(x, frame[0]) for x in (first, node)} if frame else set()
     if frame is None or len(counts) != 1 or not (kv_heads := counts.pop()):
         return None
     (batch, heads, length), total, sizes = frame, keys.shape[-1], (query.shape[-1], values.shape[-1])
     if not isinstance(heads, int) or heads % kv_heads or not all(isinstance(size, int) for size in sizes):
+        return None
+    if "blank" in guard and weights.shape[:-1] != frame:
         return None
     if equal(values.shape[-2], total) is False or keys.shape[-2] != sizes[0]:
         return None
@@ -66,23 +76,27 @@ def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     pair = pair if pair[0].shape[1] == pair[1].shape[1] else [k, v]
     # An exporter may name the lengths of the keys and the values apart. The product has checked that they are equal.
     pair[1] = b.shaped(pair[1], replaced(pair[1].shape, 2, total))
-    result = _attend(b, q, pair, [mask for mask in masks if not hides_nothing(b, mask)], scale, safe, target)
+    result = _attend(b, q, pair, [mask for mask in masks if not hides_nothing(b, mask)], scale, guard, target)
     if len(result.shape) == 3:
         result = transposed(b, b.reshape(result, [batch, length, heads, sizes[1]]), SWAP_HEADS)
     return b.shaped(result, node.output.shape)
 
 
-def _before_nan_guard(b: Rewriter, value: Value) -> Value | None:
-    """Match `where(is_nan(x), 0, x)`."""
+def _peel_guard(b: Rewriter, value: Value) -> tuple[Value, dict[str, Any]]:
+    """The weights before any `where` that sets rows of them to 0, and the arguments with which `attention` does so."""
     where = made_by(b, value, "where")
-    test = where and only_made_by(b, where.inputs[0], "is_nan")
-    if not where or not test or number(b, where.inputs[1]) != 0:
-        return None
-    return where.inputs[2] if test.inputs == where.inputs[2:] and test.output.shape == value.shape else None
+    if not where or number(b, where.inputs[1]) != 0 or where.inputs[2].shape != value.shape:
+        return value, {}
+    condition, _, weights = where.inputs
+    if (test := only_made_by(b, condition, "is_nan")) and test.inputs == [weights]:
+        return weights, {"safe": True}
+    if len(value.shape) == 4 and condition.shape[-1:] == (1,):
+        return weights, {"blank": b.shaped(condition, padded(condition.shape, 4))}
+    return value, {}
 
 
 def _attend(
-    b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: float, safe: bool, target: Target
+    b: Rewriter, q: Value, pair: list[Value], masks: list[Mask], scale: float, guard: dict[str, Any], target: Target
 ) -> Value:
     """Record `cached_attention` if the target has a kernel for that call, and otherwise `attention`."""
     length, total = q.shape[2], pair[0].shape[2]
@@ -92,7 +106,7 @@ def _attend(
     def merged(value: Value) -> Value:
         return _with_heads_merged(b, value) or value
 
-    if not safe and (appends := _appends(b, pair, q.shape)):
+    if not guard and (appends := _appends(b, pair, q.shape)):
         (past_key, key), (past_value, value) = (append.inputs for append in appends)
         mask = additive(b, masks) if masks and not causal else None
         result, *presents = b.cached_attention(
@@ -104,7 +118,7 @@ def _attend(
             return result
     causal = causal and length == total  # Otherwise engines disagree on where the diagonal is, so the mask stays.
     mask = additive(b, masks) if masks and not causal else None
-    return b.attention(merged(q), merged(pair[0]), merged(pair[1]), mask=mask, causal=causal, safe=safe, **options)
+    return b.attention(merged(q), merged(pair[0]), merged(pair[1]), mask=mask, causal=causal, **guard, **options)
 
 
 def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape | None:

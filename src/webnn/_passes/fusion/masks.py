@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._graph.conditions import equal
 from ..._graph.nodes import Value
-from ..._graph.sizes import Size
+from ..._graph.sizes import Shape, Size
 from ..._operators.recorder import padded
 from ..driver import Rewriter
 from ..matching import either_way, made_by, number, scaled, unreshaped
 
 _ABSORBING = -1e30  # A score is lost in rounding beside this number, so adding it is the same as selecting it.
 _MAX_MASKS = 3
+_MASK_DEPTH = 8
+_SUBNORMAL = -110, -80  # With a score of ordinary size, these are the logarithms of subnormal numbers.
 
 
 class Mask(NamedTuple):
@@ -35,11 +38,28 @@ def peel_mask(b: Rewriter, value: Value, depth: int = _MAX_MASKS) -> Mask | None
         condition, true, false = node.inputs
         found = [Mask(true, condition, number(b, false) or 0), Mask(false, condition, number(b, true) or 0, False)]
     for mask in found:
-        if mask.scores.shape == value.shape and (mask.fill is None or mask.fill <= _ABSORBING):
+        if _may_be_equal(mask.scores.shape, value.shape) and (mask.fill is None or mask.fill <= _ABSORBING):
             inner = unreshaped(b, mask.scores, 1)
             if made_by(b, inner, "matmul") or scaled(b, inner) or peel_mask(b, inner, depth - 1):
                 return mask
     return None
+
+
+def _may_be_equal(scores: Shape, masked: Shape) -> bool:
+    """An exporter may name the mask's length apart from that of the keys. The caller must rule out that it is more."""
+    return len(scores) == len(masked) > 0 and scores[:-1] == masked[:-1] and equal(scores[-1], masked[-1]) is not False
+
+
+def makes_subnormal_weights(b: Rewriter, mask: Mask) -> bool:
+    """Whether the mask is made from a number such as Swin's -100, of which the exponential is subnormal."""
+    values = {mask.value}
+    for _ in range(_MASK_DEPTH):
+        arrays = (x for value in values if value.data_type == "float32" and (x := b.data(value)) is not None)
+        if any(_SUBNORMAL[0] < x.min(initial=0) < _SUBNORMAL[1] for x in arrays):
+            return True
+        nodes = filter(None, (made_by(b, value, "add", "expand", "reshape", "where") for value in values))
+        values = {x for node in nodes for x in node.inputs}
+    return False
 
 
 def additive(b: Rewriter, masks: list[Mask]) -> Value:
@@ -65,6 +85,8 @@ def hides_nothing(b: Rewriter, mask: Mask) -> bool:
         return False
     if (data := b.data(mask.value)) is not None:
         return not data.any()
+    if _filled_with(b, mask.value) == 0:
+        return True
     node = made_by(b, mask.value, "where")
     keeps = b.data(node.inputs[0]) if node else None
     return bool(node and keeps is not None and keeps.all() and number(b, node.inputs[1]) == 0)

@@ -49,8 +49,8 @@ def _followed(node: Node) -> list[Value] | None:
     if node.op not in _BY_ROW or first.shape[:2] != shape[:2] or len(first.shape) != 3 or first in others:
         return None
     mixes = node.options.get("axes", (2,)) != (2,) or node.options.get("causal")
-    mask = node.operands.get("mask")
-    return None if mixes else [first, mask] if mask and mask.shape[-2] != 1 else [first]
+    masks = [x for name, x in node.operands.items() if name in ("mask", "blank") and x.shape[-2] != 1]
+    return None if mixes else [first, *masks]
 
 
 def _region(graph: Graph, taker: Node) -> list[Node]:

@@ -6,8 +6,11 @@ import numpy as np
 
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import product
+from ..._operators.composites.attention import SWAP_HEADS
+from ..._operators.recorder import padded
 from ..driver import Replacement, Rewriter, on
 from ..matching import either_way, made_by, never_empty, scaled, unreshaped
+from ..simplification import transposed
 
 
 @on("concat")
@@ -43,15 +46,32 @@ def fuse_rotate_half(b: Rewriter, node: Node) -> Replacement:
 
 
 def _rotate(b: Rewriter, node: Node, x: Value, cos: Value, sin: Value) -> Replacement:
-    if x.data_type != "float32" or x.shape != node.output.shape or not never_empty(x.shape):
+    if x.data_type != "float32" or x.shape != node.output.shape:
         return None
     _, heads, length, size = x.shape
     table = (length, size // 2)
-    if not isinstance(heads * size, int) or any(
-        y.shape[-2:] != table or product(y.shape[:-2]) != 1 for y in (cos, sin)
-    ):
+    is_shared = all(y.shape[-2:] == table and product(y.shape[:-2]) == 1 for y in (cos, sin))
+    if is_shared and isinstance(heads * size, int) and never_empty(x.shape):
+        return b.rotary_embedding(x, b.shaped(cos, table), b.shaped(sin, table))
+    return _rotate_tokens(b, x, cos, sin) if node.accuracy == "relaxed" and cos.shape == sin.shape else None
+
+
+def _rotate_tokens(b: Rewriter, x: Value, cos: Value, sin: Value) -> Value | None:
+    """Where each sequence has its own positions, take the tokens of the whole batch as one sequence."""
+    sizes = padded(cos.shape, 4)
+    order = next((order for order in (SWAP_HEADS, (0, 1, 2, 3)) if sizes[order[2]] == 1), None)
+    if order is None:
         return None
-    return b.rotary_embedding(x, b.shaped(cos, table), b.shaped(sin, table))
+    batch, length, heads, size = shape = [x.shape[axis] for axis in order]
+    if not isinstance(heads, int) or not isinstance(size, int) or sizes[3] != size // 2 or not heads * size:
+        return None
+
+    def rows(table: Value) -> Value:
+        spread = b.expand(b.shaped(table, [sizes[0], sizes[order[1]], sizes[3]]), [batch, length, sizes[3]])
+        return b.shaped(spread, [batch * length, sizes[3]])
+
+    tokens = b.shaped(transposed(b, x, order), [1, batch * length, heads * size])
+    return transposed(b, b.shaped(b.rotary_embedding(tokens, rows(cos), rows(sin), heads=heads), shape), order)
 
 
 def _products(b: Rewriter, value: Value, op: str, node: Node | None = None) -> list[Node]:

@@ -48,12 +48,14 @@ converts("LeakyRelu")(lambda b, x, *, alpha=0.01: b.leaky_relu(x, alpha=alpha))
 converts("HardSigmoid")(lambda b, x, *, alpha=0.2, beta=0.5: b.hard_sigmoid(x, alpha=alpha, beta=beta))
 
 
+@converts("Selu")
+def _selu(b: ImportBuilder, x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Operand:
+    return b.mul(b.elu(x, alpha=alpha), b.like(gamma, x))
+
+
 @converts("Gelu")
 def gelu(b: ImportBuilder, x: Tensor, *, approximate: str = "none") -> Operand:
-    if approximate == "none":
-        return b.gelu(x)
-    inner = b.mul(b.add(x, b.mul(b.pow(x, b.like(3, x)), b.like(0.044715, x))), b.like(math.sqrt(2 / math.pi), x))
-    return b.mul(b.mul(x, b.like(0.5, x)), b.add(b.tanh(inner), b.like(1, x)))
+    return b.gelu(x) if approximate == "none" else b.tanh_gelu(x)
 
 
 @converts("Sign")

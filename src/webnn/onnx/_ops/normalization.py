@@ -90,11 +90,12 @@ def _group_normalization(
     batch, channels, *image = x.shape
     groups = b.reshape(input, [batch, num_groups, channels // num_groups, product(image)])
     # Before opset 21 the scale and bias are for each group, and from then on for each channel.
-    each = [num_groups, scale.shape[0] // num_groups, 1]
-    result = b.add(
-        b.mul(b.instance_normalization(groups, epsilon=epsilon), b.shaped(factor, each)), b.shaped(shift, each)
-    )
-    return b.to(b.reshape(result, x.shape), x.data_type)
+    if scale.shape[0] == num_groups:
+        result = b.reshape(b.instance_normalization(groups, scale=factor, bias=shift, epsilon=epsilon), x.shape)
+    else:
+        normal = b.reshape(b.instance_normalization(groups, epsilon=epsilon), x.shape)
+        result = b.add(b.mul(normal, b.along(factor, 1, x.rank)), b.along(shift, 1, x.rank))
+    return b.to(result, x.data_type)
 
 
 @converts("LpNormalization")

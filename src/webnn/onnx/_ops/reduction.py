@@ -68,16 +68,11 @@ def _along_one_axis(function: Callable[[ImportBuilder, Operand, int], Operand]) 
     return convert
 
 
-def _log_softmax(b: ImportBuilder, x: Operand, axis: int) -> Operand:
-    shifted = b.sub(x, b.reduce_max(x, axes=[axis], keep_dimensions=True))
-    return b.sub(shifted, b.reduce_log_sum(b.exp(shifted), axes=[axis], keep_dimensions=True))
-
-
 def _hardmax(b: ImportBuilder, x: Operand, axis: int) -> Operand:
     positions = b.coordinates(x.shape[axis], axis, len(x.shape), "int32")
     return b.cast(b.equal(b.arg_max(x, axis, keep_dimensions=True), positions), x.data_type)
 
 
 converts("Softmax")(_along_one_axis(lambda b, x, axis: b.softmax(x, axis)))
-converts("LogSoftmax")(_along_one_axis(_log_softmax))
+converts("LogSoftmax")(_along_one_axis(lambda b, x, axis: b.log_softmax(x, axis)))
 converts("Hardmax")(_along_one_axis(_hardmax))

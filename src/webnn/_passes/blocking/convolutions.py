@@ -1,0 +1,120 @@
+"""Other forms of convolutions and poolings, for which the engine has blocked kernels."""
+
+from __future__ import annotations
+
+import math
+import typing
+from typing import Any
+
+import numpy as np
+
+from ..._graph.conditions import at_most
+from ..._graph.nodes import Node
+from ..._graph.sizes import ceil_div
+from ..._operators.windows import windows
+from ..driver import Replacement, Rewriter, Rule, on
+from ..matching import is_constant, only_made_by, zero_padding
+from ..target import Target
+from .layout import is_plain_convolution, reads_blocks
+from .signals import leaves_threads_idle
+
+_WIDEST_WASTE = 4  # Merging groups multiplies their work by up to this, and is still quicker.
+
+
+def convolve_by_phases(target: Target) -> Rule:
+    return on("conv_transpose2d")(lambda b, node: _by_phases(b, node, target))
+
+
+def _by_phases(b: Rewriter, node: Node, target: Target) -> Replacement:
+    """A transposed convolution of stride s is an ordinary one for each of the s phases of its output, interleaved."""
+    (x, filter, *bias), options = node.inputs, node.options
+    kind = options["input_layout"], options["filter_layout"], options["groups"], options["dilations"]
+    if kind != ("nchw", "iohw", 1, (1, 1)) or not all(is_constant(b, each) for each in node.inputs[1:]):
+        return None
+    shape: Any = filter.shape
+    (inputs, outputs, height, width), (down, across) = shape, options["strides"]
+    if height % down or width % across or leaves_threads_idle(x, down * across * outputs, target):
+        return None
+    # Otherwise the engine's own kernel is one product, whose results need not be added up, or has few to add.
+    if (height, width) == (down, across) or outputs < target.channel_block // 2:
+        return None
+    padding, starts = [], []
+    sliding = windows(shape[2:], options["padding"], options["strides"], options["dilations"])
+    for window, length, size in zip(sliding, x.shape[2:], node.output.shape[2:], strict=True):
+        taps: Any = window.size // window.stride
+        skipped = min(window.before // window.stride, taps - 1)
+        after = ceil_div(window.before + size - length * window.stride, window.stride)
+        if not isinstance(after, int) or not 0 <= after < taps:
+            return None
+        padding += [taps - 1 - skipped, after]
+        starts.append(window.before - skipped * window.stride)
+    phases = b.reshape(filter, [inputs, outputs, height // down, down, width // across, across])
+    phases = b.transpose(b.reverse(phases, axes=[2, 4]), permutation=[3, 5, 1, 0, 2, 4])
+    phases = b.reshape(phases, [down * across * outputs, *phases.shape[3:]])
+    result = b.conv2d(x, phases, padding=padding, bias=b.concat(bias * down * across, 0) if bias else None)
+    # With the channels last, interleaving moves whole rows, and for a signal nothing at all.
+    batch, _, rows, columns = result.shape
+    pixels = b.transpose(result, permutation=[0, 2, 3, 1])
+    if down > 1:
+        pixels = b.reshape(pixels, [batch, rows, columns, down, across * outputs])
+        pixels = b.transpose(pixels, permutation=[0, 1, 3, 2, 4])
+    pixels = b.reshape(pixels, [batch, rows * down, columns * across, outputs])
+    if pixels.shape[1:3] != node.output.shape[2:]:
+        pixels = b.slice(pixels, [0, *starts, 0], [batch, *node.output.shape[2:], outputs])
+    return b.transpose(pixels, permutation=[0, 3, 1, 2])
+
+
+@on("average_pool2d")
+def pool_globally(b: Rewriter, node: Node) -> Replacement:
+    """A window that covers the whole image may be far larger than it, and the kernel would visit every position."""
+    x, options = node.inputs[0], node.options
+    sizes = zip(x.shape[2:], options["window_dimensions"], strict=True)
+    if options["layout"] != "nchw" or node.output.shape[2:] != (1, 1) or options["dilations"] != (1, 1):
+        return None
+    covers = not any(options["padding"][::2]) and all(at_most(*pair) is True for pair in sizes)
+    return b.average_pool2d(x) if covers and any(options["padding"]) else None
+
+
+def average_by_convolution(block: int) -> Rule:
+    @on("average_pool2d")
+    def average(b: Rewriter, node: Node) -> Replacement:
+        """An average that counts its padding is a depthwise convolution, which pads without a copy."""
+        pad, options = only_made_by(b, node.inputs[0], "pad"), node.options
+        window, channels = options["window_dimensions"], node.output.shape[1]
+        padding = pad and zero_padding(pad, node, window)
+        if not pad or not padding or any(options["padding"]) or not reads_blocks(channels, block):
+            return None
+        if (options["layout"], options["output_shape_rounding"]) != ("nchw", "floor"):
+            return None
+        filter = b.expand(b.scalar(1 / math.prod(window), "float32"), [channels, 1, *window])
+        geometry = {"strides": options["strides"], "dilations": options["dilations"]}
+        return b.conv2d(pad.inputs[0], filter, padding=padding, groups=typing.cast(int, channels), **geometry)
+
+    return average
+
+
+def merge_groups(block: int) -> Rule:
+    @on("conv2d")
+    def merge(b: Rewriter, node: Node) -> Replacement:
+        """Narrow groups become groups of a whole block, whose filters are block-diagonal.
+
+        The zeros carry a NaN to the other channels of a block. So this applies only after a convolution that mixes all
+        channels, which has spread any NaN or infinity among them already.
+        """
+        shape: Any = node.inputs[1].shape
+        (outputs, inputs, *window), groups = shape, node.options["groups"]
+        if groups == 1 or not is_plain_convolution(b, node) or outputs != groups * inputs:
+            return None
+        if not block // _WIDEST_WASTE <= inputs < block or block % inputs or outputs % block:
+            return None
+        activation = only_made_by(b, node.inputs[0], "relu", "silu")
+        source = only_made_by(b, (activation or node).inputs[0], "conv2d")
+        if not source or source.options["groups"] != 1:
+            return None
+        count = block // inputs
+        diagonal = b.array(np.eye(count, dtype=np.float32).reshape(count, 1, count, 1))
+        rows = b.reshape(node.inputs[1], [outputs // block, count, inputs, 1, inputs * math.prod(window)])
+        filter = b.mul(rows, diagonal)
+        return b.repeat(node, filter=b.reshape(filter, [outputs, block, *window]), groups=outputs // block)
+
+    return merge
