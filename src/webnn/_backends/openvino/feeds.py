@@ -92,9 +92,12 @@ def with_converted_inputs(graph: Graph) -> tuple[Graph, list[Feed]]:
     return dataclasses.replace(graph, inputs=inputs, nodes=[*widenings, *graph.nodes]), list(feeds.values())
 
 
-def size_vector(sizes: Sequence[Size], known: dict[str, int]) -> Array:
-    numbers = [evaluate(size, known) for size in sizes]
-    for size, number in zip(sizes, numbers, strict=True):
-        if abs(number) >= 2**31:
-            raise EngineError(f"{size} is {number}, but OpenVINO holds a size in 32 bits")
-    return np.array(numbers, np.int32)
+def size_input(size: Size, known: dict[str, int]) -> Array:
+    """An empty array whose first size less its second is this one.
+
+    From a shape OpenVINO can still infer the other sizes of a tensor, which it cannot from an input's data.
+    """
+    number = evaluate(size, known)
+    if abs(number) >= 2**31:
+        raise EngineError(f"{size} is {number}, but OpenVINO holds a size in 32 bits")
+    return np.empty((max(number, 0), max(-number, 0), 0), np.uint8)

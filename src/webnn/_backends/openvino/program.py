@@ -19,7 +19,7 @@ from ..base import Buffer, EngineError, Plan, Program
 from ..settings import Settings
 from ..thread_pools import PooledSession, ThreadPools
 from . import library
-from .feeds import Feed, size_vector
+from .feeds import Feed, size_input
 from .model import tensor_around
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Wiring:
     """How a graph maps to the engine's model. It is stored with the compiled form."""
 
     feeds: list[Feed]
-    sizes: Shape  # What the host evaluates, as one more input.
+    sizes: Shape  # What the host evaluates, each as one more input.
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
     small: bool  # Whether it has too little work to share between threads.
     float_type: str  # What it computes float32 in, by OpenVINO's name.
@@ -76,8 +76,7 @@ class OpenVinoProgram(Program):
         if not plan.output_elements:
             return
         arrays = [feed.take(inputs) for feed in self._wiring.feeds]
-        if self._wiring.sizes:
-            arrays.append(size_vector(self._wiring.sizes, plan.sizes))
+        arrays += [size_input(size, plan.sizes) for size in self._wiring.sizes]
         request = None
         try:
             request = self._request()

@@ -11,29 +11,29 @@ from onnx import TensorProto, helper
 from ..._formats.onnx.emitter import Emitter
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Value
-from ..._graph.sizes import Dimension, Size
+from ..._graph.sizes import Dimension, Size, bounds
 from .lowering import KERNELS
 from .rules import OPENVINO
 
 
 class ModelWriter(Emitter):
-    """Writes a partition of a prepared graph. The `host_sizes`, if there are any, are its last input."""
+    """Writes a partition of a prepared graph. Its last inputs are the `host_sizes`."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, OPENVINO, KERNELS)
         self.host_sizes: list[Size] = []
-        self._vector = self.fresh()
         self._variable = {info.name for info in self.model.graph.input}  # What depends on the data of an input.
         self.finish(self.lower(graph))
-        if self.host_sizes:
-            declared = helper.make_tensor_value_info(self._vector, TensorProto.INT32, [len(self.host_sizes)])
-            self.model.graph.input.append(declared)
 
     def computed_size(self, size: Size) -> str:
         if isinstance(size, Dimension):
             return super().computed_size(size)
         self.host_sizes.append(size)
-        return self("Gather", self.cast(self._vector, "int64"), self.literal([len(self.host_sizes) - 1]))
+        self.model.graph.input.append(
+            helper.make_tensor_value_info(name := self.fresh(), TensorProto.UINT8, [None, None, 0])
+        )
+        positive = self("Shape", name, start=0, end=1)
+        return positive if bounds(size)[0] >= 0 else self("Sub", positive, self("Shape", name, start=1, end=2))
 
     def several(self, count: int, op_type: str, *inputs: str, **attributes: Any) -> list[str]:
         """OpenVINO fuses a division of a constant into the node before it as a division by that constant."""
