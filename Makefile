@@ -14,13 +14,14 @@ IN_PARALLEL := --numprocesses 2 --dist loadfile
 IN_BROWSERS := $(wildcard tests/test_*browser*.py) tests/test_chromium_faults.py
 FROM_TORCH := $(wildcard tests/test_torch*.py tests/test_ship*.py)
 ON_GPUS := gpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
+ON_OPENVINO := wpt_conformance bounds regressions timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache fuzz_graphs
 ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export WEBNN_VITE := $(CURDIR)/.tools/node/node_modules/.bin/vite
 
-.PHONY: demo test test-browser test-torch test-webgpu test-cuda test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser bench-ship lock clean
+.PHONY: demo test test-browser test-torch test-webgpu test-cuda test-openvino test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser bench-ship lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
@@ -47,6 +48,10 @@ test-webgpu: $(READY)
 # It needs an NVIDIA GPU, and onnxruntime-gpu in .venv: see docs/devices.md.
 test-cuda: $(READY)
 	WEBNN_TEST_DEVICES=cuda $(BIN)/python -m pytest -q $(patsubst %,tests/test_%.py,$(ON_GPUS))
+
+# OpenVINO takes 30 ms to compile any graph, so tests/test_differential.py is left to a run by hand: see docs/openvino.md.
+test-openvino: $(READY)
+	WEBNN_TEST_DEVICES=openvino $(BIN)/python -m pytest -q --numprocesses 2 -k openvino $(patsubst %,tests/test_%.py,$(ON_OPENVINO))
 
 test-isolated: $(READY)
 	WEBNN_TEST_DEVICES=cpu-isolated $(BIN)/python -m pytest -q -k cpu-isolated $(patsubst %,tests/test_%.py,$(ON_ISOLATED))

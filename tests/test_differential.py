@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from conftest import DEVICES
 from oracle import FINITE_ONLY
 from sampling import SPEC_OPERATORS, Draw, Recording, arguments, chain, first_operand, leader
 from support import assert_close
@@ -15,8 +16,12 @@ from webnn._operators.support import camel_case
 
 @pytest.fixture(scope="module")
 def pair():
-    with webnn.create_context(device="reference") as reference, webnn.create_context(threads=1) as cpu:
-        yield reference, cpu
+    device = "openvino" if "openvino" in DEVICES else None
+    with (
+        webnn.create_context(device="reference") as reference,
+        webnn.create_context(device=device, threads=1) as engine,
+    ):
+        yield reference, engine
 
 
 def results(context, op, kwargs, seed, **options):

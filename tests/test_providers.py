@@ -14,7 +14,7 @@ from support import unary
 
 import webnn
 from webnn._backends import devices
-from webnn._backends.ort import backend, cuda, engine, plugins
+from webnn._backends.ort import backend, cuda, engine, plugins, providers, tables
 from webnn._cli import main
 from webnn._conformance import runner
 from webnn._runtime import device_choice
@@ -144,6 +144,13 @@ def test_installed_plugins_are_registered_with_options_for_each_kind(ort, instal
         {"backend_type": "gpu"},
     ]
     assert "QNNExecutionProvider" not in [item.ep_name for item in ort.plugins]  # The program can still register it.
+
+
+def test_openvino_itself_takes_the_plain_names_from_its_plugin(ort, install, monkeypatch):
+    install("onnxruntime_ep_openvino", "OpenVINO", "GPU", "CPU")
+    monkeypatch.setattr(providers, "has_openvino", lambda: True)
+    assert accelerators() == [("ort-openvino", "gpu"), ("ort-openvino-cpu", "cpu")]
+    assert tables.table_for("ort-openvino") is tables.OPENVINO
 
 
 def test_a_plugin_that_the_program_registered_is_not_registered_again(ort, install):

@@ -21,6 +21,7 @@ REMEDIES = {
 
 _KINDS: dict[str, Kind] = {"GPU": "gpu", "NPU": "npu"}
 _INTEL = "0x8086"  # Its PCI vendor ID.
+_WSL_GPU = "/dev/dxg"  # Only a driver can tell what lies behind it.
 _VENDOR_FILES = ("/sys/class/drm/renderD*/device/vendor", "/sys/class/accel/accel*/device/vendor")
 
 
@@ -76,7 +77,7 @@ def _may_have_accelerator() -> bool:
     """Loading OpenVINO takes about a tenth of a second, which a default context should not spend in vain."""
     if sys.platform != "linux":
         return sys.platform == "win32"
-    if os.path.exists("/dev/dxg"):  # Under WSL, only a driver can tell what lies behind this.
+    if os.path.exists(_WSL_GPU):
         return True
     try:
         return any(Path(path).read_text().strip() == _INTEL for pattern in _VENDOR_FILES for path in glob.glob(pattern))

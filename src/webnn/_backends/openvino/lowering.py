@@ -10,7 +10,6 @@ from ..._passes.legalization.empty_tensors import remove_empty_tensors
 from ..._passes.pipeline import legalize, optimize, run_passes
 from ..._passes.target import Target
 from ..ort.lowering import target_for as onnxruntime_target
-from . import fused  # noqa: F401  (It adds rules.)
 from .feeds import hoist_casts
 from .integer_sums import sum_in_floats
 from .rules import OPENVINO

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ from .model import tensor_around
 
 if TYPE_CHECKING:
     from .backend import OpenVinoBackend
+
+_CANCELS, _CANCEL_SECONDS = 5, 0.002
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,13 @@ class OpenVinoProgram(Program):
         self._run([buffer.read() for buffer in inputs], [buffer.read() for buffer in outputs], plan)
 
     def cancel(self) -> None:
-        for request in self._requests:
-            request.cancel()
+        """A request ignores this until it has begun, so one that is about to begin is asked again."""
+        for _ in range(_CANCELS):
+            if len(self._idle) == len(self._requests):
+                return
+            for request in self._requests:
+                request.cancel()
+            time.sleep(_CANCEL_SECONDS)
 
     def _run(self, inputs: Sequence[Array], outputs: Sequence[Array], plan: Plan) -> None:
         """The engine reads and writes the arrays in place. It keeps their addresses, but each run replaces them all."""

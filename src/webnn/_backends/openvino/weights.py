@@ -6,6 +6,7 @@ patterns for that assume the usual shapes. On others, version 2026.5 gives wrong
 
 from __future__ import annotations
 
+from ..._formats.onnx.elementwise import has_one_scale_an_axis
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Graph, Node, Value
 from ..._operators.definition import OPERATORS
@@ -13,7 +14,6 @@ from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
 from ..._passes.folding import constant_like, evaluate_constants
 from ..._passes.matching import made_by
 from ..._passes.target import Target
-from .rules import has_one_scale_an_axis
 
 
 def expand_unusual_weights(graph: Graph, target: Target) -> Graph:

@@ -49,23 +49,24 @@ def _clamp(e: Emitter, node: Node) -> str:
     return e("Clip", e[node.inputs[0]], low, high)
 
 
-def _scaled_axes(node: Node) -> list[int]:
+def scaled_axes(node: Node) -> list[int]:
     return [axis for axis, blocks in enumerate(node.operands["scale"].shape) if blocks != 1]
 
 
-def _has_kernel(node: Node) -> bool:
-    """Whether there is one scale for the tensor, or one for each position on an axis.
+def has_one_scale_an_axis(node: Node) -> bool:
+    """Whether there is one scale for the tensor, or one for each position on an axis."""
+    (input, scale, _), axes = node.inputs, scaled_axes(node)
+    return len(axes) <= 1 and all(scale.shape[axis] == input.shape[axis] for axis in axes) and is_static(scale.shape)
 
-    The engine has blockwise kernels too, but its optimizer moves a transpose through them and leaves the scales behind.
-    """
-    (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
-    per_axis = len(axes) <= 1 and all(scale.shape[axis] == input.shape[axis] for axis in axes)
-    return per_axis and is_static(scale.shape) and zero_point.data_type in ("int8", "uint8")
+
+def _has_kernel(node: Node) -> bool:
+    """The engine has blockwise kernels too, but its optimizer moves a transpose through them without the scales."""
+    return has_one_scale_an_axis(node) and node.inputs[2].data_type in ("int8", "uint8")
 
 
 @lowers("quantize_linear", "dequantize_linear", when=_has_kernel)
 def _quantization(e: Emitter, node: Node) -> str:
-    (input, scale, zero_point), axes = node.inputs, _scaled_axes(node)
+    (input, scale, zero_point), axes = node.inputs, scaled_axes(node)
     flat = [e.reshaped(e[value], [scale.shape[axis] for axis in axes]) for value in (scale, zero_point)]
     result = e(onnx_name(node.op), e[input], *flat, axis=axes[0] if axes else 0)
     if node.op == "dequantize_linear":

@@ -14,7 +14,7 @@ from onnx import AttributeProto, TensorProto, helper
 from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
-from ..._graph.sizes import Dimension, DynamicSize, Factor, Size, nested_factors, terms
+from ..._graph.sizes import Dimension, DynamicSize, Factor, Shape, Size, nested_factors, terms
 from ..._passes.pipeline import legalize
 from ..._passes.target import Target
 
@@ -53,6 +53,7 @@ class Emitter:
         self.symbols: dict[DynamicSize, str] = {}  # The name of each dynamic size in the model's shapes.
         self.origins: dict[str, Node] = {}  # For each ONNX node, the user's operator call that it came from.
         self.nodes: dict[Node, list[str]] = {}  # For each node that was lowered, the ONNX nodes that it became.
+        self.forms: dict[Value, dict[Shape, str]] = {}  # Names that hold a value's elements at other shapes.
         self.cpu_only: list[str] = []  # The ONNX nodes that the provider must leave to the CPU.
         self.has_transpose = False
         self.after_transpose: set[str] = set()  # What the engine's optimizer may move a Transpose as far as.
@@ -215,9 +216,11 @@ class Emitter:
         return self("Reshape", name, self.sizes(shape), allowzero=int(not is_static(tuple(shape)) or 0 in shape))
 
     def shaped(self, value: Value, shape: Sequence[Size]) -> str:
-        """A value at another shape. For a constant this adds no node."""
+        """A value at another shape. This adds no node for a constant, or for a shape that is among its `forms`."""
         if tuple(shape) == value.shape:
             return self[value]
+        if name := self.forms.get(value, {}).get(tuple(shape)):
+            return name
         if value in self.constants and is_static(tuple(shape)):
             return self._initializer(self.constants[value], shape, value.data_type)
         return self.reshaped(self[value], shape)

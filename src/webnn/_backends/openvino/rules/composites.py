@@ -1,16 +1,16 @@
-"""OpenVINO's rules for composites. It finds attention, normalizations and gates in their decompositions by itself."""
+"""Composites. OpenVINO finds attention, normalizations and gates in their decompositions by itself."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from ..._formats.onnx.emitter import Emitter
-from ..._formats.onnx.rules import direct, is_float
-from ..._graph.data_types import BITS
-from ..._graph.nodes import Node
-from ..._graph.sizes import product
-from .rules import EXACT, cpu_rule, is_relaxed, lowers
+from ...._formats.onnx.emitter import Emitter
+from ...._formats.onnx.rules import direct, is_float
+from ...._graph.data_types import BITS
+from ...._graph.nodes import Node
+from ...._graph.sizes import product
+from .table import EXACT, cpu_rule, is_relaxed, lowers
 
 
 def _as_on_cpu(op: str, when: Callable[[Node], bool]) -> None:

@@ -1,0 +1,71 @@
+"""Convolution, pooling, resizing and recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...._formats.onnx import recurrent, resampling
+from ...._formats.onnx.emitter import Emitter
+from ...._formats.onnx.networks import geometry
+from ...._formats.onnx.rules import direct
+from ...._graph.descriptor import is_static
+from ...._graph.nodes import Node
+from ...._operators.recorder import replaced
+from ...._operators.windows import windows
+from .table import is_relaxed, lowers, standard_rule
+
+
+def _has_fixed_filter(node: Node) -> bool:
+    channels = node.inputs[0].shape[node.options["input_layout"].index("c")]
+    return is_static(node.operands["filter"].shape) and isinstance(channels, int)
+
+
+@lowers("conv2d", "conv_transpose2d", when=_has_fixed_filter)
+def _convolution(e: Emitter, node: Node) -> str | Sequence[str]:
+    """A signal comes as an image of one row. Around each reshape between the two, OpenVINO would reorder it."""
+    (input, filter, *bias), options = node.inputs, node.options
+    is_transposed, shape = node.op == "conv_transpose2d", node.output.shape
+    layouts = options["input_layout"], options["filter_layout"]
+    is_row = input.shape[2] == filter.shape[2] == shape[2] == 1 and not any(options["padding"][:2])
+    if layouts != ("nchw", "iohw" if is_transposed else "oihw") or not is_row or input not in e.forms:
+        return standard_rule(node.op)(e, node)
+    window = windows(filter.shape[2:], options["padding"], options["strides"], options["dilations"])[1]
+    attributes = {"group": options["groups"], **geometry([window])}
+    if is_transposed:
+        if not isinstance(spare := shape[3] - window.least_length(input.shape[3]), int):
+            return standard_rule(node.op)(e, node)
+        attributes["output_padding"] = [spare]
+    signal, taps = (e.shaped(value, replaced(value.shape, 2)) for value in (input, filter))
+    result = e("ConvTranspose" if is_transposed else "Conv", signal, taps, *(e[x] for x in bias), **attributes)
+    e.forms[node.output] = {replaced(shape, 2): result}
+    return e("Unsqueeze", result, e.literal([2]))
+
+
+@lowers("reshape", promotions={})
+def _reshape(e: Emitter, node: Node) -> str | Sequence[str]:
+    (input,), output = node.inputs, node.output
+    e.forms[output] = {**e.forms.get(input, {}), input.shape: e[input]}
+    return e.forms[output].get(output.shape) or standard_rule("reshape")(e, node)
+
+
+lowers("l2_pool2d", when=lambda node: False)(direct())  # The reader refuses a dynamic batch.
+
+
+def _has_resize_kernel(node: Node) -> bool:
+    """It resizes only the last two axes, and the standard rule moves them there only for the linear mode."""
+    is_placed = node.options["mode"] == "linear" or min(node.options["axes"]) >= 2
+    return is_placed and resampling.has_kernel(node)
+
+
+lowers("resample2d", when=_has_resize_kernel)(resampling.resize)
+
+
+def _has_recurrent_kernel(node: Node) -> bool:
+    """Its kernels lose NaN and have no peepholes, and with dynamic sizes it may run a loop at twice the cost."""
+    if not is_static(node.inputs[0].shape):
+        return False
+    usual = ("sigmoid", "tanh", "tanh")[: len(node.options["activations"])]
+    return is_relaxed(node) and "peephole_weight" not in node.operands and tuple(node.options["activations"]) == usual
+
+
+lowers("gru", "lstm", when=_has_recurrent_kernel)(recurrent.without_branch)
