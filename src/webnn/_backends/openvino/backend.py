@@ -38,17 +38,8 @@ class OpenVinoBackend(Backend):
         self.float_type = self._float_type()
         self.programs: Living[OpenVinoProgram] = Living()
         self.interrupted = threading.Event()
-        self._other: Backend | None = None
-
-    @property
-    def other(self) -> Backend:
-        """ONNX Runtime on the processor, for the nodes that OpenVINO lacks or gets wrong."""
-        if self._other is None:
-            self._other = ort.open_backend(CPU, self.settings)
-            self._other.thread_pools = self.thread_pools
-            if self.interrupted.is_set():
-                self._other.interrupt()
-        return self._other
+        self.other = ort.open_backend(CPU, settings)  # For the nodes that OpenVINO lacks or gets wrong.
+        self.other.thread_pools = self.thread_pools
 
     def properties(self, settings: Settings, float_type: str) -> dict[str, Any]:
         """By default OpenVINO lowers the precision of floats, of what quantized weights multiply, and of KV caches."""
@@ -91,8 +82,7 @@ class OpenVinoBackend(Backend):
 
     def interrupt(self) -> None:
         self.interrupted.set()
-        if self._other is not None:
-            self._other.interrupt()
+        self.other.interrupt()
         for program in self.programs.members():
             program.cancel()
 
