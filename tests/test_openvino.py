@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import os
 import time
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -72,7 +73,10 @@ PLACEMENTS = {
     "a mask as floats": ("openvino", lambda b, x: 1 - b.expand(x[..., None], [1, 7, 4]).cast("float32")),
     "a mask as a condition": ("openvino", lambda b, x: b.where(x == 0, b.constant(f32(1)), b.constant(f32(2)))),
     "positions from a mask": ("openvino", lambda b, x: b.cumulative_sum((x != 0).cast("int64"), 1) * 3 - 1),
-    "a clamped quotient": ("openvino", lambda b, x: b.div(b.clamp(x, min_value=-41, max_value=41), b.constant(np.int64(41)))),
+    "a clamped quotient": (
+        "openvino",
+        lambda b, x: b.div(b.clamp(x, min_value=-41, max_value=41), b.constant(np.int64(41))),
+    ),
     "a sum that may wrap": ("cpu", lambda b, x: x + x),
     "a copy of wide integers": ("cpu", lambda b, x: x.transpose()),
     "a comparison of two wide integers": ("cpu", lambda b, x: x == b.constant(WIDE - 1)),
@@ -158,6 +162,12 @@ def test_the_faults_of_its_optimizer_are_avoided(check, name, relaxed):
     assert check(FAULTS[name], None, relaxed, x=f32(np.random.default_rng(2).normal(size=(2, 48)))) == "openvino"
 
 
+@pytest.mark.parametrize("shape", [["n", 4], [1, "n", 4], ["b", "n", 4]], ids=str)
+def test_a_dynamic_input_is_broadcast_to_a_stack_of_weights(check, shape):
+    stack, x = f32(NUMBERS.normal(size=(2, 4, 3))), TABLE if len(shape) == 2 else TABLE[None]
+    assert check(lambda b, x: x @ b.constant(stack), {"x": shape}, x=x) == "openvino"
+
+
 @pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
 def test_a_signal_is_convolved_as_one(check, op):
     def layer(b, x):
@@ -167,6 +177,23 @@ def test_a_signal_is_convolved_as_one(check, op):
         return [y, b.reshape(y, [1, 4, y.shape[3]])]
 
     assert check(layer, {"x": [1, 4, "n"]}, x=f32(NUMBERS.normal(size=(1, 4, 20)))) == "openvino"
+
+
+def test_a_graph_that_an_optimizer_fails_on_is_compiled_without_it(ov, monkeypatch, caplog):
+    real = ov._backend.core
+
+    def compile_model(model, device, properties):
+        if "SNIPPETS_MODE" not in properties:
+            raise RuntimeError("Layout rank can't be larger than tensor rank")
+        return real.compile_model(model, device, properties)
+
+    monkeypatch.setattr(ov._backend, "core", SimpleNamespace(compile_model=compile_model))
+    assert ov.compute(unary(ov, "neg", [1]), {"x": [1]})["y"] == -1
+    assert "without OpenVINO's fused loops and integer kernels, because OpenVINO reports: Layout rank" in caplog.text
+
+
+def test_a_relaxed_maximum_of_a_masked_row_is_infinite(check):
+    assert check(lambda b, x: b.reduce_max(x, axes=[1]), None, True, x=f32([[-np.inf] * 2, [1, np.nan]])) == "openvino"
 
 
 def test_4_bit_weights_stay_compressed(check, kernels):

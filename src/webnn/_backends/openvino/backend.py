@@ -23,6 +23,8 @@ from .discovery import engine_name
 from .lowering import target_for
 from .program import OpenVinoProgram
 
+_CAUTIOUS = {"SNIPPETS_MODE": "DISABLE", "LP_TRANSFORMS_MODE": False}
+_log = logging.getLogger("webnn")
 _DEVICE_GONE = re.compile("DEVICE_LOST|CL_DEVICE_NOT_AVAILABLE|CL_OUT_OF_RESOURCES")
 
 
@@ -55,6 +57,21 @@ class OpenVinoBackend(Backend):
             return found | {"NUM_STREAMS": 0}  # It then runs on the calling thread, and starts no other.
         # Pinning would put the threads of every context on the same cores.
         return found | {"INFERENCE_NUM_THREADS": settings.threads or 0, "ENABLE_CPU_PINNING": False}
+
+    def compile_model(self, model: Any, properties: Mapping[str, Any]) -> Any:
+        """Two of the processor's optimizers fail on some unusual shapes, and a model can do without them."""
+        try:
+            return self.core.compile_model(model, self.engine_name, dict(properties))
+        except RuntimeError as error:
+            if self.device.kind != "cpu":
+                raise
+            compiled = self.core.compile_model(model, self.engine_name, {**properties, **_CAUTIOUS})
+            reason = library.explained(error, {})
+            _log.warning("a graph runs without OpenVINO's fused loops and integer kernels, because %s", reason)
+            return compiled
+
+    def import_model(self, blob: Any, properties: Mapping[str, Any]) -> Any:
+        return self.core.import_model(blob, self.engine_name, dict(properties))
 
     def _may_use_threads(self) -> bool:
         if not (allowed := library.may_use_threads()):
@@ -107,7 +124,7 @@ class OpenVinoBackend(Backend):
 
 @functools.cache
 def _warn_of_fork() -> None:
-    logging.getLogger("webnn").warning(
+    _log.warning(
         "OpenVINO runs on one thread, because it had started its threads before this process was forked; "
         "start the process with spawn instead"
     )

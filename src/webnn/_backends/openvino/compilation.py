@@ -57,7 +57,7 @@ def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
         model, weights, wiring = _lower(part.graph, backend)
         with backend.guard(wiring.origins), paging_out(weights.values()):
             properties = backend.properties(backend.settings, wiring.float_type)
-            compiled = backend.core.compile_model(model, backend.engine_name, properties)
+            compiled = backend.compile_model(model, properties)
             (own / _MODEL).write_bytes(compiled.export_model().getbuffer())
         (own / _WIRING).write_text(wiring.as_json(), encoding="ascii")
 
@@ -105,7 +105,7 @@ def _lower(graph: Graph, backend: OpenVinoBackend) -> tuple[Any, dict[str, Array
 
 def _compile(graph: Graph, backend: OpenVinoBackend) -> Program:
     model, weights, wiring = _lower(graph, backend)
-    return _open(graph, backend, backend.core.compile_model, model, list(weights.values()), wiring)
+    return _open(graph, backend, backend.compile_model, model, list(weights.values()), wiring)
 
 
 def _restore(outline: Graph, backend: OpenVinoBackend, folder: Path) -> Program:
@@ -114,7 +114,7 @@ def _restore(outline: Graph, backend: OpenVinoBackend, folder: Path) -> Program:
         np.asarray(np.memmap(folder / _MODEL, np.uint8, "r")),
         Wiring.from_json((folder / _WIRING).read_text()),
     )
-    return _open(outline, backend, backend.core.import_model, tensor_around(blob), [blob], wiring)
+    return _open(outline, backend, backend.import_model, tensor_around(blob), [blob], wiring)
 
 
 def _open(
@@ -124,7 +124,7 @@ def _open(
 
     def open_program(settings: Settings) -> OpenVinoProgram:
         with backend.guard(wiring.origins), paging_out(weights):
-            compiled = load(source, backend.engine_name, backend.properties(settings, wiring.float_type))
+            compiled = load(source, backend.properties(settings, wiring.float_type))
         return OpenVinoProgram(backend, compiled, wiring, output_types, weights)
 
     if backend.device.kind != "cpu":

@@ -1,4 +1,4 @@
-"""Convolution, pooling, resizing and recurrent layers."""
+"""Products, convolution, pooling, resizing and recurrent layers."""
 
 from __future__ import annotations
 
@@ -10,9 +10,18 @@ from ...._formats.onnx.networks import geometry
 from ...._formats.onnx.rules import direct
 from ...._graph.descriptor import is_static
 from ...._graph.nodes import Node
-from ...._operators.recorder import replaced
+from ...._operators.recorder import padded, replaced
 from ...._operators.windows import windows
 from .table import is_relaxed, lowers, standard_rule
+
+
+@lowers("matmul")
+def _matmul(e: Emitter, node: Node) -> str:
+    """A stack of fixed matrices becomes a fully connected layer, which cannot broadcast a dynamic input to it."""
+    (a, b), shape = node.inputs, node.output.shape
+    if len(b.shape) != 3 or len(shape) != 3 or not is_static(b.shape) or is_static(a.shape) or b.shape[0] == 1:
+        return e("MatMul", e[a], e[b])
+    return e("Squeeze", e("MatMul", e[a], e.shaped(b, padded(b.shape, 4))), e.literal([0]))
 
 
 def _has_fixed_filter(node: Node) -> bool:

@@ -30,7 +30,7 @@ def _extreme(e: Emitter, node: Node, largest: bool) -> str:
     """The kernels skip NaN, and start from the furthest finite number. So a sum counts the other elements."""
     x, axes = e[node.inputs[0]], node.options["axes"]
     result = reduction.reduce(e, "ReduceMax" if largest else "ReduceMin", x, axes, node)
-    if is_relaxed(node) or not is_float(node):
+    if not is_float(node) or (node.origin or node).op == "dynamic_quantize":  # That has no answer for such numbers.
         return result
     start = number(e, -math.inf if largest else math.inf)
     marks = e("Where", e("IsNaN", x), x, e("Where", e("Equal", x, start), number(e, 0), number(e, 1)))
