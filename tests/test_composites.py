@@ -20,6 +20,7 @@ from test_resize import ROUNDINGS
 import webnn
 import webnn.onnx
 from webnn._backends.ort.lowering import target_for
+from webnn._backends.ort.processor import channel_block
 from webnn._formats.decoding import decode
 from webnn._formats.encoding import encode
 from webnn._graph.data_types import pack
@@ -81,6 +82,11 @@ def log_softmax(input, axis):
     return input - np.log(np.exp(input).sum(axis, keepdims=True))
 
 
+def blocked_matmul(input, weight, bias=0):
+    product = np.hstack(input) @ np.hstack(weight) + bias
+    return np.stack(np.hsplit(product, len(weight)))
+
+
 def conv1d(input, filter, bias=0, padding=(0, 0), stride=1, dilation=1):
     span = (filter.shape[2] - 1) * dilation + 1
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(input, [(0, 0), (0, 0), padding]), span, 2)
@@ -93,6 +99,9 @@ for x in (normal(3, 5) * 10, EXTREMES):
 case("log_softmax", log_softmax, input=normal(3, 5, 8), axis=2)
 case("log_softmax", log_softmax, input=normal(3, 5, 8), axis=1)
 case("log_softmax", log_softmax, False, input=normal(3, 4, 80), axis=1)
+for block, bias in ((16, Constant(normal(48))), (16, None), (4, normal(12))):
+    weight, has_kernel = Constant(normal(3, 2 * block, block)), block == channel_block()
+    case("blocked_matmul", blocked_matmul, has_kernel, input=normal(2, 5, block), weight=weight, bias=bias)
 case("conv1d", conv1d, input=normal(3, 4, 7), filter=Constant(normal(6, 4, 2)))
 window = {"padding": (3, 1), "stride": 2, "dilation": 3}
 case("conv1d", conv1d, input=normal(3, 4, 7), filter=Constant(normal(6, 4, 2)), bias=normal(6), **window)

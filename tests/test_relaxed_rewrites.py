@@ -308,18 +308,6 @@ LAYERS = {
         "conv2d conv2d add conv2d leaky_relu conv2d",
     ),
     "a shift after an activation": (lambda x: conv(conv(x).relu() * 2 - CHANNELS), "conv2d relu conv2d conv2d"),
-    "a feed-forward layer": (
-        lambda x: linear(linear(x.reshape([x.shape[0], 36, 16]), 64).gelu(), 20) * weights(20),
-        "transpose conv2d gelu conv2d transpose",
-    ),
-    "a gated one": (
-        lambda x: linear(linear(y := x.reshape([x.shape[0], 36, 16]), 32).relu() * (y @ weights(16, 32)), 16),
-        "transpose conv2d relu conv2d mul conv2d transpose",
-    ),
-    "one with a normalization": (
-        lambda x: linear(linear(x.reshape([x.shape[0], 36, 16]), 32).layer_normalization(axes=[2]), 16),
-        "matmul add layer_normalization matmul add",
-    ),
     "rows of an image": (
         lambda x: linear(rows(conv(image(linear(rows(conv(x)), 32)), 32, 3, groups=32)).gelu(), 16),
         "conv2d conv2d conv2d gelu conv2d transpose",
@@ -344,6 +332,34 @@ def test_layers(check, name):
     x[0, 1, 2, 3] = np.nan
     assert check(function, x, sizes={3: "batch"}) == expected.split()
     check(function, x[:0], sizes=MAYBE_EMPTY)
+
+
+def by_gemm(x):
+    hidden = x.flatten(0, 1).gemm(weights(48, 32), c=weights(48), b_transpose=True).reshape([*x.shape[:2], 48])
+    return hidden.tanh().flatten(0, 1).gemm(weights(48, 16))
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: linear(linear(x, 64).gelu(), 48) * weights(48), 2),
+        (lambda x: (linear(x, 64).relu() ** 2 * (x @ weights(32, 64))) @ weights(64, 32), 3),
+        (lambda x: linear((y := linear(x, 64))[..., :32].gelu() * y[..., 32:], 32), 3),
+        (by_gemm, 2),
+        (lambda x: linear(linear(x, 64).gelu(), 20), 0),
+        (lambda x: linear(linear(x, 64).relu() * weights(64), 32), 0),
+        (lambda x: linear(linear(x, 32).relu() + x, 32), 0),
+        (lambda x: linear(linear(x, 64).layer_normalization(axes=[2]), 32), 0),
+        (lambda x: (linear(y := linear(x, 64).relu(), 32), y), 0),
+        (lambda x: linear(x, 64).relu().flatten(0, 1).gemm(weights(64, 32), alpha=2), 0),
+    ],
+)
+def test_feed_forward_layers(check, function, count):
+    x = normal(3, 7, 32)
+    x[1, 2, 3] = np.nan
+    for found in (check(function, x), check(function, x, sizes={3: "batch", 7: "length"})):
+        assert found.count("blocked_matmul") == count * (channel_block() == 16)
+    check(function, x[:, :0], sizes=MAYBE_EMPTY)
 
 
 @pytest.mark.skipif(not channel_block(), reason="the engine has no blocked layout on this processor")

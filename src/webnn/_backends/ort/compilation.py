@@ -8,7 +8,7 @@ import json
 import math
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,11 +68,14 @@ class _EngineModel:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For `open_session`.
     size_guard: webgpu.SizeGuard | None = None
     nodes: Mapping[str, Node] = dataclasses.field(default_factory=dict)  # The user's node for each of the engine's.
+    read_in_place: Container[str] = ()
 
 
 def compile_graph(graph: Graph, backend: OrtBackend) -> Program:
     lowered = _lower(graph, backend)
-    spill(lowered.weights)  # The passes may have made new weights, such as merged projections.
+    # The passes may have made new weights, such as merged projections.
+    spill(repacked := {name: x for name, x in lowered.weights.items() if name not in lowered.read_in_place})
+    lowered.weights.update(repacked)
     return _open(graph, backend, lowered)
 
 
@@ -95,7 +98,8 @@ def restore(outline: Graph, backend: OrtBackend, folder: Path) -> Program:
 
 def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None = None) -> _EngineModel:
     provider = backend.provider
-    e, kv_caches = to_onnx(graph, provider.device.name, backend.target)
+    with paging_out(graph.constants.values()):  # A pass that makes new weights reads the old ones.
+        e, kv_caches = to_onnx(graph, provider.device.name, backend.target)
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],
@@ -114,7 +118,7 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
     if cpu_only := e.cpu_only + (size_guard.oversized if size_guard else []):
         forced = {**provider.options, "forceCpuNodeNames": "\n".join(cpu_only)}
         options["provider"] = dataclasses.replace(provider, options=forced)
-    return _EngineModel(e.model, e.weights, wiring, options, size_guard, e.origins)
+    return _EngineModel(e.model, e.weights, wiring, options, size_guard, e.origins, e.read_in_place)
 
 
 def _open(graph: Graph, backend: OrtBackend, source: _EngineModel) -> Program:

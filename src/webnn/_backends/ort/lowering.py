@@ -14,6 +14,7 @@ from . import (  # noqa: F401  (They add rules.)
     accuracy,
     activations,
     attention,
+    blocked,
     extremes,
     fused,
     images,

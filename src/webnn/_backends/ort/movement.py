@@ -6,6 +6,7 @@ from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node
 from ..._passes.simplification import is_quick
+from .blocked import reordered
 from .tables import CPU
 
 _LEAST_RANK = 5  # The engine's optimizer may cancel a transpose of a lower rank, or make it part of a kernel.
@@ -16,6 +17,8 @@ _SPACE_TO_DEPTH = 0, 3, 5, 1, 2, 4
 def _transpose(e: Emitter, node: Node) -> str:
     """A pixel shuffle in two steps takes a third of the time that it does in one."""
     x, order = node.inputs[0], node.options["permutation"]
+    if result := reordered(e, node):
+        return result
     if order == _SPACE_TO_DEPTH and x.data_type == "float32" and isinstance(block := x.shape[3], int):
         batch, channels, height, _, width, across = x.shape
         if across == block > 0:

@@ -50,6 +50,7 @@ class Emitter:
         self.model.graph.name = "webnn"
         self.constants: dict[Value, Array] = {}
         self.weights: dict[str, Array] = {}  # Large constants, by the external location that the model gives them.
+        self.read_in_place: set[str] = set()  # Those of them that a kernel reads in every run, without a copy.
         self.symbols: dict[DynamicSize, str] = {}  # The name of each dynamic size in the model's shapes.
         self.origins: dict[str, Node] = {}  # For each ONNX node, the user's operator call that it came from.
         self.nodes: dict[Node, list[str]] = {}  # For each node that was lowered, the ONNX nodes that it became.
@@ -132,7 +133,7 @@ class Emitter:
         outputs = [self.fresh() for _ in range(count)]
         domain, _, op_type = op_type.rpartition(".")
         node = self._scope.node.add(op_type=op_type, domain=domain, name=outputs[0], input=inputs, output=outputs)
-        if domain and len(self.model.opset_import) == 1:
+        if domain and all(each.domain != domain for each in self.model.opset_import):
             self.model.opset_import.add(domain=domain, version=1)
         for name, attribute in attributes.items():
             if isinstance(attribute, int):  # Most attributes are of these two kinds, and the helper is slow.

@@ -59,6 +59,19 @@ class Layers(Helpers[Operand]):
         self._require_chained(input.shape, weight.shape[::-1], " after transposing")
         return one([*input.shape[:-1], weight.shape[0]], lambda: self.matmul(input, self.transpose(weight)))
 
+    @operator("composite", input=of(FLOATS, rank=3), weight=of("input", rank=3), bias=of("input", rank=1))
+    def blocked_matmul(self, input: Operand, weight: Operand, *, bias: Operand | None = None) -> Result[Operand]:
+        """`input @ weight + bias`, where each matrix has its columns in blocks: [blocks, rows, columns of each]."""
+        (count, rows, block), blocks = input.shape, weight.shape[0]
+        self._require_shape("weight", weight, (blocks, count * block, block))
+        self._require_shape("bias", bias, [blocks * block])
+
+        def decompose() -> Operand:
+            result = self.matmul(self.reshape(self.permuted(input, [1, 0, 2]), [rows, count * block]), weight)
+            return result if bias is None else self.add(result, self.reshape(bias, [blocks, 1, block]))
+
+        return one([blocks, rows, block], decompose)
+
     @operator("composite", input=of(FLOATS, rank=3), filter=of("input", rank=3), bias=of("input", rank=1))
     def conv1d(
         self,

@@ -13,6 +13,7 @@ from ..simplification import simplify
 from ..target import Target
 from .channels import distribute_over_concatenations
 from .convolutions import average_by_convolution, convolve_by_phases, merge_groups, pool_globally
+from .feed_forward import block_feed_forward_layers
 from .signals import convolve_as_signal
 from .staying import stay_blocked
 from .views import compute_on_images
@@ -26,4 +27,5 @@ def use_blocked_kernels(graph: Graph, target: Target) -> Graph:
     rewritten = sweep(graph, if_relaxed(first_of(*rules, pool_globally, average_by_convolution(block))))
     for step in (compute_on_images, distribute_over_concatenations, stay_blocked):
         rewritten = step(rewritten, block)
+    rewritten = block_feed_forward_layers(rewritten, target)
     return graph if rewritten is graph else simplify(rewritten, target)

@@ -12,6 +12,8 @@ from ..matching import is_constant, only_made_by
 # The activations that the engine applies in any layout, and those that it does only as part of a convolution.
 ANY_LAYOUT = frozenset("gelu hard_sigmoid hard_swish relu sigmoid silu tanh tanh_gelu".split())
 AFTER_CONVOLUTION = frozenset(("clamp", "leaky_relu"))
+WIDE_BLOCK = 16  # Only with such blocks, those of AVX-512, are its convolutions known to outrun its products.
+FEWEST_ROWS = 8  # A product of fewer gains nothing by it.
 _CHANNEL_ALIGNMENT = 4
 
 

@@ -1,7 +1,6 @@
 """Computing on the images that other tensors are views of: the signals of 1-D convolutions, and rows of features.
 
-A product of rows with a weight is a pointwise convolution. In a feed-forward layer that form is the quicker, since the
-hidden features are made, activated and used in the blocked layout.
+A product of rows with a weight is a pointwise convolution. Next to another convolution, that form spares transposes.
 """
 
 from __future__ import annotations
@@ -10,7 +9,7 @@ import collections
 from typing import Any, NamedTuple
 
 from ..._graph.nodes import Graph, Node, Value
-from ..._graph.sizes import Shape, bounds, maximum, minimum, product
+from ..._graph.sizes import Shape, bounds, product
 from ..._operators.definition import OPERATORS
 from ..._operators.recorder import padded
 from ..driver import Replacement, Rewriter, if_relaxed, map_operands, reopen, sweep, values_of
@@ -18,12 +17,10 @@ from ..fusion.products import as_product
 from ..matching import is_constant, made_by, only_made_by
 from ..simplification import transposed
 from ..weights import ARITHMETIC, fold_into_weights
-from .layout import ANY_LAYOUT, is_plain_convolution, reads_blocks
+from .layout import ANY_LAYOUT, FEWEST_ROWS, WIDE_BLOCK, is_plain_convolution, reads_blocks
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _BY_CHANNEL = ANY_LAYOUT | {"add", "mul"}
-_WIDE_BLOCK = 16  # Only with such blocks, those of AVX-512, are convolutions known to outrun products.
-_FEWEST_ROWS = 8
 
 
 class _View(NamedTuple):
@@ -37,7 +34,7 @@ class _View(NamedTuple):
 
 
 def compute_on_images(graph: Graph, block: int) -> Graph:
-    starts = _starts(graph, block) if block >= _WIDE_BLOCK else {}
+    starts = _starts(graph, block) if block >= WIDE_BLOCK else {}
     return sweep(graph, if_relaxed(_Views(starts, block).rewrite))
 
 
@@ -73,11 +70,11 @@ class _Views:
         return None
 
     def _product(self, b: Rewriter, node: Node) -> _View | None:
-        if self._block < _WIDE_BLOCK or not _is_linear_layer(b, node, self._block):
+        if self._block < WIDE_BLOCK or not _is_linear_layer(b, node, self._block):
             return None
         layer: Any = as_product(b, node)
         view = self._views.get(node.inputs[0])
-        if view and view.channels_last and bounds(product(node.output.shape[:-1]))[1] >= _FEWEST_ROWS:
+        if view and view.channels_last and bounds(product(node.output.shape[:-1]))[1] >= FEWEST_ROWS:
             image = view.image
         elif node.output in self._starts:
             rows = b.shaped(layer.input, [*self._starts[node.output], layer.input.shape[-1]])
@@ -132,20 +129,13 @@ def _is_linear_layer(b: Rewriter, node: Node, block: int) -> bool:
 
 
 def _starts(graph: Graph, block: int) -> dict[Value, Shape]:
-    """The rows that only activations separate from a convolution or a linear layer.
-
-    Each has the batch size, the height and the width of the image that it is best made as.
-    """
+    """The rows that only activations part from a convolution, each with that image's batch, height and width."""
     b, readers = reopen(graph), collections.defaultdict[Value, list[Node]](list)
     found: dict[Value, Shape] = {}
 
     def wanted_by(node: Node, value: Value) -> Shape | None:
         if node.output.shape == value.shape if node.op in _BY_CHANNEL else _keeps_rows(node):
             return found.get(node.output)
-        if _is_linear_layer(b, node, block):
-            # The engine shares the rows of an image among its threads. It takes an empty batch, but no empty image.
-            count = product(value.shape[:-1])
-            return (minimum(count, 1), maximum(count, 1), 1) if bounds(count)[1] >= _FEWEST_ROWS else None
         last = len(value.shape) - 1
         if node.op == "transpose" and node.options["permutation"] == (0, last, *range(1, last)):
             reader = next(iter(readers[node.output]), node)
