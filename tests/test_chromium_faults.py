@@ -97,6 +97,10 @@ SPECIAL_VALUES = {
 GEOMETRY = {
     "l2 with padding": (lambda b, x: b.l2_pool2d(x, window_dimensions=[3, 3], padding=[1] * 4), IMAGE),
     "window outside": (lambda b, x: b.max_pool2d(x, window_dimensions=[2, 2], padding=[3, 0, 0, 2]), IMAGE),
+    "window beyond the image": (
+        lambda b, x: b.average_pool2d(x, window_dimensions=[300, 300], padding=[0, 296, 1, 293]),
+        IMAGE,
+    ),
     "stride of a pool": (lambda b, x: b.max_pool2d(x, window_dimensions=[2, 2], strides=[5, 7]), IMAGE),
     "stride and dilation": (
         lambda b, x: b.conv2d(x, b.constant(np.ones((1, 2, 1, 1), np.float32)), strides=[5, 1], dilations=[1, 9]),

@@ -17,6 +17,7 @@ from .._tracing.function import ConcreteFunction, Function
 from ..nn import Module
 from .batches import read_batches
 from .calibration import calibrated_graph
+from .labels import parse_labels
 from .report import CalibrationReport
 from .weights import quantized_graph, quantized_module
 
@@ -84,9 +85,9 @@ def quantize(
         exclude: The labels of the nodes that calibration is to leave in floats. A `*` stands for any text.
         report: A function, such as `print`, to call with the `CalibrationReport`.
     """
-    model = graph_or_module
+    model, labels = graph_or_module, parse_labels(exclude)
     if calibration is None:
-        if report is not None or exclude not in ((), [], None):
+        if report is not None or labels:
             raise ValidationError(f"quantize: {'exclude' if report is None else 'report'} needs calibration")
         sizes = 4 if bits is None else bits, 32 if block_size is None else block_size
         if isinstance(model, Module):
@@ -94,7 +95,6 @@ def quantize(
         return _transformed(model, lambda graph, _: quantized_graph(graph, *sizes))
 
     _check_calibration(bits, block_size, report)
-    labels = () if exclude is None else exclude
     if isinstance(model, Module | Function):
         from .functions import traced_for
 

@@ -29,7 +29,7 @@ _LARGE_ERROR = 0.25  # An error that the user must hear of, even without having 
 def calibrated_graph(
     graph: Graph,
     batches: Iterable[Batch],
-    exclude: object = (),
+    exclude: Iterable[str] = (),
     report: Callable[[CalibrationReport], object] | None = None,
     like: MLContext | None = None,
 ) -> Graph:

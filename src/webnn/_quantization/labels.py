@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from .._errors import ValidationError, abridged, brief, suggestion
 from .._graph.nodes import Graph
@@ -25,13 +26,21 @@ def with_labels(graph: Graph) -> Graph:
     return dataclasses.replace(graph, nodes=nodes)
 
 
-def excluded_labels(graph: Graph, exclude: object) -> frozenset[str]:
-    """The labels that `exclude` names. Where an item is not itself a label, a `*` in it stands for any text."""
-    items = list(exclude) if isinstance(exclude, Iterable) and not isinstance(exclude, str | bytes) else [exclude]
-    known, found = dict.fromkeys(node.label for node in graph.nodes), set[str]()
-    for item in items:
+def parse_labels(exclude: object) -> list[str]:
+    """One label, or any number of them."""
+    is_several = isinstance(exclude, Iterable) and not isinstance(exclude, str | bytes)
+    items: Any = exclude if is_several else () if exclude is None else [exclude]
+    labels = list(items)
+    for item in labels:
         if not isinstance(item, str):
             raise ValidationError(f"quantize: exclude takes the labels of nodes, not {brief(item)}")
+    return labels
+
+
+def excluded_labels(graph: Graph, exclude: Iterable[str]) -> frozenset[str]:
+    """The labels that `exclude` names. Where an item is not itself a label, a `*` in it stands for any text."""
+    known, found = dict.fromkeys(node.label for node in graph.nodes), set[str]()
+    for item in exclude:
         pattern = re.compile(".*".join(map(re.escape, item.split("*"))), re.DOTALL)
         if not (matches := [item] if item in known else list(filter(pattern.fullmatch, known))):
             examples = f"; the labels are {', '.join(abridged(list(map(repr, known)), _SHOWN_LABELS))}"

@@ -40,7 +40,7 @@ def average_pool(b: Rewriter, node: Node) -> Replacement:
     keeps_nan = node.accuracy != "relaxed" and not is_finite(b, x)
     if node.options["dilations"] != (1, 1):
         return b.decompose(node)
-    if keeps_nan and not is_padded(node) and all(w.size == length for w, length, _ in axes):
+    if (keeps_nan or is_padded(node)) and all(map(_covers_the_image, axes)):
         return b.reduce_mean(x, axes=[layout.index("h"), layout.index("w")], keep_dimensions=True)
     if keeps_nan and not _has_fast_kernel([window for window, _, _ in axes]):
         return b.decompose(node)
@@ -72,6 +72,13 @@ def _meets_the_image(axis: Axis) -> bool:
     overhang = window.after + (size != window.positions(length)) * (window.stride - 1)
     last_start = (size - 1) * window.stride - window.before
     return at_most(overhang + 1, window.size) is True or at_most(last_start + 1, length) is True
+
+
+def _covers_the_image(axis: Axis) -> bool:
+    """Whether the window has one position, which takes in all of the image. It may be far larger than that."""
+    window, length, size = axis
+    is_filled = window.size == length or at_most(1, length) is True
+    return size == 1 and is_filled and at_most(window.before + length, window.size) is True
 
 
 def _has_fast_kernel(sliding: list[Window]) -> bool:
