@@ -5,6 +5,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from calibration_support import (
@@ -95,6 +96,16 @@ def test_a_region_stays_in_integers(cpu):
     nodes = Nodes(webnn.quantize(built(cpu, unet), calibration=batches()))
     joined = [*nodes.labelled["concat_0"].inputs, nodes.labelled["conv2d_2"].inputs[0]]
     assert len({tuple(x.item() for x in nodes.parameters(value)) for value in joined}) == 1
+
+
+def test_onnxruntime_finds_its_integer_kernels_in_an_export(cpu, tmp_path):
+    webnn.export_onnx(webnn.quantize(built(cpu, resnet), calibration=batches()), path := tmp_path / "small.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(path, options)
+    kernels = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert [kernels.count(x) for x in ("QuantizeLinear", "QLinearConv", "QLinearAdd", "QGemm")] == [1, 3, 1, 1]
 
 
 def test_activations_and_gates_keep_a_region_whole(cpu):

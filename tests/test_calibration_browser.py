@@ -1,10 +1,11 @@
 """Calibrated graphs in Chromium, on WebNN and on the fallback."""
 
 import pytest
-from calibration_support import NETWORKS, batches, built, error, samples
-from export_support import chrome_with_webnn
+from calibration_support import NETWORKS, batches, built, error, resnet, samples
+from export_support import chrome_with_webnn, fitted
 
 import webnn
+from webnn._export.limits import read_target
 
 
 @pytest.fixture(scope="module")
@@ -26,3 +27,13 @@ def test_both_back_ends_agree_with_the_reference(site, network):
         result = tab.run(feeds, f"/site/model.mjs?{network.__name__}", backend=backend)["y"]
         # Integer kernels may break a tie the other way. That must cost less than quantization itself has.
         assert error(result, expected) < error(expected, exact), backend
+
+
+def test_convolutions_get_the_form_that_chromium_fuses(cpu):
+    graph = built(cpu, resnet)
+    for model, layout in ((graph, "nchw"), (webnn.quantize(graph, calibration=batches()), "nhwc")):
+        nodes = fitted(model, read_target(None)).graph.nodes
+        convolutions = [node for node in nodes if node.op == "conv2d"]
+        assert [node.options["input_layout"] for node in convolutions] == [layout] * 3
+    quantized = {node.inputs[0] for node in nodes if node.op == "quantize_linear"}
+    assert all(node.output in quantized for node in convolutions)

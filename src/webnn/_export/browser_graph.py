@@ -23,6 +23,7 @@ from .._passes.ranges import Range, Ranges
 from .._passes.simplification import simplify
 from .._passes.specialization import dynamic_dimensions, specialize
 from .._passes.target import Support, Target, ViolationKind
+from .activations import with_layout_for_integers
 from .compression import Compressor
 from .dimensions import least_useful_sizes, parse_dims, with_dims, zero_test
 from .on_load import OnLoad
@@ -88,6 +89,7 @@ def for_browser(
         common = compressor.compress_weights(common)
     else:
         on_load.store_outputs_first(common)
+    target = with_layout_for_integers(common, target)
     graph = _optimized(specialize(common, least_useful_sizes(declared)), target, on_load)
 
     def attempt(bound: int | None, size_limits: Mapping[str, int]) -> BrowserGraph:

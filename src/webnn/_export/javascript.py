@@ -57,7 +57,8 @@ def export_js(
         directory: Made if need be. An earlier export there is replaced, unless it was edited.
         dims: A size, or `(min, max)`, for any dimensions by name. One that is not fixed stays dynamic.
         limits: A browser's `opSupportLimits()`, or the path of its JSON. The graph is rewritten to fit, or
-            `NotSupportedError` names the nodes that cannot. By default it keeps its data types, ranks and layout.
+            `NotSupportedError` names the nodes that cannot. By default it keeps its data types, ranks and layout,
+            except that convolutions on int8 get their channels last.
         fallback: True adds onnxruntime-web, for browsers without WebNN. A path names an installed copy of that package.
         weights: "float16", "int8" or "int4", to store the weights in fewer bits. By default they are kept.
         shard_size: The most bytes in a file of weights or of WebAssembly. By default, 1 GiB.

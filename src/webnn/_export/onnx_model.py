@@ -17,6 +17,7 @@ from .._graph.nodes import Graph
 from .._runtime.graph import MLGraph, executable_of
 from .._version import __version__
 from . import onnx_names
+from .activations import with_unsigned_activations
 from .onnx_rules import EXPORT, decompose_inexpressible
 
 _MAX_PROTOBUF = 2**31 - 2**20  # A little under the format's limit, as readers need room too.
@@ -36,7 +37,7 @@ def export_onnx(graph: MLGraph, path: str | os.PathLike[str]) -> None:
 def write_onnx(what: str, path: Path, graph: Graph) -> list[Path]:
     """Returns the files written."""
     onnx_names.check_names(what, graph)
-    model, weights = _lowered(graph)
+    model, weights = _lowered(with_unsigned_activations(graph))
     files = [path]
     with replacing(what, path) as stream:
         if model.ByteSize() + sum(data.nbytes for _, data in weights) > _MAX_PROTOBUF:
