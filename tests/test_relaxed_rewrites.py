@@ -303,6 +303,7 @@ LAYERS = {
     "phases beyond the filter": (lambda x: transposed_conv(x, 4, 2, output_padding=[1, 1]), "conv_transpose2d"),
     "narrow groups": (lambda x: conv(conv(x, 32).relu(), 32, 3, groups=8), "conv2d relu conv2d"),
     "excitation": (lambda x: conv(excited(conv(x))), "conv2d average_pool2d conv2d sigmoid resample2d mul conv2d"),
+    "excitation of an input": (excited, "reduce_mean conv2d sigmoid mul"),
     "an activation after a sum": (
         lambda x: conv((conv(x, size=3) + x).leaky_relu()),
         "conv2d conv2d add conv2d leaky_relu conv2d",

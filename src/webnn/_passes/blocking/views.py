@@ -87,10 +87,9 @@ class _Views:
         return _View(b.conv2d(image, b.shaped(weight, [*weight.shape, 1, 1]), bias=bias), True)
 
     def _elementwise(self, b: Rewriter, node: Node) -> _View | None:
-        if not OPERATORS[node.op].elementwise or self._views.keys().isdisjoint(node.inputs):
-            return None
-        view, shape = next(self._views[x] for x in node.inputs if x in self._views), node.output.shape
-        if view.channels_last and node.op not in _BY_CHANNEL:
+        shape = node.output.shape
+        view = next((self._views[x] for x in node.inputs if x in self._views and x.shape == shape), None)
+        if not view or not OPERATORS[node.op].elementwise or (view.channels_last and node.op not in _BY_CHANNEL):
             return None
         operands = {}
         for x in node.inputs:
