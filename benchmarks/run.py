@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import numpy as np
 import onnx.parser
 import onnxruntime
+from calibrated import calibrated
 from chart import draw
 from engines import TUNED_HEADER, zoo_bfloat16, zoo_default, zoo_tuned
 from hub import download
@@ -108,6 +109,7 @@ TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
     ("The zoo", HEADER, [zoo_default]),
     ("The zoo, with high-performance", TUNED_HEADER, [zoo_tuned]),
     ("The zoo, in bfloat16", HEADER, [zoo_bfloat16]),
+    ("Calibration", HEADER, [calibrated]),
     ("Models", HEADER, [onnx_models, transcription, chain, layouts, minilm]),
     ("SmolLM2-135M-Instruct", HEADER, [decoding]),
     ("Decoding and memory bandwidth", BANDWIDTH_HEADER, [bandwidth]),
