@@ -268,6 +268,12 @@ LAYERS = {
     "padding wider than the window": (lambda x: conv(padded(x)), "pad conv2d"),
     "padding channels": (lambda x: conv(x.pad([0, 1, 1, 1], [0] * 4), size=3, padding=[0] * 4), "pad conv2d"),
     "a padded average": (lambda x: padded(x).average_pool2d(window_dimensions=[3, 3], strides=[2, 1]), "conv2d"),
+    "an average of blocks": (lambda x: x.average_pool2d(window_dimensions=[2, 2]), "average_pool2d"),
+    "an average of 3 channels": (lambda x: x[:, :3].average_pool2d(window_dimensions=[2, 3]), "slice conv2d"),
+    "one that leaves out its padding": (
+        lambda x: padded(x[:, :3]).average_pool2d(window_dimensions=[3, 2], padding=[2, 1, 0, 1], strides=[1, 2]),
+        "slice pad conv2d div",
+    ),
     "a huge window": (lambda x: x.average_pool2d(window_dimensions=[9, 9], padding=[0, 3, 0, 3]), "average_pool2d"),
     "arithmetic": (lambda x: (conv(x) * CHANNELS + 3 - CHANNELS) / 7, "conv2d"),
     "a difference from a constant": (lambda x: CHANNELS - conv(x), "conv2d sub"),

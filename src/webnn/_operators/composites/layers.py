@@ -35,7 +35,7 @@ class Layers(Helpers[Operand]):
         """GELU's approximation `x * (1 + tanh(√(2 / π) * (x + 0.044715 * x³))) / 2`."""
 
         def decompose() -> Operand:
-            cube = self.mul(self.mul(self.mul(input, input), input), self.like(0.044715, input))
+            cube = self.mul(self.pow(input, self.like(3, input)), self.like(0.044715, input))
             gate = self.tanh(self.mul(self.add(input, cube), self.like(math.sqrt(2 / math.pi), input)))
             return self.mul(self.mul(input, self.like(0.5, input)), self.add(gate, self.like(1, input)))
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-import typing
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._graph.conditions import at_most
-from ..._graph.nodes import Node
+from ..._graph.descriptor import is_static
+from ..._graph.nodes import Node, Value
 from ..._graph.sizes import ceil_div
 from ..._operators.windows import windows
 from ..driver import Replacement, Rewriter, Rule, on
 from ..matching import is_constant, only_made_by, zero_padding
 from ..target import Target
-from .layout import is_plain_convolution, reads_blocks
+from .layout import fills_blocks, is_plain_convolution
 from .signals import leaves_threads_idle
 
 _WIDEST_WASTE = 4  # Merging groups multiplies their work by up to this, and is still quicker.
@@ -78,17 +79,32 @@ def pool_globally(b: Rewriter, node: Node) -> Replacement:
 def average_by_convolution(block: int) -> Rule:
     @on("average_pool2d")
     def average(b: Rewriter, node: Node) -> Replacement:
-        """An average that counts its padding is a depthwise convolution, which pads without a copy."""
-        pad, options = only_made_by(b, node.inputs[0], "pad"), node.options
-        window, channels = options["window_dimensions"], node.output.shape[1]
-        padding = pad and zero_padding(pad, node, window)
-        if not pad or not padding or any(options["padding"]) or not reads_blocks(channels, block):
+        """An average is a depthwise convolution.
+
+        That pads without a copy, and is several times as quick as the pooling kernel for channels that fill no blocks.
+        """
+        x, options = node.inputs[0], node.options
+        window, padding, channels = options["window_dimensions"], options["padding"], x.shape[1]
+        is_plain = (options["layout"], options["output_shape_rounding"]) == ("nchw", "floor")
+        if not is_plain or not isinstance(channels, int) or not is_static(window) or window == x.shape[2:]:
             return None
-        if (options["layout"], options["output_shape_rounding"]) != ("nchw", "floor"):
+
+        def sums(image: Value, count: int, padding: Sequence[int]) -> Value:
+            filter = b.expand(b.like(1 / math.prod(window), x), [count, 1, *window])
+            steps = {"strides": options["strides"], "dilations": options["dilations"]}
+            return b.conv2d(image, filter, padding=padding, groups=count, **steps)
+
+        pad = None if any(padding) else only_made_by(b, x, "pad")
+        if pad and (zeros := zero_padding(pad, node, window)):
+            return sums(pad.inputs[0], channels, zeros)
+        may_miss = options["dilations"] != (1, 1) or max(padding[:2]) >= window[0] or max(padding[2:]) >= window[1]
+        if fills_blocks(channels, block) or may_miss:
             return None
-        filter = b.expand(b.scalar(1 / math.prod(window), "float32"), [channels, 1, *window])
-        geometry = {"strides": options["strides"], "dilations": options["dilations"]}
-        return b.conv2d(pad.inputs[0], filter, padding=padding, groups=typing.cast(int, channels), **geometry)
+        result = sums(x, channels, padding)
+        if not any(padding):
+            return result
+        # The average leaves its own padding out of the count.
+        return b.div(result, sums(b.expand(b.like(1, x), [1, 1, *x.shape[2:]]), 1, padding))
 
     return average
 
