@@ -1,5 +1,6 @@
 """The high-performance policy. Time is simulated, so that no test depends on which variant is really the fastest."""
 
+import contextlib
 import json
 import logging
 import math
@@ -8,6 +9,8 @@ import re
 import threading
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from click.testing import CliRunner
 from onnx import parser
@@ -15,6 +18,7 @@ from support import linux_only, python
 
 import webnn
 from webnn._backends.base import EngineError, Program
+from webnn._backends.ort.engine import opener
 from webnn._backends.settings import Settings
 from webnn._backends.tuning import program, search
 from webnn._backends.tuning.agreement import relative_error, tolerance
@@ -264,6 +268,64 @@ def test_options_add_up_and_winograd_keeps_nan_where_it_belongs(simulation, tune
     assert simulation.ran[-1] == both
 
 
+@pytest.mark.parametrize("engine", ["cpu", "openvino"])
+def test_winograd_does_not_spread_a_nan_that_the_graph_makes(simulation, tuned, engine):
+    simulation.costs[f"{engine}, Winograd from 128 channels"] = 0.005
+    b, x = webnn.MLGraphBuilder(context := tuned(device=engine)), np.ones((1, 128, 30, 30), np.float32)
+    y = b.input("x", x.shape).sqrt().conv2d(b.constant(np.ones((128, 128, 3, 3), np.float32)))
+    graph = b.build({"sums": y.is_nan().cast("float32").reduce_sum(), "y": y.reduce_max(axes=[1, 2]).is_nan()})
+    source = context.create_tensor(x.shape, writable=True)
+    targets = {
+        "sums": context.create_tensor([], readable=True),
+        "y": context.create_tensor([1, 28], "uint8", readable=True),
+    }
+    for number, count in ((1, 0), (-1, 128 * 9), (1, 0)):
+        x[0, 77, 9, 9] = number
+        context.write_tensor(source, x)
+        context.dispatch(graph, {"x": source}, targets)
+        assert context.read_tensor(targets["sums"]) == context.compute(graph, {"x": x})["sums"] == count
+    assert "Winograd" in simulation.ran[-1]
+
+
+def test_the_planar_layout_reaches_the_engine(simulation, tuned, tmp_path):
+    kernels = []
+
+    def open_session(model, options, **arguments):
+        options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+        session = onnxruntime.InferenceSession(model, options, **arguments)
+        kernels.append({node.domain for node in onnx.load(options.optimized_model_filepath).graph.node})
+        return session
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(opener.reset, opener.set(open_session))
+        convolution(tuned(device="cpu"), [1, 16, 8, 8], 16, size=1)
+    assert simulation.compiled == ["cpu", "cpu, planar layout"]
+    assert "com.microsoft.nchwc" not in kernels[-1]
+
+
+def test_a_run_too_short_to_measure_is_not_the_first(simulation, tuned):
+    graph = layer(context := tuned(), webnn.MLDynamicDimension("rows", 0))
+    simulation.costs["cpu"] = 1e-5
+    check(context, graph, 0)
+    simulation.costs = {"openvino, fixed sizes": 0.001}
+    check(context, graph, 9)
+    assert names(graph) == ["openvino"]
+
+
+def test_a_broken_engine_is_left_out(simulation, tuned, monkeypatch, caplog):
+    def fail():
+        raise RuntimeError("a plugin is missing")
+
+    monkeypatch.setattr("webnn._backends.openvino.library.core", fail)
+    check(context := tuned(), layer(context))
+    assert re.search("openvino is not measured: .*a plugin is missing", caplog.text)
+
+
+def test_the_engines_share_one_bound_on_threads(tuned):
+    backend = tuned()._backend
+    assert [x.thread_pools for x in backend.engines] == [backend.thread_pools] * 2
+
+
 def test_attention_is_also_tried_unfused(simulation, tuned):
     simulation.costs["cpu, unfused attention"] = 0.005
     b, x = webnn.MLGraphBuilder(context := tuned(device="cpu")), RANDOM.normal(size=(1, 2, 5, 8)).astype(np.float32)
@@ -288,8 +350,9 @@ def test_winograd_equals_the_direct_convolution(context, reference, shape, optio
     direct, x = convolution(reference, shape, 7, **options), {"x": RANDOM.normal(size=shape)}
     graph = winograd(direct._executable.graph, 4)
     assert "conv2d" not in [node.op for node in graph.nodes]
-    actual = context.compute(compile_graph("build", context, graph), x)
-    assert relative_error(actual.values(), reference.compute(direct, x).values()) < 1e-5
+    *actual, checksum = context.compute(compile_graph("build", context, graph), x).values()
+    assert np.isfinite(checksum)
+    assert relative_error(actual, reference.compute(direct, x).values()) < 1e-5
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ on the layer and the machine, so it is not one of the usual passes, but a varian
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -17,7 +18,7 @@ from .._graph.descriptor import is_static
 from .._graph.nodes import Graph, Node, Value
 from .._graph.signature import evaluate_shape
 from .._operators.windows import permutation, rearranged
-from .driver import Replacement, Rewriter, on, sweep
+from .driver import Replacement, Rewriter, on, reopen, sweep
 
 _KERNEL, _STEP = 3, 4
 _TILE = _STEP + _KERNEL - 1
@@ -51,13 +52,28 @@ def suits_winograd(node: Node, constants: Mapping[Value, Array], least_channels:
 
 
 def winograd(graph: Graph, least_channels: int) -> Graph:
-    """Rewrite the convolutions that it suits."""
+    """Rewrite the convolutions that it suits, if there are any, and add a last output: the *checksum*, a scalar.
+
+    The transforms spread a NaN or an infinity over a whole tile. So the results hold only if the checksum is finite.
+    """
+    samples: list[Value] = []
 
     @on("conv2d")
     def rewrite(b: Rewriter, node: Node) -> Replacement:
-        return _convolve(b, node) if suits_winograd(node, b.constants, least_channels) else None
+        if not suits_winograd(node, b.constants, least_channels):
+            return None
+        result, tiles = _convolve(b, node)
+        samples.append(tiles)
+        return result
 
-    return sweep(graph, rewrite)
+    rewritten = sweep(graph, rewrite)
+    if not samples:
+        return graph
+    b = reopen(rewritten)
+    # Whatever spoils a tile reaches all its channels, so the first is enough.
+    sums = [b.reduce_sum(b.gather(tiles, b.scalar(0, "int32"), axis=1)) for tiles in samples]
+    name = max(graph.outputs, key=len) + " checksum"  # It is longer than any other name, and so is unique.
+    return b.finish(rewritten.inputs, {**rewritten.outputs, name: functools.reduce(b.add, sums)})
 
 
 def _filter(node: Node, constants: Mapping[Value, Array]) -> Array:
@@ -91,7 +107,8 @@ class _Tiling:
         return np.asarray(np.ravel_multi_index(place, (_STEP, _STEP, *self._grid)), np.int32)
 
 
-def _convolve(b: Rewriter, node: Node) -> Replacement:
+def _convolve(b: Rewriter, node: Node) -> tuple[Value, Value]:
+    """The result, and the outputs of all tiles as [pixels, channels]."""
     filter, tiling = _filter(node, b.constants), _Tiling(node)
     layout, (inputs, outputs), area = node.options["input_layout"], filter.shape[2:], _TILE**2
     of_input, of_filter, of_product = _transforms()
@@ -102,7 +119,8 @@ def _convolve(b: Rewriter, node: Node) -> Replacement:
     x = b.matmul(b.array(of_input.astype(np.float32)), b.reshape(x, [area, tiling.count * inputs]))
     y = b.matmul(b.reshape(x, [area, tiling.count, inputs]), b.array(weights))
     y = b.matmul(b.array(of_product.astype(np.float32)), b.reshape(y, [area, tiling.count * outputs]))
-    y = b.gather(b.reshape(y, [_STEP**2 * tiling.count, outputs]), b.array(tiling.places()))
+    tiles = b.reshape(y, [_STEP**2 * tiling.count, outputs])
+    y = b.gather(tiles, b.array(tiling.places()))
     if "bias" in node.operands:
         y = b.add(y, node.operands["bias"])
-    return b.transpose(y, permutation=permutation("nhwc", layout))
+    return b.transpose(y, permutation=permutation("nhwc", layout)), tiles

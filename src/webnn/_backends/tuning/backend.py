@@ -11,7 +11,7 @@ from ..._formats.checksums import source_digest
 from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from .. import cpu_engines, open_backend
-from ..base import Backend, Buffer, EngineError, Program
+from ..base import Backend, Buffer, Program, cause
 from ..settings import Tuning
 from .program import TunedProgram
 
@@ -34,9 +34,12 @@ class TunedBackend(Backend):
         for device in devices:
             try:
                 if all(device != engine.device for engine in self._opened):
-                    self._opened.append(open_backend(device, self.settings))
-            except (Error, EngineError) as error:
-                logging.getLogger("webnn").warning("%s is not measured: %s", device.name, error)
+                    other = open_backend(device, self.settings)
+                    other.thread_pools = self.thread_pools  # The bound on threads is for the whole context.
+                    self._opened.append(other)
+            except Exception as error:  # However an optional engine is broken, the context's own still works.
+                reason = error if isinstance(error, Error) else cause(error)
+                logging.getLogger("webnn").warning("%s is not measured: %s", device.name, reason)
         return self._opened
 
     @functools.cached_property

@@ -31,13 +31,15 @@ Sizes: TypeAlias = tuple[int, ...]
 _SHORTEST_RUN = 200e-6  # In seconds. A quicker graph is mostly the cost of the call, and is not worth measuring.
 _MOST_VARIANTS = 4  # Beside the default, for one graph. Each has its own repacked weights.
 _TRACKED_SIZES = 1024
+_MOST_SHORT_SIZES = 8  # After this many sizes that were too short to measure, the next is unlikely to be longer.
 _log = logging.getLogger("webnn")
 
 
 class TunedProgram(Program):
     """A graph of fixed sizes is measured as it is built, and any other at its first run.
 
-    Further sizes run the default until they have taken as long in all as measuring them may.
+    A run that is too short to measure does not count. Further sizes run the default until they have taken as long
+    in all as measuring them may.
     """
 
     def __init__(self, graph: Graph, backend: TunedBackend) -> None:
@@ -47,6 +49,7 @@ class TunedProgram(Program):
         self._spent: dict[Sizes, float] = {}  # On the default, at sizes that are not measured yet.
         self._lock = new_lock()
         self.report: Report | None = None  # Of the latest search.
+        self._has_winner = False
         self._dimensions = list(dynamic_dimensions(graph))
         is_fixed = not self._dimensions
         if is_fixed and (remembered := self._remembered({})):
@@ -103,7 +106,8 @@ class TunedProgram(Program):
             return self._chosen.get(key)
         sizes = dict(zip(self._dimensions, key, strict=True))
         program = None if key in self._spent else self._remembered(sizes)
-        if program is None and (not self._chosen or self._spent.get(key, 0.0) > self._tuning.seconds):
+        is_first = not self._has_winner and len(self._chosen) < _MOST_SHORT_SIZES
+        if program is None and (is_first or self._spent.get(key, 0.0) > self._tuning.seconds):
             program = self._finish(self._start(arrays(), plan, sizes), sizes)
         if program is not None:
             self._chosen[key] = program
@@ -114,16 +118,19 @@ class TunedProgram(Program):
             if (variant := self._winners.get(sizes)) is None:
                 return None
             variants = self._variants(sizes)
-            return self._default if variant == variants.default else variants.compile(variant)
+            program = self._default if variant == variants.default else variants.compile(variant)
         except Exception as error:
             _log.warning("measuring a graph again, since the variant in the cache cannot be used: %s", cause(error))
             return None
+        self._has_winner = True
+        return program
 
     def _measure_on_made_up_inputs(self) -> None:
         """If the graph cannot make sense of them, they prove no agreement, and it is measured at its first run."""
         generator, graph = np.random.default_rng(0), self._graph
         plan = Plan({}, [evaluate_shape(value.shape, {}) for value in graph.outputs.values()])
-        _ = self._default  # A failure to compile is the caller's to hear of.
+        if self._default.growing:  # This compiles it, and a failure to do so is the caller's to hear of.
+            return
         try:
             search = self._start([_made_up(generator, value) for value in graph.inputs.values()], plan, {})
         except (EngineError, MemoryError):
@@ -138,7 +145,7 @@ class TunedProgram(Program):
 
     def _finish(self, search: Search, sizes: Mapping[str, int]) -> Program:
         if search.seconds >= _SHORTEST_RUN or self._tuning.exhaustive:
-            self.report = search.run()
+            self.report, self._has_winner = search.run(), True
             for row in self.report.measurements:
                 _log.info("%s: %s", row.variant, row.refusal or f"{row.ratio:.2f} of the time, error {row.error:.1e}")
             if not self._backend.interrupted:  # Otherwise variants failed through no fault of their own.

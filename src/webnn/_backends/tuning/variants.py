@@ -13,7 +13,7 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._passes.specialization import specialize
 from ..._passes.winograd import suits_winograd, winograd
-from ..base import Backend, Buffer, Plan, Program
+from ..base import Backend, Buffer, HostBuffer, Plan, Program
 
 _FIXED_SIZES = "fixed sizes"
 # The fewest channels of a layer that each option rewrites. Narrower layers gain less, and only in some graphs.
@@ -65,7 +65,7 @@ class Variants:
             rewritten = winograd(graph, min(channels))
             spill(constants := dict(rewritten.constants))
             fast = engine.compile(Graph(rewritten.inputs, constants, rewritten.nodes, rewritten.outputs))
-            program: Program = _ForFiniteInputs(fast, functools.partial(engine.compile, graph))
+            program: Program = _Checked(fast, functools.partial(engine.compile, graph))
         else:
             program = engine.compile(graph)
         program.engine = engine.device
@@ -77,18 +77,19 @@ class Variants:
         return specialize(self._graph, self._sizes)
 
 
-class _ForFiniteInputs(Program):
-    """Winograd's algorithm spreads a NaN or an infinity over a whole tile, so such inputs go to direct convolutions."""
+class _Checked(Program):
+    """Runs a graph that `winograd` has rewritten, and then the direct one if the checksum is not finite."""
 
     def __init__(self, fast: Program, compile_direct: Callable[[], Program]) -> None:
         self._fast, self._direct = fast, functools.cache(compile_direct)
         self.on_device, self.on_cpu = fast.on_device, fast.on_cpu
+        self._checksum = HostBuffer.zeros((), "float32")
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
-        return self._program_for(inputs).compute(inputs, plan)
+        *results, checksum = self._fast.compute(inputs, Plan(plan.sizes, [*plan.output_shapes, ()]))
+        return results if np.isfinite(checksum) else self._direct().compute(inputs, plan)
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        self._program_for([buffer.read() for buffer in inputs]).dispatch(inputs, outputs, plan)
-
-    def _program_for(self, inputs: Sequence[Array]) -> Program:
-        return self._fast if all(np.isfinite(x).all() for x in inputs if x.dtype.kind == "f") else self._direct()
+        self._fast.dispatch(inputs, [*outputs, self._checksum], Plan(plan.sizes, [*plan.output_shapes, ()]))
+        if not np.isfinite(self._checksum.read()):
+            self._direct().dispatch(inputs, outputs, plan)
