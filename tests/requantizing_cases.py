@@ -52,6 +52,10 @@ def integer_conv(input, weight, zero_point, weight_zero_point, **options):
     return conv(real(input, 1, zero_point), weight, 1, weight_zero_point, **options)
 
 
+def round_to_16_bits(input, scale, zero_point):
+    return real((np.rint(input / scale) + zero_point).clip(0, 65535), scale, zero_point)
+
+
 def lstm(input, weight, weight_scale, weight_zero_point, recurrent_weight, recurrent_scale, recurrent_zero_point):
     w, r = (
         real(weight[0], weight_scale, weight_zero_point),
@@ -107,6 +111,8 @@ def cases():
             }
             formula = requantizing(lambda x, other, function=function: function(x, other))
             yield f"quantized_{op}", formula, {"input": x, "other": octets(data_type, *shape)}, constants, {}
+    floats = {"input": f32([[0.25, 0.75, -0.3, -4.3], [-9, 32763.2, 32764, 1e9], [0, 1, 2, 3]])}
+    yield "round_to_16_bits", round_to_16_bits, floats, {"scale": f32(0.5)}, {"zero_point": 9}
     for left, right, most in itertools.product([np.uint8, np.int8], [np.uint8, np.int8], [64, 255]):
         yield from _products(left, right, most)
 

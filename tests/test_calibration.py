@@ -24,6 +24,7 @@ from calibration_support import (
 
 import webnn
 from webnn import nn
+from webnn._backends.ort import probes
 from webnn._quantization.encodings import best_range, rounded_weight
 from webnn._quantization.equalization import candidates, equalized
 from webnn._quantization.placement import Placement
@@ -130,7 +131,9 @@ def test_a_transformer_rounds_only_what_its_weights_multiply(cpu):
 
 
 @pytest.mark.parametrize(("low", "high", "stays"), [(0, 6, False), (-0.5, 1, False), (1, 2, True), (-2, -1, True)])
-def test_a_clamp_goes_only_if_the_range_does_its_work(context, low, high, stays):
+def test_a_clamp_goes_only_if_the_range_does_its_work(context, monkeypatch, low, high, stays):
+    monkeypatch.setattr(probes, "behavior", lambda: probes.Behavior(saturates=False))  # Weights get all 8 bits.
+
     graph = built(context, lambda n, x: n.conv(n.b.clamp(n.conv(x, 8), min_value=low, max_value=high), 4))
     small = webnn.quantize(graph, calibration=batches())
     assert Nodes(small).counts["clamp"] == stays
@@ -190,6 +193,15 @@ def test_the_mean_error_of_a_weight_goes_into_the_bias(reference):
     feeds = {"x": 1 + samples(100, 64) / 100}
     small = webnn.quantize(graph, calibration=[feeds])
     assert error(reference.compute(small, feeds)[0], reference.compute(graph, feeds)[0]) < 0.005
+
+
+@pytest.mark.parametrize(("saturates", "largest"), [(False, 127), (True, 64)])
+def test_weights_suit_the_quickest_exact_kernel(reference, monkeypatch, saturates, largest):
+    monkeypatch.setattr(probes, "behavior", lambda: probes.Behavior(saturates))
+    small = webnn.quantize(graph := built(reference, resnet), calibration=batches())
+    weights = [x for x in Nodes(small).graph.constants.values() if x.dtype == np.int8 and x.size > 1 and x.any()]
+    assert {abs(x).max() for x in weights} == {largest}
+    assert error(reference.compute(small, X)[0], reference.compute(graph, X)[0]) < CLOSE
 
 
 def test_errors_cancel_within_a_window():

@@ -185,3 +185,43 @@ def test_a_dynamically_quantized_lstm(matches, cpu, tmp_path, weights, per_chann
     feeds = {"x": f32(rng.normal(size=(5, 3, 6))), "n": np.int32([5, 2, 4]), "h": f32(rng.normal(size=(2, 3, 8)))}
     matches(source, feeds, 0.03)
     assert "DynamicQuantizeLSTM" in kernels(builder.build(webnn.onnx.load(source, builder)))
+
+
+@pytest.mark.parametrize(("activations", "weights"), [(QuantType.QUInt16, U8), (QuantType.QInt16, QuantType.QInt16)])
+@pytest.mark.parametrize("is_contrib", [False, True])
+def test_sixteen_bit_activations(matches, tmp_path, activations, weights, is_contrib):
+    options = {
+        "activation_type": activations,
+        "weight_type": weights,
+        "extra_options": {"UseQDQContribOps": is_contrib},
+    }
+    quantization.quantize_static(model(NETWORK, **WEIGHTS), path := tmp_path / "q.onnx", Calibration(), **options)
+    matches(onnx.load(path), {"x": FEEDS["x"] * 1.5}, 2e-4)
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_mapped"),
+    [
+        ("y = DequantizeLinear(q, scale, zero)", True),
+        ("y = DequantizeLinear(q, other, zero)", False),
+        ("d = DequantizeLinear(q, scale, zero) c = Cast<to = 1>(q) y = Add(c, d)", False),
+    ],
+)
+def test_sixteen_bits_are_rounded_and_saturated(cpu, reference, rest, is_mapped):
+    text = f"g (float[N] x) => (float[N] y) {{ q = QuantizeLinear(x, scale, zero) {rest} }}"
+    source = model(text, scale=f32(0.5), other=f32(2), zero=np.int16(-9))
+    feeds = {"x": f32([0.25, 0.75, -0.3, 16388.2, 1e9, -16380, -np.inf])}
+    for context in (cpu, reference):
+        session = webnn.onnx.InferenceSession(source, context=context)
+        assert (kinds(session) == ["webnn"]) == is_mapped
+        np.testing.assert_equal(session.run(None, feeds), exact_peer(source).run(None, feeds))
+
+
+@pytest.mark.parametrize(("op", "weight", "rank"), [("ConvInteger", (4, 6, 3), 3), ("MatMulInteger", (6, 4), 2)])
+def test_a_summed_axis_may_be_dynamic(matches, cpu, op, weight, rank):
+    sizes = ["N", "C", "L"][:rank]
+    text = f"g (uint8[{', '.join(sizes)}] x) => (int32[{', '.join('?' * rank)}] y) {{ y = {op}(x, w) }}"
+    source = model(text, w=octets(*weight))
+    assert matches(source, {"x": octets(*(2, 6, 5)[:rank])}, 0).count(op) == 1
+    with pytest.raises(webnn.ValidationError, match=r"do not multiply|does not fit its filter"):
+        webnn.onnx.InferenceSession(source, context=cpu).run(None, {"x": octets(*(2, 7, 5)[:rank])})

@@ -13,7 +13,7 @@ from .._errors import ValidationError, subject
 from .._graph.nodes import Graph, Node, Value
 from .._runtime.context import MLContext
 from .batches import Batch, Spool, spooled
-from .encodings import Encoding, best_range
+from .encodings import WEIGHT_STEPS, Encoding, best_range
 from .equalization import candidates, equalized
 from .labels import excluded_labels, with_labels
 from .placement import Placement
@@ -89,7 +89,14 @@ def _measured_rounding(
         if value is group[0]:
             encodings |= _encodings(placement, {x: histograms[x] for x in group}, headroom)
     means = {node: channels[key].mean for node, key in biased.items()}
-    return functools.partial(Rounding, placement, encodings, means)
+    return functools.partial(Rounding, placement, encodings, means, _largest_weight())
+
+
+def _largest_weight() -> int:
+    """On a processor whose quickest kernel saturates, weights give up one bit so that they run there exactly."""
+    from .._backends.ort import probes
+
+    return probes.SAFE_WEIGHT if probes.behavior().saturates else WEIGHT_STEPS
 
 
 def _encodings(

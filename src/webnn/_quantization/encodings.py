@@ -58,16 +58,16 @@ def best_range(histograms: Sequence[Histogram], *, may_clip: bool) -> tuple[floa
     return lows[chosen], high
 
 
-def weight_scales(weight: Array, axis: int, least: Array | float = 0.0) -> Array:
+def weight_scales(weight: Array, axis: int, most: int, least: Array | float = 0.0) -> Array:
     """A scale for each position on an axis, in the weight's rank. A channel of zeros gets the least of the others."""
     others = tuple(other for other in range(weight.ndim) if other != axis)
     peaks = np.maximum(weight.max(others, keepdims=True), -weight.min(others, keepdims=True)).astype(np.float64)
     peaks[peaks == 0] = peaks[peaks > 0].min() if peaks.any() else 1
-    scales: Array = np.maximum(peaks / WEIGHT_STEPS, np.maximum(least, _LEAST_SCALE)).astype(np.float32)
+    scales: Array = np.maximum(peaks / most, np.maximum(least, _LEAST_SCALE)).astype(np.float32)
     return scales
 
 
-def rounded_weight(weight: Array, scales: Array, window: tuple[int, ...] = ()) -> Array:
+def rounded_weight(weight: Array, scales: Array, window: tuple[int, ...] = (), most: int = WEIGHT_STEPS) -> Array:
     """Round to the nearest step, except that the sum over the `window` axes is rounded to its nearest step too.
 
     Neighbouring pixels are alike, so the errors within a filter's window add up, unless they cancel as they do here.
@@ -81,5 +81,5 @@ def rounded_weight(weight: Array, scales: Array, window: tuple[int, ...] = ()) -
         excess = np.rint(errors.sum(1, keepdims=True))
         ranks = np.argsort(np.argsort(-np.sign(excess) * errors, axis=1), axis=1)
         moved -= (np.sign(excess) * (ranks < np.abs(excess))).reshape(moved.shape)
-    whole: Array = numbers.clip(-WEIGHT_STEPS, WEIGHT_STEPS, out=numbers).astype(np.int8)
+    whole: Array = numbers.clip(-most, most, out=numbers).astype(np.int8)
     return whole

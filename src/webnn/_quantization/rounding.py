@@ -25,13 +25,19 @@ _LEAST_RATIO = 2.0**-22  # Of a sum's scale to the result's. Integer kernels ref
 class Rounding:
     """A builder that can add the quantized form of each node of a graph."""
 
-    def __init__(self, placement: Placement, encodings: Mapping[Value, Encoding], means: Mapping[Node, Array]) -> None:
+    def __init__(
+        self,
+        placement: Placement,
+        encodings: Mapping[Value, Encoding],
+        means: Mapping[Node, Array],
+        largest_weight: int,
+    ) -> None:
         """`means` has the mean of each input channel, for the layers whose biases are to be corrected."""
         self.b = Builder[Value]()
         self.b.constants.update(placement.graph.constants)
         self.b.dimensions.update(dynamic_dimensions(placement.graph))
         self._placement, self._encodings, self._means = placement, encodings, means
-        self._lookups = set(placement.lookups)
+        self._lookups, self._largest_weight = set(placement.lookups), largest_weight
         self._weights: dict[Hashable, tuple[Array, Value]] = {}  # Keyed by memory, so that tied weights stay tied.
 
     def round_trip(self, x: Value, like: Value) -> Value:
@@ -44,8 +50,8 @@ class Rounding:
         """The quantized weight and bias of a node, by their roles."""
         if node in self._lookups:
             table = self.b.constants[node.inputs[0]]
-            scales = np.maximum(weight_scales(table, 0), np.finfo(table.dtype).tiny).astype(table.dtype)
-            return {"input": self._weight(table, scales)[1]}
+            scales = np.maximum(weight_scales(table, 0, self._largest_weight), np.finfo(table.dtype).tiny)
+            return {"input": self._weight(table, scales.astype(table.dtype))[1]}
         layer = self._placement.layers.get(node)
         return self._layer_constants(layer) if layer else {}
 
@@ -56,7 +62,8 @@ class Rounding:
         if result := self._placement.results.get(layer.node):
             least = np.maximum(least, float(self._encodings[result].scale) / float(step) * _LEAST_RATIO)
         shape = [-1 if other == axis else 1 for other in range(layer.weight.ndim)]
-        scales = weight_scales(layer.weight, axis, least.reshape(repeats, -1).max(0).reshape(shape))
+        least = least.reshape(repeats, -1).max(0).reshape(shape)
+        scales = weight_scales(layer.weight, axis, self._largest_weight, least)
         numbers, weight = self._weight(layer.weight, scales, layer.window)
         bias = layer.bias
         if (means := self._means.get(layer.node)) is not None:
@@ -71,7 +78,7 @@ class Rounding:
 
     def _weight(self, weight: Array, scales: Array, window: tuple[int, ...] = ()) -> tuple[Array, Value]:
         if (key := (memory_key(weight), scales.shape, scales.tobytes())) not in self._weights:
-            numbers = rounded_weight(weight, scales.astype(np.float32), window)
+            numbers = rounded_weight(weight, scales.astype(np.float32), window, self._largest_weight)
             self._weights[key] = numbers, self._constant(numbers, scales)
         return self._weights[key]
 

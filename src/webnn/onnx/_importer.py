@@ -24,6 +24,7 @@ from ._masks import MaskedAssignments
 from ._model import Model, domain_of, names_read, opsets_of
 from ._registry import CONVERTERS
 from ._shape_arithmetic import fold
+from ._sixteen_bits import SixteenBitPairs
 from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
 
 Names: TypeAlias = MutableMapping[str, Tensor]
@@ -68,6 +69,7 @@ class Importer:
             names[sparse.values.name] = self._dense(sparse)
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         masks = MaskedAssignments(self.b, names, lambda node, given: self._convert(node, given, self._opsets))
+        pairs = SixteenBitPairs(self.b, graph, self.relied_on)
         for node, reads in self._ordered(graph):
             name, domain = self._unique_name(node), domain_of(node)
             if fault := mistyped_attribute(node, domain, self._opsets.get(domain, 0)):
@@ -76,7 +78,10 @@ class Importer:
             self.b.begin(name)
             try:
                 outputs = (
-                    self._inlined_if(node, names, scope) or masks.convert(node) or self._mapped_or_folded(node, given)
+                    self._inlined_if(node, names, scope)
+                    or masks.convert(node)
+                    or pairs.convert(node, given)
+                    or self._mapped_or_folded(node, given)
                 )
                 scope.names.append(name)
             except Unsupported as reason:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from ..._formats.onnx.emitter import ELEMENT_TYPES, MICROSOFT, Emitter
 from ..._formats.onnx.networks import geometry
@@ -22,12 +23,11 @@ from ..._graph.sizes import product
 from ..._operators.composites.requantizing import BYTES
 from ..._operators.windows import permutation, windows
 from ..._passes.fusion.integers.operands import selects
-from .probes import Behavior, behavior
+from .probes import SAFE_WEIGHT, Behavior, behavior
 from .tables import CPU
 
 _kernel = functools.partial(CPU.lowers, promotions={})
 
-_SAFE_WEIGHT = 64  # Two products of a byte and a weight up to this magnitude fit in 16 bits.
 _LOOKUP_ROWS = 64
 _LEAST_USES = 96  # Recoding an input pays if each of its elements is in this many products.
 
@@ -59,6 +59,13 @@ def _quantize(e: Emitter, node: Node) -> str | Sequence[str]:
 @_kernel("dynamic_quantize", when=lambda node: node.inputs[0].data_type == "float32")
 def _dynamic_quantize(e: Emitter, node: Node) -> list[str]:
     return e.several(3, "DynamicQuantizeLinear", e[node.inputs[0]])
+
+
+@_kernel("round_to_16_bits", accuracy="relaxed")  # The kernel turns NaN into a number.
+def _round_to_16_bits(e: Emitter, node: Node) -> str:
+    input, scale = (e[value] for value in node.inputs)
+    zero = e("Cast", e.literal(node.options["zero_point"], "int32"), to=TensorProto.UINT16)
+    return e("DequantizeLinear", e("QuantizeLinear", input, scale, zero), scale, zero)
 
 
 @_kernel("flip_sign_bit")
@@ -173,13 +180,14 @@ def _convolution_attributes(node: Node) -> dict[str, Any]:
 def _operands(e: Emitter, node: Node, saturates: bool) -> tuple[dict[str, str], DataType]:
     """The operands' names in the types that are quickest and exact, and the type that the input then has.
 
-    An int8 weight is two to three times as quick as a uint8 one, and an int8 input takes no other.
+    An int8 weight is two to three times as quick as a uint8 one, and an int8 input takes no other. Even a relaxed
+    graph gets exact sums, since saturation is not a rounding error: it can move a result by a fifth of its range.
     """
     weight = node.operands["weight"]
     weight_type: DataType = "int8"
     if saturates:
         data, middle = e.constants.get(weight), 128 * (weight.data_type == "uint8")
-        if data is None or not middle - _SAFE_WEIGHT <= int(data.min()) <= int(data.max()) <= middle + _SAFE_WEIGHT:
+        if data is None or not middle - SAFE_WEIGHT <= int(data.min()) <= int(data.max()) <= middle + SAFE_WEIGHT:
             weight_type = "uint8"
     input_type = "uint8" if weight_type == "uint8" else node.inputs[0].data_type
     types = dict.fromkeys(("input", "zero_point", "result_zero_point"), input_type)

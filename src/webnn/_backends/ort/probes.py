@@ -16,6 +16,8 @@ from onnx import numpy_helper
 from ..settings import Settings
 from .engine import open_session
 
+SAFE_WEIGHT = 64  # Two products of a byte and a weight up to this magnitude fit in 16 bits.
+
 # The sums of 64 products of 255 and 127 are 2072640, which the scales of the convolutions make 127.
 _MODEL = """<ir_version: 10, opset_import: ["": 21]>
 probe (uint8[1, 64] row, uint8[8, 64] rows, uint8[1, 64, 2, 2] image, uint8[1, 16, 8, 8] planes, float[67] nan)

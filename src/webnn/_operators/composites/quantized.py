@@ -71,6 +71,17 @@ class Quantized(Helpers[Operand]):
         shape = [*indices.shape, product(weight.shape[1:])]
         return one(shape, lambda: self.gather(self._blockwise_matrix(weight, scale, zero_point), indices))
 
+    @operator("composite", input=_FLOAT, scale=of(_FLOAT, rank=0))
+    def round_to_16_bits(self, input: Operand, scale: Operand, *, zero_point: int = 0) -> Result[Operand]:
+        """Quantize to uint16, which WebNN lacks, and dequantize again."""
+        self._require(zero_point < 2**16, f"zero_point is {zero_point}, which uint16 does not hold")
+
+        def decompose() -> Operand:
+            steps = self.round_even(self.div(input, scale))
+            return self.mul(self.clamp(steps, min_value=-zero_point, max_value=2**16 - 1 - zero_point), scale)
+
+        return one(input.shape, decompose)
+
     def _blockwise_matrix(self, weight: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
         def filled(shape: Any, number: int) -> Operand:
             return self.constant(pack(np.full(shape, number, np.uint8), weight.data_type), shape, weight.data_type)

@@ -50,7 +50,7 @@ def _parameters(
     return scales, b.expand(b.known(np.zeros((), numpy_type(data_type))), scales.shape)
 
 
-@converts("QuantizeLinear", note="to 8 bits and 4 bits")
+@converts("QuantizeLinear", note="to 8 bits and 4 bits; to 16 bits if only DequantizeLinear reads the result")
 def _quantize(
     b: ImportBuilder,
     x: Tensor,
@@ -97,6 +97,12 @@ def _centred(b: ImportBuilder, x: Tensor, zero: Tensor | None, axis: int) -> Ope
     return b.dequantize_linear(x, b.expand(b.known(np.float32(1)), shape), b.shaped(zero, shape))
 
 
+def _with_size(b: ImportBuilder, x: Tensor, axis: int, size: Size, complaint: str) -> Tensor:
+    """Give the summed axis the weight's size. Slices of an axis that stayed dynamic would hide any excess."""
+    b.assume(equal(x.shape[axis], size), complaint)
+    return x if x.shape[axis] == size else b.adopt(b.reshape(x, replaced(x.shape, axis, size)))
+
+
 def _exact_sum(
     b: ImportBuilder,
     length: Size,
@@ -132,10 +138,10 @@ def _matmul_integer(
                 b.narrowed(left, len(left.shape) - 1, start, size), b.narrowed(right, len(right.shape) - 2, start, size)
             )
 
-        length = right.shape[-2]
-        b.assume(equal(left.shape[-1], length), f"{list(x.shape)} and {list(y.shape)} do not multiply")
-        return _exact_sum(b, length, 1, y, y_zero, max(y.rank - 2, 0), part)
+        return _exact_sum(b, y.shape[axis], 1, y, y_zero, axis, part)
 
+    axis = max(y.rank - 2, 0)
+    x = _with_size(b, x, x.rank - 1, y.shape[axis], f"{list(x.shape)} and {list(y.shape)} do not multiply")
     return as_matrices(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1), multiply)
 
 
@@ -159,6 +165,7 @@ def _conv_integer(
         row["pads"] = [amount for side in pads for amount in (0, side)]
         image_x, image_w = (b.adopt(as_image(b, value)) for value in (x, w))
         return as_rank(b, _conv_integer(b, image_x, image_w, x_zero, w_zero, auto_pad=auto_pad, group=group, **row), 3)
+    x = _with_size(b, x, 1, w.shape[1] * group, f"its input {list(x.shape)} does not fit its filter {list(w.shape)}")
     image, filter, (batch, _, *area) = _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), x.shape
 
     def part(start: int, size: Size) -> Operand:
