@@ -61,6 +61,10 @@ class Quantizer:
         return self.b.dequantize_linear(*map(self.b.constant, (numbers, scales, np.zeros_like(numbers))))
 
 
+def as_relaxed(graph):
+    return dataclasses.replace(graph, nodes=[dataclasses.replace(x, accuracy="relaxed") for x in graph.nodes])
+
+
 @pytest.fixture(params=TYPES)
 def q(request, reference):
     return Quantizer(reference, request.param)
@@ -70,10 +74,9 @@ def q(request, reference):
 def check(q, cpu, reference):
     """Compares the results, and returns the rewritten operators. Only a value near a tie may round the other way."""
 
-    def compare(*outputs, relaxed=False, target=None, ties=0.02):
+    def compare(*outputs, relaxed=False, target=None, ties=0.02, varied=True):
         graph = q.b.build({f"y{at}": x for at, x in enumerate(outputs)})._executable.graph
-        if relaxed:
-            graph = dataclasses.replace(graph, nodes=[dataclasses.replace(x, accuracy="relaxed") for x in graph.nodes])
+        graph = as_relaxed(graph) if relaxed else graph
         q.graph, rewritten = graph, optimize(graph, target or target_for("cpu"))
         expected, *others = (
             context.compute(compile_graph("build", context, each), q.feeds).values()
@@ -88,7 +91,7 @@ def check(q, cpu, reference):
                     errors = abs(x.astype(int) - y)
                     assert errors.max() <= 1
                     assert errors.sum() <= 1 + ties * x.size
-                    assert len(np.unique(y)) > min(3, x.size // 4), "the results are too alike to tell"
+                    assert not varied or len(np.unique(y)) > min(3, x.size // 4), "the results are too alike to tell"
         return [node.op for node in rewritten.nodes if node.op != "flip_sign_bit"]
 
     return compare
@@ -232,6 +235,7 @@ ON_BYTES = {
     "global pool": lambda q, x: q.input(4, 16, 3, 3).average_pool2d(),
     "pool, channels last": lambda q, x: q.input(4, 3, 3, 16).average_pool2d(layout="nhwc"),
     "mean": lambda q, x: q.input(6, 5, 16).reduce_mean(axes=[1]),
+    "extremes": lambda q, x: x.reduce_max(axes=[1]).reduce_min(axes=[0]),
     "nearest": lambda q, x: x.resample2d(sizes=[25, 32]),
     "bilinear": lambda q, x: x.resample2d(mode="linear", scales=[2, 2], axes=[1, 2]),
     "bilinear on one axis": lambda q, x: convolved(q, x, 16).resample2d(mode="linear", scales=[1, 2]),
@@ -287,6 +291,29 @@ def test_a_dynamic_batch_may_be_empty(q, check, name, batch):
     y = x * x.reduce_mean(axes=[2, 3], keep_dimensions=True) if name == "mul" else ON_BYTES[name](q, x)
     average = q.result(x.average_pool2d(), 0.003)
     assert "quantized_global_average" in check(q.result(y, 0.02), average)
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+@pytest.mark.parametrize("length", [0, 6])
+def test_a_product_of_no_terms_is_zero(q, check, is_quantized, length):
+    y = q.input(30, length, dynamic=[1]) @ q.input(50, length, dynamic=[1], scale=0.004).transpose()
+    assert "quantized_matmul" in check(q.result(y) if is_quantized else y, relaxed=True, varied=length > 0)
+
+
+def test_a_product_that_is_empty_with_its_sums_needs_no_guard(q, check):
+    x = q.input(5, 4, dynamic=[0])
+    assert "where" not in check(q.rounded(x @ x.transpose(), 0.17) @ x, relaxed=True)
+
+
+@pytest.mark.parametrize("after", [lambda x: x.clamp(min_value=-1), lambda x: x.reduce_max(axes=[0])])
+def test_nan_becomes_zero_after_a_comparison_too(q, check, after):
+    check(q.result(after(q.b.concat([q.input(2, 40), q.feed(f32([[np.nan, -1] * 20]))], 0))))
+
+
+@pytest.mark.parametrize(("scale", "zero"), [(1e-9, 101), (-0.043, 0)])
+def test_a_clamp_is_kept_whatever_the_scale(q, check, scale, zero):
+    x = q.feed(f32(np.linspace(-300, 300, 99) * scale))
+    check(q.result(x.clamp(min_value=0, max_value=1), scale, zero), q.result(x.relu(), scale, zero), varied=False)
 
 
 def test_a_product_may_end_in_floats(q, check):

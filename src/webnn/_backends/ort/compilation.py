@@ -54,6 +54,8 @@ DISABLED_OPTIMIZERS = (
     "LayerNormFusionL1",  # These three ignore the order of operands, the exponent and `keepdims`.
     "LayerNormFusionL2",
     "SimplifiedLayerNormFusion",
+    "ClipQuantRewrite",  # Drops a Clip before QuantizeLinear that is within 1e-7 of its range, whatever the scale.
+    "ReluQuantRewrite",  # Likewise for a Relu, even if the scale is negative.
     "Pad_Fusion",  # Turns zeros before a pooling into padding that the pooling ignores.
 )
 
@@ -112,7 +114,7 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
     options: dict[str, Any] = {
         "provider": provider,
         "config": {**CONFIG, **placement, **(config or {})},
-        "disabled_optimizers": DISABLED_OPTIMIZERS,
+        "disabled_optimizers": (*DISABLED_OPTIMIZERS, *backend.disabled_optimizers),
     }
     size_guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
     if cpu_only := e.cpu_only + (size_guard.oversized if size_guard else []):

@@ -73,9 +73,8 @@ def activation(b: Rewriter, node: Node, operands: Operands, result: Encoding) ->
         line = affine(b, x, node.options["alpha"], node.options["beta"], result)
         return clamped(b, line, result, 0, 1) if line and node.op == "hard_sigmoid" else line
     arguments = *x.as_type(b, result.data_type).operands(b), *result.operands(b)
-    if (
-        node.op == "sigmoid"
-    ):  # The kernel's error is about 1e-7 whatever the result, which must be a small part of a step.
+    if node.op == "sigmoid":
+        # The kernel's error is about 1e-7 whatever the result, which must be a small part of a step.
         return b.quantized_sigmoid(*arguments) if node.accuracy == "relaxed" or result.scale > 2**-14 else None
     slope = _scalar(b, node.inputs[1]) if node.op == "prelu" else node.options["alpha"]
     return b.quantized_leaky_relu(*arguments, alpha=slope) if slope is not None and np.isfinite(slope) else None

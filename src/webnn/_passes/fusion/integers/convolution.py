@@ -173,7 +173,7 @@ def _filter(
     if not (found := weight.along(0)) or length > LONGEST_SUM:
         return None
     (scales, zeros), steps = found, np.float32(x.encoding.scale) * found[0]
-    if (zeros != zeros.flat[0]).any() or not (steps > 0).all() or not (steps < result.scale * 2.0**60).all():
+    if (zeros != zeros.flat[0]).any() or not (steps > 0).all() or not result.takes_sums(steps):
         return None
     filter = _Filter(weight.data, scales, np.asarray(zeros.flat[0]))
     if "bias" not in node.operands and not after:

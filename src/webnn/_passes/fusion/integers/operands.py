@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,8 +49,13 @@ class Encoding(NamedTuple):
             steps = np.rint(np.float32(real) / np.float32(self.scale))
         return int(np.clip(steps + self.zero, *integer_range(self.data_type)))
 
+    def takes_sums(self, steps: Array) -> bool:
+        """Whether a kernel can scale sums with these steps to this encoding, with no overflow of float32."""
+        return bool((abs(steps) < self.scale * 2.0**60).all())
+
     def holds(self, real: float) -> bool:
-        return real == real and real == np.float32(self.scale) * np.float32(self.quantized(real) - self.zero)
+        """Whether a byte stands for exactly this number."""
+        return not math.isnan(real) and real == np.float32(self.scale) * np.float32(self.quantized(real) - self.zero)
 
 
 class Quantized(NamedTuple):
@@ -131,6 +137,8 @@ def selects(node: Node) -> bool:
         return options["mode"] != "linear" and options["fill"] is None
     if node.op == "pad":
         return bool(options["mode"] != "constant")
+    if node.op in ("reduce_max", "reduce_min"):
+        return True
     return OPERATORS[node.op].moves and node.op != "concat"
 
 

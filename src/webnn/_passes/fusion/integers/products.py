@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...._graph.conditions import at_most
 from ...._graph.nodes import Node, Value
 from ...._graph.sizes import bounds, product
 from ...._operators.composites.requantizing import BYTES
@@ -20,7 +21,7 @@ def multiply(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> V
     if not x or not (weight := _right_factor(b, node, operands)):
         return None
     steps, bias = np.float32(x.encoding.scale) * b.constants[weight[1]], None
-    if not (steps < result.scale * 2.0**60).all():
+    if not result.takes_sums(steps):
         return None
     if "c" in node.operands:
         term = node.operands["c"]
@@ -32,7 +33,8 @@ def multiply(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> V
         bias = b.array(whole.astype(np.int32))
     scale, zero = result.operands(b)
     left = x.as_type(b, result.data_type).operands(b)
-    return b.quantized_matmul(*left, *weight, bias=bias, result_scale=scale, result_zero_point=zero)
+    sums = b.quantized_matmul(*left, *weight, bias=bias, result_scale=scale, result_zero_point=zero)
+    return _unless_empty(b, sums, left[0], weight[0], zero)
 
 
 def float_product_rule(operands: Operands) -> Rule:
@@ -42,7 +44,7 @@ def float_product_rule(operands: Operands) -> Rule:
         left = x.operands(b) if x else _dynamic_factor(b, node.inputs[0])
         if not left or not (right := _right_factor(b, node, operands)):
             return None
-        result = b.quantized_matmul(*left, *right)
+        result = _unless_empty(b, b.quantized_matmul(*left, *right), left[0], right[0], b.scalar(0, "float32"))
         return b.add(result, node.operands["c"]) if "c" in node.operands else result
 
     return multiply_to_floats
@@ -58,6 +60,14 @@ def absorb_bias(b: Rewriter, node: Node) -> Replacement:
             b.replacing = inner
             return b.repeat(inner, bias=bias)
     return None
+
+
+def _unless_empty(b: Rewriter, sums: Value, left: Value, right: Value, zero: Value) -> Value:
+    """The kernels leave their result unwritten if the sums have no terms, which a dynamic size may allow."""
+    lengths = left.shape[-1], right.shape[-2]
+    if any(at_most(size, length) is True for length in lengths for size in (1, *sums.shape)):
+        return sums
+    return b.where(b.equal(b.size(lengths[0], "int32"), b.scalar(0, "int32")), zero, sums)
 
 
 def _dynamic_factor(b: Rewriter, value: Value) -> _Factor | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 
 from ...._graph.data_types import integer_range
@@ -44,6 +45,7 @@ def compute_on_bytes(operands: Operands, chains: Mapping[Value, Chain]) -> Rule:
 class _Search:
     def __init__(self, b: Rewriter, operands: Operands, root: Node) -> None:
         self._b, self._operands, self._root = b, operands, root
+        self._has_compared = False  # Whether the search has passed a clamp or an extreme.
 
     def encoded(self, value: Value, encoding: Encoding, depth: int = 0) -> Value | None:
         """The value in this encoding, if it can be computed without floats."""
@@ -67,10 +69,10 @@ class _Search:
         if node.op in ("concat", "where"):
             sources = node.inputs[node.op == "where" :]
             found = [inner(value) for value in sources]
-            # The rest are quantized by themselves, which costs no more than doing it afterwards. NaN would be the
-            # least number in one type of byte, and the middle one in the other.
-            keeps_nan = encoding.data_type == self._root.output.data_type or self._root.accuracy == "relaxed"
-            if not any(found) or not (all(found) or keeps_nan):
+            # The rest are quantized by themselves, which costs no more than doing it afterwards. But the 0 that NaN
+            # becomes would not survive a comparison, nor a change to the other type of byte.
+            keeps_nan = encoding.data_type == self._root.output.data_type and not self._has_compared
+            if not any(found) or not (all(found) or keeps_nan or self._root.accuracy == "relaxed"):
                 return None
             b.replacing = self._root
             parts = [
@@ -78,11 +80,13 @@ class _Search:
                 for x, value in zip(found, sources, strict=True)
             ]
             return b.where(node.inputs[0], *parts) if node.op == "where" else b.concat(parts, node.options["axis"])
-        is_padding = node.op == "pad" and node.options["value"] == node.options["value"]
-        if not (selects(node) or is_padding or node.op in ("relu", "clamp")) or not (data := inner(node.inputs[0])):
+        is_padding = node.op == "pad" and not math.isnan(node.options["value"])
+        is_clamp = node.op in ("relu", "clamp")
+        self._has_compared |= is_clamp or node.op in ("reduce_max", "reduce_min")
+        if not (selects(node) or is_padding or is_clamp) or not (data := inner(node.inputs[0])):
             return None
         b.replacing = node
-        if node.op in ("relu", "clamp"):
+        if is_clamp:
             return clamped(b, data, encoding, *bounds_of(node))
         fill = {"value": encoding.quantized(node.options["value"])} if is_padding else {}
         return b.repeat(node, input=data, **fill)[0]
