@@ -278,7 +278,7 @@ LAYERS = {
     "arithmetic": (lambda x: (conv(x) * CHANNELS + 3 - CHANNELS) / 7, "conv2d"),
     "a difference from a constant": (lambda x: CHANNELS - conv(x), "conv2d sub"),
     "a factor for each column": (lambda x: conv(x) * weights(6), "conv2d mul"),
-    "an infinite factor": (lambda x: conv(x) * math.inf, "conv2d mul"),
+    "an infinite factor": (lambda x: linear(x, 2) * f32([1, np.inf]), "matmul add mul"),
     "a result that is used twice": (lambda x: ((y := conv(x)) * 2, y), "conv2d mul"),
     "a scaled product": (lambda x: linear(x, 5) * weights(5) * 2, "matmul add"),
     "a factor for each row": (lambda x: linear(x, 6) * weights(6, 1), "matmul add mul"),
@@ -367,6 +367,16 @@ def test_feed_forward_layers(check, function, count):
     for found in (check(function, x), check(function, x, sizes={3: "batch", 7: "length"})):
         assert found.count("blocked_matmul") == count * (channel_block() == 16)
     check(function, x[:, :0], sizes=MAYBE_EMPTY)
+
+
+def test_a_profile_can_tell_the_layers_apart(reference):
+    def layers(x):
+        hidden = x.matmul(weights(32, 64), label="up").gelu(label="activation")
+        return hidden.matmul(weights(64, 32), label="down") * 2 + weights(32)
+
+    graph, _ = relaxed(reference, layers, [normal(9, 32)])
+    work = [node for node in optimize(graph, TARGET).nodes if node.op in ("blocked_matmul", "gelu", "matmul")]
+    assert [node.label for node in work] == ["up", "activation", "down"]
 
 
 @pytest.mark.skipif(not channel_block(), reason="the engine has no blocked layout on this processor")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,6 +79,15 @@ class Rewriter(Builder[Value]):
         """Compute the node with simpler operators, as its definition says. None if it has no decomposition."""
         decompose = OPERATORS[node.op].rule(self, **node.operands, **node.options).decompose
         return decompose() if decompose else None
+
+    @contextlib.contextmanager
+    def in_place_of(self, node: Node) -> Iterator[None]:
+        """Give new nodes the label and the accuracy of an earlier node, whose work they do."""
+        outer, self.replacing = self.replacing, node
+        try:
+            yield
+        finally:
+            self.replacing = outer
 
     def prefer(self, old: Value, new: Value) -> None:
         """Redirect the later readers of an earlier value to one that the replacement also computes."""

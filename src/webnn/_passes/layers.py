@@ -48,7 +48,8 @@ class Layer(NamedTuple):
 
     def recorded(self, b: Rewriter) -> Value:
         weight, bias = _OPERANDS[self.node.op]
-        (result,) = b.repeat(self.node, **{weight: self.weight}, **({bias: self.bias} if bias else {}))
+        with b.in_place_of(self.node):
+            (result,) = b.repeat(self.node, **{weight: self.weight}, **({bias: self.bias} if bias else {}))
         if self.bias and not bias:
             result = b.add(result, self.bias)
         return b.shaped(result, replaced(self.result.shape, self.axis, self.weight.shape[self.weight_axis]))

@@ -24,7 +24,7 @@ _LONGEST_CHAIN = 3  # Of element-wise operators between a layer and the cut of i
 
 
 def rewrite_weights(graph: Graph, target: Target) -> Graph:
-    if not target.folds_constants or target.loader:
+    if not target.folds_constants or target.loader or not any(node.accuracy == "relaxed" for node in graph.nodes):
         return graph
     rules = pad_in_convolution, fold_into_weights, fold_normalization, merge_scale_and_shift
     return split_layers(sweep(graph, if_relaxed(first_of(*rules))))
@@ -161,4 +161,5 @@ def _part(b: Rewriter, value: Value, cut: _Cut, depth: int = _LONGEST_CHAIN) -> 
         return None
     ((name, x),) = node.operands.items()
     part = _part(b, x, cut, depth - 1) if b.readers(x) <= 1 else None
-    return part and b.repeat(node, **{name: part})[0]
+    with b.in_place_of(node):
+        return part and b.repeat(node, **{name: part})[0]

@@ -58,7 +58,8 @@ class _Blocker:
                 blocked[step.output] = blocked[step.inputs[0]]
             else:
                 operands = map_operands(step, lambda x: blocked.get(x) or b.shaped(x, []))
-                (blocked[step.output],) = b.repeat(step, **operands)
+                with b.in_place_of(step):
+                    (blocked[step.output],) = b.repeat(step, **operands)
         result = self._product(b, last, blocked[last.node.inputs[0]])
         if not self._target.accepts(b.nodes[-1]):
             return None
@@ -104,7 +105,8 @@ class _Blocker:
             matrix = _evaluated(b, layer.weight)
             matrix = matrix if layer.weight_axis else matrix.T
             self._weights[key] = _aligned(matrix.reshape(len(matrix), -1, self._block).swapaxes(0, 1))
-        return b.blocked_matmul(blocks, b.array(self._weights[key]), bias=layer.bias)
+        with b.in_place_of(layer.node):
+            return b.blocked_matmul(blocks, b.array(self._weights[key]), bias=layer.bias)
 
 
 def _has_kernels(b: Rewriter, constant: Value) -> bool:

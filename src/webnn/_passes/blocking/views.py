@@ -49,6 +49,10 @@ class _Views:
             result = b.repeat(node, input=image)[0] if image else None
             self._views[result or node.output] = _View(result or node.output, False)
             return result
+        images = (x for x in node.inputs if x.shape == node.output.shape and self._views.get(x) == _View(x, False))
+        if OPERATORS[node.op].elementwise and any(images):  # It works on the image already.
+            self._views[node.output] = _View(node.output, False)
+            return None
         view = self._moved(node) or self._product(b, node) or self._elementwise(b, node)
         if view is None:
             return None
