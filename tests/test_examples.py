@@ -140,7 +140,10 @@ def test_docstring_examples():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in "guide eager nn onnx saving quantization tuning processes".split())],
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in "guide eager nn onnx saving quantization tuning openvino processes".split()),
+    ],
 )
 def test_the_code_in_the_docs_runs(page, model):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -21,6 +21,7 @@ from webnn._runtime.graph import compile_graph, executable_of
 
 NUMBERS = np.random.default_rng(0)
 TABLE = f32(NUMBERS.normal(size=(5, 4)))
+MIDDLE = np.uint8(128)
 WIDE = np.array([[0, 3, -2, 2**32 + 1, -(2**40), 2**63 - 1, 2**24 + 1]])
 
 
@@ -204,15 +205,46 @@ def test_4_bit_weights_stay_compressed(check, kernels):
     assert ("FullyConnected", "u4") in kernels()
 
 
+def rounded(b, x, scale=0.125, zero_point=MIDDLE):
+    step = b.constant(f32([[[[scale]]]])), b.constant(np.full([1, 1, 1, 1], zero_point))
+    return b.dequantize_linear(b.quantize_linear(x, *step), *step)
+
+
+def normalized_concat(b, x):
+    both = rounded(b, b.concat([x, rounded(b, -x)], 1), 1 / 32, np.int8(-20))
+    mean, variance, scale = b.constant(f32([0.5] * 8)), b.constant(f32([4] * 8)), quantized(b, [8], [1])
+    return b.batch_normalization(both, mean, variance, scale=scale, bias=scale, epsilon=0)
+
+
+QUANTIZED_FAULTS = {
+    "an average with padding": lambda b, x: b.average_pool2d(
+        b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), window_dimensions=[2, 2]
+    ),
+    "a sum": lambda b, x: b.reduce_sum(x, axes=[2], keep_dimensions=True) * 2,
+    "a gather of channels": lambda b, x: b.gather(
+        b.concat([x, rounded(b, -x, 1 / 16)], 1), b.constant(np.int32([0, -1, 0])), axis=1
+    ),
+    "a transposed filter with zero points": lambda b, x: b.conv_transpose2d(
+        x, quantized(b, [4, 4, 1, 1], [1, 4, 1, 1], np.uint8)
+    ),
+    "a normalized concat": normalized_concat,
+    "a padded and strided pointwise filter": lambda b, x: b.conv2d(
+        x, quantized(b, [4, 4, 1, 1], [4, 1, 1, 1]), padding=[1] * 4, strides=[2, 2]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", QUANTIZED_FAULTS)
+def test_the_faults_of_its_low_precision_transformations_are_avoided(check, name):
+    x = f32(np.random.default_rng(3).integers(-16, 16, (1, 4, 8, 8)) / 8)
+    assert "openvino" in check(lambda b, x: QUANTIZED_FAULTS[name](b, rounded(b, x)), {"x": ["n", 4, 8, 8]}, True, x=x)
+
+
 def test_a_quantized_convolution_runs_in_integers(ov, kernels):
     def layer(b, x):
-        def rounded(x):
-            step = b.constant(f32([[[[0.1]]]])), b.constant(np.full([1, 1, 1, 1], 128, np.uint8))
-            return b.dequantize_linear(b.quantize_linear(x, *step), *step)
-
         parameters = f32(np.full([16, 1, 1, 1], 0.01)), np.zeros([16, 1, 1, 1], np.int8)
         weights = map(b.constant, (NUMBERS.integers(-60, 60, [16, 16, 3, 3], np.int8), *parameters))
-        return rounded(b.conv2d(rounded(x), b.dequantize_linear(*weights)))
+        return rounded(b, b.conv2d(rounded(b, x), b.dequantize_linear(*weights)))
 
     build(ov, layer, relaxed=True, x=np.zeros([1, 16, 8, 8], np.float32))
     assert ("Convolution", "u8") in kernels()

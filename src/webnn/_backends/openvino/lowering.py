@@ -12,6 +12,7 @@ from ..._passes.target import Target
 from ..ort.lowering import target_for as onnxruntime_target
 from .feeds import hoist_casts
 from .integer_sums import sum_in_floats
+from .quantized_regions import protect_quantized_regions
 from .rules import OPENVINO
 from .weights import expand_unusual_weights
 
@@ -34,5 +35,5 @@ def target_for(reduced: bool) -> Target:
 
 def prepare(graph: Graph, target: Target) -> Graph:
     """Legalization comes before partitioning, since decompositions and guards compute with integers too."""
-    graph = run_passes(optimize(graph, target), target, [sum_in_floats, hoist_casts])
+    graph = run_passes(optimize(graph, target), target, [sum_in_floats, hoist_casts, protect_quantized_regions])
     return run_passes(legalize(graph, target), target, [remove_empty_tensors, expand_unusual_weights])

@@ -22,6 +22,7 @@ from .feeds import is_host_cast
 from .lowering import KERNELS
 from .precision import sensitive_nodes
 from .rules import EXACT, is_relaxed
+from .weights import is_pointwise
 
 _FAR = 2**12  # For the padding, stride or dilation of a window.
 _SELECTIONS = frozenset("_size_vector clamp max min reduce_max reduce_min where".split())
@@ -72,6 +73,8 @@ class _Placement:
         geometry = (number for name in ("padding", "strides", "dilations") for number in node.options.get(name, ()))
         if "dilations" in node.options and max(geometry) >= _FAR:  # Its kernels fail to compile, or never finish.
             return True
+        if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
+            return any(node.options["padding"]) and max(node.options["strides"]) > 1
         if node.op == "conv_transpose2d" and not is_relaxed(
             node
         ):  # It multiplies the filter by zeros between elements.

@@ -6,13 +6,15 @@ patterns for that assume the usual shapes. On others, version 2026.5 gives wrong
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..._formats.onnx.elementwise import has_one_scale_an_axis
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Graph, Node, Value
 from ..._operators.definition import OPERATORS
 from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
 from ..._passes.folding import constant_like, evaluate_constants
-from ..._passes.matching import made_by
+from ..._passes.matching import made_by, unreshaped
 from ..._passes.target import Target
 
 
@@ -31,7 +33,7 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
             expanded.update((old, constant_like(b, new, old)) for old, new in zip(node.outputs, results, strict=True))
         return expanded.get(value, value)
 
-    @on("conv2d", "gather", "gemm", "matmul")
+    @on("conv2d", "conv_transpose2d", "gather", "gemm", "matmul")
     def expand(b: Rewriter, node: Node) -> Replacement:
         suspects = (x for x in node.inputs if x in compressed and x.data_type in FLOATS and len(x.shape) > 1)
         if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x)]):
@@ -44,6 +46,10 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
 def _is_usual(b: Rewriter, reader: Node, weight: Value) -> bool:
     if reader.op == "conv2d":
         return not _is_taken_for_a_product(b, reader)
+    if reader.op == "conv_transpose2d":  # Its integer kernel ignores the zero points of a filter.
+        node = made_by(b, unreshaped(b, weight), "dequantize_linear")
+        zeros = b.data(node.inputs[2]) if node else None
+        return zeros is not None and zeros.dtype == np.int8 and not zeros.any()
     transpose = made_by(b, weight, "transpose")
     node = made_by(b, transpose.inputs[0] if transpose else weight, "dequantize_linear")
     if not node or any(b.data(value) is None for value in node.inputs):
@@ -51,10 +57,18 @@ def _is_usual(b: Rewriter, reader: Node, weight: Value) -> bool:
     return len(weight.shape) == 2 and 1 not in weight.shape and has_one_scale_an_axis(node)
 
 
+def is_pointwise(convolution: Node) -> bool:
+    shape, layout = convolution.operands["filter"].shape, convolution.options["filter_layout"]
+    return all(shape[layout.index(axis)] == 1 for axis in "hw")
+
+
 def _is_taken_for_a_product(b: Rewriter, node: Node) -> bool:
     """After a transpose or a reshape, a 1 by 1 filter becomes a matrix, whatever its padding, strides and groups."""
-    options, filter = node.options, node.operands["filter"]
-    is_pointwise = all(filter.shape[options["filter_layout"].index(axis)] == 1 for axis in "hw")
+    options = node.options
     is_moved = options["input_layout"] != "nchw" or made_by(b, node.inputs[0], "reshape", "transpose") is not None
     is_plain = not any(options["padding"]) and set(options["strides"]) == {1} and options["groups"] == 1
-    return is_pointwise and is_moved and not (is_plain and node.output.shape[options["input_layout"].index("c")] != 1)
+    return (
+        is_pointwise(node)
+        and is_moved
+        and not (is_plain and node.output.shape[options["input_layout"].index("c")] != 1)
+    )
