@@ -227,6 +227,7 @@ QUANTIZED_FAULTS = {
     "a transposed filter with zero points": lambda b, x: b.conv_transpose2d(
         x, quantized(b, [4, 4, 1, 1], [1, 4, 1, 1], np.uint8)
     ),
+    "a quantized term": lambda b, x: rounded(b, x + rounded(b, b.constant(TABLE[0].reshape(1, 4, 1, 1)))),
     "a normalized concat": normalized_concat,
     "a padded and strided pointwise filter": lambda b, x: b.conv2d(
         x, quantized(b, [4, 4, 1, 1], [4, 1, 1, 1]), padding=[1] * 4, strides=[2, 2]

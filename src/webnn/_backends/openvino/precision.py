@@ -21,18 +21,24 @@ def is_product(node: Node) -> bool:
     return node.op in _PRODUCTS and not (node.op == "matmul" and node.inputs[0].shape[-1] == 1)
 
 
+def variable_values(graph: Graph) -> set[Value]:
+    """The values that depend on an input, or on a dynamic size."""
+    found = set(graph.inputs.values())
+    for node in graph.nodes:
+        if any(node.dynamic_sizes()) or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
 def sensitive_nodes(graph: Graph) -> set[Node]:
     """The nodes to keep from an engine that rounds. There are none without a product, since it then does not round."""
     rough: set[Value] = set()
-    variable = set(graph.inputs.values())
     for node in graph.nodes:
         if is_product(node) or not rough.isdisjoint(node.inputs):
             rough.update(value for value in node.outputs if value.data_type in FLOATS)
-        if any(node.dynamic_sizes()) or not variable.isdisjoint(node.inputs):
-            variable.update(node.outputs)
     if not rough:
         return set()
-    whole, found = set(graph.outputs.values()), set[Node]()
+    variable, whole, found = variable_values(graph), set(graph.outputs.values()), set[Node]()
     for node in reversed(graph.nodes):
         floats = [value for value in (*node.inputs, *node.outputs) if value.data_type in FLOATS]
         if not floats:

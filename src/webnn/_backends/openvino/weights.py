@@ -18,6 +18,9 @@ from ..._passes.matching import made_by, unreshaped
 from ..._passes.target import Target
 
 
+_MOVES = ("reshape", "transpose")
+
+
 def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
     known, compressed = set(graph.constants), {value for value in graph.constants if value.data_type not in FLOATS}
     for node in graph.nodes:
@@ -26,6 +29,7 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
             if not compressed.isdisjoint(node.inputs):
                 compressed.update(node.outputs)
     expanded: dict[Value, Value] = {}
+    moved = {value for node in graph.nodes if node.op in _MOVES for value in (*node.inputs, *node.outputs)}
 
     def evaluated(b: Rewriter, value: Value) -> Value:
         if value not in expanded and (node := b.producer(value)):
@@ -36,16 +40,16 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
     @on("conv2d", "conv_transpose2d", "gather", "gemm", "matmul")
     def expand(b: Rewriter, node: Node) -> Replacement:
         suspects = (x for x in node.inputs if x in compressed and x.data_type in FLOATS and len(x.shape) > 1)
-        if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x)]):
+        if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x, moved)]):
             return None
         return b.repeat(node, **map_operands(node, lambda x: evaluated(b, x) if x in unusual else x))
 
     return sweep(graph, expand)
 
 
-def _is_usual(b: Rewriter, reader: Node, weight: Value) -> bool:
+def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value]) -> bool:
     if reader.op == "conv2d":
-        return not _is_taken_for_a_product(b, reader)
+        return not _is_taken_for_a_product(reader, moved)
     if reader.op == "conv_transpose2d":  # Its integer kernel ignores the zero points of a filter.
         node = made_by(b, unreshaped(b, weight), "dequantize_linear")
         zeros = b.data(node.inputs[2]) if node else None
@@ -62,10 +66,10 @@ def is_pointwise(convolution: Node) -> bool:
     return all(shape[layout.index(axis)] == 1 for axis in "hw")
 
 
-def _is_taken_for_a_product(b: Rewriter, node: Node) -> bool:
-    """After a transpose or a reshape, a 1 by 1 filter becomes a matrix, whatever its padding, strides and groups."""
+def _is_taken_for_a_product(node: Node, moved: set[Value]) -> bool:
+    """Beside a transpose or a reshape, a 1 by 1 filter becomes a matrix, whatever its padding, strides and groups."""
     options = node.options
-    is_moved = options["input_layout"] != "nchw" or made_by(b, node.inputs[0], "reshape", "transpose") is not None
+    is_moved = options["input_layout"] != "nchw" or not moved.isdisjoint([node.inputs[0], node.output])
     is_plain = not any(options["padding"]) and set(options["strides"]) == {1} and options["groups"] == 1
     return (
         is_pointwise(node)
