@@ -216,6 +216,12 @@ def normalized_concat(b, x):
     return b.batch_normalization(both, mean, variance, scale=scale, bias=scale, epsilon=0)
 
 
+def spread_out(b, x):
+    parts = np.ones((4, 4, 1, 1), np.int8), f32([0.5, 0.25, 1, 2]).reshape(1, 4, 1, 1), np.zeros((1, 4, 1, 1), np.int8)
+    filter, bias = b.dequantize_linear(*map(b.constant, parts)), b.constant(f32([-1, 0.5, 2, 0]))
+    return rounded(b, b.conv_transpose2d(rounded(b, x, 1 / 16, np.int8(0)), filter, bias=bias, strides=[2, 2]), 1 / 32)
+
+
 QUANTIZED_FAULTS = {
     "an average with padding": lambda b, x: b.average_pool2d(
         b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), window_dimensions=[2, 2]
@@ -228,6 +234,7 @@ QUANTIZED_FAULTS = {
         x, quantized(b, [4, 4, 1, 1], [1, 4, 1, 1], np.uint8)
     ),
     "a quantized term": lambda b, x: rounded(b, x + rounded(b, b.constant(TABLE[0].reshape(1, 4, 1, 1)))),
+    "a transposed filter with gaps": spread_out,
     "a normalized concat": normalized_concat,
     "a padded and strided pointwise filter": lambda b, x: b.conv2d(
         x, quantized(b, [4, 4, 1, 1], [4, 1, 1, 1]), padding=[1] * 4, strides=[2, 2]

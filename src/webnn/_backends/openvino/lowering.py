@@ -8,7 +8,7 @@ import functools
 from ..._graph.nodes import Graph
 from ..._passes.legalization.empty_tensors import remove_empty_tensors
 from ..._passes.pipeline import legalize, optimize, run_passes
-from ..._passes.target import Target
+from ..._passes.target import Support, Target
 from ..ort.lowering import target_for as onnxruntime_target
 from .feeds import hoist_casts
 from .integer_sums import sum_in_floats
@@ -17,7 +17,9 @@ from .rules import OPENVINO
 from .weights import expand_unusual_weights
 
 # Where OpenVINO has no kernel for these, ONNX Runtime's runs, since a decomposition is slow or absent.
-_KEPT_WHOLE = "conv2d conv_transpose2d filtered_resize grid_sample gru lstm scatter_reduce softplus tan top_k".split()
+_KEPT_WHOLE = (
+    "conv2d conv_transpose2d filtered_resize grid_sample gru lstm resample2d scatter_reduce softplus tan top_k".split()
+)
 
 # What OpenVINO has kernels for. A partition is legal already, and must not be guarded again.
 KERNELS = dataclasses.replace(OPENVINO.target(), guarded=frozenset())
@@ -30,7 +32,11 @@ def target_for(reduced: bool) -> Target:
         OPENVINO.target(widens_float16=True, reduced=reduced, signed_activations=True),
         onnxruntime_target("cpu"),
     )
-    return dataclasses.replace(own, operators={**own.operators, **{op: other.operators[op] for op in _KEPT_WHOLE}})
+    return dataclasses.replace(own, operators={**own.operators, **{op: _either(op, own, other) for op in _KEPT_WHOLE}})
+
+
+def _either(op: str, own: Target, other: Target) -> Support:
+    return dataclasses.replace(other.operators[op], when=lambda node: own.accepts(node) or other.accepts(node))
 
 
 def prepare(graph: Graph, target: Target) -> Graph:

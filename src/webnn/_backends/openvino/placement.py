@@ -73,6 +73,8 @@ class _Placement:
         geometry = (number for name in ("padding", "strides", "dilations") for number in node.options.get(name, ()))
         if "dilations" in node.options and max(geometry) >= _FAR:  # Its kernels fail to compile, or never finish.
             return True
+        if node.op in ("blockwise_gather", "blockwise_matmul"):  # Its patterns want constant scales and zero points.
+            return not all(value in self._graph.constants for value in node.inputs[1:])
         if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
             return any(node.options["padding"]) and max(node.options["strides"]) > 1
         if node.op == "conv_transpose2d" and not is_relaxed(

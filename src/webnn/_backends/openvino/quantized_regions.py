@@ -10,6 +10,7 @@ from ..._passes.matching import made_by
 from ..._passes.target import Target
 from .precision import variable_values
 from .rules import is_relaxed
+from .weights import computed_constants, evaluator
 
 
 def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
@@ -27,7 +28,7 @@ def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
     def fence(b: Rewriter, node: Node) -> Replacement:
         return _with_fence(b, node) if node.output in activations else None
 
-    return sweep(sweep(graph, fence), _expand_terms)
+    return _expand_terms(sweep(graph, fence))
 
 
 def _starts_region(node: Node, graph: Graph) -> bool:
@@ -44,18 +45,17 @@ def _fold_quantize(b: Rewriter, node: Node) -> Replacement:
     return constant_like(b, evaluate_constants(b, node)[0], node.output)
 
 
-@on("add", "sub", "mul")
-def _expand_terms(b: Rewriter, node: Node) -> Replacement:
-    """With dynamic sizes, it applies the first channel of a dequantized constant to all of them."""
+def _expand_terms(graph: Graph) -> Graph:
+    """Of a constant term that is still to be computed, it can apply the first channel to all of them."""
+    known, evaluated = computed_constants(graph), evaluator()
 
-    def expanded(value: Value) -> Value:
-        inner = made_by(b, value, "dequantize_linear")
-        if not inner or not all(x in b.constants for x in inner.inputs):
-            return value
-        return constant_like(b, evaluate_constants(b, inner)[0], value)
+    @on("add", "sub", "mul")
+    def expand(b: Rewriter, node: Node) -> Replacement:
+        if node.output in known or known.isdisjoint(node.inputs):
+            return None
+        return b.repeat(node, **map_operands(node, lambda x: evaluated(b, x) if x in known else x))
 
-    operands = map_operands(node, expanded)
-    return None if operands == node.operands else b.repeat(node, **operands)
+    return sweep(graph, expand)
 
 
 @on("dequantize_linear")

@@ -6,36 +6,53 @@ patterns for that assume the usual shapes. On others, version 2026.5 gives wrong
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..._formats.onnx.elementwise import has_one_scale_an_axis
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Graph, Node, Value
+from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
+from ..._operators.windows import rearranged
 from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
 from ..._passes.folding import constant_like, evaluate_constants
 from ..._passes.matching import made_by, unreshaped
 from ..._passes.target import Target
 
-
 _MOVES = ("reshape", "transpose")
 
 
-def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
-    known, compressed = set(graph.constants), {value for value in graph.constants if value.data_type not in FLOATS}
+def computed_constants(graph: Graph) -> set[Value]:
+    """The results of nodes that read only constants, or other such results."""
+    known = set(graph.constants)
     for node in graph.nodes:
         if OPERATORS[node.op].in_spec and known.issuperset(node.inputs) and not any(node.dynamic_sizes()):
             known.update(node.outputs)
-            if not compressed.isdisjoint(node.inputs):
-                compressed.update(node.outputs)
-    expanded: dict[Value, Value] = {}
-    moved = {value for node in graph.nodes if node.op in _MOVES for value in (*node.inputs, *node.outputs)}
+    return known.difference(graph.constants)
+
+
+def evaluator() -> Callable[[Rewriter, Value], Value]:
+    """Gives a function that turns one of those into a constant, once."""
+    found: dict[Value, Value] = {}
 
     def evaluated(b: Rewriter, value: Value) -> Value:
-        if value not in expanded and (node := b.producer(value)):
+        if value not in found and (node := b.producer(value)):
             results = evaluate_constants(b, node.reading(map_operands(node, lambda x: evaluated(b, x))))
-            expanded.update((old, constant_like(b, new, old)) for old, new in zip(node.outputs, results, strict=True))
-        return expanded.get(value, value)
+            found.update((old, constant_like(b, new, old)) for old, new in zip(node.outputs, results, strict=True))
+        return found.get(value, value)
+
+    return evaluated
+
+
+def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
+    known, evaluated = computed_constants(graph), evaluator()
+    compressed = {value for value in graph.constants if value.data_type not in FLOATS}
+    for node in graph.nodes:
+        if node.output in known and not compressed.isdisjoint(node.inputs):
+            compressed.update(node.outputs)
+    moved = {value for node in graph.nodes if node.op in _MOVES for value in (*node.inputs, *node.outputs)}
 
     @on("conv2d", "conv_transpose2d", "gather", "gemm", "matmul")
     def expand(b: Rewriter, node: Node) -> Replacement:
@@ -50,10 +67,13 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
 def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value]) -> bool:
     if reader.op == "conv2d":
         return not _is_taken_for_a_product(reader, moved)
-    if reader.op == "conv_transpose2d":  # Its integer kernel ignores the zero points of a filter.
+    if reader.op == "conv_transpose2d":  # Its integer kernel ignores a filter's zero points, and errs between its taps.
         node = made_by(b, unreshaped(b, weight), "dequantize_linear")
         zeros = b.data(node.inputs[2]) if node else None
-        return zeros is not None and zeros.dtype == np.int8 and not zeros.any()
+        taps = rearranged(reader.operands["filter"].shape, reader.options["filter_layout"], "hw")
+        steps = zip(taps, reader.options["strides"], reader.options["dilations"], strict=True)
+        has_gaps = any(bounds(n)[0] < stride or min(stride, dilation) > 1 for n, stride, dilation in steps)
+        return zeros is not None and zeros.dtype == np.int8 and not zeros.any() and not has_gaps
     transpose = made_by(b, weight, "transpose")
     node = made_by(b, transpose.inputs[0] if transpose else weight, "dequantize_linear")
     if not node or any(b.data(value) is None for value in node.inputs):

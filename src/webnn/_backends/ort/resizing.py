@@ -51,16 +51,16 @@ def _scale(sampling: Sampling, old: Size) -> float:
     return float(scale) * (up * step == down * unit and down > 1 and new == old * up // down)
 
 
-def _convention(node: Node) -> str | None:
+def convention_of(node: Node) -> str | None:
     samplings, shape = _samplings(node), node.inputs[0].shape
     shared = set.intersection(*(_conventions(x, shape[x.axis]) for x in samplings)) if samplings else set()
     return min(shared, default=None)
 
 
-def _scales(node: Node) -> list[float] | None:
+def scales_of(node: Node) -> list[float] | None:
     """The scale of each axis, if the sizes alone do not give the positions. One that is not known is 0."""
     shape, samplings = node.inputs[0].shape, _samplings(node)
-    if _convention(node) == "align_corners" or all(x.step * x.length == x.unit * shape[x.axis] for x in samplings):
+    if convention_of(node) == "align_corners" or all(x.step * x.length == x.unit * shape[x.axis] for x in samplings):
         return None
     scales = {x.axis: _scale(x, shape[x.axis]) for x in samplings}
     return [scales.get(axis, 1) for axis in range(len(shape))]
@@ -90,10 +90,10 @@ def _has_exact_scale(sampling: Sampling) -> bool:
 
 
 def _has_kernel(node: Node) -> bool:
-    options, x, convention = node.options, node.inputs[0], _convention(node)
+    options, x, convention = node.options, node.inputs[0], convention_of(node)
     if x.data_type != "float32" or options["fill"] is not None or not convention or len(x.shape) not in (3, 4, 5):
         return False
-    scales = _scales(node)
+    scales = scales_of(node)
     if min(options["axes"]) < 2 or 0 in (scales or ()) or 0 in node.output.shape:
         return False
     if options["mode"] == "linear":
@@ -108,11 +108,11 @@ def _resize(e: Emitter, node: Node) -> str:
     x, risk = node.inputs[0], _risk(node)
 
     def resized() -> str:
-        scales, is_linear = _scales(node), node.options["mode"] == "linear"
+        scales, is_linear = scales_of(node), node.options["mode"] == "linear"
         extent = [e.literal(scales, "float32")] if scales else scales_or_sizes(e, node, x.shape, node.output.shape)
         mode = {"mode": "linear"} if is_linear else {"mode": "nearest", "nearest_mode": "floor"}
         image = channels_first(e, e[x], x.shape) if is_linear else e[x]
-        return e("Resize", image, "", *extent, coordinate_transformation_mode=_convention(node), **mode)
+        return e("Resize", image, "", *extent, coordinate_transformation_mode=convention_of(node), **mode)
 
     def gathered() -> str:
         (result,) = e.lower(fragment(Rewriter.decompose, node))

@@ -10,6 +10,7 @@ from ...._formats.onnx.rules import direct, is_float
 from ...._graph.data_types import BITS
 from ...._graph.nodes import Node
 from ...._graph.sizes import product
+from ...ort.resizing import convention_of, scales_of
 from .table import EXACT, cpu_rule, is_relaxed, lowers
 
 
@@ -22,6 +23,30 @@ lowers("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")(direct
 _as_on_cpu("conv3d", is_float)
 _as_on_cpu("conv_transpose3d", is_float)
 _as_on_cpu("grid_sample", lambda node: is_relaxed(node) and len(node.output.shape) == 4)
+
+
+_as_on_cpu("tanh_gelu", is_relaxed)
+lowers("mish", accuracy="relaxed")(direct())
+
+
+def _has_resize_kernel(node: Node) -> bool:
+    """It blends neighbours on the last two axes of an image, and reads the edge for any that lie outside."""
+    options, shape = node.options, node.output.shape
+    if not is_float(node) or len(shape) != 4 or min(options["axes"], default=0) < 2 or 0 in shape:
+        return False
+    is_plain = options["fill"] is None and not options.get("antialias") and not options.get("exclude_outside")
+    is_blend = options["mode"] in ("linear", "cubic")
+    return is_plain and is_blend and convention_of(node) is not None and 0 not in (scales_of(node) or ())
+
+
+@lowers("resize", "filtered_resize", accuracy="relaxed", when=_has_resize_kernel)
+def _resize(e: Emitter, node: Node) -> str:
+    scales, options = scales_of(node), node.options
+    extent = [e.literal(scales, "float32")] if scales else ["", e.sizes(node.output.shape)]
+    attributes = {"mode": options["mode"], "coordinate_transformation_mode": convention_of(node)}
+    if options["mode"] == "cubic":
+        attributes["cubic_coeff_a"] = float(options["cubic_coefficient"])
+    return e("Resize", e[node.inputs[0]], "", *extent, **attributes)
 
 
 def _blockwise_matrix(e: Emitter, node: Node) -> str:

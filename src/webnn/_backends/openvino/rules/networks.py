@@ -10,9 +10,12 @@ from ...._formats.onnx.networks import geometry
 from ...._formats.onnx.rules import direct
 from ...._graph.descriptor import is_static
 from ...._graph.nodes import Node
+from ...._graph.sizes import bounds
 from ...._operators.recorder import padded, replaced
 from ...._operators.windows import windows
 from .table import is_relaxed, lowers, standard_rule
+
+_ACCURATE_LENGTHS = {"linear": 1 << 10, "nearest-neighbor": 1 << 22}
 
 
 @lowers("matmul")
@@ -63,7 +66,10 @@ lowers("l2_pool2d", when=lambda node: False)(direct())  # The reader refuses a d
 def _has_resize_kernel(node: Node) -> bool:
     """It resizes only the last two axes, and the standard rule moves them there only for the linear mode."""
     is_placed = node.options["mode"] == "linear" or min(node.options["axes"]) >= 2
-    return is_placed and resampling.has_kernel(node)
+    # It finds positions in float32, so on a long axis a strict node must go to ONNX Runtime.
+    longest = max((bounds(size)[1] for sizes in resampling.resized_axes(node) for size in sizes), default=0)
+    is_accurate = is_relaxed(node) or longest <= _ACCURATE_LENGTHS[node.options["mode"]]
+    return is_placed and is_accurate and resampling.has_kernel(node)
 
 
 lowers("resample2d", when=_has_resize_kernel)(resampling.resize)
