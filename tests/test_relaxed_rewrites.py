@@ -98,7 +98,6 @@ def tanh_form(x, cube, cubed=0.044715):
         (lambda x: x * (x + 1.702).sigmoid(), None),
         (lambda x: x * x.softplus().tanh(), "mish"),
         (lambda x: x * (-x).softplus().tanh(), None),
-        (lambda x: x.elu(alpha=0.5), "elu"),
         (lambda x: x.prelu(f32([[0.25], [1]])), "prelu"),
         (lambda x: x.prelu(f32([[-2], [3]])), "prelu"),
     ],

@@ -53,14 +53,6 @@ def _prelu(e: Emitter, node: Node) -> str:
     return e("Add", e("Max", x, zero), e("Mul", e("Min", x, zero), slope))
 
 
-@_relaxed("elu")
-def _elu(e: Emitter, node: Node) -> str:
-    """Since `exp(x) - 1 >= x`, the greater of the two is the one that applies."""
-    x, alpha = e[node.inputs[0]], node.options["alpha"]
-    result = e("Max", x, e("Sub", e("Exp", e("Min", x, e.literal(0, "float32"))), e.literal(1, "float32")))
-    return result if alpha == 1 else e("LeakyRelu", result, alpha=float(alpha))
-
-
 @_composite("log_softmax", when=lambda node: is_float(node) and not _has_short_rows(node))
 def _log_softmax(e: Emitter, node: Node) -> str:
     return e("LogSoftmax", e[node.inputs[0]], axis=node.options["axis"])
