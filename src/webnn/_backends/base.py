@@ -184,7 +184,9 @@ class Backend(abc.ABC):
 
     def variations(self, graph: Graph) -> dict[str, Backend]:
         """Copies of this back end, by name, that compile the graph in a way which is faster for only some graphs."""
-        if not self.target.has("attention") or all(node.op not in ("softmax", "attention") for node in graph.nodes):
+        ops = [node.op for node in graph.nodes]
+        may_attend = "attention" in ops or ("softmax" in ops and "matmul" in ops[ops.index("softmax") :])
+        if not (may_attend and self.target.has("attention")):
             return {}
         unfused = copy.copy(self)
         operators = {op: support for op, support in self.target.operators.items() if op != "attention"}
