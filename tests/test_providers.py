@@ -1,5 +1,6 @@
 """Execution providers that this computer lacks, on an engine that claims to have them but runs on the CPU."""
 
+import functools
 import json
 import sys
 from types import SimpleNamespace
@@ -75,9 +76,11 @@ class Session:
 def ort(monkeypatch):
     def forget():
         devices.trials.clear()
-        for cached in (plugins.register_installed, cuda.preload_libraries, device_choice._warn_once):
+        for cached in (cuda.preload_libraries, device_choice._warn_once):
             cached.cache_clear()
 
+    # The real plugins stay registered, so the record of that is set aside rather than cleared.
+    monkeypatch.setattr(plugins, "register_installed", functools.cache(plugins.register_installed.__wrapped__))
     binding = onnxruntime.SessionIOBinding
     monkeypatch.setattr(onnxruntime, "SessionIOBinding", lambda session: binding(getattr(session, "real", session)))
     monkeypatch.setitem(sys.modules, "openvino", None)  # As if it were not installed.
