@@ -222,6 +222,19 @@ def spread_out(b, x):
     return rounded(b, b.conv_transpose2d(rounded(b, x, 1 / 16, np.int8(0)), filter, bias=bias, strides=[2, 2]), 1 / 32)
 
 
+def stacked_rows(b, x):
+    both = b.concat([rounded(b, x, 1 / 16, np.int8(-128)), rounded(b, x * -2, 1 / 8, np.int8(-8))], 2)
+    parts = np.eye(4, dtype=np.int8).reshape(4, 4, 1, 1), f32([[[[0.5]]]]), np.zeros((1, 1, 1, 1), np.int8)
+    return b.conv2d(both, b.dequantize_linear(*map(b.constant, parts)))
+
+
+def requantized(b, x):
+    signed, lowest = rounded(b, b.reduce_sum(x, axes=[2], keep_dimensions=True) / 4, 1 / 32, np.int8(0)), np.int8(-128)
+    both = rounded(b, b.concat([signed, rounded(b, signed * -2, 1 / 16, lowest)], 1), 1 / 32, lowest)
+    parts = np.eye(8, dtype=np.int8).reshape(8, 8, 1, 1), f32([[[[0.5]]]]), np.zeros((1, 1, 1, 1), np.int8)
+    return b.conv2d(both, b.dequantize_linear(*map(b.constant, parts)))
+
+
 QUANTIZED_FAULTS = {
     "an average with padding": lambda b, x: b.average_pool2d(
         b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), window_dimensions=[2, 2]
@@ -235,6 +248,8 @@ QUANTIZED_FAULTS = {
     ),
     "a quantized term": lambda b, x: rounded(b, x + rounded(b, b.constant(TABLE[0].reshape(1, 4, 1, 1)))),
     "a transposed filter with gaps": spread_out,
+    "shared bytes that become unsigned": requantized,
+    "rows with different encodings": stacked_rows,
     "a normalized concat": normalized_concat,
     "a padded and strided pointwise filter": lambda b, x: b.conv2d(
         x, quantized(b, [4, 4, 1, 1], [4, 1, 1, 1]), padding=[1] * 4, strides=[2, 2]

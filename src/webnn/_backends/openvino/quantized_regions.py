@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+import collections
+
 from ..._graph.nodes import Graph, Node, Value
-from ..._graph.sizes import product
 from ..._passes.driver import Replacement, Rewriter, first_of, map_operands, on, sweep
 from ..._passes.folding import constant_like, evaluate_constants
-from ..._passes.matching import made_by
+from ..._passes.matching import made_by, number
 from ..._passes.target import Target
 from .precision import variable_values
-from .rules import is_relaxed
 from .weights import computed_constants, evaluator
 
 
 def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
     if not any(_starts_region(node, graph) for node in graph.nodes):
         return graph
-    graph = sweep(graph, first_of(_fold_quantize, _round_before_concat))
+    graph = sweep(graph, first_of(_fold_quantize, _fence_scaling_of_concat))
     variable = variable_values(graph)
     activations = {
         node.output
         for node in graph.nodes
         if node.output.data_type == "float32" and node.operands.get("input", node.output) in variable
     }
+    roundings = collections.defaultdict[Value, list[Node]](list)
+    for node in graph.nodes:
+        if node.op == "quantize_linear":
+            roundings[node.inputs[0]].append(node)
 
     @on("average_pool2d", "concat", "gather", "reduce_sum")
     def fence(b: Rewriter, node: Node) -> Replacement:
-        return _with_fence(b, node) if node.output in activations else None
+        if node.output not in activations:
+            return None
+        return _concat_in_floats(b, node, roundings[node.output]) if node.op == "concat" else _with_fence(b, node)
 
     return _expand_terms(sweep(graph, fence))
 
@@ -58,31 +64,33 @@ def _expand_terms(graph: Graph) -> Graph:
     return sweep(graph, expand)
 
 
-@on("dequantize_linear")
-def _round_before_concat(b: Rewriter, node: Node) -> Replacement:
-    """OpenVINO would move the rounding there itself, and crashes on what some readers make of it."""
-    quantize = made_by(b, node.inputs[0], "quantize_linear")
-    if not quantize or not is_relaxed(quantize) or not _own_concat(b, quantize.inputs[0]):
-        return None
-    if any(product(x.inputs[1].shape) != 1 for x in (node, quantize)):
-        return None
+@on("add", "sub", "mul", "div", "batch_normalization")
+def _fence_scaling_of_concat(b: Rewriter, node: Node) -> Replacement:
+    """It moves the rounding of a concat to the operands, and crashes if a scaling has been merged into that."""
 
-    def rounded(value: Value) -> Value:
-        if concat := _own_concat(b, value):
-            return b.repeat(concat, inputs=list(map(rounded, concat.inputs)))[0]
-        return b.repeat(node, input=b.repeat(quantize, input=value)[0])[0]
+    def fenced(value: Value) -> Value:
+        dequantize = made_by(b, value, "dequantize_linear")
+        quantize = dequantize and made_by(b, dequantize.inputs[0], "quantize_linear")
+        return _fenced(b, value) if quantize and made_by(b, quantize.inputs[0], "concat") else value
 
-    return rounded(quantize.inputs[0])
+    operands = map_operands(node, fenced)
+    return None if operands == node.operands else b.repeat(node, **operands)
 
 
-def _own_concat(b: Rewriter, value: Value) -> Node | None:
-    return made_by(b, value, "concat") if b.readers(value) == 1 else None
+def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replacement:
+    """It can join or convert bytes of different encodings only if they are unsigned, and only along the channels."""
+    sources = [made_by(b, value, "dequantize_linear") for value in node.inputs]
+    known = [source for source in sources if source]
+    encodings = {tuple(number(b, value) for value in x.inputs[1:]) for x in (*known, *roundings)}
+    if len(known) == len(sources) and not any(None in encoding for encoding in encodings):
+        is_unsigned = all(x.operands["zero_point"].data_type == "uint8" for x in (*known, *roundings))
+        if len(encodings) == 1 or (is_unsigned and node.options["axis"] == 1):
+            return None
+    inputs = [_fenced(b, value) if source else value for value, source in zip(node.inputs, sources, strict=True)]
+    return _fenced(b, b.repeat(node, inputs=inputs)[0])
 
 
 def _with_fence(b: Rewriter, node: Node) -> Replacement:
-    if node.op == "concat":  # It would move a later rounding onto operands that others read too.
-        is_quantized = all(made_by(b, value, "dequantize_linear", "concat") for value in node.inputs)
-        return None if is_quantized else _fenced(b, b.repeat(node)[0])
     if node.op == "average_pool2d":  # It would average the bytes, with 0 for the padding rather than their zero point.
         pad = made_by(b, node.inputs[0], "pad")
         return b.repeat(node, input=b.repeat(pad, input=_fenced(b, pad.inputs[0]))[0]) if pad else None
