@@ -169,6 +169,12 @@ def test_a_dynamic_input_is_broadcast_to_a_stack_of_weights(check, shape):
     assert check(lambda b, x: x @ b.constant(stack), {"x": shape}, x=x) == "openvino"
 
 
+@pytest.mark.parametrize(("rows", "devices"), [(1, "openvino"), (9, "cpu")])
+def test_a_strided_convolution_of_one_channel_to_one_column(check, rows, devices):
+    filter, x = (f32(NUMBERS.normal(size=shape)) for shape in ((8, 1, 1, 4), (3, 1, rows, 5)))
+    assert check(lambda b, x: b.conv2d(x, b.constant(filter), strides=[1, 3]), x=x) == devices
+
+
 @pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
 def test_a_signal_is_convolved_as_one(check, op):
     def layer(b, x):
@@ -228,6 +234,12 @@ def stacked_rows(b, x):
     return b.conv2d(both, b.dequantize_linear(*map(b.constant, parts)))
 
 
+def shared_convolution(b, x):
+    parts = np.eye(4, dtype=np.int8).reshape(4, 4, 1, 1), f32([[[[2]]]]), np.zeros((1, 1, 1, 1), np.int8)
+    y = b.conv2d(x, b.dequantize_linear(*map(b.constant, parts)))
+    return rounded(b, y + rounded(b, y * -0.5, 1 / 16, np.uint8(0)), 1 / 16, np.uint8(0))
+
+
 def requantized(b, x):
     signed, lowest = rounded(b, b.reduce_sum(x, axes=[2], keep_dimensions=True) / 4, 1 / 32, np.int8(0)), np.int8(-128)
     both = rounded(b, b.concat([signed, rounded(b, signed * -2, 1 / 16, lowest)], 1), 1 / 32, lowest)
@@ -250,6 +262,7 @@ QUANTIZED_FAULTS = {
     "a transposed filter with gaps": spread_out,
     "shared bytes that become unsigned": requantized,
     "rows with different encodings": stacked_rows,
+    "a convolution with two readers": shared_convolution,
     "a normalized concat": normalized_concat,
     "a padded and strided pointwise filter": lambda b, x: b.conv2d(
         x, quantized(b, [4, 4, 1, 1], [4, 1, 1, 1]), padding=[1] * 4, strides=[2, 2]

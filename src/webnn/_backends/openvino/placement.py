@@ -16,6 +16,7 @@ from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
+from ..._operators.windows import rearranged
 from ..._passes.driver import reopen
 from ..._passes.ranges import Range, Ranges, fits
 from .feeds import is_host_cast
@@ -75,6 +76,8 @@ class _Placement:
             return True
         if node.op in ("blockwise_gather", "blockwise_matmul"):  # Its patterns want constant scales and zero points.
             return not all(value in self._graph.constants for value in node.inputs[1:])
+        if node.op == "conv2d" and _may_skip_rows(node):
+            return True
         if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
             return any(node.options["padding"]) and max(node.options["strides"]) > 1
         if node.op == "conv_transpose2d" and not is_relaxed(
@@ -114,6 +117,13 @@ class _Placement:
 
     def _is_small(self, value: Value) -> bool:
         return value.data_type in FLOATS or _is_within(self._ranges.of(self._b, value))
+
+
+def _may_skip_rows(node: Node) -> bool:
+    """On an image of one channel, if a stride leaves one column, the kernel reads the wrong rows."""
+    layout = node.options["input_layout"]
+    channels, (rows, columns) = node.inputs[0].shape[layout.index("c")], rearranged(node.output.shape, layout, "hw")
+    return channels == 1 and node.options["strides"][1] > 1 and rows != 1 and bounds(columns)[0] <= 1
 
 
 def _range_of_sizes(node: Node) -> Range | None:

@@ -16,7 +16,7 @@ from .weights import computed_constants, evaluator
 def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
     if not any(_starts_region(node, graph) for node in graph.nodes):
         return graph
-    graph = sweep(graph, first_of(_fold_quantize, _fence_scaling_of_concat))
+    graph = sweep(graph, first_of(_fold_quantize, _fence_scaling_of_concat, _fence_negation))
     variable = variable_values(graph)
     activations = {
         node.output
@@ -28,7 +28,7 @@ def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
         if node.op == "quantize_linear":
             roundings[node.inputs[0]].append(node)
 
-    @on("average_pool2d", "concat", "gather", "reduce_sum")
+    @on("average_pool2d", "concat", "conv2d", "gather", "reduce_sum")
     def fence(b: Rewriter, node: Node) -> Replacement:
         if node.output not in activations:
             return None
@@ -77,6 +77,15 @@ def _fence_scaling_of_concat(b: Rewriter, node: Node) -> Replacement:
     return None if operands == node.operands else b.repeat(node, **operands)
 
 
+@on("quantize_linear")
+def _fence_negation(b: Rewriter, node: Node) -> Replacement:
+    """It would merge a negative factor into the rounding, whose bounds are then the wrong way round."""
+    inner = made_by(b, node.inputs[0], "mul", "div", "neg")
+    factors = [data for value in inner.inputs if (data := b.data(value)) is not None] if inner else []
+    is_negative = inner and (inner.op == "neg" or any((data < 0).any() for data in factors))
+    return b.repeat(node, input=_fenced(b, node.inputs[0])) if is_negative else None
+
+
 def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replacement:
     """It can join or convert bytes of different encodings only if they are unsigned, and only along the channels."""
     sources = [made_by(b, value, "dequantize_linear") for value in node.inputs]
@@ -91,6 +100,8 @@ def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replace
 
 
 def _with_fence(b: Rewriter, node: Node) -> Replacement:
+    if node.op == "conv2d":  # It scales a result that is not rounded for only one of its readers.
+        return _fenced(b, b.repeat(node)[0]) if b.readers(node.output) > 1 else None
     if node.op == "average_pool2d":  # It would average the bytes, with 0 for the padding rather than their zero point.
         pad = made_by(b, node.inputs[0], "pad")
         return b.repeat(node, input=b.repeat(pad, input=_fenced(b, pad.inputs[0]))[0]) if pad else None
