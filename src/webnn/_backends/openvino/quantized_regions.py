@@ -87,13 +87,13 @@ def _fence_negation(b: Rewriter, node: Node) -> Replacement:
 
 
 def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replacement:
-    """It can join or convert bytes of different encodings only if they are unsigned, and only along the channels."""
+    """It joins bytes correctly only along the channels, and those of different encodings only if they are unsigned."""
     sources = [made_by(b, value, "dequantize_linear") for value in node.inputs]
     known = [source for source in sources if source]
     encodings = {tuple(number(b, value) for value in x.inputs[1:]) for x in (*known, *roundings)}
     if len(known) == len(sources) and not any(None in encoding for encoding in encodings):
         is_unsigned = all(x.operands["zero_point"].data_type == "uint8" for x in (*known, *roundings))
-        if len(encodings) == 1 or (is_unsigned and node.options["axis"] == 1):
+        if node.options["axis"] == 1 and (len(encodings) == 1 or is_unsigned):
             return None
     inputs = [_fenced(b, value) if source else value for value, source in zip(node.inputs, sources, strict=True)]
     return _fenced(b, b.repeat(node, inputs=inputs)[0])
