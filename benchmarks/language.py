@@ -67,7 +67,7 @@ def bandwidth(_: webnn.MLContext) -> Iterator[str]:
             step, cache = model.compile(), model.empty_cache()
             size = _weight_bytes(model) + sum(x.shape[1] * x.shape[3] * 4 for x in cache) * (128 + 6 * STEPS)
             with Reader(size) as read:
-                comparison = compare(Greedy(step, text()[:128], cache), read, rounds=12, calls=STEPS, pause=0.1)
+                comparison = compare(Greedy(step, text()[:128], cache), read, rounds=12, calls=STEPS, pause=0.3)
         high, share, low = (1 / ratio for ratio in comparison.quartiles)
         reading = f"{duration(comparison.peer)}, at {size / comparison.peer / 1e9:.1f} GB/s"
         shares = f"{share:.0%} ({low:.0%}-{high:.0%})"

@@ -22,8 +22,9 @@ Run: TypeAlias = Callable[[Program], list[Array]]
 
 _LEAST_GAIN = 0.98  # A variant must take less than this share of the time, or the difference may be noise.
 _CLEAR_RATIO = 1.15  # If each of the first rounds shows this much of a difference, no more are needed.
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 21
-_COMPARISON_SECONDS = 1.5  # No round beyond the first few starts after this.
+_LEAST_ROUNDS = 3
+_SIGNIFICANT_DEVIATIONS = 3  # For the sign test that ends a closer comparison.
+_COMPARISON_SECONDS = 2  # No round beyond the first few starts after this.
 _TURN_SECONDS, _MOST_CALLS = 0.01, 100  # A turn is this long, unless that takes more calls.
 _WARM_SECONDS = 0.05  # A longer run gains little from the caches that the one before it left, so it needs no warm-up.
 
@@ -115,4 +116,6 @@ class Search:
 def _are_enough(ratios: Sequence[float], is_late: bool) -> bool:
     if len(ratios) < _LEAST_ROUNDS:
         return bool(ratios) and is_late and min(ratios) > _CLEAR_RATIO  # A slow loser must not overrun the budget.
-    return is_late or len(ratios) >= _MOST_ROUNDS or min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
+    lead = abs(sum(1 if ratio < _LEAST_GAIN else -1 for ratio in ratios))
+    is_significant = lead >= _SIGNIFICANT_DEVIATIONS * math.sqrt(len(ratios))
+    return is_late or is_significant or min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
