@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +37,12 @@ class ModelWriter(Emitter):
         return positive if bounds(size)[0] >= 0 else self("Sub", positive, self("Shape", name, start=1, end=2))
 
     def several(self, count: int, op_type: str, *inputs: str, **attributes: Any) -> list[str]:
-        """OpenVINO fuses a division of a constant into the node before it as a division by that constant."""
+        # Without AVX-512, these two kernels overwrite their operand, which the rest of a fused loop may still read.
+        if op_type == "IsNaN":
+            return [self("Not", self("Equal", inputs[0], inputs[0]))]
+        if op_type == "IsInf":
+            return [self("Equal", self("Abs", inputs[0]), self.literal(math.inf, "float32"))]
+        # OpenVINO fuses a division of a constant into the node before it as a division by that constant.
         if op_type == "Div" and inputs[0] not in self._variable and inputs[1] in self._variable:
             inputs = self("Where", self("IsNaN", inputs[1]), inputs[1], inputs[0]), inputs[1]
         outputs = super().several(count, op_type, *inputs, **attributes)
