@@ -6,7 +6,6 @@ the way. So it is named here, and reads the weight in place.
 
 from __future__ import annotations
 
-import contextvars
 import functools
 from typing import Any
 
@@ -17,9 +16,8 @@ from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum, minimum
-from ..settings import Settings
-from .engine import open_session
 from .fused import kernel
+from .probes import run_probe
 from .processor import channel_block
 
 _DOMAIN = "com.microsoft.nchwc"
@@ -37,11 +35,8 @@ def _has_layout(block: int) -> bool:
     rows, matrix = np.arange(96, dtype="f4").reshape(3, 32), np.arange(1024, dtype="f4").reshape(32, 32)
     blocked_rows, blocked_matrix = (x.reshape(len(x), -1, block).swapaxes(0, 1).ravel() for x in (rows, matrix))
     feeds = {"rows": rows.reshape(1, 3, 1, 32), "weight": blocked_matrix.reshape(32, 32, 1, 1)}
-    settings = Settings(threads=1, spin=False, deterministic=False)
     try:
-        # An empty context keeps this session from the profiler.
-        session = contextvars.Context().run(open_session, onnx.parser.parse_model(_PROBE), {}, settings)
-        blocks, result = session.run(None, feeds)
+        blocks, result = run_probe(onnx.parser.parse_model(_PROBE), feeds)
     except Exception:  # The engine's errors have no common base.
         return False
     return np.array_equal(blocks.ravel(), blocked_rows) and np.array_equal(result.reshape(3, 32), rows @ matrix)

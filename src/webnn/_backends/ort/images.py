@@ -11,7 +11,7 @@ from ..._operators.composites.resize import Sampling
 from ..._operators.windows import windows
 from .fused import kernel
 
-_VECTOR = 16
+_VECTOR = 16  # The two-dimensional kernel computes up to this many outputs at a time.
 
 
 def _is_float(node: Node) -> bool:

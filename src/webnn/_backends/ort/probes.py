@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextvars
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import onnx.parser
 from onnx import numpy_helper
 
+from ..._graph.data_types import Array
 from ..settings import Settings
 from .engine import open_session
 
@@ -42,14 +44,18 @@ class Behavior(NamedTuple):
     quantizes_nan_to_zero: bool = False  # For uint8.
 
 
+def run_probe(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
+    """Run a small model once. An empty context keeps its session from the profiler."""
+    session = contextvars.Context().run(open_session, model, {}, Settings(threads=1, spin=False, deterministic=False))
+    return list(session.run(None, feeds))
+
+
 @functools.cache
 def behavior() -> Behavior:
     model = onnx.parser.parse_model(_MODEL)
     for name, shape in _WEIGHTS.items():
         model.graph.initializer.append(numpy_helper.from_array(np.full(shape, 127, np.int8), name))
     feeds = {name: np.full(shape, 255, np.uint8) for name, shape in _INPUTS.items()}
-    # An empty context keeps this session from the profiler.
-    session = contextvars.Context().run(open_session, model, {}, Settings(threads=1, spin=False, deterministic=False))
-    row, rows, dense, depthwise, nan = session.run(None, {**feeds, "nan": np.full(67, np.nan, np.float32)})
+    row, rows, dense, depthwise, nan = run_probe(model, {**feeds, "nan": np.full(67, np.nan, np.float32)})
     is_exact = (row == 64 * 255 * 127).all() and (rows == row).all() and (dense == 127).all()
     return Behavior(not is_exact, bool((depthwise != 127).any()), not nan.any())
