@@ -490,7 +490,9 @@ def test_a_composite_is_saved_and_exported_decomposed(reference, op, tmp_path):
         assert {*graph.nodes[0].conditions} <= {pair for node in loaded.nodes for pair in node.conditions}
         assert_all_close(run(reference, loaded, feeds), expected, 0)
         webnn.export_onnx(built, path := tmp_path / "model.onnx")
-        exported = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.x64quantprecision", "1")  # Without VNNI, its sums would saturate.
+        exported = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, feeds)
         assert_all_close(exported, expected, case.tolerance)
     dims = {name: size for size, name in NAMES.items() if any(name in map(str, x.shape) for x in graph.inputs.values())}
     webnn.export_js(built, tmp_path / "site", dims=dims)
