@@ -9,6 +9,7 @@ from test_rewrites import by_rows, causal, heads, normal
 import webnn
 from webnn import MLDynamicDimension, MLOperandDescriptor, ops
 from webnn._backends import kv_cache
+from webnn._backends.openvino import library
 
 CACHE = [1, 2, MLDynamicDimension("past", 0, 200), 8]
 
@@ -40,6 +41,21 @@ def test_a_function_copies_its_past_only_when_the_room_runs_out(cpu, reference, 
             state = step(x, state["k"], state["v"])
         results.append([tensor.numpy() for tensor in state.values()])
     assert arenas == [0, 0, 64, 64]
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_context_that_took_openvino_for_bfloat16_leaves_it_to_the_cpu(reference, arenas, monkeypatch):
+    monkeypatch.setattr(library, "has_bfloat16", lambda: True)
+    steps, results = [normal(1, n, 32) for n in (30, 1, 1)], []
+    with webnn.create_context(precision="bfloat16") as bfloat16:
+        for context in (reference, bfloat16):
+            step, state = compiled(context), dict.fromkeys("kv", normal(1, 2, 0, 8))
+            for x in steps:
+                state = step(x, state["k"], state["v"])
+            results.append([state["y"].numpy(), (-state["k"]).numpy()])  # OpenVINO negates the cache.
+        assert (bfloat16.device.name, [device.name for device in step.graph.devices]) == ("openvino", ["cpu"])
+    assert arenas == [0, 0]
     for actual, expected in zip(*results, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import os
+import pickle
 import time
 from types import SimpleNamespace
 
@@ -154,6 +155,8 @@ FAULTS = {  # Each gave a wrong value, an error or a crash.
     "logic after a split": lambda b, x: b.logical_xor(*b.split(x.cast("uint8"), 2)),
     "a bound of a higher rank": lambda b, x: b.min(b.arg_max(x, 1), b.constant(np.array([[5]], np.int32))),
     "a hard sigmoid through 0": lambda b, x: b.hard_sigmoid(x, beta=0),
+    "a test for NaN in a fused loop": lambda b, x: b.is_nan(y := x * 3).cast("float32") + y,
+    "a test for infinity in a fused loop": lambda b, x: b.is_infinite(y := x * 3).cast("float32") + y,
 }
 
 
@@ -286,14 +289,33 @@ def test_a_quantized_convolution_runs_in_integers(ov, kernels):
     assert ("Convolution", "u8") in kernels()
 
 
-def test_a_dynamically_quantized_product_is_one_partition(ov, reference):
-    source = model(
+@pytest.mark.parametrize("op", ["conv2d", "matmul", "square"])
+@pytest.mark.parametrize("zero_point", [np.uint8(0), np.int8(-128), np.int8(0)], ids=repr)
+@pytest.mark.parametrize("weight", [np.int8(63), np.int8(127), np.int8(-128), np.uint8(192), np.uint8(255)], ids=repr)
+def test_the_sums_of_the_largest_bytes_are_exact(check, op, zero_point, weight):
+    def layer(b, x):
+        x, shape = rounded(b, x, 1 / 8, zero_point), [16, 16, 1, 1] if op == "conv2d" else [16, 16]
+        scale, middle = np.full([1] * len(shape), 1 / 64, "f4"), 128 * (weight.dtype == np.uint8)
+        w = b.dequantize_linear(
+            *map(b.constant, (np.full(shape, weight), scale, np.full_like(scale, middle, weight.dtype)))
+        )
+        return b.conv2d(x, w) if op == "conv2d" else x @ (x if op == "square" else w)
+
+    assert check(layer, None, True, x=np.full([1, 16, 16, 16], 100, "f4")) == "openvino"
+
+
+def dynamically_quantized():
+    return model(
         """m (float[n,1024] x) => (float[n,8] y) {
             q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)
             floats = Cast<to=1>(sums)  y = Mul(floats, scale)
         }""",
         w=NUMBERS.integers(-128, 128, (1024, 8), np.int8),
     )
+
+
+def test_a_dynamically_quantized_product_is_one_partition(ov, reference):
+    source = dynamically_quantized()
     ours, exact = (webnn.onnx.InferenceSession(source, context) for context in (ov, reference))
     given = {"x": f32(NUMBERS.normal(size=(3, 1024)))}
     assert_close(ours.run(None, given)[0], exact.run(None, given)[0])
@@ -392,3 +414,24 @@ def test_bfloat16_rounds_products_but_not_positions_or_indices(bfloat16, referen
 def test_bfloat16_leaves_a_graph_without_products_exact(bfloat16):
     x = f32(np.arange(1000, 1064))
     np.testing.assert_array_equal(run(bfloat16, lambda b, x: b.cumulative_sum(x + 1, 0) * 2, x=x), np.cumsum(x + 1) * 2)
+
+
+def device_names(graph):
+    return [device.name for device in graph.devices]
+
+
+def test_bfloat16_leaves_dynamic_quantization_to_the_cpu_unless_a_device_is_named(reference, tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "has_bfloat16", lambda: True)
+    source, given = dynamically_quantized(), {"x": f32(NUMBERS.normal(size=(3, 1024)))}
+    (expected,) = webnn.onnx.InferenceSession(source, reference).run(None, given)
+    with webnn.create_context(precision="bfloat16", cache_dir=tmp_path) as context:
+        session = webnn.onnx.InferenceSession(source, context)
+        for each in (session, pickle.loads(pickle.dumps(session))):
+            assert [device_names(partition) for partition in each.partitions] == [["cpu"]]
+        b = webnn.MLGraphBuilder(context)
+        context.save_graph("product", b.build(webnn.onnx.load(source, b)))
+    for device, name in ((None, "cpu"), ("openvino", "openvino"), (None, "cpu")):
+        with webnn.create_context(device=device, precision="bfloat16", threads=1, cache_dir=tmp_path) as context:
+            graph = context.load_graph("product")
+            assert (context.device.name, graph.devices[0].name) == ("openvino", name)
+            np.testing.assert_allclose(context.compute(graph, given)["y"], expected, atol=0.02 * np.abs(expected).max())

@@ -86,22 +86,23 @@ def create_context(
 
             folder = parse_path("cache_dir", cache_dir).expanduser().absolute()
         choose = functools.partial(choose_device, device, policy if accelerated else "fallback", precision)
-        tuning = _tuning(folder, device) if policy == "high-performance" else None
-        settings = Settings(threads, policy != "low-power", policy == "fallback", precision, tuning)
+        is_named = device is not None or bool(os.environ.get("WEBNN_DEVICE", "").strip())
+        tuning = _tuning(folder, is_named) if policy == "high-performance" else None
+        either_engine = precision == "bfloat16" and not is_named and not tuning
+        settings = Settings(threads, policy != "low-power", policy == "fallback", precision, tuning, either_engine)
         backend = open_isolated(choose, settings) if isolated else with_tuning(open_backend(choose(), settings))
         return new_context(policy, backend, folder, apply)
     except (ValidationError, NotSupportedError) as error:
         raise type(error)(f"create_context: {error}") from error.__cause__
 
 
-def _tuning(cache_dir: Path | None, device: Device | str | None) -> Tuning:
+def _tuning(cache_dir: Path | None, is_named: bool) -> Tuning:
     """A device that the user names is the only engine."""
     from ._runtime.graph_cache import cache_folder
 
     text = os.environ.get("WEBNN_TUNING_SECONDS", "").strip() or str(_TUNING_SECONDS)
     if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
         raise ValidationError(f"WEBNN_TUNING_SECONDS must be a number of seconds, not {brief(text)}")
-    is_named = device is not None or bool(os.environ.get("WEBNN_DEVICE", "").strip())
     return Tuning(cache_folder(cache_dir) / "tuning", float(text), other_engines=not is_named)
 
 
@@ -190,6 +191,8 @@ def recipe(context: MLContext) -> Recipe:
     options |= {"precision": settings.precision, "isolated": backend_of(context).isolated}
     if settings.tuning and settings.tuning.other_engines and context.device.kind == "cpu":
         options |= {"device": None, "accelerated": False}  # A device by name would be the only engine.
+    elif backend_of(context).defers_to_cpu:
+        options |= {"device": None}
     return tuple(options.items())
 
 

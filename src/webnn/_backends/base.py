@@ -14,7 +14,7 @@ import numpy as np
 from .._graph.data_types import Array, DataType, byte_length, view_bytes
 from .._graph.nodes import Graph, Value
 from .._passes.target import Target
-from .devices import Device
+from .devices import OPENVINO, Device
 from .settings import Settings
 from .thread_pools import ThreadPools
 
@@ -169,6 +169,11 @@ class Backend(abc.ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings, self.thread_pools = settings, ThreadPools(settings)
         self.on_loss: Callable[[str], None] = lambda message: None  # Called when the device turns out to be gone.
+
+    @property
+    def defers_to_cpu(self) -> bool:
+        """Whether it was taken only for bfloat16, and so leaves to `cpu` the graphs that run faster there."""
+        return self.device == OPENVINO and self.settings.either_engine
 
     def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
         """Zeros, in the device's memory. A buffer is `growing` if it may become a KV cache."""

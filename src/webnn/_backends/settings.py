@@ -28,6 +28,7 @@ class Settings:
     deterministic: bool
     precision: Precision = "full"
     tuning: Tuning | None = None
+    either_engine: bool = False  # Whether the user asked for bfloat16 where it is faster, and named no device.
 
     @property
     def reduced(self) -> bool:

@@ -51,7 +51,7 @@ class MLGraph(Resource):
     def devices(self) -> list[Device]:
         """Every device that runs a part of the graph: the context's, and the CPU if nodes were left to it.
 
-        With "high-performance", the engine that was fastest takes the place of the context's device.
+        With "high-performance" or bfloat16, a faster engine may take the place of the context's device.
         """
         if (executable := self._executable) is not None:
             self._devices = executable.devices

@@ -43,7 +43,8 @@ class ImportedModel:
         return result
 
     def _import(self, source: Model, flags: Mapping[str, bool], earlier: Importer | None) -> None:
-        b = ImportBuilder(engine_limits=self._backend is not None and self._backend.device == CPU)
+        on_cpu = self._backend is not None and (self._backend.device == CPU or self._backend.defers_to_cpu)
+        b = ImportBuilder(engine_limits=on_cpu)
         graph, infos = source.proto.graph, {info.name: info for info in graph_inputs(source)}
         self.inputs = {name: declare_input(b, info, self.sizes) for name, info in infos.items() if name not in flags}
         ranks = {name: len(infos[name].type.tensor_type.shape.dim) for name in flags}

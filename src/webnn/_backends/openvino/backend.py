@@ -13,17 +13,20 @@ from typing import Any
 
 from ..._errors import NotSupportedError
 from ..._forking import Living
+from ..._graph.data_types import DataType
 from ..._graph.nodes import Graph
 from .. import ort
-from ..base import Backend, EngineError, Program
+from ..base import Backend, Buffer, EngineError, Program
 from ..devices import CPU, Device, trials
 from ..settings import Settings
 from . import compilation, library
+from .deferral import is_faster_on_cpu
 from .discovery import engine_name
 from .lowering import target_for
-from .program import OpenVinoProgram
+from .program import OpenVinoProgram, Wiring
 
 _CAUTIOUS = {"SNIPPETS_MODE": "DISABLE", "LP_TRANSFORMS_MODE": False}
+_DEFERRED = "cpu"  # The folder of a stored form that is all the other engine's.
 _log = logging.getLogger("webnn")
 _DEVICE_GONE = re.compile("DEVICE_LOST|CL_DEVICE_NOT_AVAILABLE|CL_OUT_OF_RESOURCES")
 
@@ -43,16 +46,18 @@ class OpenVinoBackend(Backend):
         self.other = ort.open_backend(CPU, settings)  # For the nodes that OpenVINO lacks or gets wrong.
         self.other.thread_pools = self.thread_pools
 
-    def properties(self, settings: Settings, float_type: str) -> dict[str, Any]:
+    def properties(self, settings: Settings, wiring: Wiring) -> dict[str, Any]:
         """By default OpenVINO lowers the precision of floats, of what quantized weights multiply, and of KV caches."""
         found: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
         if self.device.kind == "npu":
             return found
-        found |= {"INFERENCE_PRECISION_HINT": float_type, "KV_CACHE_PRECISION": float_type}
+        found |= {"INFERENCE_PRECISION_HINT": wiring.float_type, "KV_CACHE_PRECISION": wiring.float_type}
         if not settings.reduced:
             found |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         if self.device.kind == "gpu":
             return found
+        if wiring.saturates:
+            found |= {"LP_TRANSFORMS_MODE": False}
         if settings.threads == 1 or not self._may_use_threads():
             return found | {"NUM_STREAMS": 0}  # It then runs on the calling thread, and starts no other.
         # Pinning would put the threads of every context on the same cores.
@@ -84,7 +89,12 @@ class OpenVinoBackend(Backend):
             return "bf16" if self.settings.precision == "bfloat16" and library.has_bfloat16() else "f32"
         return "f16" if self.device.kind == "npu" else "f32"
 
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
+        return self.other.allocate(shape, data_type, growing and self.defers_to_cpu)
+
     def compile(self, graph: Graph) -> Program:
+        if self.defers_to_cpu and is_faster_on_cpu(graph):
+            return _on_cpu(self.other.compile(graph))
         return compilation.compile_graph(graph, self)
 
     def fingerprint(self) -> str | None:
@@ -92,9 +102,15 @@ class OpenVinoBackend(Backend):
         return compilation.fingerprint(self) if self.device.kind == "cpu" else None
 
     def precompile(self, graph: Graph, folder: Path) -> None:
-        compilation.precompile(graph, self, folder)
+        if self.defers_to_cpu and is_faster_on_cpu(graph):
+            (folder / _DEFERRED).mkdir()
+            self.other.precompile(graph, folder / _DEFERRED)
+        else:
+            compilation.precompile(graph, self, folder)
 
     def restore(self, outline: Graph, folder: Path) -> Program:
+        if (folder / _DEFERRED).exists():
+            return _on_cpu(self.other.restore(outline, folder / _DEFERRED))
         return compilation.restore(self, folder)
 
     def interrupt(self) -> None:
@@ -120,6 +136,11 @@ class OpenVinoBackend(Backend):
             trials.pop(self.device, None)
             self.on_loss(f"its device, {self.device.name}, is gone: {translated}")
         return translated
+
+
+def _on_cpu(program: Program) -> Program:
+    program.engine = CPU
+    return program
 
 
 @functools.cache

@@ -25,6 +25,7 @@ from .model import read_model, tensor_around
 from .placement import exact_nodes
 from .precision import is_product
 from .program import OpenVinoProgram, PooledProgram, Wiring
+from .saturation import may_saturate
 from .writer import ModelWriter
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
             continue
         model, weights, wiring = _lower(part.graph, backend)
         with backend.guard(wiring.origins), paging_out(weights.values()):
-            properties = backend.properties(backend.settings, wiring.float_type)
+            properties = backend.properties(backend.settings, wiring)
             compiled = backend.compile_model(model, properties)
             (own / _MODEL).write_bytes(compiled.export_model().getbuffer())
         (own / _WIRING).write_text(wiring.as_json(), encoding="ascii")
@@ -74,7 +75,8 @@ def fingerprint(backend: OpenVinoBackend) -> str:
     hardware = [
         backend.core.get_property(backend.engine_name, x) for x in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
     ]
-    return f"{library.openvino().__version__} {hardware} {backend.float_type} {backend.other.fingerprint()}"
+    settings = backend.float_type, backend.defers_to_cpu
+    return f"{library.openvino().__version__} {hardware} {settings} {backend.other.fingerprint()}"
 
 
 def _partitions(graph: Graph, backend: OpenVinoBackend) -> list[Subgraph]:
@@ -100,7 +102,8 @@ def _lower(graph: Graph, backend: OpenVinoBackend) -> tuple[Any, dict[str, Array
     with backend.guard(origins):
         model = read_model(e.model, e.weights)
     float_type = backend.float_type if any(map(is_product, graph.nodes)) else "f32"
-    return model, e.weights, Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph), float_type)
+    saturates = backend.device.kind == "cpu" and may_saturate(graph)
+    return model, e.weights, Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph), float_type, saturates)
 
 
 def _compile(graph: Graph, backend: OpenVinoBackend) -> Program:
@@ -124,7 +127,7 @@ def _open(
 
     def open_program(settings: Settings) -> OpenVinoProgram:
         with backend.guard(wiring.origins), paging_out(weights):
-            compiled = load(source, backend.properties(settings, wiring.float_type))
+            compiled = load(source, backend.properties(settings, wiring))
         return OpenVinoProgram(backend, compiled, wiring, output_types, weights)
 
     if backend.device.kind != "cpu":

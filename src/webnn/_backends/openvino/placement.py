@@ -80,9 +80,8 @@ class _Placement:
             return True
         if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
             return any(node.options["padding"]) and max(node.options["strides"]) > 1
-        if node.op == "conv_transpose2d" and not is_relaxed(
-            node
-        ):  # It multiplies the filter by zeros between elements.
+        if node.op == "conv_transpose2d" and not is_relaxed(node):
+            # It multiplies the filter by zeros between elements.
             filter = self._b.data(node.operands["filter"])
             return filter is None or not np.isfinite(filter).all()
         if node.op in ("add", "sub", "mul", "div", "gemm"):  # It cannot fuse a vector into a product of dynamic width.
