@@ -122,6 +122,15 @@ GUARDS = {
 }
 
 
+def test_an_output_that_is_also_transposed_and_quantized_is_not_rounded(check):
+    def both(x):
+        step = f32([[0.5]]), np.uint8([[3]])
+        y = x.dequantize_linear(*step).sin()
+        return y, y.transpose().quantize_linear(*step)
+
+    check(both, np.uint8([[4, 5, 6], [7, 8, 9]]))
+
+
 def keys_through_a_reshape(k):
     """As PyTorch's exporter transposes them."""
     return turned(k.flatten(0, 1)).reshape([*k.shape[:2], k.shape[3], k.shape[2]])
@@ -272,6 +281,10 @@ LAYERS = {
     "one that leaves out its padding": (
         lambda x: padded(x[:, :3]).average_pool2d(window_dimensions=[3, 2], padding=[2, 1, 0, 1], strides=[1, 2]),
         "slice pad conv2d div",
+    ),
+    "one whose last window overhangs": (
+        lambda x: x[:, :3].average_pool2d(window_dimensions=[3, 3], strides=[2, 2], output_sizes=[3, 3]),
+        "slice average_pool2d",
     ),
     "a huge window": (lambda x: x.average_pool2d(window_dimensions=[9, 9], padding=[0, 3, 0, 3]), "average_pool2d"),
     "arithmetic": (lambda x: (conv(x) * CHANNELS + 3 - CHANNELS) / 7, "conv2d"),

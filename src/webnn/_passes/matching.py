@@ -81,6 +81,11 @@ def zero_padding(pad: Node, reader: Node, window: Shape) -> list[int] | None:
     return padding if all(each.before + each.after < bounds(each.span)[0] for each in sliding) else None
 
 
+def may_overhang(pool: Node) -> bool:
+    """Whether the last window of a pooling may reach beyond the padded input."""
+    return pool.options["output_shape_rounding"] == "ceil" or pool.options["output_sizes"] is not None
+
+
 def last(shape: Shape, count: int) -> Shape:
     return shape[max(len(shape) - count, 0) :]
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
-from ..._graph.data_types import ALL, FOUR_BIT, Array, DataType, numpy_type
+from ..._graph.data_types import ALL, FLOATS, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Dimension, DynamicSize, Factor, Shape, Size, nested_factors, terms
@@ -109,9 +109,13 @@ class Emitter:
             self._declare(self._scope.value_info, name, value)  # The engine cannot infer all that we know.
 
     def finish(self, outputs: Sequence[Value]) -> None:
+        # ONNX Runtime's optimizer rounds an output that is also transposed and then quantized, but not a copy of it.
+        quantizes = any(node.op_type == "QuantizeLinear" for node in self._scope.node)
+        read = {name for node in self._scope.node for name in node.input} if quantizes else set()
         for value in outputs:
             name = self[value]
-            if name not in self._computed:  # An input, a constant, or an earlier output.
+            is_at_risk = name in read and value.data_type in FLOATS
+            if is_at_risk or name not in self._computed:  # The others are an input, a constant, or an earlier output.
                 packed = value.data_type in FOUR_BIT  # Identity has no kernel for these.
                 name = self.cast(self.cast(name, "int8"), value.data_type) if packed else self("Identity", name)
             self._computed.remove(name)

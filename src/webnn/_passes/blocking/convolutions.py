@@ -14,7 +14,7 @@ from ..._graph.nodes import Node, Value
 from ..._graph.sizes import ceil_div
 from ..._operators.windows import windows
 from ..driver import Replacement, Rewriter, Rule, on
-from ..matching import is_constant, only_made_by, zero_padding
+from ..matching import is_constant, may_overhang, only_made_by, zero_padding
 from ..target import Target
 from .layout import fills_blocks, is_plain_convolution
 from .signals import leaves_threads_idle
@@ -85,7 +85,7 @@ def average_by_convolution(block: int) -> Rule:
         """
         x, options = node.inputs[0], node.options
         window, padding, channels = options["window_dimensions"], options["padding"], x.shape[1]
-        is_plain = (options["layout"], options["output_shape_rounding"]) == ("nchw", "floor")
+        is_plain = options["layout"] == "nchw" and not may_overhang(node)
         if not is_plain or not isinstance(channels, int) or not is_static(window) or window == x.shape[2:]:
             return None
 

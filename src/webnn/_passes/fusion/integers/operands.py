@@ -17,7 +17,7 @@ from ...._operators.definition import OPERATORS
 from ...._operators.recorder import replaced
 from ...driver import Rewriter
 from ...folding import evaluate
-from ...matching import made_by, number
+from ...matching import made_by, may_overhang, number
 from ...simplification import transposed
 from ...target import Target
 
@@ -127,10 +127,9 @@ def selects(node: Node) -> bool:
     """Whether each result is an element of the first operand, which an increasing function would not change."""
     options = node.options
     if node.op == "max_pool2d":  # A window that misses the input gives 0.
-        sizes, rounds_down = options["window_dimensions"], options["output_shape_rounding"] == "floor"
+        sizes = options["window_dimensions"]
         reaches = is_static(sizes) and all(amount < sizes[at // 2] for at, amount in enumerate(options["padding"]))
-        is_inside = rounds_down and options["output_sizes"] is None
-        return reaches and is_inside and (options["dilations"] == (1, 1) or not any(options["padding"]))
+        return reaches and not may_overhang(node) and (options["dilations"] == (1, 1) or not any(options["padding"]))
     if node.op == "resample2d":
         return bool(options["mode"] == "nearest-neighbor")
     if node.op == "resize":
