@@ -139,7 +139,7 @@ def quantized(b, shape, scales, data_type=np.int8):
 
 def padded_pointwise(b, x):
     return b.conv2d(
-        x.reshape([1, 2, 12, 4]), quantized(b, [3, 4, 1, 1], [3, 1, 1, 1]), padding=[1, 0, 2, 1], input_layout="nhwc"
+        x.reshape([1, 2, 12, 4]), quantized(b, [3, 4, 1, 1], [3, 1, 1, 1]), padding=[1, 2, 0, 0], input_layout="nhwc"
     )
 
 
@@ -155,6 +155,12 @@ FAULTS = {  # Each gave a wrong value, an error or a crash.
     "logic after a split": lambda b, x: b.logical_xor(*b.split(x.cast("uint8"), 2)),
     "a bound of a higher rank": lambda b, x: b.min(b.arg_max(x, 1), b.constant(np.array([[5]], np.int32))),
     "a hard sigmoid through 0": lambda b, x: b.hard_sigmoid(x, beta=0),
+    "the magnitude of joined vectors": lambda b, x: [y := b.concat([x[0], -x[1]], 0), b.abs(y)],
+    "a clamp of one constant": lambda b, x: [b.clamp(b.constant(np.int8([7]))) * 2, -x],
+    "a scale for each input": lambda b, x: x @ quantized(b, [48, 5], [48, 1], np.uint8),
+    "a product of constants": lambda b, x: b.gemm(
+        b.constant(TABLE[:, :2]), quantized(b, [5, 48], [1, 48]), c=x[0], alpha=-0.5, a_transpose=True
+    ),
     "a test for NaN in a fused loop": lambda b, x: b.is_nan(y := x * 3).cast("float32") + y,
     "a test for infinity in a fused loop": lambda b, x: b.is_infinite(y := x * 3).cast("float32") + y,
 }
@@ -176,6 +182,12 @@ def test_a_dynamic_input_is_broadcast_to_a_stack_of_weights(check, shape):
 def test_a_strided_convolution_of_one_channel_to_one_column(check, rows, devices):
     filter, x = (f32(NUMBERS.normal(size=shape)) for shape in ((8, 1, 1, 4), (3, 1, rows, 5)))
     assert check(lambda b, x: b.conv2d(x, b.constant(filter), strides=[1, 3]), x=x) == devices
+
+
+@pytest.mark.parametrize(("padding", "devices"), [([3, 3, 1, 1], "openvino"), ([0, 3, 5, 2], "cpu")])
+def test_a_convolution_whose_windows_miss_the_image(check, padding, devices):
+    filter, x = (f32(NUMBERS.normal(size=shape)) for shape in ((1, 3, 1, 2), (2, 3, 5, 1)))
+    assert check(lambda b, x: b.conv2d(x, b.constant(filter), padding=padding, strides=[1, 3]), x=x) == devices
 
 
 @pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
@@ -255,6 +267,7 @@ QUANTIZED_FAULTS = {
         b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), window_dimensions=[2, 2]
     ),
     "a sum": lambda b, x: b.reduce_sum(x, axes=[2], keep_dimensions=True) * 2,
+    "the logarithm of a sum": lambda b, x: b.reduce_log_sum(rounded(b, x.relu()), axes=[1, 2]),
     "a gather of channels": lambda b, x: b.gather(
         b.concat([x, rounded(b, -x, 1 / 16)], 1), b.constant(np.int32([0, -1, 0])), axis=1
     ),
@@ -274,7 +287,8 @@ QUANTIZED_FAULTS = {
 
 
 @pytest.mark.parametrize("name", QUANTIZED_FAULTS)
-def test_the_faults_of_its_low_precision_transformations_are_avoided(check, name):
+def test_the_faults_of_its_low_precision_transformations_are_avoided(check, name, monkeypatch):
+    monkeypatch.setattr(compilation, "suits_integer_kernels", lambda graph: True)  # As if within a larger model.
     x = f32(np.random.default_rng(3).integers(-16, 16, (1, 4, 8, 8)) / 8)
     assert "openvino" in check(lambda b, x: QUANTIZED_FAULTS[name](b, rounded(b, x)), {"x": ["n", 4, 8, 8]}, True, x=x)
 

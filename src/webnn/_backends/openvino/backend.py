@@ -56,8 +56,7 @@ class OpenVinoBackend(Backend):
             found |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         if self.device.kind == "gpu":
             return found
-        if wiring.saturates:
-            found |= {"LP_TRANSFORMS_MODE": False}
+        found |= {"LP_TRANSFORMS_MODE": wiring.integer_kernels}
         if settings.threads == 1 or not self._may_use_threads():
             return found | {"NUM_STREAMS": 0}  # It then runs on the calling thread, and starts no other.
         # Pinning would put the threads of every context on the same cores.

@@ -20,12 +20,12 @@ from ..partitioned import Layout, PartitionedProgram
 from ..settings import Settings
 from . import library
 from .feeds import with_converted_inputs
+from .integer_kernels import suits_integer_kernels
 from .lowering import prepare
 from .model import read_model, tensor_around
 from .placement import exact_nodes
 from .precision import is_product
 from .program import OpenVinoProgram, PooledProgram, Wiring
-from .saturation import may_saturate
 from .writer import ModelWriter
 
 if TYPE_CHECKING:
@@ -102,8 +102,8 @@ def _lower(graph: Graph, backend: OpenVinoBackend) -> tuple[Any, dict[str, Array
     with backend.guard(origins):
         model = read_model(e.model, e.weights)
     float_type = backend.float_type if any(map(is_product, graph.nodes)) else "f32"
-    saturates = backend.device.kind == "cpu" and may_saturate(graph)
-    return model, e.weights, Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph), float_type, saturates)
+    wiring = Wiring(feeds, tuple(e.host_sizes), origins, is_small(graph), float_type, suits_integer_kernels(graph))
+    return model, e.weights, wiring
 
 
 def _compile(graph: Graph, backend: OpenVinoBackend) -> Program:

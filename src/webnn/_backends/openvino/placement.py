@@ -16,7 +16,7 @@ from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
-from ..._operators.windows import rearranged
+from ..._operators.windows import rearranged, windows
 from ..._passes.driver import reopen
 from ..._passes.ranges import Range, Ranges, fits
 from .feeds import is_host_cast
@@ -76,7 +76,7 @@ class _Placement:
             return True
         if node.op in ("blockwise_gather", "blockwise_matmul"):  # Its patterns want constant scales and zero points.
             return not all(value in self._graph.constants for value in node.inputs[1:])
-        if node.op == "conv2d" and _may_skip_rows(node):
+        if node.op == "conv2d" and (_may_skip_rows(node) or _has_columns_of_padding(node)):
             return True
         if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
             return any(node.options["padding"]) and max(node.options["strides"]) > 1
@@ -123,6 +123,14 @@ def _may_skip_rows(node: Node) -> bool:
     layout = node.options["input_layout"]
     channels, (rows, columns) = node.inputs[0].shape[layout.index("c")], rearranged(node.output.shape, layout, "hw")
     return channels == 1 and node.options["strides"][1] > 1 and rows != 1 and bounds(columns)[0] <= 1
+
+
+def _has_columns_of_padding(node: Node) -> bool:
+    """Whether a window can lie wholly beside the image. With AVX2, the kernel then errs or crashes."""
+    options = node.options
+    taps = rearranged(node.operands["filter"].shape, options["filter_layout"], "hw")
+    across = windows(taps, options["padding"], options["strides"], options["dilations"])[1]
+    return max(across.before, across.after) >= bounds(across.span)[0]
 
 
 def _range_of_sizes(node: Node) -> Range | None:

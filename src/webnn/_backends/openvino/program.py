@@ -38,11 +38,11 @@ class Wiring:
     origins: dict[str, str]  # For each of the engine's nodes, the user's operator.
     small: bool  # Whether it has too little work to share between threads.
     float_type: str  # What it computes float32 in, by OpenVINO's name.
-    saturates: bool  # Whether integer kernels could saturate, so that it must do without them.
+    integer_kernels: bool  # Whether the processor's low-precision transformations may run.
 
     def as_json(self) -> str:
         sizes = encode_outline(Graph({}, {}, [], {"sizes": Value(self.sizes, "int32")}))
-        return json.dumps([self.feeds, sizes, self.origins, self.small, self.float_type, self.saturates])
+        return json.dumps([self.feeds, sizes, self.origins, self.small, self.float_type, self.integer_kernels])
 
     @classmethod
     def from_json(cls, text: str) -> Wiring:

@@ -28,7 +28,7 @@ def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
         if node.op == "quantize_linear":
             roundings[node.inputs[0]].append(node)
 
-    @on("average_pool2d", "concat", "conv2d", "gather", "reduce_sum")
+    @on("average_pool2d", "concat", "conv2d", "gather", "reduce_log_sum", "reduce_sum")
     def fence(b: Rewriter, node: Node) -> Replacement:
         if node.output not in activations:
             return None

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._formats.onnx.elementwise import has_one_scale_an_axis
+from ..._formats.onnx.elementwise import has_one_scale_an_axis, scaled_axes
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
@@ -52,19 +52,20 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
     for node in graph.nodes:
         if node.output in known and not compressed.isdisjoint(node.inputs):
             compressed.update(node.outputs)
+    constant = known.union(graph.constants)
     moved = {value for node in graph.nodes if node.op in _MOVES for value in (*node.inputs, *node.outputs)}
 
     @on("conv2d", "conv_transpose2d", "gather", "gemm", "matmul")
     def expand(b: Rewriter, node: Node) -> Replacement:
         suspects = (x for x in node.inputs if x in compressed and x.data_type in FLOATS and len(x.shape) > 1)
-        if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x, moved)]):
+        if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x, moved, constant)]):
             return None
         return b.repeat(node, **map_operands(node, lambda x: evaluated(b, x) if x in unusual else x))
 
     return sweep(graph, expand)
 
 
-def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value]) -> bool:
+def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value], constant: set[Value]) -> bool:
     if reader.op == "conv2d":
         return not _is_taken_for_a_product(reader, moved)
     if reader.op == "conv_transpose2d":  # Its integer kernel ignores a filter's zero points, and errs between its taps.
@@ -78,7 +79,13 @@ def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value]) -> bo
     node = made_by(b, transpose.inputs[0] if transpose else weight, "dequantize_linear")
     if not node or any(b.data(value) is None for value in node.inputs):
         return False
-    return len(weight.shape) == 2 and 1 not in weight.shape and has_one_scale_an_axis(node)
+    if len(weight.shape) != 2 or 1 in weight.shape or not has_one_scale_an_axis(node):
+        return False
+    if reader.op == "gather":
+        return True
+    outputs = 1 if bool(transpose) == bool(reader.options.get("b_transpose")) else 0  # Their axis, as it is stored.
+    is_plain = reader.inputs[0] not in constant and reader.options.get("alpha", 1) == 1
+    return is_plain and weight is reader.inputs[1] and {*scaled_axes(node)} <= {outputs}
 
 
 def is_pointwise(convolution: Node) -> bool:

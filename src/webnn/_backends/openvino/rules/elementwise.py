@@ -37,7 +37,11 @@ def _clamp(e: Emitter, node: Node) -> str:
     """An integer type's own bounds may not fit in 32 bits."""
     limit = math.inf if is_float(node) else EXACT
     ends = (max(-limit, min(node.options[name], limit)) for name in ("min_value", "max_value"))
-    return e("Clip", e[node.inputs[0]], *(e.literal(end, node.output.data_type) for end in ends))
+    (x,), bounds = node.inputs, [e.literal(end, node.output.data_type) for end in ends]
+    if set(x.shape) == {1}:  # If it turns out constant, it may be taken for a bound, and the bound's rank is kept.
+        low, high = (e.reshaped(bound, x.shape) for bound in bounds)
+        return e("Min", e("Max", e[x], low), high)
+    return e("Clip", e[x], *bounds)
 
 
 def _at_full_rank(e: Emitter, node: Node) -> str:
