@@ -93,6 +93,11 @@ def test_integers_stay_on_it_only_where_that_is_exact(check, name):
     assert check(function, x=WIDE) == devices
 
 
+def test_the_greatest_int32_survives_a_reduction(check):
+    x = np.int32([[2**31 - 1, 3], [5, -(2**31)]])
+    assert "cpu" in check(lambda b, x: b.clamp(b.reduce_max(x, axes=[0]), min_value=0, max_value=6), x=x)
+
+
 def test_the_listing_marks_what_went_to_the_other_engine(ov):
     graph = build(ov, PLACEMENTS["ids that are computed"][1], x=WIDE)
     lines = {name: next(line for line in str(graph).splitlines() if f"= {name}(" in line) for name in ("sub", "gather")}
@@ -161,6 +166,12 @@ FAULTS = {  # Each gave a wrong value, an error or a crash.
     "a product of constants": lambda b, x: b.gemm(
         b.constant(TABLE[:, :2]), quantized(b, [5, 48], [1, 48]), c=x[0], alpha=-0.5, a_transpose=True
     ),
+    "a quotient of sums": lambda b, x: x.reshape([3, 4, 8]).reduce_sum(axes=[1]) / 3,
+    "a term for each mean": lambda b, x: x.reshape([3, 4, 8]).reduce_mean(axes=[2]).relu() - b.constant(TABLE[0]),
+    "a product of constants alone": lambda b, x: [
+        b.gemm(b.constant(TABLE), quantized(b, [3, 5], [3, 1]), a_transpose=True, b_transpose=True),
+        -x,
+    ],
     "a test for NaN in a fused loop": lambda b, x: b.is_nan(y := x * 3).cast("float32") + y,
     "a test for infinity in a fused loop": lambda b, x: b.is_infinite(y := x * 3).cast("float32") + y,
 }

@@ -26,7 +26,8 @@ from .rules import EXACT, is_relaxed
 from .weights import is_pointwise
 
 _FAR = 2**12  # For the padding, stride or dilation of a window.
-_SELECTIONS = frozenset("_size_vector clamp max min reduce_max reduce_min where".split())
+# `reduce_max` and `reduce_min` are absent, since their kernels turn the largest int32 into the least.
+_SELECTIONS = frozenset("_size_vector clamp max min where".split())
 _COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal".split())
 
 

@@ -9,6 +9,7 @@ from ..._passes.driver import Replacement, Rewriter, first_of, map_operands, on,
 from ..._passes.folding import constant_like, evaluate_constants
 from ..._passes.matching import made_by, number
 from ..._passes.target import Target
+from .fences import fenced
 from .precision import variable_values
 from .weights import computed_constants, evaluator
 
@@ -68,12 +69,12 @@ def _expand_terms(graph: Graph) -> Graph:
 def _fence_scaling_of_concat(b: Rewriter, node: Node) -> Replacement:
     """It moves the rounding of a concat to the operands, and crashes if a scaling has been merged into that."""
 
-    def fenced(value: Value) -> Value:
+    def behind_fence(value: Value) -> Value:
         dequantize = made_by(b, value, "dequantize_linear")
         quantize = dequantize and made_by(b, dequantize.inputs[0], "quantize_linear")
-        return _fenced(b, value) if quantize and made_by(b, quantize.inputs[0], "concat") else value
+        return fenced(b, value) if quantize and made_by(b, quantize.inputs[0], "concat") else value
 
-    operands = map_operands(node, fenced)
+    operands = map_operands(node, behind_fence)
     return None if operands == node.operands else b.repeat(node, **operands)
 
 
@@ -83,7 +84,7 @@ def _fence_negation(b: Rewriter, node: Node) -> Replacement:
     inner = made_by(b, node.inputs[0], "mul", "div", "neg")
     factors = [data for value in inner.inputs if (data := b.data(value)) is not None] if inner else []
     is_negative = inner and (inner.op == "neg" or any((data < 0).any() for data in factors))
-    return b.repeat(node, input=_fenced(b, node.inputs[0])) if is_negative else None
+    return b.repeat(node, input=fenced(b, node.inputs[0])) if is_negative else None
 
 
 def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replacement:
@@ -95,20 +96,15 @@ def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replace
         is_unsigned = all(x.operands["zero_point"].data_type == "uint8" for x in (*known, *roundings))
         if node.options["axis"] == 1 and (len(encodings) == 1 or is_unsigned):
             return None
-    inputs = [_fenced(b, value) if source else value for value, source in zip(node.inputs, sources, strict=True)]
-    return _fenced(b, b.repeat(node, inputs=inputs)[0])
+    inputs = [fenced(b, value) if source else value for value, source in zip(node.inputs, sources, strict=True)]
+    return fenced(b, b.repeat(node, inputs=inputs)[0])
 
 
 def _with_fence(b: Rewriter, node: Node) -> Replacement:
     if node.op == "conv2d":  # It scales a result that is not rounded for only one of its readers.
-        return _fenced(b, b.repeat(node)[0]) if b.readers(node.output) > 1 else None
+        return fenced(b, b.repeat(node)[0]) if b.readers(node.output) > 1 else None
     if node.op == "average_pool2d":  # It would average the bytes, with 0 for the padding rather than their zero point.
         pad = made_by(b, node.inputs[0], "pad")
-        return b.repeat(node, input=b.repeat(pad, input=_fenced(b, pad.inputs[0]))[0]) if pad else None
+        return b.repeat(node, input=b.repeat(pad, input=fenced(b, pad.inputs[0]))[0]) if pad else None
     # It misplaces a zero point in a sum, and the scales of a tensor's channels in a gather.
-    return b.repeat(node, input=_fenced(b, node.inputs[0]))
-
-
-def _fenced(b: Rewriter, x: Value) -> Value:
-    """The same value, behind an operator that no transformation moves a dequantization through."""
-    return b.where(b.is_nan(x), b.like(float("nan"), x), x)
+    return b.repeat(node, input=fenced(b, node.inputs[0]))

@@ -58,7 +58,8 @@ def expand_unusual_weights(graph: Graph, target: Target) -> Graph:
     @on("conv2d", "conv_transpose2d", "gather", "gemm", "matmul")
     def expand(b: Rewriter, node: Node) -> Replacement:
         suspects = (x for x in node.inputs if x in compressed and x.data_type in FLOATS and len(x.shape) > 1)
-        if node.output in known or not (unusual := [x for x in suspects if not _is_usual(b, node, x, moved, constant)]):
+        unusual = [x for x in suspects if not _is_usual(b, node, x, moved, constant)]
+        if not unusual or (node.op == "gather" and node.output in known):
             return None
         return b.repeat(node, **map_operands(node, lambda x: evaluated(b, x) if x in unusual else x))
 
