@@ -189,6 +189,14 @@ def test_a_dynamic_input_is_broadcast_to_a_stack_of_weights(check, shape):
     assert check(lambda b, x: x @ b.constant(stack), {"x": shape}, x=x) == "openvino"
 
 
+def test_a_dynamic_broadcast_of_many_axes_after_one_of_few(check):
+    def tiled(b, x, like):
+        count = like.shape[0]
+        return [b.tile(b.expand(x, [count, 2, 2, 2]), [count, count, 2, 1]), -like]
+
+    assert check(tiled, {"like": ["n"]}, x=f32([[[1, 2]]]), like=f32([0, 0])) == "openvino cpu"
+
+
 @pytest.mark.parametrize(("rows", "devices"), [(1, "openvino"), (9, "cpu")])
 def test_a_strided_convolution_of_one_channel_to_one_column(check, rows, devices):
     filter, x = (f32(NUMBERS.normal(size=shape)) for shape in ((8, 1, 1, 4), (3, 1, rows, 5)))

@@ -13,6 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
+from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
@@ -26,6 +27,7 @@ from .rules import EXACT, is_relaxed
 from .weights import is_pointwise
 
 _FAR = 2**12  # For the padding, stride or dilation of a window.
+_LOOP_RANK = 6  # The usual number of axes of its element-wise loops.
 # `reduce_max` and `reduce_min` are absent, since their kernels turn the largest int32 into the least.
 _SELECTIONS = frozenset("_size_vector clamp max min where".split())
 _COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal".split())
@@ -75,6 +77,8 @@ class _Placement:
         geometry = (number for name in ("padding", "strides", "dilations") for number in node.options.get(name, ()))
         if "dilations" in node.options and max(geometry) >= _FAR:  # Its kernels fail to compile, or never finish.
             return True
+        if any(len(x.shape) > _LOOP_RANK and not is_static(x.shape) for x in (*node.inputs, *node.outputs)):
+            return node.op not in ("reshape", "transpose")  # It may reuse a loop that was compiled for fewer axes.
         if node.op in ("blockwise_gather", "blockwise_matmul"):  # Its patterns want constant scales and zero points.
             return not all(value in self._graph.constants for value in node.inputs[1:])
         if node.op == "conv2d" and (_may_skip_rows(node) or _has_columns_of_padding(node)):
