@@ -19,6 +19,7 @@ from timing import HEADER, Comparison, Row, compare, unmeasured
 import webnn
 
 TUNED_HEADER = *HEADER, "our engine", "the faster peer"
+EXACT_HEADER = *HEADER, "error of the default peer"
 ROUNDS = 15
 
 Work = Callable[[], Any]
@@ -28,9 +29,18 @@ def all_outputs(session: Any, feeds: zoo.Feeds) -> Work:
     return lambda: session.run(None, feeds)[0]
 
 
-def race(title: str, ours: Work, peer: Work, rounds: int = ROUNDS, allowed: float | None = None) -> Comparison:
-    """The results must agree first, as closely as the model's precision explains."""
-    expected = np.array(peer(), np.float32)
+def exact(path: Path, feeds: zoo.Feeds) -> Work:
+    """onnxruntime, with the setting that keeps its integer sums from saturating on x86 without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return all_outputs(onnxruntime.InferenceSession(path, options), feeds)
+
+
+def race(
+    title: str, ours: Work, peer: Work, rounds: int = ROUNDS, allowed: float | None = None, judge: Work | None = None
+) -> Comparison:
+    """Our results must first agree with the judge's or else the peer's, as closely as the precision explains."""
+    expected = np.array((judge or peer)(), np.float32)
     allowed = allowed or (0.1 if "int8" in title else 0.01 if "float16" in title else 1e-3)
     np.testing.assert_allclose(ours(), expected, rtol=0, atol=allowed * np.abs(expected).max(), err_msg=title)
     start = time.perf_counter()
@@ -52,9 +62,20 @@ def zoo_default(context: webnn.MLContext) -> Iterator[str]:
             title,
             all_outputs(webnn.onnx.InferenceSession(path, context), feeds),
             all_outputs(onnxruntime.InferenceSession(path), feeds),
+            judge=exact(path, feeds) if "int8" in title else None,
         ).row(title)
         for title, path, feeds in zoo.models()
     )
+
+
+def zoo_exact_sums(context: webnn.MLContext) -> Iterator[str]:
+    """The last column is how far the default kernels are from the exact ones, over the largest output."""
+    for title, path, feeds in (model for model in zoo.models() if "int8" in model[0]):
+        peer, default = exact(path, feeds), all_outputs(onnxruntime.InferenceSession(path), feeds)
+        error = np.abs(default() - peer()).max() / np.abs(peer()).max()
+        yield race(title, all_outputs(webnn.onnx.InferenceSession(path, context), feeds), peer).row(
+            title, f"{error:.0%}"
+        )
 
 
 def zoo_tuned(_: webnn.MLContext) -> Iterator[str]:
@@ -63,7 +84,7 @@ def zoo_tuned(_: webnn.MLContext) -> Iterator[str]:
 
 def _tuned(title: str, path: Path, feeds: zoo.Feeds) -> Row:
     """The faster peer is found in a race of its own, so that the noise of ours does not choose it."""
-    name, peer = "onnxruntime", all_outputs(onnxruntime.InferenceSession(path), feeds)
+    name, peer = "onnxruntime", exact(path, feeds)
     try:
         openvino = peers.openvino(path, feeds)
         if race(title, openvino, peer, rounds=6).quartiles[1] < 1:

@@ -20,7 +20,7 @@ import onnx.parser
 import onnxruntime
 from calibrated import calibrated
 from chart import draw
-from engines import TUNED_HEADER, zoo_bfloat16, zoo_default, zoo_tuned
+from engines import EXACT_HEADER, TUNED_HEADER, zoo_bfloat16, zoo_default, zoo_exact_sums, zoo_tuned
 from hub import download
 from isolation import isolation
 from language import BANDWIDTH_HEADER, PERPLEXITY_HEADER, bandwidth, decoding, perplexity
@@ -107,6 +107,7 @@ Benchmark = Callable[[webnn.MLContext], Iterator[str]]
 # The tables of docs/measurements.md, in order: each with its heading, its columns and the benchmarks that fill it.
 TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
     ("The zoo", HEADER, [zoo_default]),
+    ("The zoo, with exact integer sums", EXACT_HEADER, [zoo_exact_sums]),
     ("The zoo, with high-performance", TUNED_HEADER, [zoo_tuned]),
     ("The zoo, in bfloat16", HEADER, [zoo_bfloat16]),
     ("Calibration", HEADER, [calibrated]),
