@@ -142,6 +142,10 @@ def quantized(b, shape, scales, data_type=np.int8):
     return b.dequantize_linear(*map(b.constant, (weight, f32(numbers.uniform(0.1, 1, scales)), zeros)))
 
 
+def ones(b, *shape):
+    return b.constant(np.ones(shape, np.float32))
+
+
 def padded_pointwise(b, x):
     return b.conv2d(
         x.reshape([1, 2, 12, 4]), quantized(b, [3, 4, 1, 1], [3, 1, 1, 1]), padding=[1, 2, 0, 0], input_layout="nhwc"
@@ -172,6 +176,18 @@ FAULTS = {  # Each gave a wrong value, an error or a crash.
         b.gemm(b.constant(TABLE), quantized(b, [3, 5], [3, 1]), a_transpose=True, b_transpose=True),
         -x,
     ],
+    "zeros before a transposed filter": lambda b, x: b.conv_transpose2d(
+        x.reshape([1, 2, 6, 8]).pad([0, 0, 2, 1], [0, 0, 1, 0]), ones(b, 2, 3, 6, 6), strides=[2, 2], padding=[2] * 4
+    ),
+    "zeros before a strided pointwise filter": lambda b, x: b.conv2d(
+        (1 - x.reshape([1, 2, 8, 6])).pad([0, 0, 0, 2], [0, 0, 0, 2]), ones(b, 3, 2, 1, 1), strides=[2, 2]
+    ),
+    "a split before a strided pointwise filter": lambda b, x: b.conv2d(
+        b.mul(*b.split(x.reshape([1, 4, 4, 6]), 2, axis=1)), ones(b, 3, 2, 1, 1), strides=[2, 2]
+    ),
+    "GELU after a max pooling": lambda b, x: b.gelu(
+        b.max_pool2d(b.conv2d(x.reshape([1, 2, 8, 6]), ones(b, 8, 2, 3, 3)), window_dimensions=[2, 2])
+    ),
     "a test for NaN in a fused loop": lambda b, x: b.is_nan(y := x * 3).cast("float32") + y,
     "a test for infinity in a fused loop": lambda b, x: b.is_infinite(y := x * 3).cast("float32") + y,
 }

@@ -9,8 +9,15 @@ from ..._operators.definition import OPERATORS
 from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
 from ..._passes.target import Target
 from .precision import variable_values
+from .weights import is_pointwise
 
+_TRANSPOSED = "conv_transpose2d", "conv_transpose3d"
+_INCREASING = "clamp", "quantize_linear", "relu", "sigmoid", "tanh"
 _BY_CHANNEL = "add", "sub", "mul", "div", "prelu", "batch_normalization", "quantize_linear"
+
+
+def place_fences(graph: Graph, target: Target) -> Graph:
+    return _fence_reductions(_fence_max_pooling(_fence_convolutions(graph)))
 
 
 def fenced(b: Rewriter, x: Value) -> Value:
@@ -18,7 +25,42 @@ def fenced(b: Rewriter, x: Value) -> Value:
     return b.where(b.is_nan(x), b.like(float("nan"), x), x)
 
 
-def fence_reductions(graph: Graph, target: Target) -> Graph:
+def _fence_convolutions(graph: Graph) -> Graph:
+    """It merges zeros wrongly into a transposed convolution's padding.
+
+    It also moves the strides of a 1 by 1 filter up through element-wise operators, and fails at a pad or a split.
+    """
+    padded, cut, exposed = set[Value](), set[Value](), set[Value]()
+    for node in graph.nodes:
+        if node.op == "pad" or (node.op in ("reshape", "transpose") and node.inputs[0] in padded):
+            padded.add(node.output)
+        follows = OPERATORS[node.op].elementwise and not cut.isdisjoint(node.inputs)
+        if follows or node.op in ("slice", "split") or node.output in padded:
+            cut.update(node.outputs)
+        is_strided = node.op == "conv2d" and is_pointwise(node) and max(node.options["strides"]) > 1
+        if (is_strided and node.inputs[0] in cut) or (node.op in _TRANSPOSED and node.inputs[0] in padded):
+            exposed.add(node.output)
+
+    @on("conv2d", *_TRANSPOSED)
+    def fence(b: Rewriter, node: Node) -> Replacement:
+        return b.repeat(node, input=fenced(b, node.inputs[0])) if node.output in exposed else None
+
+    return sweep(graph, fence)
+
+
+def _fence_max_pooling(graph: Graph) -> Graph:
+    """It applies the activation after a max pooling in the convolution before it, even one such as GELU that dips."""
+    readers = (node for node in graph.nodes if OPERATORS[node.op].elementwise and node.op not in _INCREASING)
+    exposed = {value for node in readers for value in node.inputs if value.data_type in FLOATS}
+
+    @on("max_pool2d")
+    def fence(b: Rewriter, node: Node) -> Replacement:
+        return fenced(b, b.repeat(node)[0]) if node.output in exposed else None
+
+    return sweep(graph, fence)
+
+
+def _fence_reductions(graph: Graph) -> Graph:
     """Fused into a reduction of three axes, a divisor or a constant for each channel is read at the wrong place."""
     variable, reduced, positions = variable_values(graph), set[Value](), dict[Value, int]()
     for node in graph.nodes:

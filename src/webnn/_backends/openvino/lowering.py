@@ -11,7 +11,7 @@ from ..._passes.pipeline import legalize, optimize, run_passes
 from ..._passes.target import Support, Target
 from ..ort.lowering import target_for as onnxruntime_target
 from .feeds import hoist_casts
-from .fences import fence_reductions
+from .fences import place_fences
 from .integer_sums import sum_in_floats
 from .quantized_regions import protect_quantized_regions
 from .rules import OPENVINO
@@ -43,4 +43,4 @@ def _either(op: str, own: Target, other: Target) -> Support:
 def prepare(graph: Graph, target: Target) -> Graph:
     """Legalization comes before partitioning, since decompositions and guards compute with integers too."""
     graph = run_passes(optimize(graph, target), target, [sum_in_floats, hoist_casts, protect_quantized_regions])
-    return run_passes(legalize(graph, target), target, [remove_empty_tensors, expand_unusual_weights, fence_reductions])
+    return run_passes(legalize(graph, target), target, [remove_empty_tensors, expand_unusual_weights, place_fences])
