@@ -146,6 +146,10 @@ def ones(b, *shape):
     return b.constant(np.ones(shape, np.float32))
 
 
+def negative_maxima(b, x):
+    return b.max_pool2d(b.conv2d(-x.reshape([1, 2, 8, 6]).abs(), ones(b, 8, 2, 1, 2)), window_dimensions=[2, 2])
+
+
 def padded_pointwise(b, x):
     return b.conv2d(
         x.reshape([1, 2, 12, 4]), quantized(b, [3, 4, 1, 1], [3, 1, 1, 1]), padding=[1, 2, 0, 0], input_layout="nhwc"
@@ -185,9 +189,8 @@ FAULTS = {  # Each gave a wrong value, an error or a crash.
     "a split before a strided pointwise filter": lambda b, x: b.conv2d(
         b.mul(*b.split(x.reshape([1, 4, 4, 6]), 2, axis=1)), ones(b, 3, 2, 1, 1), strides=[2, 2]
     ),
-    "GELU after a max pooling": lambda b, x: b.gelu(
-        b.max_pool2d(b.conv2d(x.reshape([1, 2, 8, 6]), ones(b, 8, 2, 3, 3)), window_dimensions=[2, 2])
-    ),
+    "GELU after a max pooling": lambda b, x: negative_maxima(b, x).gelu(),
+    "GELU after a max pooling and tanh": lambda b, x: negative_maxima(b, x).tanh().gelu(),
     "a test for NaN in a fused loop": lambda b, x: b.is_nan(y := x * 3).cast("float32") + y,
     "a test for infinity in a fused loop": lambda b, x: b.is_infinite(y := x * 3).cast("float32") + y,
 }

@@ -28,16 +28,17 @@ def fenced(b: Rewriter, x: Value) -> Value:
 def _fence_convolutions(graph: Graph) -> Graph:
     """It merges zeros wrongly into a transposed convolution's padding.
 
-    It also moves the strides of a 1 by 1 filter up through element-wise operators, and fails at a pad or a split.
+    It also moves the strides of a 1 by 1 filter up through pointwise operators, and fails at a pad or a split.
     """
     padded, cut, exposed = set[Value](), set[Value](), set[Value]()
     for node in graph.nodes:
         if node.op == "pad" or (node.op in ("reshape", "transpose") and node.inputs[0] in padded):
             padded.add(node.output)
-        follows = OPERATORS[node.op].elementwise and not cut.isdisjoint(node.inputs)
+        pointwise = node.op == "conv2d" and is_pointwise(node)
+        follows = (pointwise or OPERATORS[node.op].elementwise) and not cut.isdisjoint(node.inputs)
         if follows or node.op in ("slice", "split") or node.output in padded:
             cut.update(node.outputs)
-        is_strided = node.op == "conv2d" and is_pointwise(node) and max(node.options["strides"]) > 1
+        is_strided = pointwise and max(node.options["strides"]) > 1
         if (is_strided and node.inputs[0] in cut) or (node.op in _TRANSPOSED and node.inputs[0] in padded):
             exposed.add(node.output)
 
@@ -49,9 +50,11 @@ def _fence_convolutions(graph: Graph) -> Graph:
 
 
 def _fence_max_pooling(graph: Graph) -> Graph:
-    """It applies the activation after a max pooling in the convolution before it, even one such as GELU that dips."""
-    readers = (node for node in graph.nodes if OPERATORS[node.op].elementwise and node.op not in _INCREASING)
-    exposed = {value for node in readers for value in node.inputs if value.data_type in FLOATS}
+    """It applies the activations after a max pooling in the convolution before it, even one such as GELU that dips."""
+    exposed = set[Value]()
+    for node in reversed(graph.nodes):
+        if OPERATORS[node.op].elementwise and (node.op not in _INCREASING or node.output in exposed):
+            exposed.update(value for value in node.inputs if value.data_type in FLOATS)
 
     @on("max_pool2d")
     def fence(b: Rewriter, node: Node) -> Replacement:
