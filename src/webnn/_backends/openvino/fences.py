@@ -86,4 +86,5 @@ def _fence_reductions(graph: Graph) -> Graph:
 
 def _varies_by_channel(node: Node, operand: Value) -> bool:
     """OpenVINO expands even one divisor to a factor for each channel."""
-    return node.op == "div" or any(product(x.shape) != 1 for x in node.inputs if x is not operand)
+    is_divided = node.op == "div" and node.inputs[0] is operand
+    return is_divided or any(product(x.shape) != 1 for x in node.inputs if x is not operand)
