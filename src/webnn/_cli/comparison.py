@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from typing import Any
 
 import webnn
@@ -15,7 +14,7 @@ from .._backends.tuning.search import Report
 from .._runtime.context import backend_of
 from .feeds import Feeds
 from .models import Model
-from .output import duration, echo, print_table
+from .output import duration, echo, finite_or_none, print_table
 from .running import Runner
 
 
@@ -37,18 +36,14 @@ def _rows(partition: int, report: Report) -> list[dict[str, Any]]:
             "partition": partition,
             "engine": x.variant.engine,
             "options": list(x.variant.options),
-            "seconds": _finite(x.ratio * report.default_seconds),
-            "ratio": _finite(x.ratio),
-            "error": _finite(x.error),
+            "seconds": finite_or_none(x.ratio * report.default_seconds),
+            "ratio": finite_or_none(x.ratio),
+            "error": finite_or_none(x.error),
             "chosen": x is report.winner,
             "refusal": x.refusal or None,
         }
         for x in report.measurements
     ]
-
-
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
 
 
 def print_comparison(rows: list[dict[str, Any]]) -> None:

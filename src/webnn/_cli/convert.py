@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from .._quantization.report import CalibrationReport
 from .._quantization.weights import quantized_graph
 from .feeds import read_arrays
 from .models import Dims, Model, takes_model, working
-from .output import UserError, check_output, echo, print_json, print_table, scaled
+from .output import UserError, check_output, echo, finite_or_none, print_json, print_table, scaled
 
 
 @click.command("convert")
@@ -92,6 +91,6 @@ def command(
 
 def _as_json(report: CalibrationReport) -> dict[str, object]:
     def finite(errors: Mapping[str, float]) -> dict[str, float | None]:
-        return {name: error if math.isfinite(error) else None for name, error in errors.items()}
+        return {name: finite_or_none(error) for name, error in errors.items()}
 
     return {"batches": report.batches, "outputs": finite(report.outputs), "nodes": finite(report.nodes)}

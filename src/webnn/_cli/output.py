@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import math
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -50,6 +51,11 @@ def progress_bar(*columns: ProgressColumn, auto_refresh: bool = True) -> context
     columns = TextColumn("{task.description}", markup=False), BarColumn(), *columns, TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), auto_refresh=auto_refresh, transient=True)
     return bar if bar.console.is_terminal else contextlib.nullcontext(bar)
+
+
+def finite_or_none(number: float) -> float | None:
+    """JSON has no NaN or infinity."""
+    return number if math.isfinite(number) else None
 
 
 def print_json(content: object) -> None:

@@ -28,8 +28,10 @@ def with_unsigned_activations(graph: Graph) -> Graph:
     made = {x.output: found for x, found in edges.items() if x.op == "quantize_linear" and x.accuracy == "relaxed"}
     if not any(found.zero_point for found in made.values()):
         return graph
-    seen = {*graph.outputs.values(), *(x for node in graph.nodes for x in node.inputs[node in edges :])}
-    shifted = {value: Value(value.shape, "uint8") for value in made if value not in seen}
+    # Bytes can be shifted only if nothing but a conversion reads them, as its first operand.
+    other_reads = (node.inputs[1:] if node in edges else node.inputs for node in graph.nodes)
+    exposed = set(graph.outputs.values()).union(*other_reads)
+    shifted = {value: Value(value.shape, "uint8") for value in made if value not in exposed}
     b = Rewriter(graph.constants)
     for node in graph.nodes:
         if node in edges and (node.output in shifted or node.inputs[0] in shifted):

@@ -55,11 +55,7 @@ def _dequantize(e: Emitter, node: Node) -> str:
     return e("DequantizeLinear", e[input], *(_shaped(e, value, shape) for value in parameters), **attributes)
 
 
-_GUARDED = STANDARD.find("quantize_linear")
-assert _GUARDED
-
-
-@EXPORT.lowers("quantize_linear", accuracy="relaxed", when=_GUARDED.when)
+@EXPORT.lowers("quantize_linear", accuracy="relaxed", when=STANDARD.rule("quantize_linear").when)
 def _quantize(e: Emitter, node: Node) -> str:
     """A guard for NaN would hide from other runtimes the pairs of nodes by which they find their integer kernels."""
     (input, *parameters), granularity = node.inputs, _granularity(node)

@@ -5,8 +5,12 @@ New weights are recorded as operators on the old ones, which an engine folds. So
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
+from .._graph.data_types import Array
 from .._graph.nodes import Node, Value
 from .._graph.sizes import Size
 from .._operators.recorder import replaced
@@ -53,6 +57,14 @@ class Layer(NamedTuple):
         if self.bias and not bias:
             result = b.add(result, self.bias)
         return b.shaped(result, replaced(self.result.shape, self.axis, self.weight.shape[self.weight_axis]))
+
+
+def scale_and_shift_of(normalization: Node, parameters: Mapping[str, Array]) -> tuple[Array, Array]:
+    """What a batch normalization multiplies each channel by and then adds, in float64. They may not be finite."""
+    data = {role: array.astype(np.float64) for role, array in parameters.items()}
+    with np.errstate(all="ignore"):
+        factors = data.get("scale", 1) / np.sqrt(data["variance"] + normalization.options["epsilon"])
+        return factors, data.get("bias", 0) - data["mean"] * factors
 
 
 def layer_of(b: Rewriter, node: Node | None, depth: int = 3) -> Layer | None:

@@ -13,7 +13,7 @@ from .._graph.sizes import Size, product, total
 from .._operators.definition import OPERATORS
 from .._operators.recorder import padded, replaced
 from .driver import Replacement, Rewriter, first_of, if_relaxed, on, sweep
-from .layers import layer_of
+from .layers import layer_of, scale_and_shift_of
 from .matching import either_way, is_constant, only_made_by, zero_padding
 from .target import Target
 
@@ -65,12 +65,12 @@ def fold_into_weights(b: Rewriter, node: Node) -> Value | None:
 def fold_normalization(b: Rewriter, node: Node) -> Replacement:
     x, known = node.inputs[0], {name: b.data(value) for name, value in node.operands.items() if name != "input"}
     layer = layer_of(b, b.producer(x)) if b.readers(x) <= 1 else None
-    data = {name: array.astype(np.float64) for name, array in known.items() if array is not None}
+    data = {name: array for name, array in known.items() if array is not None}
     if not layer or layer.axis != node.options["axis"] or len(data) < len(known):
         return None
-    with np.errstate(all="ignore"):
-        factors = data.get("scale", 1) / np.sqrt(data["variance"] + node.options["epsilon"])
-        terms = (data.get("bias", 0) - data["mean"] * factors).astype(np.float32)
+    factors, terms = scale_and_shift_of(node, data)
+    with np.errstate(over="ignore"):
+        terms = terms.astype(np.float32)
     if not _is_moderate(factors):
         return None
     return layer.scaled(b, b.array(factors.astype(np.float32))).shifted(b, b.array(terms)).recorded(b)

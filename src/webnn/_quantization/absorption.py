@@ -78,7 +78,6 @@ def per_channel(b: Rewriter, constant: Value, result: Value) -> tuple[int, Array
 
 def repeated(b: Rewriter, node: Node, /, **changes: object) -> Value:
     """`b.repeat` for an earlier node than the one that is being replaced. The new node has its label."""
-    replacing, b.replacing = b.replacing, node
-    (result,) = b.repeat(node, **changes)
-    b.replacing = replacing
+    with b.in_place_of(node):
+        (result,) = b.repeat(node, **changes)
     return result

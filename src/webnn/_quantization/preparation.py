@@ -16,6 +16,7 @@ from .._passes.decomposition import decompose_composites
 from .._passes.driver import Replacement, Rewriter, Rule, first_of, on, sweep, sweep_until_stable
 from .._passes.float16 import widen_float16
 from .._passes.folding import constant_like, evaluate_constants
+from .._passes.layers import scale_and_shift_of
 from .._passes.matching import either_way, made_by
 from .._passes.simplification import merge_reshapes, merge_transposes
 from .._passes.target import Support, Target
@@ -28,7 +29,7 @@ _TARGET = Target("calibration", {op: Support() for op in OPERATORS if op not in 
 
 
 def prepared(graph: Graph, excluded: Container[str]) -> Graph:
-    graph = sweep(_with_constant_weights(decompose_composites(graph, _TARGET)), first_of(merge_reshapes))
+    graph = sweep(_with_constant_weights(decompose_composites(graph, _TARGET)), merge_reshapes)
     graph = _with_constant_weights(widen_float16(graph, _TARGET))
     return sweep_until_stable(graph, first_of(_affine_rule(excluded), _hoist_activation, merge_reshapes))
 
@@ -83,10 +84,9 @@ def _affine_rule(excluded: Container[str]) -> Rule:
         x, *parameters = node.inputs
         if b.readers(x) > 1 or not all(value in b.constants for value in parameters):
             return None
-        data = {role: b.constants[value].astype(np.float64) for role, value in node.operands.items() if value is not x}
+        data = {role: b.constants[value] for role, value in node.operands.items() if value is not x}
         with np.errstate(all="ignore"):
-            factor = data.get("scale", 1) / np.sqrt(data["variance"] + node.options["epsilon"])
-            return absorbed(b, x, node.options["axis"], factor, data.get("bias", 0) - data["mean"] * factor, excluded)
+            return absorbed(b, x, node.options["axis"], *scale_and_shift_of(node, data), excluded)
 
     return fold_into_layer
 

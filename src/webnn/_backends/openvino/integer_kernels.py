@@ -6,11 +6,9 @@ They get many unusual patterns wrong, with no error. So they run only where ther
 from __future__ import annotations
 
 from ..._graph.nodes import Graph, Value
+from ..._operators.composites.requantizing import BYTES
 from ..ort import probes
 from .precision import is_product, variable_values
-
-_MIDDLES = {"int8": 0, "uint8": 128}  # OpenVINO shifts unsigned weights by this much, to make them signed.
-_ANY_BYTE = 128
 
 
 def suits_integer_kernels(graph: Graph) -> bool:
@@ -30,16 +28,12 @@ def _largest_weight(graph: Graph) -> int:
     magnitudes, largest = dict[Value, int](), 0  # Of the bytes that each float is made from.
     for node in graph.nodes:
         inputs = node.inputs[:1] if node.op == "dequantize_linear" else node.inputs
-        found = [_magnitude(graph, x) if x.data_type in _MIDDLES else magnitudes.get(x, 0) for x in inputs]
+        found = [
+            probes.weight_magnitude(graph.constants.get(x)) if x.data_type in BYTES else magnitudes.get(x, 0)
+            for x in inputs
+        ]
         if not is_product(node):
             magnitudes |= dict.fromkeys(node.outputs, max(found, default=0))
         elif node.op != "blockwise_matmul" and found[0]:
             largest = max(largest, found[1])
     return largest
-
-
-def _magnitude(graph: Graph, value: Value) -> int:
-    data, middle = graph.constants.get(value), _MIDDLES[value.data_type]
-    if data is None:
-        return _ANY_BYTE
-    return max(int(data.max(initial=middle)) - middle, middle - int(data.min(initial=middle)))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._formats.onnx.elementwise import has_one_scale_an_axis, scaled_axes
+from ..._formats.onnx.elementwise import is_per_tensor_or_per_axis, scaled_axes
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
@@ -80,7 +80,7 @@ def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value], const
     node = made_by(b, transpose.inputs[0] if transpose else weight, "dequantize_linear")
     if not node or any(b.data(value) is None for value in node.inputs):
         return False
-    if len(weight.shape) != 2 or 1 in weight.shape or not has_one_scale_an_axis(node):
+    if len(weight.shape) != 2 or 1 in weight.shape or not is_per_tensor_or_per_axis(node):
         return False
     if reader.op == "gather":
         return True

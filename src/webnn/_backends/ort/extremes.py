@@ -36,5 +36,4 @@ def _add_rule(op: str, usual: Lowering) -> None:
 
 
 for _op in ("reduce_max", "reduce_min", "arg_max", "arg_min"):
-    if _usual := STANDARD.find(_op):
-        _add_rule(_op, _usual)
+    _add_rule(_op, STANDARD.rule(_op))

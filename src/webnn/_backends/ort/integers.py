@@ -15,7 +15,8 @@ from onnx import TensorProto
 
 from ..._formats.onnx.emitter import ELEMENT_TYPES, MICROSOFT, Emitter
 from ..._formats.onnx.networks import geometry
-from ..._formats.onnx.rules import STANDARD, Lowering
+from ..._formats.onnx.recurrent import ONNX_DIRECTIONS
+from ..._formats.onnx.rules import STANDARD
 from ..._graph.conditions import at_most
 from ..._graph.data_types import DataType
 from ..._graph.nodes import Node, Value
@@ -23,7 +24,7 @@ from ..._graph.sizes import product
 from ..._operators.composites.requantizing import BYTES
 from ..._operators.windows import permutation, windows
 from ..._passes.fusion.integers.operands import selects
-from .probes import SAFE_WEIGHT, Behavior, behavior
+from .probes import SAFE_WEIGHT, Behavior, behavior, weight_magnitude
 from .tables import CPU
 
 _kernel = functools.partial(CPU.lowers, promotions={})
@@ -37,13 +38,7 @@ def _behavior(e: Emitter) -> Behavior:
     return Behavior() if e.target.loader else behavior()
 
 
-def _standard(op: str) -> Lowering:
-    found = STANDARD.find(op)
-    assert found
-    return found
-
-
-_GUARDED, _MAX_POOL = _standard("quantize_linear"), _standard("max_pool2d")
+_GUARDED, _MAX_POOL = STANDARD.rule("quantize_linear"), STANDARD.rule("max_pool2d")
 
 
 @CPU.lowers("quantize_linear", when=_GUARDED.when)
@@ -131,7 +126,7 @@ def _dynamic_quantized_lstm(e: Emitter, node: Node) -> list[str]:
     ]
     inputs += [lengths, name("initial_hidden_state"), name("initial_cell_state"), ""]
     inputs += map(name, ("weight_scale", "weight_zero_point", "recurrent_scale", "recurrent_zero_point"))
-    direction = {"forward": "forward", "backward": "reverse", "both": "bidirectional"}[node.options["direction"]]
+    direction = ONNX_DIRECTIONS[node.options["direction"]]
     sequence, *last = e.several(3, f"{MICROSOFT}.DynamicQuantizeLSTM", *inputs, hidden_size=size, direction=direction)
     return [*last, sequence]
 
@@ -185,10 +180,8 @@ def _operands(e: Emitter, node: Node, saturates: bool) -> tuple[dict[str, str], 
     """
     weight = node.operands["weight"]
     weight_type: DataType = "int8"
-    if saturates:
-        data, middle = e.constants.get(weight), 128 * (weight.data_type == "uint8")
-        if data is None or not middle - SAFE_WEIGHT <= int(data.min()) <= int(data.max()) <= middle + SAFE_WEIGHT:
-            weight_type = "uint8"
+    if saturates and weight_magnitude(e.constants.get(weight)) > SAFE_WEIGHT:
+        weight_type = "uint8"
     input_type = "uint8" if weight_type == "uint8" else node.inputs[0].data_type
     types = dict.fromkeys(("input", "zero_point", "result_zero_point"), input_type)
     types |= dict.fromkeys(("weight", "weight_zero_point"), weight_type)

@@ -44,6 +44,14 @@ class Behavior(NamedTuple):
     quantizes_nan_to_zero: bool = False  # For uint8.
 
 
+def weight_magnitude(data: Array | None) -> int:
+    """The greatest magnitude among bytes, with unsigned ones shifted to int8. None stands for unknown bytes."""
+    if data is None:
+        return 128
+    middle = 128 if data.dtype == np.uint8 else 0
+    return max(int(data.max(initial=middle)) - middle, middle - int(data.min(initial=middle)))
+
+
 def run_probe(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
     """Run a small model once. An empty context keeps its session from the profiler."""
     session = contextvars.Context().run(open_session, model, {}, Settings(threads=1, spin=False, deterministic=False))

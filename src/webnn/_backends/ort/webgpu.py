@@ -39,8 +39,7 @@ _STORAGE_BUFFERS = 8  # The number that WebGPU guarantees to a shader.
 
 def _on_cpu_if(op: str, condition: Callable[[Emitter, Node], bool]) -> None:
     """Lower as usual, but have the provider leave the kernel to the CPU. `graph.devices` then says so."""
-    usual = STANDARD.find(op)
-    assert usual is not None
+    usual = STANDARD.rule(op)
 
     @WEBGPU.lowers(op, promotions=usual.promotions, when=usual.when)
     def emit(e: Emitter, node: Node) -> str | Sequence[str]:

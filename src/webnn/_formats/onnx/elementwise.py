@@ -53,7 +53,7 @@ def scaled_axes(node: Node) -> list[int]:
     return [axis for axis, blocks in enumerate(node.operands["scale"].shape) if blocks != 1]
 
 
-def has_one_scale_an_axis(node: Node) -> bool:
+def is_per_tensor_or_per_axis(node: Node) -> bool:
     """Whether there is one scale for the tensor, or one for each position on an axis."""
     (input, scale, _), axes = node.inputs, scaled_axes(node)
     return len(axes) <= 1 and all(scale.shape[axis] == input.shape[axis] for axis in axes) and is_static(scale.shape)
@@ -61,7 +61,7 @@ def has_one_scale_an_axis(node: Node) -> bool:
 
 def _has_kernel(node: Node) -> bool:
     """The engine has blockwise kernels too, but its optimizer moves a transpose through them without the scales."""
-    return has_one_scale_an_axis(node) and node.inputs[2].data_type in ("int8", "uint8")
+    return is_per_tensor_or_per_axis(node) and node.inputs[2].data_type in ("int8", "uint8")
 
 
 @lowers("quantize_linear", "dequantize_linear", when=_has_kernel)

@@ -14,7 +14,7 @@ from .rules import lowers
 
 _STATES = {"gru": ["hidden_state"], "lstm": ["hidden_state", "cell_state"]}
 _ONNX_GATES = {"gru": "zrn", "lstm": "iofg"}
-_ONNX_DIRECTIONS = {"forward": "forward", "backward": "reverse", "both": "bidirectional"}
+ONNX_DIRECTIONS = {"forward": "forward", "backward": "reverse", "both": "bidirectional"}
 
 
 @lowers("gru", "lstm")
@@ -66,7 +66,7 @@ def kernel_attributes(node: Node, cell: str) -> dict[str, Any]:
     options = node.options
     attributes = {
         "hidden_size": options.get("hidden_size") or node.operands["recurrent_weight"].shape[2],
-        "direction": _ONNX_DIRECTIONS[options["direction"]],
+        "direction": ONNX_DIRECTIONS[options["direction"]],
         "activations": [name.capitalize() for name in options["activations"]] * len(_passes(node)),
     }
     if cell == "gru":

@@ -39,6 +39,12 @@ class RuleTable:
         found = self._rules.get((op, accuracy)) or self._rules.get((op, None))
         return self._parent.find(op, accuracy) if self._parent and not found else found
 
+    def rule(self, op: str, accuracy: Accuracy | None = None) -> Lowering:
+        """A rule that must exist, for another rule to build on."""
+        found = self.find(op, accuracy)
+        assert found, op
+        return found
+
     def target(self, **facts: Any) -> Target:
         """The target that has a kernel wherever this table has a rule. `facts` are its other fields."""
         operators = {op: self._support(op) for op in self._operators()}

@@ -9,7 +9,7 @@ from ..target import Target
 from .activations import fuse_gelu, fuse_hard_swish, fuse_mish, fuse_silu, fuse_tanh_gelu
 from .attention import absorb_into_cached_attention, attention_rule
 from .blockwise import blockwise_rules
-from .integers import integer_rules
+from .integers import absorb_bias
 from .normalization import fuse_layer_normalization, fuse_rms_normalization, fuse_scale_and_bias
 from .products import fuse_fully_connected, unwrap_products
 from .projections import merge_projections
@@ -34,7 +34,7 @@ def fuse(graph: Graph, target: Target) -> Graph:
         ("rotary_embedding", fuse_rotate_half),
         ("rotary_embedding", fuse_rotated_halves),
         ("attention", attention_rule(target)),
-        *integer_rules(target),
+        ("quantized_matmul", absorb_bias),
         ("blockwise_matmul", fuse_blockwise_matmul),
         ("blockwise_gather", fuse_blockwise_gather),
         ("fully_connected", fuse_fully_connected),

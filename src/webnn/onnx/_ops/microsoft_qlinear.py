@@ -121,12 +121,8 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Operand:
-    if bias is not None and product(w_scale.shape) != 1:
-        bias = (
-            b.adopt(b.expand(bias, [*bias.shape[:-1], product(w_scale.shape)]))
-            if bias.shape[-1:] != w_scale.shape
-            else bias
-        )
+    if bias is not None and product(w_scale.shape) != 1 and bias.shape[-1:] != w_scale.shape:
+        bias = b.adopt(b.expand(bias, [*bias.shape[:-1], product(w_scale.shape)]))
     result = b.gemm(
         dequantized(b, x, x_scale, x_zero),
         dequantized(b, w, w_scale, w_zero, axis=0 if transB else 1),

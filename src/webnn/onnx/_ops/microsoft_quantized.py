@@ -14,6 +14,7 @@ from ..._operators.recorder import padded, replaced
 from .._registry import MICROSOFT, converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported, axis_of
 from .microsoft import assume_shape, wide_sum
+from .recurrent import DIRECTIONS
 
 _INT8_ACTIVATIONS = 4
 
@@ -163,7 +164,7 @@ def _dynamic_quantize_lstm(
         raise Unsupported("it has peepholes or coupled gates, or lacks a scale or a zero point")
     w_scale, w_zero, r_scale, r_zero = given
     bias, recurrent_bias = (None, None) if biases is None else b.split(biases, 2, axis=1)
-    order: Any = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}[direction]
+    order: Any = DIRECTIONS[direction]
     options = {"lengths": lengths, "initial_hidden_state": hidden, "initial_cell_state": cell}
     *last, sequence = b.dynamic_quantized_lstm(
         x, w, w_scale, w_zero, r, r_scale, r_zero, bias=bias, recurrent_bias=recurrent_bias, direction=order, **options

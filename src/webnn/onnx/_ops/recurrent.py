@@ -10,7 +10,7 @@ from ..._operators.composites.sequences import Cell
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
-_DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
+DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
 _SHARED_ATTRIBUTES = {"activations", "activation_alpha", "activation_beta", "direction", "hidden_size", "layout"}
 _NOTE = "Relu, Sigmoid and Tanh; no clip; [cost](onnx.md#operators-that-webnn-lacks)"
 
@@ -41,7 +41,7 @@ def _recurrent(
     if biases is not None:
         options["bias"], options["recurrent_bias"] = b.split(biases, 2, axis=1)
     options |= {name: swap(state) for name, state in states.items() if state is not None}
-    options |= {"direction": _DIRECTIONS[direction], "activations": names or None}
+    options |= {"direction": DIRECTIONS[direction], "activations": names or None}
     if method == "rnn" or lengths is not None:
         *last, sequence = b.recurrent_layer(x, weight, recurrent_weight, method, lengths=lengths, **options)
     else:

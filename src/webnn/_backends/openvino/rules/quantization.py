@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...._formats.onnx.elementwise import has_one_scale_an_axis, scaled_axes
+from ...._formats.onnx.elementwise import is_per_tensor_or_per_axis, scaled_axes
 from ...._formats.onnx.emitter import Emitter
 from ...._graph.data_types import BITS, integer_range
 from ...._graph.nodes import Node, Value
@@ -11,7 +11,7 @@ from .table import is_relaxed, lowers, number
 
 
 def _has_quantize_kernel(node: Node) -> bool:
-    return is_relaxed(node) and BITS[node.output.data_type] == 8 and has_one_scale_an_axis(node)
+    return is_relaxed(node) and BITS[node.output.data_type] == 8 and is_per_tensor_or_per_axis(node)
 
 
 @lowers("quantize_linear", when=_has_quantize_kernel)

@@ -16,16 +16,12 @@ lowers = OPENVINO.lowers
 
 def cpu_rule(op: str, accuracy: Accuracy) -> Lowering:
     """ONNX Runtime's rule, for those that write only standard operators."""
-    rule = CPU.find(op, accuracy)
-    assert rule is not None
-    return rule
+    return CPU.rule(op, accuracy)
 
 
 def standard_rule(op: str) -> Emit:
     """The rule that one of ours replaces."""
-    rule = STANDARD.find(op)
-    assert rule is not None
-    return rule.emit
+    return STANDARD.rule(op).emit
 
 
 def is_relaxed(node: Node) -> bool:

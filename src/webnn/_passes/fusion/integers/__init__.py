@@ -14,7 +14,7 @@
 from __future__ import annotations
 
 from ...._graph.nodes import Graph
-from ...driver import Rule, sweep
+from ...driver import sweep
 from ...simplification import simplify
 from ...target import Target
 from .channels_last import suit_channels_last
@@ -24,7 +24,7 @@ from .products import absorb_bias, float_product_rule
 from .regions import compute_on_bytes, drop_sign_flips
 from .tables import chains_to_tabulate
 
-__all__ = ["LONGEST_SUM", "fuse_integer_operators", "integer_rules", "keep_integers"]
+__all__ = ["LONGEST_SUM", "absorb_bias", "fuse_integer_operators", "keep_integers"]
 
 
 def keep_integers(graph: Graph, target: Target) -> Graph:
@@ -35,8 +35,3 @@ def keep_integers(graph: Graph, target: Target) -> Graph:
     result = sweep(result, float_product_rule(Operands(target)))
     result = suit_channels_last(sweep(result, drop_sign_flips), target)
     return graph if result is graph else simplify(result, target)
-
-
-def integer_rules(target: Target) -> list[tuple[str, Rule]]:
-    """The fusion rules for what `keep_integers` has made. Each comes with the operator that it needs."""
-    return [("quantized_matmul", absorb_bias)]

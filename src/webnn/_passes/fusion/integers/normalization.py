@@ -10,6 +10,7 @@ from ...._graph.data_types import Array
 from ...._graph.nodes import Node, Value
 from ...._operators.recorder import padded, replaced
 from ...driver import Rewriter
+from ...layers import scale_and_shift_of
 from ...matching import either_way, made_by
 from .operands import constant
 
@@ -49,9 +50,7 @@ def _step(b: Rewriter, node: Node, other: Value, axis: int) -> Affine | None:
         vector = data.reshape(-1).astype(np.float64)
         return Affine(vector, np.zeros(1)) if node.op == "mul" else Affine(np.ones(1), vector)
     given = {name: constant(b, value) for name, value in node.operands.items() if name != "input"}
-    known = {name: data.astype(np.float64) for name, data in given.items() if data is not None}
+    known = {name: data for name, data in given.items() if data is not None}
     if node.options["axis"] != axis or len(known) < len(given):
         return None
-    with np.errstate(all="ignore"):
-        factors = known.get("scale", 1) / np.sqrt(known["variance"] + node.options["epsilon"])
-        return Affine(factors, known.get("bias", 0) - known["mean"] * factors)
+    return Affine(*scale_and_shift_of(node, known))

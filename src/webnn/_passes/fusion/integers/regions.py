@@ -67,7 +67,7 @@ class _Search:
         """Quantization is an increasing function, so it can come before these operators."""
         b, inner = self._b, functools.partial(self.encoded, encoding=encoding, depth=depth)
         if node.op in ("concat", "where"):
-            sources = node.inputs[node.op == "where" :]
+            sources = node.inputs[1:] if node.op == "where" else node.inputs
             found = [inner(value) for value in sources]
             # The rest are quantized by themselves, which costs no more than doing it afterwards. But the 0 that NaN
             # becomes would not survive a comparison, nor a change to the other type of byte.
