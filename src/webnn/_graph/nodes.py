@@ -46,7 +46,7 @@ class Node:
     options: Mapping[str, Any]  # Every other argument, with its default filled in.
     outputs: tuple[Value, ...]
     label: str = ""
-    conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its complaint.
+    conditions: tuple[tuple[Undecided, str], ...] = ()  # What must hold at run time, each with its error message.
     origin: Node | None = None  # For a node that a rewrite made, the one that the user made.
     accuracy: Accuracy = "strict"  # A node that a rewrite makes inherits it from its origin.
     inputs: list[Value] = field(init=False)  # The operands, flattened.
@@ -54,7 +54,7 @@ class Node:
     def __post_init__(self) -> None:
         inputs: list[Value] = []
         for item in self.operands.values():
-            inputs.extend(item) if isinstance(item, tuple) else inputs.append(item)
+            inputs += item if isinstance(item, tuple) else (item,)
         object.__setattr__(self, "inputs", inputs)
         if self.origin:
             object.__setattr__(self, "accuracy", self.origin.accuracy)
@@ -137,3 +137,21 @@ def without_unused_inputs(graph: Graph) -> Graph:
 def reader_counts(graph: Graph) -> collections.Counter[Value]:
     """How many times each value is an operand or an output."""
     return collections.Counter([*graph.outputs.values(), *[value for node in graph.nodes for value in node.inputs]])
+
+
+def readers_of(graph: Graph) -> collections.defaultdict[Value, list[Node]]:
+    """The nodes that read each value, in order. A node is listed once for each operand that is that value."""
+    readers = collections.defaultdict[Value, list[Node]](list)
+    for node in graph.nodes:
+        for value in node.inputs:
+            readers[value].append(node)
+    return readers
+
+
+def variable_values(graph: Graph) -> set[Value]:
+    """The values that depend on an input, or on a dynamic size."""
+    found = set(graph.inputs.values())
+    for node in graph.nodes:
+        if any(node.dynamic_sizes()) or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found

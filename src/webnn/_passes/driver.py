@@ -75,6 +75,12 @@ class Rewriter(Builder[Value]):
         options = OPERATORS[node.op].restated(node.options)
         return values_of(getattr(self, node.op)(**{**node.operands, **options, **changes}))
 
+    def repeat_earlier(self, node: Node, /, **changes: object) -> Value:
+        """As `repeat`, for an earlier node of one output. The new node keeps that one's label and accuracy."""
+        with self.in_place_of(node):
+            (result,) = self.repeat(node, **changes)
+        return result
+
     def decompose(self, node: Node) -> Replacement:
         """Compute the node with simpler operators, as its definition says. None if it has no decomposition."""
         decompose = OPERATORS[node.op].rule(self, **node.operands, **node.options).decompose
@@ -198,8 +204,7 @@ def map_operands(node: Node, function: Callable[[Value], Any]) -> dict[str, Any]
 
 
 def _compatible(old: Value, new: Value) -> bool:
-    if old.shape == new.shape or old.data_type != new.data_type:
-        return old.data_type == new.data_type
-    if len(old.shape) != len(new.shape):
+    """Whether the types are the same, and the shapes are not known to differ."""
+    if old.data_type != new.data_type or len(old.shape) != len(new.shape):
         return False
-    return all(equal(a, b) is not False for a, b in zip(old.shape, new.shape, strict=True))
+    return old.shape == new.shape or all(equal(a, b) is not False for a, b in zip(old.shape, new.shape, strict=True))

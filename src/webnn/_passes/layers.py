@@ -52,8 +52,7 @@ class Layer(NamedTuple):
 
     def recorded(self, b: Rewriter) -> Value:
         weight, bias = _OPERANDS[self.node.op]
-        with b.in_place_of(self.node):
-            (result,) = b.repeat(self.node, **{weight: self.weight}, **({bias: self.bias} if bias else {}))
+        result = b.repeat_earlier(self.node, **{weight: self.weight}, **({bias: self.bias} if bias else {}))
         if self.bias and not bias:
             result = b.add(result, self.bias)
         return b.shaped(result, replaced(self.result.shape, self.axis, self.weight.shape[self.weight_axis]))

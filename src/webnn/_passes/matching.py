@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from .._graph.descriptor import is_static
 from .._graph.nodes import Node, Value
-from .._graph.sizes import Shape, bounds
-from .._operators.windows import windows
+from .._graph.sizes import Shape, Size, bounds
+from .._operators.windows import Window, windows
 from .driver import Rewriter
 
 _CONSTANT_DEPTH = 10
@@ -51,7 +52,7 @@ def either_way(node: Node) -> Iterator[tuple[Value, Value]]:
 
 def unreshaped(b: Rewriter, value: Value, kept: int = 0) -> Value:
     """The value before any chain of reshapes that leave its last `kept` axes unchanged."""
-    while (node := made_by(b, value, "reshape")) and last(node.inputs[0].shape, kept) == last(value.shape, kept):
+    while (node := made_by(b, value, "reshape")) and _last(node.inputs[0].shape, kept) == _last(value.shape, kept):
         value = node.inputs[0]
     return value
 
@@ -81,14 +82,41 @@ def zero_padding(pad: Node, reader: Node, window: Shape) -> list[int] | None:
     return padding if all(each.before + each.after < bounds(each.span)[0] for each in sliding) else None
 
 
+def windows_of(node: Node, sizes: Sequence[Size]) -> list[Window]:
+    """The sliding window on each spatial axis of a convolution or a pooling, given its size on each."""
+    return windows(sizes, node.options["padding"], node.options["strides"], node.options["dilations"])
+
+
+def is_pointwise(convolution: Node) -> bool:
+    """Whether the filter is 1 by 1."""
+    shape, layout = convolution.operands["filter"].shape, convolution.options["filter_layout"]
+    return all(shape[layout.index(axis)] == 1 for axis in "hw")
+
+
+def is_plain_product(node: Node) -> bool:
+    """False for a `gemm` that transposes its left side or scales a term."""
+    options = node.options
+    return node.op != "gemm" or (not options["a_transpose"] and options["alpha"] == options["beta"] == 1)
+
+
+def keeps_rows(node: Node) -> bool:
+    """Whether it is a reshape that leaves the last axis as it is."""
+    return node.op == "reshape" and node.output.shape[-1:] == node.inputs[0].shape[-1:]
+
+
+def clamp_bounds(node: Node) -> tuple[float, float]:
+    """The range that a `relu` or a `clamp` keeps."""
+    return (0, math.inf) if node.op == "relu" else (node.options["min_value"], node.options["max_value"])
+
+
 def may_overhang(pool: Node) -> bool:
     """Whether the last window of a pooling may reach beyond the padded input."""
     return pool.options["output_shape_rounding"] == "ceil" or pool.options["output_sizes"] is not None
 
 
-def last(shape: Shape, count: int) -> Shape:
-    return shape[max(len(shape) - count, 0) :]
-
-
 def never_empty(*shapes: Shape) -> bool:
     return all(bounds(size)[0] >= 1 for shape in shapes for size in shape)
+
+
+def _last(shape: Shape, count: int) -> Shape:
+    return shape[max(len(shape) - count, 0) :]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 from typing import NamedTuple
 
 import numpy as np
 
 from .._graph.data_types import Array
-from .._graph.nodes import Graph, Node, Value
+from .._graph.nodes import Graph, Node, Value, readers_of
 from .._graph.sizes import Size, product, total
 from .._operators.definition import OPERATORS
 from .._operators.recorder import padded, replaced
@@ -118,12 +117,8 @@ class _Cut(NamedTuple):
 
 def split_layers(graph: Graph) -> Graph:
     """A layer whose result is only cut into parts becomes a layer for each part, so that nothing is copied."""
-    readers = collections.defaultdict[Value, list[Node]](list)
-    for node in graph.nodes:
-        for x in node.inputs:
-            readers[x].append(node)
     outputs, cuts = set(graph.outputs.values()), dict[Value, _Cut]()
-    for value, nodes in readers.items():
+    for value, nodes in readers_of(graph).items():
         found = [] if value in outputs else [_cuts(node) for node in nodes]
         parts = {part: cut for each in found for part, cut in each.items()} if all(found) else {}
         axes, sizes = {cut.axis for cut in parts.values()}, [cut.size for cut in parts.values()]
@@ -161,5 +156,4 @@ def _part(b: Rewriter, value: Value, cut: _Cut, depth: int = _LONGEST_CHAIN) -> 
         return None
     ((name, x),) = node.operands.items()
     part = _part(b, x, cut, depth - 1) if b.readers(x) <= 1 else None
-    with b.in_place_of(node):
-        return part and b.repeat(node, **{name: part})[0]
+    return part and b.repeat_earlier(node, **{name: part})

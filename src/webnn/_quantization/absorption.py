@@ -57,7 +57,7 @@ def absorbed(
             changes = {"input": inner}
     elif term is None and (factor > 0).all() and _commutes(node, axis) and (inner := earlier(node.inputs[0])):
         changes = {"input": inner}
-    return repeated(b, node, **changes) if changes else None
+    return b.repeat_earlier(node, **changes) if changes else None
 
 
 def _commutes(node: Node, axis: int) -> bool:
@@ -74,10 +74,3 @@ def per_channel(b: Rewriter, constant: Value, result: Value) -> tuple[int, Array
         return None
     axis = len(result.shape) - data.ndim + data.shape.index(data.size)
     return (axis, data.ravel().astype(np.float64)) if np.isfinite(data).all() else None
-
-
-def repeated(b: Rewriter, node: Node, /, **changes: object) -> Value:
-    """`b.repeat` for an earlier node than the one that is being replaced. The new node has its label."""
-    with b.in_place_of(node):
-        (result,) = b.repeat(node, **changes)
-    return result

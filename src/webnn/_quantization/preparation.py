@@ -17,10 +17,10 @@ from .._passes.driver import Replacement, Rewriter, Rule, first_of, on, sweep, s
 from .._passes.float16 import widen_float16
 from .._passes.folding import constant_like, evaluate_constants
 from .._passes.layers import scale_and_shift_of
-from .._passes.matching import either_way, made_by
+from .._passes.matching import clamp_bounds, either_way, made_by
 from .._passes.simplification import merge_reshapes, merge_transposes
 from .._passes.target import Support, Target
-from .absorption import absorbed, per_channel, repeated
+from .absorption import absorbed, per_channel
 from .layers import CONVOLUTIONS
 
 # The decompositions of these can be quantized. Other composites stay whole, and in floats.
@@ -98,7 +98,8 @@ def _hoist_activation(b: Rewriter, node: Node) -> Replacement:
     conv = between and made_by(b, between.inputs[0], *CONVOLUTIONS)
     if not between or not conv or max(b.readers(between.output), b.readers(conv.output)) > 1:
         return None
-    if between.op == "max_pool2d" and not node.options.get("min_value", 0) <= 0 <= node.options.get("max_value", 0):
+    low, high = clamp_bounds(node)
+    if between.op == "max_pool2d" and not low <= 0 <= high:
         return None  # A window that lies outside the image gives 0.
     activated: Value = b.repeat(node, input=conv.output)[0]
-    return repeated(b, between, input=activated)
+    return b.repeat_earlier(between, input=activated)

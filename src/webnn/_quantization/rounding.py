@@ -13,6 +13,7 @@ from .._graph.data_types import Array, memory_key
 from .._graph.nodes import Graph, Node, Value
 from .._operators.builder import Builder
 from .._passes.driver import map_operands
+from .._passes.matching import clamp_bounds
 from .._passes.specialization import dynamic_dimensions
 from .encodings import Encoding, rounded_weight, weight_scales
 from .layers import Layer
@@ -121,10 +122,8 @@ class Rounding:
     def _rounded(self, value: Value, source: Node | None) -> Value:
         if given_encoding(source, self.b.constants):
             return value
-        if source and source.op in ACTIVATIONS:
-            bounds = source.options.get("min_value", 0), source.options.get("max_value", math.inf)
-            if self._encodings[value].saturates_within(*bounds):
-                return self.round_trip(source.inputs[0], value)
+        if source and source.op in ACTIVATIONS and self._encodings[value].saturates_within(*clamp_bounds(source)):
+            return self.round_trip(source.inputs[0], value)
         return self.round_trip(value, value)
 
 

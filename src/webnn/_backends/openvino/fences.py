@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from ..._graph.data_types import FLOATS
-from ..._graph.nodes import Graph, Node, Value
+from ..._graph.nodes import Graph, Node, Value, variable_values
 from ..._graph.sizes import product
 from ..._operators.definition import OPERATORS
 from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
+from ..._passes.matching import is_pointwise
 from ..._passes.target import Target
-from .precision import variable_values
-from .weights import is_pointwise
 
 _TRANSPOSED = "conv_transpose2d", "conv_transpose3d"
 _INCREASING = "clamp", "quantize_linear", "relu", "sigmoid", "tanh"

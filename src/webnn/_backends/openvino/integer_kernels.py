@@ -5,10 +5,10 @@ They get many unusual patterns wrong, with no error. So they run only where ther
 
 from __future__ import annotations
 
-from ..._graph.nodes import Graph, Value
+from ..._graph.nodes import Graph, Value, variable_values
 from ..._operators.composites.requantizing import BYTES
 from ..ort import probes
-from .precision import is_product, variable_values
+from .precision import is_product
 
 
 def suits_integer_kernels(graph: Graph) -> bool:

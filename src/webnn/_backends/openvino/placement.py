@@ -17,14 +17,14 @@ from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
-from ..._operators.windows import rearranged, windows
+from ..._operators.windows import rearranged
 from ..._passes.driver import reopen
+from ..._passes.matching import is_pointwise, windows_of
 from ..._passes.ranges import Range, Ranges, fits
 from .feeds import is_host_cast
 from .lowering import KERNELS
 from .precision import sensitive_nodes
 from .rules import EXACT, is_relaxed
-from .weights import is_pointwise
 
 _FAR = 2**12  # For the padding, stride or dilation of a window.
 _LOOP_RANK = 6  # The usual number of axes of its element-wise loops.
@@ -134,7 +134,7 @@ def _has_columns_of_padding(node: Node) -> bool:
     """Whether a window can lie wholly beside the image. With AVX2, the kernel then errs or crashes."""
     options = node.options
     taps = rearranged(node.operands["filter"].shape, options["filter_layout"], "hw")
-    across = windows(taps, options["padding"], options["strides"], options["dilations"])[1]
+    across = windows_of(node, taps)[1]
     return max(across.before, across.after) >= bounds(across.span)[0]
 
 

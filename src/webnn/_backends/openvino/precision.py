@@ -7,7 +7,7 @@ step has not. It must stay whole on its way to an angle, a comparison, an index 
 from __future__ import annotations
 
 from ..._graph.data_types import FLOATS
-from ..._graph.nodes import Graph, Node, Value
+from ..._graph.nodes import Graph, Node, Value, variable_values
 
 _PRODUCTS = frozenset("blockwise_matmul conv2d conv3d conv_transpose2d conv_transpose3d gemm gru lstm matmul".split())
 # A small change to their input can change the result entirely.
@@ -19,15 +19,6 @@ _THROUGH_FLOATS = frozenset("arg_max arg_min div reduce_sum".split())
 def is_product(node: Node) -> bool:
     """Whether 16 bits make it faster. An outer product, such as that of positions and frequencies, has no sums."""
     return node.op in _PRODUCTS and not (node.op == "matmul" and node.inputs[0].shape[-1] == 1)
-
-
-def variable_values(graph: Graph) -> set[Value]:
-    """The values that depend on an input, or on a dynamic size."""
-    found = set(graph.inputs.values())
-    for node in graph.nodes:
-        if any(node.dynamic_sizes()) or not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return found
 
 
 def sensitive_nodes(graph: Graph) -> set[Node]:

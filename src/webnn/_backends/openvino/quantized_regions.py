@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import collections
 
-from ..._graph.nodes import Graph, Node, Value
+from ..._graph.nodes import Graph, Node, Value, variable_values
 from ..._passes.driver import Replacement, Rewriter, first_of, map_operands, on, sweep
 from ..._passes.folding import constant_like, evaluate_constants
 from ..._passes.matching import made_by, number
 from ..._passes.target import Target
 from .fences import fenced
-from .precision import variable_values
 from .weights import computed_constants, evaluator
 
 

@@ -18,7 +18,7 @@ from ..._operators.definition import OPERATORS
 from ..._operators.windows import rearranged
 from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
 from ..._passes.folding import constant_like, evaluate_constants
-from ..._passes.matching import made_by, unreshaped
+from ..._passes.matching import is_pointwise, made_by, unreshaped
 from ..._passes.target import Target
 
 _MOVES = ("reshape", "transpose")
@@ -87,11 +87,6 @@ def _is_usual(b: Rewriter, reader: Node, weight: Value, moved: set[Value], const
     outputs = 1 if bool(transpose) == bool(reader.options.get("b_transpose")) else 0  # Their axis, as it is stored.
     is_plain = reader.inputs[0] not in constant and reader.options.get("alpha", 1) == 1
     return is_plain and weight is reader.inputs[1] and {*scaled_axes(node)} <= {outputs}
-
-
-def is_pointwise(convolution: Node) -> bool:
-    shape, layout = convolution.operands["filter"].shape, convolution.options["filter_layout"]
-    return all(shape[layout.index(axis)] == 1 for axis in "hw")
 
 
 def _is_taken_for_a_product(node: Node, moved: set[Value]) -> bool:

@@ -9,6 +9,7 @@ from ..._graph.sizes import bounds
 from ..._operators.composites.grid_sample import FAR_OUTSIDE
 from ..._operators.composites.resize import Sampling
 from ..._operators.windows import windows
+from ..._passes.matching import windows_of
 from .fused import kernel
 
 _VECTOR = 16  # The two-dimensional kernel computes up to this many outputs at a time.
@@ -67,9 +68,7 @@ def _has_volume_kernel(node: Node) -> bool:
 @kernel("conv_transpose3d")
 def _convolution(e: Emitter, node: Node) -> str:
     options, names = node.options, [e[value] for value in node.inputs]
-    attributes = geometry(
-        windows(node.inputs[1].shape[2:], options["padding"], options["strides"], options["dilations"])
-    )
+    attributes = geometry(windows_of(node, node.inputs[1].shape[2:]))
     if node.op == "conv3d":
         return e("Conv", *names, group=options["groups"], **attributes)
     return e("ConvTranspose", *names, group=options["groups"], output_padding=options["output_padding"], **attributes)

@@ -22,8 +22,9 @@ from ..._graph.data_types import DataType
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import product
 from ..._operators.composites.requantizing import BYTES
-from ..._operators.windows import permutation, windows
+from ..._operators.windows import permutation
 from ..._passes.fusion.integers.operands import selects
+from ..._passes.matching import windows_of
 from .probes import SAFE_WEIGHT, Behavior, behavior, weight_magnitude
 from .tables import CPU
 
@@ -137,7 +138,7 @@ def _max_pool2d(e: Emitter, node: Node) -> str | Sequence[str]:
     options, layout = node.options, node.options["layout"]
     if node.output.data_type not in BYTES or not selects(node):
         return _MAX_POOL.emit(e, node)
-    sliding = windows(options["window_dimensions"], options["padding"], options["strides"], options["dilations"])
+    sliding = windows_of(node, options["window_dimensions"])
     image = e.transposed(e[node.inputs[0]], permutation(layout, "nhwc"))
     result = e(f"{MICROSOFT}.NhwcMaxPool", image, kernel_shape=options["window_dimensions"], **geometry(sliding))
     return e.transposed(result, permutation("nhwc", layout))
@@ -167,9 +168,7 @@ def _quantized_conv(e: Emitter, node: Node) -> str:
 
 
 def _convolution_attributes(node: Node) -> dict[str, Any]:
-    options, kernel = node.options, node.operands["weight"].shape[2:]
-    sliding = windows(kernel, options["padding"], options["strides"], options["dilations"])
-    return {"group": options["groups"], **geometry(sliding)}
+    return {"group": node.options["groups"], **geometry(windows_of(node, node.operands["weight"].shape[2:]))}
 
 
 def _operands(e: Emitter, node: Node, saturates: bool) -> tuple[dict[str, str], DataType]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Size
-from ..._operators.windows import Window, permutation, rearranged, windows
+from ..._operators.windows import Window, permutation, rearranged
+from ..._passes.matching import windows_of
 from .emitter import Emitter
 from .rules import lowers
 
@@ -40,10 +41,6 @@ def _image(value: Value, layout: str) -> Sequence[Size]:
     return rearranged(value.shape, layout, "hw")
 
 
-def _windows(node: Node, sizes: Sequence[Size]) -> list[Window]:
-    return windows(sizes, node.options["padding"], node.options["strides"], node.options["dilations"])
-
-
 def geometry(sliding: Sequence[Window]) -> dict[str, Any]:
     return {
         "pads": [window.before for window in sliding] + [window.after for window in sliding],
@@ -53,7 +50,7 @@ def geometry(sliding: Sequence[Window]) -> dict[str, Any]:
 
 
 def convolution_geometry(node: Node) -> dict[str, Any]:
-    return geometry(_windows(node, _image(node.operands["filter"], node.options["filter_layout"])))
+    return geometry(windows_of(node, _image(node.operands["filter"], node.options["filter_layout"])))
 
 
 def _convolve(e: Emitter, node: Node, op_type: str, filter_layout: str, **attributes: Any) -> str:
@@ -73,7 +70,7 @@ def _conv2d(e: Emitter, node: Node) -> str:
 @lowers("conv_transpose2d")
 def _conv_transpose2d(e: Emitter, node: Node) -> str:
     layout = node.options["input_layout"]
-    sliding = _windows(node, _image(node.operands["filter"], node.options["filter_layout"]))
+    sliding = windows_of(node, _image(node.operands["filter"], node.options["filter_layout"]))
     lengths, sizes = _image(node.inputs[0], layout), _image(node.output, layout)
     spare = [size - w.least_length(length) for w, length, size in zip(sliding, lengths, sizes, strict=True)]
     # `output_shape` would make the engine choose its own padding. A dynamic remainder is cut from the largest one.
@@ -97,7 +94,7 @@ def _engine_windows(node: Node) -> list[Window] | None:
     less padding than the window's size, and have no answer for a window that misses the input, as a dilated one can.
     """
     layout, found = node.options["layout"], []
-    sliding = _windows(node, node.options["window_dimensions"])
+    sliding = windows_of(node, node.options["window_dimensions"])
     for window, length, count in zip(sliding, _image(node.inputs[0], layout), _image(node.output, layout), strict=True):
         needed = window.least_length(count) + window.after - length
         choices = [window.after, needed, window.after + window.stride - 1]

@@ -12,9 +12,8 @@ from ..._graph.conditions import at_most
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import ceil_div
-from ..._operators.windows import windows
 from ..driver import Replacement, Rewriter, Rule, on
-from ..matching import is_constant, may_overhang, only_made_by, zero_padding
+from ..matching import is_constant, may_overhang, only_made_by, windows_of, zero_padding
 from ..target import Target
 from .layout import fills_blocks, is_plain_convolution
 from .signals import leaves_threads_idle
@@ -40,7 +39,7 @@ def _by_phases(b: Rewriter, node: Node, target: Target) -> Replacement:
     if (height, width) == (down, across) or outputs < target.channel_block // 2:
         return None
     padding, starts = [], []
-    sliding = windows(shape[2:], options["padding"], options["strides"], options["dilations"])
+    sliding = windows_of(node, shape[2:])
     for window, length, size in zip(sliding, x.shape[2:], node.output.shape[2:], strict=True):
         taps: Any = window.size // window.stride
         skipped = min(window.before // window.stride, taps - 1)

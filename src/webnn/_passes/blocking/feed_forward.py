@@ -18,7 +18,7 @@ from ..._operators.definition import OPERATORS
 from ..driver import Replacement, Rewriter, if_relaxed, map_operands, on, sweep
 from ..folding import evaluate
 from ..layers import Layer, layer_of
-from ..matching import number, unreshaped
+from ..matching import keeps_rows, number, unreshaped
 from ..target import Target
 from .layout import FEWEST_ROWS, WIDE_BLOCK, fills_blocks
 
@@ -58,8 +58,7 @@ class _Blocker:
                 blocked[step.output] = blocked[step.inputs[0]]
             else:
                 operands = map_operands(step, lambda x: blocked.get(x) or b.shaped(x, []))
-                with b.in_place_of(step):
-                    (blocked[step.output],) = b.repeat(step, **operands)
+                blocked[step.output] = b.repeat_earlier(step, **operands)
         result = self._product(b, last, blocked[last.node.inputs[0]])
         if not self._target.accepts(b.nodes[-1]):
             return None
@@ -90,9 +89,8 @@ class _Blocker:
                 steps.append(layer)
                 return True
             inputs = [x for x in node.inputs if number(b, x) is None]
-            keeps_rows = node.op == "reshape" and node.inputs[0].shape[-1:] == value.shape[-1:]
             is_elementwise = OPERATORS[node.op].elementwise and all(x.shape == value.shape for x in inputs)
-            if not (keeps_rows or is_elementwise) or not inputs or not all(map(visit, inputs)):
+            if not (keeps_rows(node) or is_elementwise) or not inputs or not all(map(visit, inputs)):
                 return False
             steps.append(node)
             return True

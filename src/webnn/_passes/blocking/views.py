@@ -5,16 +5,15 @@ A product of rows with a weight is a pointwise convolution. Next to another conv
 
 from __future__ import annotations
 
-import collections
 from typing import Any, NamedTuple
 
-from ..._graph.nodes import Graph, Node, Value
+from ..._graph.nodes import Graph, Node, Value, readers_of
 from ..._graph.sizes import Shape, bounds, product
 from ..._operators.definition import OPERATORS
 from ..._operators.recorder import padded
 from ..driver import Replacement, Rewriter, if_relaxed, map_operands, reopen, sweep, values_of
 from ..fusion.products import as_product
-from ..matching import is_constant, made_by, only_made_by
+from ..matching import is_constant, keeps_rows, made_by, only_made_by
 from ..simplification import transposed
 from ..weights import ARITHMETIC, fold_into_weights
 from .layout import ANY_LAYOUT, FEWEST_ROWS, WIDE_BLOCK, is_plain_convolution, reads_blocks
@@ -133,11 +132,11 @@ def _is_linear_layer(b: Rewriter, node: Node, block: int) -> bool:
 
 def _starts(graph: Graph, block: int) -> dict[Value, Shape]:
     """The rows that only activations part from a convolution, each with that image's batch, height and width."""
-    b, readers = reopen(graph), collections.defaultdict[Value, list[Node]](list)
+    b, readers = reopen(graph), readers_of(graph)
     found: dict[Value, Shape] = {}
 
     def wanted_by(node: Node, value: Value) -> Shape | None:
-        if node.output.shape == value.shape if node.op in _BY_CHANNEL else _keeps_rows(node):
+        if node.output.shape == value.shape if node.op in _BY_CHANNEL else keeps_rows(node):
             return found.get(node.output)
         last = len(value.shape) - 1
         if node.op == "transpose" and node.options["permutation"] == (0, last, *range(1, last)):
@@ -154,10 +153,4 @@ def _starts(graph: Graph, block: int) -> dict[Value, Shape]:
             shapes = {wanted_by(reader, value) for reader in readers[value]}
             if len(shapes) == 1 and (shape := shapes.pop()):
                 found[value] = shape
-        for x in node.inputs:
-            readers[x].append(node)
     return found
-
-
-def _keeps_rows(node: Node) -> bool:
-    return node.op == "reshape" and node.output.shape[-1:] == node.inputs[0].shape[-1:]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._graph.nodes import Graph, Node, Value
 from ..driver import Replacement, Rewriter, on, sweep
-from ..matching import made_by, unreshaped
+from ..matching import is_plain_product, made_by, unreshaped
 from ..target import Target
 
 PRODUCTS = ("fully_connected", "blockwise_matmul")
@@ -27,17 +27,13 @@ class Product(NamedTuple):
 
 
 def as_product(b: Rewriter, node: Node) -> Product | None:
-    (x, weight, *_), options = node.inputs, node.options
-    if (
-        node.output.data_type != "float32"
-        or len(weight.shape) != 2
-        or x.shape[-1] != weight.shape[-1 if options.get("b_transpose") else 0]
-    ):
+    (x, weight, *_), is_transposed = node.inputs, node.options.get("b_transpose", False)
+    if node.output.data_type != "float32" or len(weight.shape) != 2 or not is_plain_product(node):
         return None
-    if node.op == "gemm" and (options["a_transpose"] or options["alpha"] != 1 or options["beta"] != 1):
+    if x.shape[-1] != weight.shape[-1 if is_transposed else 0]:
         return None
     source = unreshaped(b, x, 1)
-    return Product(node, source if len(source.shape) > 1 else x, weight, options.get("b_transpose", False))
+    return Product(node, source if len(source.shape) > 1 else x, weight, is_transposed)
 
 
 @on("gemm")

@@ -38,13 +38,13 @@ def _row_taken(graph: Graph, node: Node) -> Size | None:
     return int(min(max(index.item(), -shape[1]), shape[1] - 1)) % shape[1]
 
 
-def _followed(node: Node) -> list[Value] | None:
+def _row_wise_inputs(node: Node) -> list[Value] | None:
     """The inputs whose rows map one to one to the output's, or None if the node mixes rows."""
     if len(node.outputs) != 1 or len(shape := node.output.shape) != 3:
         return None
     if OPERATORS[node.op].elementwise:
-        tall = [x for x in node.inputs if len(x.shape) > 1 and x.shape[-2] != 1]
-        return tall if all(x.shape == shape for x in tall) else None
+        with_rows = [x for x in node.inputs if len(x.shape) > 1 and x.shape[-2] != 1]
+        return with_rows if all(x.shape == shape for x in with_rows) else None
     first, *others = node.inputs or [node.output]
     if node.op not in _BY_ROW or first.shape[:2] != shape[:2] or len(first.shape) != 3 or first in others:
         return None
@@ -53,33 +53,37 @@ def _followed(node: Node) -> list[Value] | None:
     return None if mixes else [first, *masks]
 
 
-def _region(graph: Graph, taker: Node) -> list[Node]:
+def _region(graph: Graph, selection: Node) -> list[Node]:
     """The nodes whose results are used only for that row, if any of them is costly."""
-    unmet = reader_counts(graph)  # The readers that may need other rows.
-    unmet[taker.inputs[0]] -= 1
+    other_readers = reader_counts(graph)  # The readers that may need other rows.
+    other_readers[selection.inputs[0]] -= 1
     region = []
     for node in reversed(graph.nodes):
-        if not unmet[node.output] and node is not taker and (followed := _followed(node)) is not None:
+        if (
+            not other_readers[node.output]
+            and node is not selection
+            and (row_wise := _row_wise_inputs(node)) is not None
+        ):
             region.append(node)
-            unmet.subtract(followed)
+            other_readers.subtract(row_wise)
     return region[::-1] if any(node.op in _COSTLY for node in region) else []
 
 
-def _pruned(graph: Graph, taker: Node, region: list[Node], row: Size) -> Graph:
+def _pruned(graph: Graph, selection: Node, region: list[Node], row: Size) -> Graph:
     """Replace the node that takes the row by a copy of the region that computes only that row."""
 
     def prune(b: Rewriter, candidate: Node) -> Replacement:
-        if candidate is not taker:
+        if candidate is not selection:
             return None
         rows: dict[Value, Value] = {}
         for node in region:
-            b.replacing, followed = node, _followed(node) or []
-            for value in followed:
-                if value not in rows:
-                    rows[value] = b.narrowed(value, len(value.shape) - 2, row, 1)
-            changes = {name: rows[value] for name, value in node.operands.items() if value in followed}
-            (rows[node.output],) = b.repeat(node, **changes)
-        b.replacing = taker
-        return b.shaped(rows[taker.inputs[0]], taker.output.shape)
+            row_wise = _row_wise_inputs(node) or []
+            with b.in_place_of(node):
+                for value in row_wise:
+                    if value not in rows:
+                        rows[value] = b.narrowed(value, len(value.shape) - 2, row, 1)
+            changes = {name: rows[value] for name, value in node.operands.items() if value in row_wise}
+            rows[node.output] = b.repeat_earlier(node, **changes)
+        return b.shaped(rows[selection.inputs[0]], selection.output.shape)
 
     return sweep(graph, prune)

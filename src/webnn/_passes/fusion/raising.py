@@ -8,6 +8,7 @@ from ..._graph.data_types import BITS
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds, product
 from ..driver import Replacement, Rewriter, first_of, on, sweep
+from ..layers import scale_and_shift_of
 from ..matching import either_way, made_by
 from ..simplification import simplify
 from ..target import Target
@@ -31,20 +32,21 @@ def fold_batch_normalization(graph: Graph, target: Target) -> Graph:
         conv = made_by(b, node.inputs[0], "conv2d")
         if not conv or node.output.data_type != "float32" or b.readers(conv.output) > 1:
             return None
-        given = {**conv.operands, **{f"norm {name}": x for name, x in node.operands.items()}}
-        data = {name: b.data(x) for name, x in given.items() if not name.endswith("input")}
-        if node.options["axis"] != conv.options["input_layout"].index("c") or b.readers(given["filter"]) > 1:
+        operands = [*conv.inputs[1:], *node.inputs[1:]]
+        if not all(x in b.constants for x in operands) or b.readers(conv.operands["filter"]) > 1:
             return None
-        known = {name: x.astype(np.float64) for name, x in data.items() if x is not None}
-        if len(known) < len(data):
+        if node.options["axis"] != conv.options["input_layout"].index("c"):
             return None
-        if target.loader and target.loader.stored_bytes(old := b.constants[given["filter"]]) < old.nbytes:
+        old = b.constants[conv.operands["filter"]]
+        if target.loader and target.loader.stored_bytes(old) < old.nbytes:
             return None  # The filter is stored in fewer bits, which the new one would not be.
+        parameters = {role: b.constants[x] for role, x in node.operands.items() if role != "input"}
         with np.errstate(all="ignore"):
-            factor = known.get("norm scale", 1) / np.sqrt(known["norm variance"] + node.options["epsilon"])
-            filter = known["filter"] * factor.reshape([-1 if x == "o" else 1 for x in conv.options["filter_layout"]])
-            bias = (known.get("bias", 0) - known["norm mean"]) * factor + known.get("norm bias", 0)
-            filter, bias = filter.astype(np.float32), bias.astype(np.float32)
+            if "bias" in conv.operands:  # Adding a bias before the normalization is the same as lowering its mean.
+                parameters["mean"] = parameters["mean"].astype(np.float64) - b.constants[conv.operands["bias"]]
+            factors, terms = scale_and_shift_of(node, parameters)
+            along_outputs = factors.reshape([-1 if x == "o" else 1 for x in conv.options["filter_layout"]])
+            filter, bias = (old * along_outputs).astype(np.float32), terms.astype(np.float32)
         if not (np.isfinite(filter).all() and np.isfinite(bias).all()):
             return None
         return b.repeat(conv, filter=b.array(filter), bias=b.array(bias))

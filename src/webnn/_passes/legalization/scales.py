@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._graph.data_types import BITS, Array, DataType, integer_range, pack, unpack
-from ..._graph.nodes import Graph, Node, Value, live_graph
+from ..._graph.nodes import Graph, Node, Value, live_graph, variable_values
 from ..._graph.signature import evaluate_shape
 from ..._operators.quantization import block_shapes
 from ..decomposition import without_composites
@@ -72,13 +72,10 @@ class _Constants:
         self._graph = graph
         self._producers = {value: node for node in graph.nodes for value in node.outputs}
         self._arrays: dict[Value, Array] = {}
-        self._fixed = set(graph.constants)
-        for node in graph.nodes:
-            if self._fixed.issuperset(node.inputs) and not list(node.dynamic_sizes()):
-                self._fixed.update(node.outputs)
+        self._variable = variable_values(graph)
 
     def array(self, value: Value) -> Array | None:
-        if value not in self._fixed:
+        if value in self._variable:
             return None
         if value in self._graph.constants:
             return unpack(self._graph.constants[value], evaluate_shape(value.shape, {}), value.data_type)
@@ -89,7 +86,7 @@ class _Constants:
 
     def stored(self, value: Value) -> Array | None:
         """The stored form of a constant, under any reshapes."""
-        while (node := self._producers.get(value)) and node.op == "reshape" and value in self._fixed:
+        while (node := self._producers.get(value)) and node.op == "reshape" and value not in self._variable:
             value = node.inputs[0]
         return self._graph.constants.get(value)
 

@@ -12,7 +12,7 @@ from ...._graph.descriptor import is_static
 from ...._graph.nodes import Node
 from ...._graph.sizes import bounds
 from ...._operators.recorder import padded, replaced
-from ...._operators.windows import windows
+from ...._passes.matching import windows_of
 from .table import is_relaxed, lowers, standard_rule
 
 _ACCURATE_LENGTHS = {"linear": 1 << 10, "nearest-neighbor": 1 << 22}
@@ -41,7 +41,7 @@ def _convolution(e: Emitter, node: Node) -> str | Sequence[str]:
     is_row = input.shape[2] == filter.shape[2] == shape[2] == 1 and not any(options["padding"][:2])
     if layouts != ("nchw", "iohw" if is_transposed else "oihw") or not is_row or input not in e.forms:
         return standard_rule(node.op)(e, node)
-    window = windows(filter.shape[2:], options["padding"], options["strides"], options["dilations"])[1]
+    window = windows_of(node, filter.shape[2:])[1]
     attributes = {"group": options["groups"], **geometry([window])}
     if is_transposed:
         if not isinstance(spare := shape[3] - window.least_length(input.shape[3]), int):

@@ -15,9 +15,9 @@ from ...._graph.nodes import Node, Value
 from ...._graph.sizes import bounds, product
 from ...._operators.recorder import replaced
 from ...._operators.resampling import whole_factor
-from ...._operators.windows import Window, options_of, permutation, rearranged, windows
+from ...._operators.windows import Window, options_of, permutation, rearranged
 from ...driver import Rewriter
-from ...matching import made_by
+from ...matching import made_by, windows_of
 from ...simplification import transposed
 from .normalization import Affine, affine_after_convolution
 from .operands import LONGEST_SUM, MAX_DEPTH, Encoding, Operands, Quantized, room_for_bias, whole_bias
@@ -41,7 +41,7 @@ def convolve(
     options, layout = node.options, node.options.get("input_layout", "nchw")
     if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result, after)):
         return None
-    sliding = windows(filter.data.shape[2:], options["padding"], options["strides"], options["dilations"])
+    sliding = windows_of(node, filter.data.shape[2:])
     image = _channels_first(b, x, layout)
     return _in_layout(b, _convolved(b, image, filter, sliding, options["groups"], result), layout)
 
@@ -98,7 +98,7 @@ def average_pool(b: Rewriter, node: Node, operands: Operands, result: Encoding) 
         return average and _in_layout(b, average, layout)
     if layout == "nchw" and not _follows_convolution(b, x.data):  # It would have to be transposed first.
         return None
-    sliding = windows(sizes, options["padding"], options["strides"], options["dilations"])
+    sliding = windows_of(node, sizes)
     counts = tuple(window.positions(n) for window, n in zip(sliding, image.data.shape[2:], strict=True))
     if not is_static(sizes) or math.prod(sizes) > LONGEST_SUM or counts != rearranged(node.output.shape, layout, "hw"):
         return None

@@ -12,9 +12,9 @@ import numpy as np
 from ...._graph.conditions import divides
 from ...._graph.data_types import Array
 from ...._graph.nodes import Node, Value
-from ...._operators.windows import Window, options_of, windows
+from ...._operators.windows import Window, options_of
 from ...driver import Rewriter
-from ...matching import number
+from ...matching import number, windows_of
 
 _GROUP_WIDTH = 32  # With fewer channels, a group's product is mostly overhead.
 _WIDE_WINDOW = 5
@@ -62,7 +62,7 @@ def _fold_stride(b: Rewriter, node: Node, weight: Array, zero: int) -> Value | N
     if divides(2, height) is not True or divides(2, width) is not True:
         return None
     margins, sliding = [], []
-    old = windows(weight.shape[2:], options["padding"], options["strides"], options["dilations"])
+    old = windows_of(node, weight.shape[2:])
     for window, length, count in zip(old, (height, width), node.output.shape[2:], strict=True):
         size: Any = window.size + window.before % 2
         taps, before = (size + 1) // 2, (window.before + 1) // 2

@@ -17,7 +17,7 @@ from ...._operators.definition import OPERATORS
 from ...._operators.recorder import replaced
 from ...driver import Rewriter
 from ...folding import evaluate
-from ...matching import made_by, may_overhang, number
+from ...matching import clamp_bounds, made_by, may_overhang, number
 from ...simplification import transposed
 from ...target import Target
 
@@ -113,11 +113,6 @@ def encoding_of(b: Rewriter, node: Node) -> Encoding | None:
     return Encoding(step, int(offset), zero.data_type) if _LEAST_SCALE < step < _GREATEST_SCALE else None
 
 
-def bounds_of(node: Node) -> tuple[float, float]:
-    """The range that a `relu` or `clamp` keeps."""
-    return (0, np.inf) if node.op == "relu" else (node.options["min_value"], node.options["max_value"])
-
-
 def clamped(b: Rewriter, data: Value, encoding: Encoding, low: float, high: float) -> Value:
     least, most = encoding.quantized(low), encoding.quantized(high)
     return data if (least, most) == integer_range(data.data_type) else b.clamp(data, min_value=least, max_value=most)
@@ -178,7 +173,7 @@ class Operands:
             if not x.encoding.holds(fill := node.options["value"]):
                 return None
             return [Quantized(b.repeat(node, input=x.data, value=x.encoding.quantized(fill))[0], x.encoding)]
-        (low, high), (scale, zero, data_type) = bounds_of(node), x.encoding
+        (low, high), (scale, zero, data_type) = clamp_bounds(node), x.encoding
         least, most = ((end - zero) * scale for end in integer_range(data_type))
         if (low <= least or x.encoding.holds(low)) and (high >= most or x.encoding.holds(high)):
             return [Quantized(clamped(b, x.data, x.encoding, low, high), x.encoding)]

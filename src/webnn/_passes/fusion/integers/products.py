@@ -9,7 +9,7 @@ from ...._graph.nodes import Node, Value
 from ...._graph.sizes import bounds, product
 from ...._operators.composites.requantizing import BYTES
 from ...driver import Replacement, Rewriter, Rule, on
-from ...matching import either_way, made_by
+from ...matching import either_way, is_plain_product, made_by
 from .operands import LONGEST_SUM, Encoding, Operands, constant, room_for_bias, whole_bias
 
 _Factor = tuple[Value, Value, Value]  # Bytes, their scale and their zero point.
@@ -57,8 +57,7 @@ def absorb_bias(b: Rewriter, node: Node) -> Replacement:
         if not inner or sums.data_type != "float32" or "bias" in inner.operands or b.readers(sums) > 1:
             continue
         if bias.shape == sums.shape[-1:] and len(inner.operands["weight"].shape) == 2:
-            b.replacing = inner
-            return b.repeat(inner, bias=bias)
+            return b.repeat_earlier(inner, bias=bias)
     return None
 
 
@@ -84,7 +83,7 @@ def _dynamic_factor(b: Rewriter, value: Value) -> _Factor | None:
 def _right_factor(b: Rewriter, node: Node, operands: Operands) -> _Factor | None:
     """The second operand as `matmul` takes it, with constant scales. None if the kernels cannot do the product."""
     options, value = node.options, node.inputs[1]
-    if node.op == "gemm" and (options["a_transpose"] or options["alpha"] != 1 or options["beta"] != 1):
+    if not is_plain_product(node):
         return None
     length, is_transposed = node.inputs[0].shape[-1], options.get("b_transpose")
     if bounds(length)[1] > LONGEST_SUM and (isinstance(length, int) or node.accuracy != "relaxed"):

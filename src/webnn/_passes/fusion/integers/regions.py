@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from ...._graph.data_types import integer_range
 from ...._graph.nodes import Node, Value
 from ...driver import Replacement, Rewriter, Rule, on
-from ...matching import made_by
+from ...matching import clamp_bounds, made_by
 from . import arithmetic, convolution, products
-from .operands import MAX_DEPTH, Encoding, Operands, bounds_of, clamped, encoding_of, flipped, selects
+from .operands import MAX_DEPTH, Encoding, Operands, clamped, encoding_of, flipped, selects
 from .tables import Chain
 
 _Compute = Callable[[Rewriter, Node, Operands, Encoding], Value | None]
@@ -87,7 +87,7 @@ class _Search:
             return None
         b.replacing = node
         if is_clamp:
-            return clamped(b, data, encoding, *bounds_of(node))
+            return clamped(b, data, encoding, *clamp_bounds(node))
         fill = {"value": encoding.quantized(node.options["value"])} if is_padding else {}
         return b.repeat(node, input=data, **fill)[0]
 
@@ -95,7 +95,7 @@ class _Search:
 def _without_clamp(b: Rewriter, node: Node, encoding: Encoding) -> Replacement:
     """Drop a `relu` or `clamp` whose work the saturation does."""
     clamp = made_by(b, node.inputs[0], "relu", "clamp")
-    if clamp and tuple(map(encoding.quantized, bounds_of(clamp))) == integer_range(encoding.data_type):
+    if clamp and tuple(map(encoding.quantized, clamp_bounds(clamp))) == integer_range(encoding.data_type):
         return b.repeat(node, input=clamp.inputs[0])
     return None
 
@@ -112,5 +112,7 @@ def drop_sign_flips(b: Rewriter, node: Node) -> Replacement:
     parameters = encoding.as_type(other.data_type).operands(b, len(other.shape))
     if edge is node:
         return b.dequantize_linear(other, *parameters)
-    b.replacing = edge
-    return b.quantize_linear(edge.inputs[0], *parameters) if edge.accuracy == "relaxed" else None  # NaN differs.
+    if edge.accuracy != "relaxed":  # NaN is quantized to 0, which stands for another number in the other type.
+        return None
+    with b.in_place_of(edge):
+        return b.quantize_linear(edge.inputs[0], *parameters)
