@@ -13,7 +13,7 @@ from .._graph.data_types import BITS, FLOATS, FOUR_BIT, Array, DataType
 from .._graph.nodes import Graph, Node, Value
 from .._graph.sizes import product
 from .._passes.driver import Replacement, Rewriter, on, sweep
-from .._passes.folding import constant_like, evaluate_constants
+from .._passes.evaluation import constant_like, evaluate_constants
 from .._passes.fusion.raising import LEAST_GEMM_WEIGHT
 from .._passes.target import Target, least_bytes
 

@@ -2,33 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from .._graph.data_types import FOUR_BIT, Array, pack, unpack
-from .._graph.nodes import Node, Value
-from .._graph.signature import evaluate_shape
+from .._graph.data_types import FOUR_BIT
+from .._graph.nodes import Node
 from .._graph.sizes import bounds, product
-from .._kernels import KernelCall
 from .._operators.definition import OPERATORS
 from .driver import Replacement, Rewriter
+from .evaluation import constant_like, evaluate_constants
 from .target import Target, least_bytes
 
 _FREE_BYTES = 1024  # Folding may always add this much. In an exported module, a few calls take as many.
 _MOVED_ELEMENTS = 1 << 16
-
-
-def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
-    """The results of one of the spec's operators at fixed sizes, given an array for each of `node.inputs`."""
-    return KernelCall(node, {})(arrays)
-
-
-def evaluate_constants(b: Rewriter, node: Node) -> list[Array]:
-    """As `evaluate`, for a node that reads only constants."""
-    return evaluate(node, [unpack(b.constants[x], evaluate_shape(x.shape, {}), x.data_type) for x in node.inputs])
-
-
-def constant_like(b: Rewriter, array: Array, like: Value) -> Value:
-    return b.constant(pack(array, like.data_type), array.shape, like.data_type)
 
 
 def fold(b: Rewriter, node: Node, target: Target, *, required: bool = False) -> Replacement:

@@ -11,9 +11,10 @@ import numpy as np
 
 from .._errors import ValidationError, subject
 from .._graph.nodes import Graph, Node, Value
+from .._passes.encoding import Encoding
 from .._runtime.context import MLContext
 from .batches import Batch, Spool, spooled
-from .encodings import WEIGHT_STEPS, Encoding, best_range
+from .encodings import WEIGHT_STEPS, best_range, encoding_for
 from .equalization import candidates, equalized
 from .labels import excluded_labels, with_labels
 from .placement import Placement
@@ -110,7 +111,7 @@ def _encodings(
     # The largest values of an output are often the answer, as in a map of scores, so they are not clipped.
     low, high = best_range(list(group.values()), may_clip=set(graph.outputs.values()).isdisjoint(group))
     wider = max(headroom.get(x, 1) for x in group)
-    return dict.fromkeys(group, Encoding.of_range(low * wider, high * wider)) | given
+    return dict.fromkeys(group, encoding_for(low * wider, high * wider)) | given
 
 
 def _with_conditions(graph: Graph, original: Graph) -> Graph:

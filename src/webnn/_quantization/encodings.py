@@ -4,38 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from .._graph.data_types import Array
+from .._passes.encoding import LEAST_SCALE, Encoding
 from .statistics import Histogram
 
 STEPS = 255  # In an activation's range.
 WEIGHT_STEPS = 127  # On each side of a weight's zero.
-_LEAST_SCALE = 2.0**-60  # The product of two is still a normal float32.
 _CLIPPING = np.geomspace(1, 1 / 16, 64)  # The shares of an extreme that are tried as the end of the range.
 # Errors of clipping all point one way, where those of rounding cancel, and other data has more of them.
 _CLIPPING_COST = 4
 
 
-class Encoding(NamedTuple):
-    """A byte `q` stands for `(q - zero_point) * scale`."""
-
-    scale: np.float32
-    zero_point: np.int8 | np.uint8
-
-    @classmethod
-    def of_range(cls, low: float, high: float) -> Encoding:
-        """The range includes 0, which is exact. A tensor that was always 0 gets the range from 0 to 1."""
-        scale = np.float32(max((high - low or 1) / STEPS, _LEAST_SCALE))
-        return cls(scale, np.int8(round(-low / float(scale)) - 128))
-
-    def saturates_within(self, low: float, high: float) -> bool:
-        """Whether a clamp to these bounds before `quantize_linear` would change none of its results."""
-        limits = np.iinfo(self.zero_point.dtype)
-        ends = np.rint(np.array([low, high]) / float(self.scale)) + int(self.zero_point)
-        return bool(ends[0] <= limits.min and ends[1] >= limits.max)
+def encoding_for(low: float, high: float) -> Encoding:
+    """The int8 encoding of a range that includes 0. A tensor that was always 0 gets the range from 0 to 1."""
+    scale = float(np.float32(max((high - low or 1) / STEPS, LEAST_SCALE)))
+    return Encoding(scale, round(-low / scale) - 128, "int8")
 
 
 def best_range(histograms: Sequence[Histogram], *, may_clip: bool) -> tuple[float, float]:
@@ -63,7 +49,7 @@ def weight_scales(weight: Array, axis: int, most: int, least: Array | float = 0.
     others = tuple(other for other in range(weight.ndim) if other != axis)
     peaks = np.maximum(weight.max(others, keepdims=True), -weight.min(others, keepdims=True)).astype(np.float64)
     peaks[peaks == 0] = peaks[peaks > 0].min() if peaks.any() else 1
-    scales: Array = np.maximum(peaks / most, np.maximum(least, _LEAST_SCALE)).astype(np.float32)
+    scales: Array = np.maximum(peaks / most, np.maximum(least, LEAST_SCALE)).astype(np.float32)
     return scales
 
 

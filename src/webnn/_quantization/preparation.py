@@ -14,8 +14,8 @@ from .._graph.sizes import product
 from .._operators.definition import OPERATORS
 from .._passes.decomposition import decompose_composites
 from .._passes.driver import Replacement, Rewriter, Rule, first_of, on, sweep, sweep_until_stable
+from .._passes.evaluation import constant_like, evaluate_constants
 from .._passes.float16 import widen_float16
-from .._passes.folding import constant_like, evaluate_constants
 from .._passes.layers import scale_and_shift_of
 from .._passes.matching import clamp_bounds, either_way, made_by
 from .._passes.simplification import merge_reshapes, merge_transposes

@@ -12,10 +12,12 @@ import numpy as np
 from .._graph.data_types import Array, memory_key
 from .._graph.nodes import Graph, Node, Value
 from .._operators.builder import Builder
+from .._operators.composites.requantizing import BYTES
 from .._passes.driver import map_operands
+from .._passes.encoding import Encoding
 from .._passes.matching import clamp_bounds
 from .._passes.specialization import dynamic_dimensions
-from .encodings import Encoding, rounded_weight, weight_scales
+from .encodings import rounded_weight, weight_scales
 from .layers import Layer
 from .placement import ACTIVATIONS, Placement
 
@@ -43,7 +45,7 @@ class Rounding:
 
     def round_trip(self, x: Value, like: Value) -> Value:
         """Quantize and dequantize `x` with the encoding of a tensor of the graph."""
-        scale, zero = (self.b.array(np.reshape(number, (1,) * len(x.shape))) for number in self._encodings[like])
+        scale, zero = self._encodings[like].operands(self.b, len(x.shape))
         stored = self.b.call("quantize_linear", {"input": x, "scale": scale, "zero_point": zero}, accuracy="relaxed")
         return self._dequantized(stored, scale, zero)
 
@@ -59,9 +61,9 @@ class Rounding:
     def _layer_constants(self, layer: Layer) -> dict[str, Value]:
         axis, step = layer.weight_axes[0], self._encodings[layer.input].scale
         repeats = layer.outputs // layer.weight.shape[axis]  # The groups of a transposed filter share their scales.
-        least = np.zeros(layer.outputs) if layer.bias is None else np.abs(layer.bias) / float(step) / _LARGEST_BIAS
+        least = np.zeros(layer.outputs) if layer.bias is None else np.abs(layer.bias) / step / _LARGEST_BIAS
         if result := self._placement.results.get(layer.node):
-            least = np.maximum(least, float(self._encodings[result].scale) / float(step) * _LEAST_RATIO)
+            least = np.maximum(least, self._encodings[result].scale / step * _LEAST_RATIO)
         shape = [-1 if other == axis else 1 for other in range(layer.weight.ndim)]
         least = least.reshape(repeats, -1).max(0).reshape(shape)
         scales = weight_scales(layer.weight, axis, self._largest_weight, least)
@@ -129,9 +131,9 @@ class Rounding:
 
 def given_encoding(node: Node | None, constants: Mapping[Value, Array]) -> Encoding | None:
     """The encoding of an activation that the graph has quantized already."""
-    if node is None or node.op != "dequantize_linear" or node.inputs[0].data_type not in ("int8", "uint8"):
+    if node is None or node.op != "dequantize_linear" or node.inputs[0].data_type not in BYTES:
         return None
     scale, zero_point = map(constants.get, node.inputs[1:])
     if scale is None or zero_point is None or scale.size != 1 or not 0 < scale.item() < math.inf:
         return None
-    return Encoding(scale.flat[0], zero_point.flat[0])
+    return Encoding(scale.item(), zero_point.item(), node.inputs[0].data_type)

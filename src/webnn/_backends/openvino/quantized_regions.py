@@ -6,11 +6,10 @@ import collections
 
 from ..._graph.nodes import Graph, Node, Value, variable_values
 from ..._passes.driver import Replacement, Rewriter, first_of, map_operands, on, sweep
-from ..._passes.folding import constant_like, evaluate_constants
+from ..._passes.evaluation import computed_constants, constant_like, evaluate_constants, evaluator
 from ..._passes.matching import made_by, number
 from ..._passes.target import Target
 from .fences import fenced
-from .weights import computed_constants, evaluator
 
 
 def protect_quantized_regions(graph: Graph, target: Target) -> Graph:

@@ -6,44 +6,19 @@ patterns for that assume the usual shapes. On others, version 2026.5 gives wrong
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..._formats.onnx.elementwise import is_per_tensor_or_per_axis, scaled_axes
 from ..._graph.data_types import FLOATS
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
-from ..._operators.definition import OPERATORS
 from ..._operators.windows import rearranged
 from ..._passes.driver import Replacement, Rewriter, map_operands, on, sweep
-from ..._passes.folding import constant_like, evaluate_constants
+from ..._passes.evaluation import computed_constants, evaluator
 from ..._passes.matching import is_pointwise, made_by, unreshaped
 from ..._passes.target import Target
 
 _MOVES = ("reshape", "transpose")
-
-
-def computed_constants(graph: Graph) -> set[Value]:
-    """The results of nodes that read only constants, or other such results."""
-    known = set(graph.constants)
-    for node in graph.nodes:
-        if OPERATORS[node.op].in_spec and known.issuperset(node.inputs) and not any(node.dynamic_sizes()):
-            known.update(node.outputs)
-    return known.difference(graph.constants)
-
-
-def evaluator() -> Callable[[Rewriter, Value], Value]:
-    """Gives a function that turns one of those into a constant, once."""
-    found: dict[Value, Value] = {}
-
-    def evaluated(b: Rewriter, value: Value) -> Value:
-        if value not in found and (node := b.producer(value)):
-            results = evaluate_constants(b, node.reading(map_operands(node, lambda x: evaluated(b, x))))
-            found.update((old, constant_like(b, new, old)) for old, new in zip(node.outputs, results, strict=True))
-        return found.get(value, value)
-
-    return evaluated
 
 
 def expand_unusual_weights(graph: Graph, target: Target) -> Graph:

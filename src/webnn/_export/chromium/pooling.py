@@ -13,7 +13,7 @@ from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Size, maximum, product
 from ..._operators.windows import Window, rearranged, windows
 from ..._passes.driver import Replacement, Rewriter, on
-from ..._passes.folding import constant_like
+from ..._passes.evaluation import constant_like
 from .images import geometry, image_size, pad_or_crop
 from .special_values import is_finite
 

@@ -11,9 +11,10 @@ import numpy as np
 from ..._graph.conditions import at_most
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
-from ..._graph.sizes import ceil_div
+from ..._operators.windows import options_of
 from ..driver import Replacement, Rewriter, Rule, on
-from ..matching import is_constant, may_overhang, only_made_by, windows_of, zero_padding
+from ..matching import is_constant, may_overhang, only_made_by, zero_padding
+from ..phases import phase_windows
 from ..target import Target
 from .layout import fills_blocks, is_plain_convolution
 from .signals import leaves_threads_idle
@@ -26,7 +27,7 @@ def convolve_by_phases(target: Target) -> Rule:
 
 
 def _by_phases(b: Rewriter, node: Node, target: Target) -> Replacement:
-    """A transposed convolution of stride s is an ordinary one for each of the s phases of its output, interleaved."""
+    """Rewrite a transposed convolution as an ordinary one, which has a blocked kernel."""
     (x, filter, *bias), options = node.inputs, node.options
     kind = options["input_layout"], options["filter_layout"], options["groups"], options["dilations"]
     if kind != ("nchw", "iohw", 1, (1, 1)) or not all(is_constant(b, each) for each in node.inputs[1:]):
@@ -35,23 +36,18 @@ def _by_phases(b: Rewriter, node: Node, target: Target) -> Replacement:
     (inputs, outputs, height, width), (down, across) = shape, options["strides"]
     if height % down or width % across or leaves_threads_idle(x, down * across * outputs, target):
         return None
-    # Otherwise the engine's own kernel is one product, whose results need not be added up, or has few to add.
+    # The engine's own kernel is quick if its windows do not overlap, or it has few channels to add up.
     if (height, width) == (down, across) or outputs < target.channel_block // 2:
         return None
-    padding, starts = [], []
-    sliding = windows_of(node, shape[2:])
-    for window, length, size in zip(sliding, x.shape[2:], node.output.shape[2:], strict=True):
-        taps: Any = window.size // window.stride
-        skipped = min(window.before // window.stride, taps - 1)
-        after = ceil_div(window.before + size - length * window.stride, window.stride)
-        if not isinstance(after, int) or not 0 <= after < taps:
-            return None
-        padding += [taps - 1 - skipped, after]
-        starts.append(window.before - skipped * window.stride)
+    if not (found := phase_windows(node, (height, width))):
+        return None
+    sliding, starts = found
+    if not all(0 <= window.after < window.size for window in sliding):
+        return None
     phases = b.reshape(filter, [inputs, outputs, height // down, down, width // across, across])
     phases = b.transpose(b.reverse(phases, axes=[2, 4]), permutation=[3, 5, 1, 0, 2, 4])
     phases = b.reshape(phases, [down * across * outputs, *phases.shape[3:]])
-    result = b.conv2d(x, phases, padding=padding, bias=b.concat(bias * down * across, 0) if bias else None)
+    result = b.conv2d(x, phases, bias=b.concat(bias * down * across, 0) if bias else None, **options_of(sliding))
     # With the channels last, interleaving moves whole rows, and for a signal nothing at all.
     batch, _, rows, columns = result.shape
     pixels = b.transpose(result, permutation=[0, 2, 3, 1])

@@ -16,7 +16,7 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds, product
 from ..._operators.definition import OPERATORS
 from ..driver import Replacement, Rewriter, if_relaxed, map_operands, on, sweep
-from ..folding import evaluate
+from ..evaluation import evaluate
 from ..layers import Layer, layer_of
 from ..matching import keeps_rows, number, unreshaped
 from ..target import Target

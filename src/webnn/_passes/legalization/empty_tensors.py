@@ -14,7 +14,7 @@ from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Size, minimum
 from ..._operators.recorder import replaced
 from ..driver import Replacement, Rewriter, sweep, sweep_until_stable
-from ..folding import evaluate
+from ..evaluation import evaluate
 from ..target import Target
 
 

@@ -7,7 +7,9 @@ import numpy as np
 from ...._graph.nodes import Node, Value
 from ...._graph.sizes import product
 from ...driver import Rewriter
-from .operands import Encoding, Operands, Quantized, clamped, constant
+from ...encoding import Encoding
+from ...evaluation import constant_data
+from .operands import Operands, Quantized, clamped
 
 # The kernels add terms in float32, in steps of the result. Up to these magnitudes, the error of a strict sum is under
 # a hundredth of a step, and that of a relaxed one under a fifth.
@@ -20,7 +22,7 @@ def _fits(b: Rewriter, term: float, result: Encoding) -> bool:
 
 
 def _scalar(b: Rewriter, value: Value) -> float | None:
-    data = constant(b, value) if product(value.shape) == 1 else None
+    data = constant_data(b, value) if product(value.shape) == 1 else None
     return None if data is None else data.item()
 
 

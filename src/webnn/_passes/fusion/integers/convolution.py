@@ -17,10 +17,12 @@ from ...._operators.recorder import replaced
 from ...._operators.resampling import whole_factor
 from ...._operators.windows import Window, options_of, permutation, rearranged
 from ...driver import Rewriter
+from ...encoding import Encoding
 from ...matching import made_by, windows_of
+from ...phases import phase_windows
 from ...simplification import transposed
 from .normalization import Affine, affine_after_convolution
-from .operands import LONGEST_SUM, MAX_DEPTH, Encoding, Operands, Quantized, room_for_bias, whole_bias
+from .operands import LONGEST_SUM, MAX_DEPTH, Operands, Quantized, room_for_bias, whole_bias
 
 _LARGEST_AVERAGE = 2**23  # The kernel adds up fewer than this many bytes.
 _DEPTHWISE_BLOCK = 16  # The quick depthwise kernel takes multiples of this many channels.
@@ -53,7 +55,7 @@ def convolve_and_normalize(b: Rewriter, node: Node, operands: Operands, result: 
 
 
 def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
-    """Sub-pixel convolution: each position within a stride has its own taps, and gets its own output channels."""
+    """The engine has no transposed convolution on bytes, so it is computed by phases."""
     options, layout = node.options, node.options["input_layout"]
     if options["groups"] > 1 or options["dilations"] != (1, 1) or operands.target.loader:
         return None
@@ -63,16 +65,13 @@ def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Enc
         return None
     (data, scales, zero, bias), numbers, (down, across) = filter, b.constants[filter.data], options["strides"]
     image, sizes = _channels_first(b, x, layout), rearranged(node.output.shape, layout, "hw")
-    sliding, spare, starts = [], [], []
-    for axis, stride in enumerate((down, across)):
-        taps, (skipped, start) = -(-numbers.shape[2 + axis] // stride), divmod(options["padding"][2 * axis], stride)
-        after = (start + sizes[axis] + stride - 1) // stride + skipped - image.data.shape[2 + axis]
-        if not isinstance(after, int) or skipped >= taps:
-            return None
-        sliding.append(Window(taps, taps - 1 - skipped, max(after, 0), 1, 1))
-        spare.append((0, taps * stride - numbers.shape[2 + axis]))
-        starts.append(start)
+    if not (found := phase_windows(node, numbers.shape[2:])):
+        return None
+    sliding, starts = [window._replace(after=max(window.after, 0)) for window in found[0]], found[1]
+    if starts[0] >= down or starts[1] >= across:  # The padding cuts off more than the filter spans.
+        return None
     (outputs, inputs), (rows, columns) = numbers.shape[:2], (window.size for window in sliding)
+    spare = [(0, -size % stride) for size, stride in zip(numbers.shape[2:], (down, across), strict=True)]
     whole = np.pad(numbers, [(0, 0), (0, 0), *spare], constant_values=zero)
     phases = whole.reshape(outputs, inputs, -1, down, whole.shape[3] // across, across)[:, :, ::-1, :, ::-1]
     data = b.shaped(b.array(phases.transpose(3, 5, 0, 1, 2, 4)), [down * across * outputs, inputs, rows, columns])

@@ -11,9 +11,10 @@ from ...._graph.sizes import product
 from ...._operators.composites.quantized import EXACT_IN_FLOAT32
 from ...._operators.composites.requantizing import BYTES
 from ...driver import Replacement, Rewriter, first_of, on, sweep
+from ...evaluation import constant_data
 from ...matching import either_way, made_by, number, unreshaped
 from ...target import Target
-from .operands import LONGEST_SUM, constant, has_quantized_activations
+from .operands import LONGEST_SUM, has_quantized_activations
 
 # The decomposition of `dynamic_quantize`. A string names a value, a number is a constant, and a tuple is a node.
 _LOW = ("clamp", ("reduce_min", "input"), {"min_value": -float("inf"), "max_value": 0})
@@ -161,5 +162,5 @@ def _centred(b: Rewriter, value: Value) -> tuple[Value, Value] | None:
     node = made_by(b, value, "dequantize_linear")
     if not node or node.inputs[0].data_type not in BYTES or value.data_type != "float32":
         return None
-    scales = constant(b, node.inputs[1])
+    scales = constant_data(b, node.inputs[1])
     return (node.inputs[0], node.inputs[2]) if scales is not None and (scales == 1).all() else None

@@ -10,9 +10,9 @@ from ...._graph.data_types import Array
 from ...._graph.nodes import Node, Value
 from ...._operators.recorder import padded, replaced
 from ...driver import Rewriter
+from ...evaluation import constant_data
 from ...layers import scale_and_shift_of
 from ...matching import either_way, made_by
-from .operands import constant
 
 _STEPS = ("add", "mul", "batch_normalization")
 _LONGEST_CHAIN = 3
@@ -45,11 +45,11 @@ def affine_after_convolution(b: Rewriter, node: Node, depth: int = 0) -> tuple[N
 def _step(b: Rewriter, node: Node, other: Value, axis: int) -> Affine | None:
     if node.op != "batch_normalization":
         shape = padded(other.shape, 4)
-        if replaced(shape, axis) != (1, 1, 1) or (data := constant(b, other)) is None:
+        if replaced(shape, axis) != (1, 1, 1) or (data := constant_data(b, other)) is None:
             return None
         vector = data.reshape(-1).astype(np.float64)
         return Affine(vector, np.zeros(1)) if node.op == "mul" else Affine(np.ones(1), vector)
-    given = {name: constant(b, value) for name, value in node.operands.items() if name != "input"}
+    given = {name: constant_data(b, value) for name, value in node.operands.items() if name != "input"}
     known = {name: data for name, data in given.items() if data is not None}
     if node.options["axis"] != axis or len(known) < len(given):
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,46 +15,15 @@ from ...._operators.composites.requantizing import BYTES
 from ...._operators.definition import OPERATORS
 from ...._operators.recorder import replaced
 from ...driver import Rewriter
-from ...folding import evaluate
+from ...encoding import LEAST_SCALE, Encoding
+from ...evaluation import constant_data
 from ...matching import clamp_bounds, made_by, may_overhang, number
 from ...simplification import transposed
 from ...target import Target
 
 LONGEST_SUM = 2**31 // 255**2  # This many products of two bytes fit in int32.
 MAX_DEPTH = 24  # A search gives up after this many operators.
-# Between these, the product of two scales is a normal float32, and so is a long sum of its multiples.
-_LEAST_SCALE, _GREATEST_SCALE = 2.0**-60, 2.0**40
-
-
-class Encoding(NamedTuple):
-    """How bytes stand for real numbers: as `(byte - zero) * scale`."""
-
-    scale: float
-    zero: int
-    data_type: DataType
-
-    def as_type(self, data_type: DataType) -> Encoding:
-        """The encoding of the same numbers in the other type of byte."""
-        shift = integer_range(data_type)[0] - integer_range(self.data_type)[0]
-        return Encoding(self.scale, self.zero + shift, data_type)
-
-    def operands(self, b: Rewriter, rank: int = 0) -> tuple[Value, Value]:
-        ones = (1,) * rank
-        return b.array(np.full(ones, self.scale, np.float32)), b.array(np.full(ones, self.zero, self.data_type))
-
-    def quantized(self, real: float) -> int:
-        """The byte nearest to a number, which is not NaN."""
-        with np.errstate(over="ignore"):
-            steps = np.rint(np.float32(real) / np.float32(self.scale))
-        return int(np.clip(steps + self.zero, *integer_range(self.data_type)))
-
-    def takes_sums(self, steps: Array) -> bool:
-        """Whether a kernel can scale sums with these steps to this encoding, with no overflow of float32."""
-        return bool((abs(steps) < self.scale * 2.0**60).all())
-
-    def holds(self, real: float) -> bool:
-        """Whether a byte stands for exactly this number."""
-        return not math.isnan(real) and real == np.float32(self.scale) * np.float32(self.quantized(real) - self.zero)
+_GREATEST_SCALE = 2.0**40  # Below this, a long sum of multiples of the product of two scales is finite in float32.
 
 
 class Quantized(NamedTuple):
@@ -110,12 +78,13 @@ def encoding_of(b: Rewriter, node: Node) -> Encoding | None:
     step, offset = number(b, scale), number(b, zero)
     if step is None or offset is None or scale.data_type != "float32" or zero.data_type not in BYTES:
         return None
-    return Encoding(step, int(offset), zero.data_type) if _LEAST_SCALE < step < _GREATEST_SCALE else None
+    return Encoding(step, int(offset), zero.data_type) if LEAST_SCALE < step < _GREATEST_SCALE else None
 
 
 def clamped(b: Rewriter, data: Value, encoding: Encoding, low: float, high: float) -> Value:
-    least, most = encoding.quantized(low), encoding.quantized(high)
-    return data if (least, most) == integer_range(data.data_type) else b.clamp(data, min_value=least, max_value=most)
+    if encoding.saturates_within(low, high):
+        return data
+    return b.clamp(data, min_value=encoding.quantized(low), max_value=encoding.quantized(high))
 
 
 def selects(node: Node) -> bool:
@@ -208,7 +177,7 @@ class Operands:
         return Weight(b.shaped(inner.data, value.shape), inner.scales.reshape(shape), inner.zeros.reshape(shape))
 
     def _dequantized(self, b: Rewriter, node: Node) -> Weight | None:
-        data, (scales, zeros) = node.inputs[0], (constant(b, x) for x in node.inputs[1:])
+        data, (scales, zeros) = node.inputs[0], (constant_data(b, x) for x in node.inputs[1:])
         if data.data_type not in BYTES or scales is None or zeros is None:
             return None
         # Applied after the sum, an infinite scale would give an infinity where there is a NaN.
@@ -216,31 +185,16 @@ class Operands:
         if not fits or sum(blocks > 1 for blocks in scales.shape) > 1 or not (abs(scales) < _GREATEST_SCALE).all():
             return None
         if b.data(data) is None:
-            if self.target.loader or (numbers := constant(b, data)) is None:
+            if self.target.loader or (numbers := constant_data(b, data)) is None:
                 return None
             data = b.array(numbers)
         return Weight(data, scales, zeros)
 
 
-def constant(b: Rewriter, value: Value, depth: int = 0) -> Array | None:
-    """The elements of a value that is computed from constants, as a weight is in a model trained for quantization."""
-    if value.data_type in ("int4", "uint4") or not is_static(value.shape):
-        return None
-    if (data := b.data(value)) is not None or depth > 4:
-        return data
-    node = made_by(b, value, "quantize_linear", "dequantize_linear", "cast", "expand", "reshape", "transpose", "mul")
-    arrays = []
-    for operand in node.inputs if node else ():
-        if (array := constant(b, operand, depth + 1)) is None:
-            return None
-        arrays.append(array)
-    return evaluate(node, arrays)[0] if node else None
-
-
 def whole_bias(b: Rewriter, bias: Value, steps: Array, may_round: bool) -> Array | None:
     """A bias as whole multiples of the steps of the sums that it is added to. They may not fit in int32."""
     node = made_by(b, bias, "dequantize_linear")
-    parts = [x for value in (node.inputs if node else [bias]) if (x := constant(b, value)) is not None]
+    parts = [x for value in (node.inputs if node else [bias]) if (x := constant_data(b, value)) is not None]
     if len(parts) != (3 if node else 1) or not (steps > 0).all():
         return None
     if node:

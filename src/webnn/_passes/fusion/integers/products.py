@@ -9,8 +9,10 @@ from ...._graph.nodes import Node, Value
 from ...._graph.sizes import bounds, product
 from ...._operators.composites.requantizing import BYTES
 from ...driver import Replacement, Rewriter, Rule, on
+from ...encoding import Encoding
+from ...evaluation import constant_data
 from ...matching import either_way, is_plain_product, made_by
-from .operands import LONGEST_SUM, Encoding, Operands, constant, room_for_bias, whole_bias
+from .operands import LONGEST_SUM, Operands, room_for_bias, whole_bias
 
 _Factor = tuple[Value, Value, Value]  # Bytes, their scale and their zero point.
 
@@ -75,7 +77,7 @@ def _dynamic_factor(b: Rewriter, value: Value) -> _Factor | None:
     if not node or node.inputs[0].data_type not in BYTES or value.data_type != "float32":
         return None
     data, scale, zero = node.inputs
-    if product(scale.shape) != 1 or ((known := constant(b, scale)) is not None and not np.isfinite(known).all()):
+    if product(scale.shape) != 1 or ((known := constant_data(b, scale)) is not None and not np.isfinite(known).all()):
         return None
     return data, b.shaped(scale, []), b.shaped(zero, [])
 

@@ -6,12 +6,12 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from ...._graph.data_types import integer_range
 from ...._graph.nodes import Node, Value
 from ...driver import Replacement, Rewriter, Rule, on
+from ...encoding import Encoding
 from ...matching import clamp_bounds, made_by
 from . import arithmetic, convolution, products
-from .operands import MAX_DEPTH, Encoding, Operands, clamped, encoding_of, flipped, selects
+from .operands import MAX_DEPTH, Operands, clamped, encoding_of, flipped, selects
 from .tables import Chain
 
 _Compute = Callable[[Rewriter, Node, Operands, Encoding], Value | None]
@@ -95,7 +95,7 @@ class _Search:
 def _without_clamp(b: Rewriter, node: Node, encoding: Encoding) -> Replacement:
     """Drop a `relu` or `clamp` whose work the saturation does."""
     clamp = made_by(b, node.inputs[0], "relu", "clamp")
-    if clamp and tuple(map(encoding.quantized, clamp_bounds(clamp))) == integer_range(encoding.data_type):
+    if clamp and encoding.saturates_within(*clamp_bounds(clamp)):
         return b.repeat(node, input=clamp.inputs[0])
     return None
 

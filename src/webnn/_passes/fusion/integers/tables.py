@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._graph.data_types import Array, integer_range
+from ...._graph.data_types import FOUR_BIT, Array, integer_range
 from ...._graph.nodes import Graph, Node, Value, reader_counts
 from ...._graph.sizes import bounds, product
 from ...._operators.composites.requantizing import BYTES
 from ...._operators.definition import OPERATORS
 from ...driver import Rewriter, reopen
-from ...folding import evaluate
-from .operands import MAX_DEPTH, Encoding, Operands, Quantized, constant
+from ...encoding import Encoding
+from ...evaluation import constant_data, evaluate
+from .operands import MAX_DEPTH, Operands, Quantized
 
 _EDGES = ("quantize_linear", "dequantize_linear")
 _FREE = frozenset((*_EDGES, "identity", "relu", "clamp"))
@@ -82,11 +83,11 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _extended(b: Rewriter, chain: Chain, node: Node, variables: set[Value]) -> Chain | None:
-    if any(value.shape != node.output.shape for value in variables) or node.output.data_type in ("int4", "uint4"):
+    if any(value.shape != node.output.shape for value in variables) or node.output.data_type in FOUR_BIT:
         return None
     scalars = dict(chain.scalars)
     for value in set(node.inputs) - variables:
-        if product(value.shape) != 1 or (data := constant(b, value)) is None:
+        if product(value.shape) != 1 or (data := constant_data(b, value)) is None:
             return None
         scalars[value] = data.reshape(1)
     if node.op in _EDGES and variables != {node.inputs[0]}:
