@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._errors import subject
 from ..._formats.spilling import paging_out, spill
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
@@ -97,7 +96,7 @@ def _lower(graph: Graph, backend: OpenVinoBackend) -> tuple[Any, dict[str, Array
     """The engine's model, the weights that it reads in place, and how to feed it."""
     converted, feeds = with_converted_inputs(graph)
     e = ModelWriter(converted)
-    origins = {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()}
+    origins = e.subjects()
     spill(e.weights)
     with backend.guard(origins):
         model = read_model(e.model, e.weights)

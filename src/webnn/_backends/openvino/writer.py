@@ -41,7 +41,7 @@ class ModelWriter(Emitter):
         if op_type == "IsNaN":
             return [self("Not", self("Equal", inputs[0], inputs[0]))]
         if op_type == "IsInf":
-            return [self("Equal", self("Abs", inputs[0]), self.literal(math.inf, "float32"))]
+            return [self("Equal", self("Abs", inputs[0]), self.number(math.inf))]
         if op_type == "Abs":  # It would move into a concat of vectors before it, whatever else reads that.
             return [self("Max", inputs[0], self("Neg", inputs[0]))]
         # OpenVINO fuses a division of a constant into the node before it as a division by that constant.

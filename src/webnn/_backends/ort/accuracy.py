@@ -15,7 +15,6 @@ from ..._graph.conditions import at_most
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum
 from ..._operators.resampling import whole_factor
-from ..._passes.driver import Rewriter, fragment
 from .tables import CPU
 
 _strictly = functools.partial(CPU.lowers, accuracy="strict")
@@ -47,13 +46,13 @@ def _gelu(e: Emitter, node: Node) -> str:
     a = _clip(e, e("Abs", x), 0, _GELU_LIMIT)
     ratio = ""
     for c, d in reversed(_MILLS_RATIO):
-        denominator = e("Add", a, _float(e, d))
-        ratio = e("Div", _float(e, c), e("Add", denominator, ratio) if ratio else denominator)
+        denominator = e("Add", a, e.number(d))
+        ratio = e("Div", e.number(c), e("Add", denominator, ratio) if ratio else denominator)
     # Exp would magnify the rounding error of a² a hundredfold. So a is split into a head that has few enough bits for
     # its square to be exact, and the small rest. The factor that may be subnormal comes last.
-    head = e("Sub", e("Add", a, shift := _float(e, 2.0**15)), shift)
+    head = e("Sub", e("Add", a, shift := e.number(2.0**15)), shift)
     large, small = (
-        e("Exp", e("Mul", square, _float(e, -0.5)))
+        e("Exp", e("Mul", square, e.number(-0.5)))
         for square in (e("Mul", head, head), e("Mul", e("Sub", a, head), e("Add", a, head)))
     )
     tail = e("Mul", e("Mul", e("Mul", a, ratio), small), large)
@@ -64,8 +63,8 @@ def _gelu(e: Emitter, node: Node) -> str:
 def _elu(e: Emitter, node: Node) -> str:
     """The kernel's `exp(x) - 1` cancels near 0. With t = tanh(x / 2), that is 2t / (1 - t), which does not."""
     x, alpha = e[node.inputs[0]], node.options["alpha"]
-    t = e("Tanh", e("Mul", _clip(e, x, -math.inf, -_TINY), _float(e, 0.5)))
-    expm1 = e("Div", e("Add", t, t), e("Sub", _float(e, 1), t))
+    t = e("Tanh", e("Mul", _clip(e, x, -math.inf, -_TINY), e.number(0.5)))
+    expm1 = e("Div", e("Add", t, t), e("Sub", e.number(1), t))
     result = e("Max", x, expm1)  # Since expm1(x) >= x, this picks x exactly where x was clipped.
     return result if alpha == 1 else e("LeakyRelu", result, alpha=float(alpha))
 
@@ -80,7 +79,7 @@ def _tanh(e: Emitter, node: Node) -> str:
 @_strictly("softsign")
 def _softsign(e: Emitter, node: Node) -> str:
     """The kernel multiplies by a reciprocal, which is subnormal for the largest inputs."""
-    return e("Div", x := e[node.inputs[0]], e("Add", e("Abs", x), _float(e, 1)))
+    return e("Div", x := e[node.inputs[0]], e("Add", e("Abs", x), e.number(1)))
 
 
 @_strictly("tan")
@@ -92,7 +91,7 @@ def _tan(e: Emitter, node: Node) -> str:
 
 def _linear(e: Emitter, node: Node) -> str:
     """Near the root, adding `beta` leaves little but the product's rounding error. In double the product is exact."""
-    alpha, beta = (e.cast(_float(e, node.options[name]), "double") for name in ("alpha", "beta"))
+    alpha, beta = (e.cast(e.number(node.options[name]), "double") for name in ("alpha", "beta"))
     return e.cast(e("Add", e("Mul", e.cast(e[node.inputs[0]], "double"), alpha), beta), "float32")
 
 
@@ -121,17 +120,9 @@ def _resample2d(e: Emitter, node: Node) -> str:
         # `3.0 / 3.0` to be 1, which a GPU does not promise.
         return resampling.resize(e, node, "asymmetric", "floor")
 
-    def gathers() -> str:
-        (result,) = e.lower(fragment(Rewriter.decompose, node))
-        return e[result]
-
     excess = _excess(node)
-    return kernel() if at_most(excess, 0) is True else e.branch(node, excess, gathers, kernel)
-
-
-def _float(e: Emitter, number: float) -> str:
-    return e.literal(number, "float32")
+    return kernel() if at_most(excess, 0) is True else e.branch(node, excess, lambda: e.decomposed(node), kernel)
 
 
 def _clip(e: Emitter, x: str, low: float, high: float) -> str:
-    return e("Clip", x, _float(e, low), _float(e, high))
+    return e("Clip", x, e.number(low), e.number(high))

@@ -11,9 +11,9 @@ from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node
 from ..._graph.sizes import bounds, product
 from ..._passes.matching import never_empty
-from .tables import CPU
+from .tables import CPU, kernel
 
-_composite = functools.partial(CPU.lowers, accuracy="relaxed", promotions={}, when=is_float)
+_composite = functools.partial(kernel, accuracy="relaxed")
 _relaxed = functools.partial(CPU.lowers, accuracy="relaxed")
 
 _MISH_LIMIT = 20  # From here on, mish(x) rounds to x.
@@ -34,8 +34,8 @@ def _tanh_gelu(e: Emitter, node: Node) -> str:
 @_composite("mish")
 def _mish(e: Emitter, node: Node) -> str:
     """With `n = exp(x) * (exp(x) + 2)`, `tanh(softplus(x))` is `n / (n + 2)`."""
-    x, two = e[node.inputs[0]], e.literal(2, "float32")
-    power = e("Exp", e("Min", x, e.literal(_MISH_LIMIT, "float32")))
+    x, two = e[node.inputs[0]], e.number(2)
+    power = e("Exp", e("Min", x, e.number(_MISH_LIMIT)))
     n = e("Mul", power, e("Add", power, two))
     return e("Mul", x, e("Div", n, e("Add", n, two)))
 
@@ -49,7 +49,7 @@ def _prelu(e: Emitter, node: Node) -> str:
         return e("PRelu", x, slope)
     if np.all((known > 0) & (known <= 1)):
         return e("Max", x, e("Mul", x, slope))
-    zero = e.literal(0, "float32")
+    zero = e.number(0)
     return e("Add", e("Max", x, zero), e("Mul", e("Min", x, zero), slope))
 
 

@@ -13,7 +13,7 @@ from ..._graph.sizes import Size, bounds, product
 from ..._operators.composites.attention import SWAP_HEADS
 from ..._passes.driver import Rewriter, fragment
 from ..._passes.matching import never_empty
-from .fused import kernel
+from .tables import kernel
 
 _TILED_SCORES = 1 << 18  # With more scores than this for a head, a kernel that works in tiles wins.
 
@@ -31,7 +31,7 @@ def _attention(e: Emitter, node: Node) -> str:
     if blank:
         is_needed = e.once("Cast", e.once("ReduceMax", e[blank], keepdims=0), to=TensorProto.BOOL)
     elif node.options["safe"]:
-        is_needed = e("IsNaN", e("ReduceL1", result, keepdims=0))
+        is_needed = e.any_nan(result)
     else:
         return result
 
@@ -136,7 +136,7 @@ def _mask(e: Emitter, node: Node, length: Size, total: Size) -> str:
 
     Halving what lies below -1e38 keeps the order, and `top - top` brings in the NaN that softmax would make.
     """
-    mask, half, low = e[node.operands["mask"]], e.literal(0.5, "float32"), e.literal(-0.5e38, "float32")
+    mask, half, low = e[node.operands["mask"]], e.number(0.5), e.number(-0.5e38)
     top = e.once("ReduceMax", mask, e.literal([3]))
     halved = e.once("Max", mask, e.once("Add", e.once("Mul", mask, half), low))
     return e.once("Expand", e.once("Add", halved, e.once("Sub", top, top)), e.sizes([1, 1, length, total]))

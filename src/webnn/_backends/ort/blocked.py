@@ -16,9 +16,9 @@ from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum, minimum
-from .fused import kernel
 from .probes import run_probe
 from .processor import channel_block
+from .tables import kernel
 
 _DOMAIN = "com.microsoft.nchwc"
 _PROBE = """<ir_version: 10, opset_import: ["": 21, "DOMAIN": 1]>

@@ -16,7 +16,6 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from ..._errors import subject
 from ..._formats.spilling import paging_out, spill
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph, Node
@@ -105,7 +104,7 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
     wiring = Wiring(
         [info.name for info in e.model.graph.input],
         [info.name for info in e.model.graph.output],
-        {name: subject(node.op.strip("_"), node.label) for name, node in e.origins.items()},
+        e.subjects(),
         kv_caches,
         e.lengths,
         is_small(graph),

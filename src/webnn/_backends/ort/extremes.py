@@ -31,7 +31,7 @@ def _add_rule(op: str, usual: Lowering) -> None:
         x = node.inputs[0]
         if not is_float(node) or node.options.get("axes") == () or bounds(product(x.shape))[1] <= _FEW_ELEMENTS:
             return usual.emit(e, node)
-        has_nan = e("IsNaN", e("ReduceL1", e[x], keepdims=0))
+        has_nan = e.any_nan(e[x])
         return e.choose(has_nan, lambda: usual.emit(e, node), lambda: _kernel(e, node))
 
 

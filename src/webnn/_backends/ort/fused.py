@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,7 @@ from ..._graph.blocks import BLOCK_SIZES
 from ..._graph.data_types import BITS, pack, unpack
 from ..._graph.nodes import Node
 from ..._passes.matching import never_empty
-from .tables import CPU
-
-kernel = functools.partial(CPU.lowers, promotions={}, when=is_float)
+from .tables import kernel
 
 
 @kernel("fully_connected")

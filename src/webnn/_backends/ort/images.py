@@ -10,12 +10,12 @@ from ..._operators.composites.grid_sample import FAR_OUTSIDE
 from ..._operators.composites.resize import Sampling
 from ..._operators.windows import windows
 from ..._passes.matching import windows_of
-from .fused import kernel
+from .tables import kernel
 
 _VECTOR = 16  # The two-dimensional kernel computes up to this many outputs at a time.
 
 
-def _is_float(node: Node) -> bool:
+def _all_float(node: Node) -> bool:
     return all(value.data_type == "float32" for value in node.inputs)
 
 
@@ -28,7 +28,7 @@ def _has_resize_kernel(node: Node) -> bool:
     centres = [Sampling.half_pixel(axis, new, new, shape[axis]) for axis, new in pairs]
     given = options["starts"], options["steps"], options["units"]
     is_centred = options["starts"] is None or given == tuple(zip(*centres, strict=True))[2:]
-    return _is_float(node) and is_centred and options["antialias"] == tuple((new, shape[axis]) for axis, new in pairs)
+    return _all_float(node) and is_centred and options["antialias"] == tuple((new, shape[axis]) for axis, new in pairs)
 
 
 @kernel("filtered_resize", when=_has_resize_kernel)
@@ -40,14 +40,14 @@ def _antialiased_resize(e: Emitter, node: Node) -> str:
 
 def _has_grid_kernel(node: Node) -> bool:
     ranks = (4,) if node.options["mode"] == "cubic" else (4, 5)
-    return _is_float(node) and len(node.output.shape) in ranks
+    return _all_float(node) and len(node.output.shape) in ranks
 
 
 @kernel("grid_sample", when=_has_grid_kernel)
 def _grid_sample(e: Emitter, node: Node) -> str:
     options, (input, grid) = node.options, (e[value] for value in node.inputs)
     if options["padding"] != "reflection":  # The kernel takes a huge or infinite coordinate for the start of the axis.
-        grid = e("Clip", grid, e.literal(-FAR_OUTSIDE, "float32"), e.literal(FAR_OUTSIDE, "float32"))
+        grid = e("Clip", grid, e.number(-FAR_OUTSIDE), e.number(FAR_OUTSIDE))
     attributes = {"padding_mode": options["padding"], "align_corners": int(options["align_corners"])}
     return e("GridSample", input, grid, mode=options["mode"], **attributes)
 
@@ -61,7 +61,7 @@ def _conv1d(e: Emitter, node: Node) -> str:
 
 def _has_volume_kernel(node: Node) -> bool:
     """Without groups, and with enough outputs to fill its vectors, the two-dimensional kernel is the quicker."""
-    return _is_float(node) and (node.options["groups"] > 1 or bounds(node.output.shape[1])[1] < _VECTOR)
+    return _all_float(node) and (node.options["groups"] > 1 or bounds(node.output.shape[1])[1] < _VECTOR)
 
 
 @kernel("conv3d", when=_has_volume_kernel)

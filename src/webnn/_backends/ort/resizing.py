@@ -13,8 +13,7 @@ from ..._graph.conditions import at_most
 from ..._graph.nodes import Node
 from ..._graph.sizes import Size, maximum, minimum
 from ..._operators.composites.resize import Sampling
-from ..._passes.driver import Rewriter, fragment
-from .fused import kernel
+from .tables import kernel
 
 # While the product of the old and the new length is at most this, float32 keeps a position on its side of any whole
 # number that it does not equal.
@@ -114,8 +113,4 @@ def _resize(e: Emitter, node: Node) -> str:
         image = channels_first(e, e[x], x.shape) if is_linear else e[x]
         return e("Resize", image, "", *extent, coordinate_transformation_mode=convention_of(node), **mode)
 
-    def gathered() -> str:
-        (result,) = e.lower(fragment(Rewriter.decompose, node))
-        return e[result]
-
-    return resized() if at_most(risk, 0) is True else e.branch(node, risk, gathered, resized)
+    return resized() if at_most(risk, 0) is True else e.branch(node, risk, lambda: e.decomposed(node), resized)

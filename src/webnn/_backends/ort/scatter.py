@@ -23,12 +23,12 @@ def scatter_reduce(e: Emitter, node: Node) -> str:
         return result
     # A sum of magnitudes is NaN exactly if one of them is.
     has_nan = e("IsNaN", e("Add", *(e("ReduceL1", x, keepdims=0) for x in (old, new))))
-    with e.subgraph() as with_nan:
+
+    def with_nan() -> str:
         sums = scatter(e, node, e("Abs", old), places, e("Abs", new), "add")
-        with_nan.output.append(helper.make_empty_tensor_value_info(e("Where", e("IsNaN", sums), sums, result)))
-    with e.subgraph() as without:
-        without.output.append(helper.make_empty_tensor_value_info(e("Identity", result)))
-    return e("If", has_nan, then_branch=with_nan, else_branch=without)
+        return e("Where", e("IsNaN", sums), sums, result)
+
+    return e.choose(has_nan, with_nan, lambda: e("Identity", result))
 
 
 def _elements(e: Emitter, node: Node, old: str, places: str, new: str, reduction: str) -> str:

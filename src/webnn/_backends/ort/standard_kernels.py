@@ -47,14 +47,14 @@ def _top_k(e: Emitter, node: Node) -> list[str]:
     if not is_float(node):
         return kernel(x)
     with e.subgraph() as with_nan:  # In double there is room for NaN above the infinity of float32.
-        largest = e.cast(e.literal(float(np.finfo(np.float32).max), "float32"), "double")
+        largest = e.cast(e.number(float(np.finfo(np.float32).max)), "double")
         infinity, nan = e("Add", largest, largest), e("Mul", largest, largest)
         _, indices = kernel(e("Where", e("IsNaN", x), nan, e("Min", e.cast(x, "double"), infinity)))
         values = e("GatherElements", x, indices, axis=axis)
         with_nan.output.extend(map(helper.make_empty_tensor_value_info, (values, indices)))
     with e.subgraph() as without:
         without.output.extend(map(helper.make_empty_tensor_value_info, kernel(x)))
-    return e.several(2, "If", e("IsNaN", e("ReduceL1", x, keepdims=0)), then_branch=with_nan, else_branch=without)
+    return e.several(2, "If", e.any_nan(x), then_branch=with_nan, else_branch=without)
 
 
 _on_cpu("scatter_reduce")(scatter_reduce)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +17,7 @@ from ..._graph.data_types import BITS
 from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.signature import evaluate_shape
-from ..._graph.sizes import DynamicSize, Shape, evaluate, maximum, minimum, product
+from ..._graph.sizes import DynamicSize, Shape, evaluate, product
 from ..base import EngineError, Plan
 from .tables import WEBGPU
 
@@ -65,10 +64,10 @@ _on_cpu_if("conv_transpose2d", lambda e, node: node.options["groups"] > 1 or _ha
 for _op in ("conv2d", "average_pool2d", "l2_pool2d", "max_pool2d"):
     _on_cpu_if(_op, _has_large_steps)
 _on_cpu_if("split", lambda e, node: len(node.outputs) >= _STORAGE_BUFFERS)
-# The kernel can give the result for another epsilon, so it is decomposed.
-WEBGPU.lowers("instance_normalization", when=lambda node: False)(lambda e, node: "")
-# Depending on the shapes that it ran before, the kernel fills only a quarter of its result. So it is decomposed too.
-WEBGPU.lowers("dequantize_linear", when=lambda node: False)(lambda e, node: "")
+# The kernel can give the result for another epsilon.
+WEBGPU.decomposes("instance_normalization")
+# Depending on the shapes that it ran before, the kernel fills only a quarter of its result.
+WEBGPU.decomposes("dequantize_linear")
 
 
 @WEBGPU.lowers("expand", promotions={})
@@ -80,12 +79,8 @@ def _expand(e: Emitter, node: Node) -> str:
     return e("Expand", e[input] if input.shape else e.reshaped(e[input], [1]), e.sizes(shape))
 
 
-@WEBGPU.lowers("triangular", promotions=movement.TRIANGULAR_PROMOTIONS)
-def _triangular(e: Emitter, node: Node) -> str | Sequence[str]:
-    """The shader adds the row to the diagonal in 32 bits. Beyond the matrix, all diagonals do the same."""
-    rows, columns = node.output.shape[-2:]
-    diagonal = minimum(maximum(node.options["diagonal"], -rows), columns)
-    return movement.triangular(e, dataclasses.replace(node, options={**node.options, "diagonal": diagonal}))
+# The shader adds the row to the diagonal in 32 bits.
+WEBGPU.lowers("triangular", promotions=movement.TRIANGULAR_PROMOTIONS)(movement.clamped_triangular)
 
 
 @WEBGPU.lowers("reduce_log_sum_exp")
@@ -95,7 +90,7 @@ def _shifted_log_sum_exp(e: Emitter, node: Node) -> str:
     if not axes:
         return e("Identity", x)
     limits = np.finfo(np.float32)
-    finite = (e.literal(float(bound), "float32") for bound in (limits.min, limits.max))
+    finite = (e.number(float(bound)) for bound in (limits.min, limits.max))
     top = e("Clip", e("ReduceMax", x, e.literal(axes), keepdims=1), *finite)
     result = e("Add", e("ReduceLogSum", e("Exp", e("Sub", x, top)), e.literal(axes), keepdims=1), top)
     return result if node.options["keep_dimensions"] else e("Squeeze", result, e.literal(axes))

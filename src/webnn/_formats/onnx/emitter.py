@@ -11,12 +11,15 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
+from ..._errors import subject
 from ..._graph.data_types import ALL, FLOATS, FOUR_BIT, Array, DataType, numpy_type
 from ..._graph.descriptor import MAX_TENSOR_COUNT, is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import Dimension, DynamicSize, Factor, Shape, Size, nested_factors, terms
+from ..._passes.driver import Rewriter, fragment
 from ..._passes.pipeline import legalize
 from ..._passes.target import Target
+from .transposes import TransposeTracker
 
 if TYPE_CHECKING:
     from .rules import RuleTable
@@ -25,9 +28,6 @@ OPSET = 21  # The first with int4 and blockwise scales. Execution providers lag 
 MICROSOFT = "com.microsoft"
 _IR_VERSION = 10
 _INLINE_BYTES = 1024
-# The engine's optimizer removes these where they change nothing.
-_MAY_VANISH = frozenset("Add Sub Mul Div Concat Expand Identity Reshape Slice".split())
-_STOPS_TRANSPOSES = frozenset(("Conv", "ConvTranspose"))
 
 ELEMENT_TYPES: dict[str, int] = {
     name: TensorProto.DataType.Value(name.upper().replace("FLOAT32", "FLOAT")) for name in (*ALL, "bool", "double")
@@ -56,10 +56,7 @@ class Emitter:
         self.nodes: dict[Node, list[str]] = {}  # For each node that was lowered, the ONNX nodes that it became.
         self.forms: dict[Value, dict[Shape, str]] = {}  # Names that hold a value's elements at other shapes.
         self.cpu_only: list[str] = []  # The ONNX nodes that the provider must leave to the CPU.
-        self.has_transpose = False
-        self.after_transpose: set[str] = set()  # What the engine's optimizer may move a Transpose as far as.
-        self.cast_transposes: set[str] = set()  # What may be a Cast of a Transpose, once the engine has optimized it.
-
+        self.transposes = TransposeTracker()
         self._scope = self.model.graph  # The graph or subgraph that nodes are added to.
         self._origin: Node | None = None
         self._emitted: list[str] = []
@@ -102,6 +99,15 @@ class Emitter:
                 self.define(value, name, boolean=lowering.boolean)
         return list(graph.outputs.values())
 
+    def decomposed(self, node: Node) -> str:
+        """Emit the decomposition of a node of one output, for a rule that uses its kernel only in some runs."""
+        (result,) = self.lower(fragment(Rewriter.decompose, node))
+        return self[result]
+
+    def subjects(self) -> dict[str, str]:
+        """For each ONNX node, how a message refers to the user's operator call that it came from."""
+        return {name: subject(node.op.strip("_"), node.label) for name, node in self.origins.items()}
+
     def define(self, value: Value, name: str, *, boolean: bool = False, declare: bool = True) -> None:
         """Give a value its ONNX name. A `boolean` value stays an ONNX bool until something needs it as uint8."""
         (self._booleans if boolean else self._names)[value] = name
@@ -109,13 +115,15 @@ class Emitter:
             self._declare(self._scope.value_info, name, value)  # The engine cannot infer all that we know.
 
     def finish(self, outputs: Sequence[Value]) -> None:
+        """Declare the model's outputs. Each must come from a node of its own, so some are copied."""
         # ONNX Runtime's optimizer rounds an output that is also transposed and then quantized, but not a copy of it.
         quantizes = any(node.op_type == "QuantizeLinear" for node in self._scope.node)
         read = {name for node in self._scope.node for name in node.input} if quantizes else set()
         for value in outputs:
             name = self[value]
             is_at_risk = name in read and value.data_type in FLOATS
-            if is_at_risk or name not in self._computed:  # The others are an input, a constant, or an earlier output.
+            is_unavailable = name not in self._computed  # It is an input, a constant, or an earlier output.
+            if is_at_risk or is_unavailable:
                 packed = value.data_type in FOUR_BIT  # Identity has no kernel for these.
                 name = self.cast(self.cast(name, "int8"), value.data_type) if packed else self("Identity", name)
             self._computed.remove(name)
@@ -149,16 +157,9 @@ class Emitter:
         if self._origin:
             self.origins[outputs[0]] = self._origin
         self._emitted.append(outputs[0])
-        if self.has_transpose and (op_type == "Cast" or (op_type in _MAY_VANISH and self._follows_cast(inputs))):
-            self.cast_transposes.update(outputs)
-        if op_type == "Transpose" or (op_type not in _STOPS_TRANSPOSES and not self.after_transpose.isdisjoint(inputs)):
-            self.after_transpose.update(outputs)
+        self.transposes.note(op_type, inputs, outputs, self._computed)
         self._computed.update(outputs)
         return outputs
-
-    def _follows_cast(self, inputs: Sequence[str]) -> bool:
-        computed = self._computed.intersection(inputs)
-        return not self.cast_transposes.isdisjoint(inputs) and computed <= self.cast_transposes
 
     def fenced(self, name: str, shape: Sequence[Size]) -> str:
         """An optimization barrier: the engine moves no transpose through Flatten, which copies nothing."""
@@ -199,6 +200,10 @@ class Emitter:
                 branches[name].output.append(helper.make_empty_tensor_value_info(emit()))
         return self("If", condition, **branches)
 
+    def any_nan(self, name: str) -> str:
+        """A scalar bool. A sum of magnitudes is NaN exactly if one of them is."""
+        return self("IsNaN", self("ReduceL1", name, keepdims=0))
+
     def boolean(self, value: Value) -> str:
         """A uint8 value as an ONNX bool."""
         return self._booleans.get(value) or self.cast(self[value], "bool")
@@ -214,7 +219,6 @@ class Emitter:
     def transposed(self, name: str, permutation: Sequence[int]) -> str:
         if list(permutation) == sorted(permutation):
             return name
-        self.has_transpose = True
         return self("Transpose", name, perm=permutation)
 
     def reshaped(self, name: str, shape: Sequence[Size]) -> str:
@@ -231,10 +235,13 @@ class Emitter:
         return self.reshaped(self[value], shape)
 
     def filled(self, shape: Sequence[Size], number: float) -> str:
-        return self("Expand", self.literal(number, "float32"), self.sizes(shape))
+        return self("Expand", self.number(number), self.sizes(shape))
 
     def literal(self, numbers: float | Sequence[float], data_type: DataType = "int64") -> str:
         return self.initializer(np.array(numbers, numpy_type(data_type)), data_type)
+
+    def number(self, number: float) -> str:
+        return self.literal(number, "float32")
 
     def initializer(self, array: Array, data_type: DataType) -> str:
         return self._initializer(array, array.shape, data_type)

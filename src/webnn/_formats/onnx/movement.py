@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._graph.nodes import Node
-from ..._graph.sizes import Size, bounds
+from ..._graph.sizes import Size, bounds, maximum, minimum
 from ..._passes.target import Promotions
 from .emitter import Emitter
 from .names import onnx_name
@@ -80,8 +80,18 @@ def _pad(e: Emitter, node: Node) -> str:
 
 
 @lowers("triangular", promotions=TRIANGULAR_PROMOTIONS)
-def triangular(e: Emitter, node: Node) -> str:
-    return e("Trilu", e[node.inputs[0]], e.scalar_size(node.options["diagonal"]), upper=int(node.options["upper"]))
+def _triangular(e: Emitter, node: Node) -> str:
+    return _trilu(e, node, node.options["diagonal"])
+
+
+def clamped_triangular(e: Emitter, node: Node) -> str:
+    """The rule for an engine that overflows on a far diagonal. Beyond the matrix, all diagonals do the same."""
+    rows, columns = node.output.shape[-2:]
+    return _trilu(e, node, minimum(maximum(node.options["diagonal"], -rows), columns))
+
+
+def _trilu(e: Emitter, node: Node, diagonal: Size) -> str:
+    return e("Trilu", e[node.inputs[0]], e.scalar_size(diagonal), upper=int(node.options["upper"]))
 
 
 @lowers("gather", "gather_elements", "scatter_elements", promotions={})

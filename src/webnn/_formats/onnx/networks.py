@@ -19,10 +19,10 @@ def _matmul(e: Emitter, node: Node) -> str:
 
 
 def matmul_operands(e: Emitter, node: Node) -> list[str]:
-    """When the ranks differ, the engine's optimizer crashes on a cast of a transpose that moves the first axis."""
+    """When the ranks differ, ONNX Runtime's optimizer crashes on a cast of a transpose that moves the first axis."""
     names, ranks = [e[value] for value in node.inputs], [len(value.shape) for value in node.inputs]
     for side, value in enumerate(node.inputs):
-        if ranks[0] != ranks[1] and ranks[side] > 2 and names[side] in e.cast_transposes:
+        if ranks[0] != ranks[1] and ranks[side] > 2 and names[side] in e.transposes.casts:
             names[side] = e.fenced(names[side], value.shape)
     return names
 

@@ -67,7 +67,7 @@ def kernel_attributes(node: Node, cell: str) -> dict[str, Any]:
     attributes = {
         "hidden_size": options.get("hidden_size") or node.operands["recurrent_weight"].shape[2],
         "direction": ONNX_DIRECTIONS[options["direction"]],
-        "activations": [name.capitalize() for name in options["activations"]] * len(_passes(node)),
+        "activations": [name.capitalize() for name in options["activations"]] * len(_directions(node)),
     }
     if cell == "gru":
         attributes["linear_before_reset"] = int(options["reset_after"])
@@ -80,16 +80,16 @@ def _kernel(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
     return [*last, sequence] if node.options["return_sequence"] else last
 
 
-def _passes(node: Node) -> list[bool]:
+def _directions(node: Node) -> list[bool]:
     """For each direction, whether it runs backward."""
     return {"forward": [False], "backward": [True], "both": [False, True]}[node.options["direction"]]
 
 
 def _loops(e: Emitter, node: Node) -> list[str]:
-    passes = [_loop(e, node, index, backward) for index, backward in enumerate(_passes(node))]
+    loops = [_loop(e, node, index, backward) for index, backward in enumerate(_directions(node))]
     direction_axes = [0] * len(_STATES[node.op]) + [1] * node.options["return_sequence"]
     return [
-        e("Concat", *(e("Unsqueeze", results[index], e.literal([axis])) for results in passes), axis=axis)
+        e("Concat", *(e("Unsqueeze", results[index], e.literal([axis])) for results in loops), axis=axis)
         for index, axis in enumerate(direction_axes)
     ]
 

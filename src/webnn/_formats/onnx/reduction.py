@@ -62,7 +62,7 @@ def _has_nan(e: Emitter, axes: tuple[int, ...], node: Node) -> str:
 
 
 def _with_nan(e: Emitter, node: Node, result: str) -> str:
-    return e("Where", _has_nan(e, node.options["axes"], node), e.literal(float("nan"), "float32"), result)
+    return e("Where", _has_nan(e, node.options["axes"], node), e.number(float("nan")), result)
 
 
 @lowers("reduce_max", "reduce_min", promotions=_ORDERED)

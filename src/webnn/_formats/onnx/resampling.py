@@ -51,7 +51,7 @@ def resize(e: Emitter, node: Node, mapping: str = "half_pixel", rounding: str = 
 
 def channels_first(e: Emitter, image: str, shape: Sequence[Size]) -> str:
     """The bilinear kernel wants the last two axes, but the optimizer would move a transpose through it."""
-    return e.fenced(image, shape) if image in e.after_transpose else image
+    return e.fenced(image, shape) if image in e.transposes.reachable else image
 
 
 def scales_or_sizes(e: Emitter, node: Node, old: Sequence[Size], new: Sequence[Size]) -> list[str]:

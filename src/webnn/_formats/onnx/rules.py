@@ -75,6 +75,10 @@ class RuleTable:
 
         return register
 
+    def decomposes(self, *ops: str) -> None:
+        """Hide the parent's rules for these operators."""
+        self.lowers(*ops, when=lambda node: False)(direct())
+
 
 # The spec's operators as standard ONNX operators. Each engine, device and exporter derives a table of its own from it.
 STANDARD = RuleTable("standard")

@@ -8,13 +8,13 @@ import math
 import numpy as np
 
 from ...._formats.onnx.emitter import Emitter
+from ...._formats.onnx.movement import clamped_triangular
 from ...._formats.onnx.names import onnx_name
 from ...._formats.onnx.rules import Emit, direct, is_float
 from ...._graph.data_types import FLOATS, DataType
 from ...._graph.nodes import Node
-from ...._graph.sizes import maximum, minimum
 from ...._operators.recorder import padded
-from .table import EXACT, cpu_rule, is_relaxed, lowers, number
+from .table import EXACT, cpu_rule, is_relaxed, lowers
 
 
 @lowers("greater", "greater_or_equal", boolean=True)
@@ -63,7 +63,7 @@ def _exp(e: Emitter, node: Node) -> str:
     """The kernel overflows a little early, and has no subnormal results. Neither holds for its square."""
     if node.accuracy != "strict":
         return e("Exp", e[node.inputs[0]])
-    root = e("Exp", e("Mul", e[node.inputs[0]], number(e, 0.5)))
+    root = e("Exp", e("Mul", e[node.inputs[0]], e.number(0.5)))
     return e("Mul", root, root)
 
 
@@ -76,7 +76,7 @@ for _op in ("elu", "gelu"):  # The kernels cancel just as ONNX Runtime's do.
 def _gelu(e: Emitter, node: Node) -> str:
     """The kernel gives NaN for ∞."""
     x = e[node.inputs[0]]
-    return e("Where", e("Equal", x, number(e, math.inf)), x, e("Gelu", x))
+    return e("Where", e("Equal", x, e.number(math.inf)), x, e("Gelu", x))
 
 
 @lowers("cast", "identity", promotions={})
@@ -86,26 +86,26 @@ def _cast(e: Emitter, node: Node) -> str:
     if data_type == "float16" and value.data_type != "float16" and not is_relaxed(node):
         return e.cast(_rounded_to_float16(e, e.converted(value, "float32")), data_type)
     if value.data_type in FLOATS and data_type not in FLOATS:
-        return _truncated(e, e("Clip", e.converted(value, "float32"), number(e, -EXACT), number(e, EXACT)), data_type)
+        return _truncated(e, e("Clip", e.converted(value, "float32"), e.number(-EXACT), e.number(EXACT)), data_type)
     return e.converted(value, data_type)
 
 
 def _truncated(e: Emitter, x: str, data_type: DataType) -> str:
-    return e.cast(e("Where", e("Less", x, number(e, 0)), e("Ceil", x), e("Floor", x)), data_type)
+    return e.cast(e("Where", e("Less", x, e.number(0)), e("Ceil", x), e("Floor", x)), data_type)
 
 
 def _rounded_to_float16(e: Emitter, x: str) -> str:
     """Veltkamp's splitting keeps 11 bits. Each product is exact, so fusing it into a sum changes nothing."""
-    big = e("Add", e("Mul", x, number(e, 2.0**13)), x)
+    big = e("Add", e("Mul", x, e.number(2.0**13)), x)
     normal = e("Sub", big, e("Sub", big, x))
-    subnormal = e("Mul", e("Round", e("Mul", x, number(e, 2.0**24))), number(e, 2.0**-24))
+    subnormal = e("Mul", e("Round", e("Mul", x, e.number(2.0**24))), e.number(2.0**-24))
     size = e("Abs", x)
-    finite = e("Where", e("Less", size, number(e, 2.0**-14)), subnormal, normal)
-    return e("Where", e("Less", size, number(e, 65520)), finite, e("Mul", x, number(e, math.inf)))
+    finite = e("Where", e("Less", size, e.number(2.0**-14)), subnormal, normal)
+    return e("Where", e("Less", size, e.number(65520)), finite, e("Mul", x, e.number(math.inf)))
 
 
 # OpenVINO finds RMS normalization only in this form, and computes it by a division.
-lowers("reciprocal")(lambda e, node: e("Pow", e[node.inputs[0]], number(e, -1)))
+lowers("reciprocal")(lambda e, node: e("Pow", e[node.inputs[0]], e.number(-1)))
 
 
 @lowers("div")
@@ -115,14 +115,10 @@ def _div(e: Emitter, node: Node) -> str:
         dividend, divisor = node.inputs
         is_one = dividend in e.constants and (e.constants[dividend] == 1).all()
         if is_one and divisor.shape == node.output.shape:  # As for `reciprocal`.
-            return e("Pow", e[divisor], number(e, -1))
+            return e("Pow", e[divisor], e.number(-1))
         return e("Div", *(e[value] for value in node.inputs))
     return _truncated(e, e("Div", *(e.converted(value, "float32") for value in node.inputs)), node.output.data_type)
 
 
-@lowers("triangular")
-def _triangular(e: Emitter, node: Node) -> str:
-    """The reader adds the diagonal to the positions, where a far one would overflow."""
-    rows, columns = node.output.shape[-2:]
-    diagonal = maximum(minimum(node.options["diagonal"], columns), -rows)
-    return e("Trilu", e[node.inputs[0]], e.scalar_size(diagonal), upper=int(node.options["upper"]))
+# The reader adds the diagonal to the positions, where a far one would overflow.
+lowers("triangular")(clamped_triangular)

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from ...._formats.onnx import recurrent, resampling
 from ...._formats.onnx.emitter import Emitter
 from ...._formats.onnx.networks import geometry
-from ...._formats.onnx.rules import direct
 from ...._graph.descriptor import is_static
 from ...._graph.nodes import Node
 from ...._graph.sizes import bounds
 from ...._operators.recorder import padded, replaced
 from ...._passes.matching import windows_of
-from .table import is_relaxed, lowers, standard_rule
+from .table import OPENVINO, is_relaxed, lowers, standard_rule
 
 _ACCURATE_LENGTHS = {"linear": 1 << 10, "nearest-neighbor": 1 << 22}
 
@@ -60,7 +59,7 @@ def _reshape(e: Emitter, node: Node) -> str | Sequence[str]:
     return e.forms[output].get(output.shape) or standard_rule("reshape")(e, node)
 
 
-lowers("l2_pool2d", when=lambda node: False)(direct())  # The reader refuses a dynamic batch.
+OPENVINO.decomposes("l2_pool2d")  # The reader refuses a dynamic batch.
 
 
 def _has_resize_kernel(node: Node) -> bool:

@@ -7,7 +7,7 @@ from ...._formats.onnx.emitter import Emitter
 from ...._graph.data_types import BITS, integer_range
 from ...._graph.nodes import Node, Value
 from ...._operators.quantization import block_shapes
-from .table import is_relaxed, lowers, number
+from .table import is_relaxed, lowers
 
 
 def _has_quantize_kernel(node: Node) -> bool:
@@ -20,7 +20,7 @@ def _quantize(e: Emitter, node: Node) -> str:
     input, scale, zero_point = node.inputs
     if scale not in e.constants or zero_point not in e.constants:  # For these it has only a slow reference kernel.
         steps = e("Add", e("Round", e("Div", e[input], e[scale])), e.converted(zero_point, "float32"))
-        ends = (number(e, end) for end in integer_range(zero_point.data_type))
+        ends = (e.number(end) for end in integer_range(zero_point.data_type))
         return e.cast(e("Clip", steps, *ends), zero_point.data_type)
     axes = scaled_axes(node)
     flat = [e.shaped(value, [scale.shape[axis] for axis in axes]) for value in (scale, zero_point)]

@@ -10,20 +10,19 @@ import numpy as np
 from ...._formats.onnx import reduction
 from ...._formats.onnx.emitter import Emitter
 from ...._formats.onnx.names import onnx_name
-from ...._formats.onnx.rules import is_float
+from ...._formats.onnx.rules import HALF, is_float
 from ...._graph.nodes import Node
-from .table import is_relaxed, lowers, number
-
-
-def _nan_where_any(e: Emitter, x: str, axis: int, result: str) -> str:
-    return e("Where", e("IsNaN", e("ReduceSum", x, e.literal([axis]))), number(e, math.nan), result)
+from .table import is_relaxed, lowers
 
 
 @lowers("softmax")
 def _softmax(e: Emitter, node: Node) -> str:
     """Beside a NaN, the kernel gives zeros."""
-    result = e("Softmax", e[node.inputs[0]], axis=node.options["axis"])
-    return result if is_relaxed(node) else _nan_where_any(e, result, node.options["axis"], result)
+    axis = node.options["axis"]
+    result = e("Softmax", e[node.inputs[0]], axis=axis)
+    if is_relaxed(node):
+        return result
+    return e("Where", e("IsNaN", e("ReduceSum", result, e.literal([axis]))), e.number(math.nan), result)
 
 
 def _extreme(e: Emitter, node: Node, largest: bool) -> str:
@@ -32,17 +31,17 @@ def _extreme(e: Emitter, node: Node, largest: bool) -> str:
     result = reduction.reduce(e, "ReduceMax" if largest else "ReduceMin", x, axes, node)
     if not is_float(node) or (node.origin or node).op == "dynamic_quantize":  # That has no answer for such numbers.
         return result
-    start = number(e, -math.inf if largest else math.inf)
-    marks = e("Where", e("IsNaN", x), x, e("Where", e("Equal", x, start), number(e, 0), number(e, 1)))
+    start = e.number(-math.inf if largest else math.inf)
+    marks = e("Where", e("IsNaN", x), x, e("Where", e("Equal", x, start), e.number(0), e.number(1)))
     count = reduction.reduce(e, "ReduceSum", marks, axes, node)
-    return e("Where", e("IsNaN", count), count, e("Where", e("Equal", count, number(e, 0)), start, result))
+    return e("Where", e("IsNaN", count), count, e("Where", e("Equal", count, e.number(0)), start, result))
 
 
 lowers("reduce_max")(functools.partial(_extreme, largest=True))
 lowers("reduce_min")(functools.partial(_extreme, largest=False))
 
 
-@lowers("reduce_sum", promotions={"float16": "float32"})
+@lowers("reduce_sum", promotions=HALF)
 def _sum(e: Emitter, node: Node) -> str:
     """Integer sums come here only if they are exact in float32."""
     total = reduction.reduce(e, "ReduceSum", e.converted(node.inputs[0], "float32"), node.options["axes"], node)
@@ -55,7 +54,7 @@ def _log_sum_exp(e: Emitter, node: Node) -> str:
     x, axes, most = e[node.inputs[0]], node.options["axes"], float(np.finfo(np.float32).max)
     if not axes:
         return x
-    top = e("Clip", e("ReduceMax", x, e.literal(axes)), number(e, -most), number(e, most))
+    top = e("Clip", e("ReduceMax", x, e.literal(axes)), e.number(-most), e.number(most))
     powers = e("Where", e("IsNaN", x), x, e("Exp", e("Sub", x, top)))
     return e.reshaped(e("Add", e("Log", e("ReduceSum", powers, e.literal(axes))), top), node.output.shape)
 
@@ -65,7 +64,7 @@ def _position(e: Emitter, node: Node) -> str:
     """The kernel sorts, so a NaN could end anywhere. Marks on the NaNs therefore take the place of such a row."""
     x, axis = e.converted(node.inputs[0], "float32"), node.options["axis"]
     if is_float(node):
-        marks = e("Where", e("IsNaN", x), number(e, 1 if node.op == "arg_max" else -1), number(e, 0))
-        x = e("Where", e("Equal", e("ReduceSum", marks, e.literal([axis])), number(e, 0)), x, marks)
+        marks = e("Where", e("IsNaN", x), e.number(1 if node.op == "arg_max" else -1), e.number(0))
+        x = e("Where", e("Equal", e("ReduceSum", marks, e.literal([axis])), e.number(0)), x, marks)
     result = e(onnx_name(node.op), x, axis=axis, keepdims=int(node.options["keep_dimensions"]))
     return e.cast(result, node.output.data_type)

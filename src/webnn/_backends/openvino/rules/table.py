@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ...._formats.onnx.emitter import Emitter
 from ...._formats.onnx.rules import STANDARD, Emit, Lowering, RuleTable
 from ...._graph.nodes import Accuracy, Node
 from ...ort import lowering as _cpu_rules  # noqa: F401  (It fills the table.)
@@ -26,7 +25,3 @@ def standard_rule(op: str) -> Emit:
 
 def is_relaxed(node: Node) -> bool:
     return node.accuracy == "relaxed"
-
-
-def number(e: Emitter, value: float) -> str:
-    return e.literal(value, "float32")
