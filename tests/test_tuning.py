@@ -41,7 +41,7 @@ class Simulation:
         simulation = self
 
         class Timed(Program):
-            engine, on_device, on_cpu, growing = inner.engine, inner.on_device, inner.on_cpu, inner.growing
+            engine, on_device, on_cpu, kv_caches = inner.engine, inner.on_device, inner.on_cpu, inner.kv_caches
 
             def compute(self, inputs, plan):
                 self.note()

@@ -141,7 +141,7 @@ class Program(abc.ABC):
     engine: Device | None = None  # The device that takes the place of the back end's own, if any does.
     on_device = True  # Whether any of it runs on that device.
     on_cpu: frozenset[Value | None] = frozenset()  # The first output of each node that the device left to the CPU.
-    growing: frozenset[int] = frozenset()  # The outputs that are KV caches, and so are best given growing buffers.
+    kv_caches: frozenset[int] = frozenset()  # The positions of the outputs that it can append to in place.
 
     def running(self) -> Program:
         """The program whose `engine`, `on_device` and `on_cpu` hold now, if this one chooses among several."""
@@ -175,8 +175,8 @@ class Backend(abc.ABC):
         """Whether it was taken only for bfloat16, and so leaves to `cpu` the graphs that run faster there."""
         return self.device == OPENVINO and self.settings.either_engine
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
-        """Zeros, in the device's memory. A buffer is `growing` if it may become a KV cache."""
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growable: bool = False) -> Buffer:
+        """Zeros, in the device's memory. A buffer that may become a KV cache should be `growable`."""
         return HostBuffer.zeros(shape, data_type)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:

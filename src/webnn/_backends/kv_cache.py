@@ -39,7 +39,7 @@ class _Memory:
         self.shared = False  # Whether `own` was exported, as by DLPack, and so must always hold the contents.
 
 
-class GrowingBuffer(Buffer):
+class GrowableBuffer(Buffer):
     """A buffer that can be a KV cache. It starts as zeros, and allocates memory of its own lazily."""
 
     __slots__ = ("_memory", "_view")
@@ -55,7 +55,7 @@ class GrowingBuffer(Buffer):
         return self._materialized().identity
 
     def reshaped(self, shape: tuple[int, ...]) -> Buffer:
-        return self if shape == self.shape else GrowingBuffer(shape, self.data_type, self._memory)
+        return self if shape == self.shape else GrowableBuffer(shape, self.data_type, self._memory)
 
     def read(self) -> Array:
         return self._materialized().read()
@@ -87,10 +87,10 @@ def append_in_place(presents: Sequence[Any], pasts: Sequence[Any]) -> list[Buffe
     All the presents have one shape. None means that they cannot grow in place, and are unchanged.
     """
     for present in presents:
-        if type(present) is not GrowingBuffer or present._memory.shared:
+        if type(present) is not GrowableBuffer or present._memory.shared:
             return None
     shape, length = presents[0].shape, pasts[0].shape[2]
-    leases = [past._memory.lease if type(past) is GrowingBuffer else None for past in pasts]
+    leases = [past._memory.lease if type(past) is GrowableBuffer else None for past in pasts]
     arenas = [lease[0] for lease in leases if lease and lease[0].filled == length]
     rooms = {arena.buffer.shape[2] for arena in arenas}
     if len(set(arenas)) < len(pasts) or len(rooms) > 1 or rooms.pop() < shape[2]:

@@ -1,6 +1,8 @@
 """One program made of the partitions of a graph, each compiled by its own engine. They pass each other host arrays.
 
-Every size follows from the graph's inputs, so unlike the runtime's chains it has nothing to check or to schedule.
+To the runtime this is one program, which it can cache, isolate and tune like any other. That is why it is not one of
+the runtime's chains. It also needs none of what those do for each run: every size follows from the graph's inputs,
+and every step always runs.
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from .._passes.partition import Subgraph
 from .base import Buffer, HostBuffer, Plan, Program
 
 _KEPT_PLANS = 64
-_LAYOUT, _CONSTANTS = "layout.json", "constants.npz"
+_SCHEDULE, _CONSTANTS = "layout.json", "constants.npz"
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,18 @@ class Step:
     writes: Sequence[int]
 
 
+class _PlannedStep(NamedTuple):
+    """A step at one set of sizes."""
+
+    step: Step
+    program: Program
+    plan: Plan
+    shape_only: list[Array]
+    spent: list[int]  # The slots that it is the last to read.
+
+
 @dataclass(frozen=True)
-class Layout:
+class Schedule:
     """A run keeps its values in numbered slots: the graph's inputs, any constant outputs, then the steps' results."""
 
     input_count: int
@@ -45,7 +57,7 @@ class Layout:
     outputs: Sequence[int]
 
     @classmethod
-    def of(cls, graph: Graph, parts: Sequence[Subgraph]) -> Layout:
+    def of(cls, graph: Graph, parts: Sequence[Subgraph]) -> Schedule:
         constants = [value for value in dict.fromkeys(graph.outputs.values()) if value in graph.constants]
         made = [value for part in parts for value in part.graph.outputs.values()]
         slots = {value: slot for slot, value in enumerate([*graph.inputs.values(), *constants, *made])}
@@ -70,31 +82,31 @@ class Layout:
 
     def write(self, folder: Path) -> None:
         steps = [[x.target, encode_outline(x.outline), x.reads, x.writes] for x in self.steps]
-        (folder / _LAYOUT).write_text(json.dumps([self.input_count, steps, self.outputs]), encoding="ascii")
+        (folder / _SCHEDULE).write_text(json.dumps([self.input_count, steps, self.outputs]), encoding="ascii")
         np.savez(folder / _CONSTANTS, *self.constants)
 
     @classmethod
-    def read(cls, folder: Path) -> Layout:
-        input_count, stored, outputs = json.loads((folder / _LAYOUT).read_bytes())
+    def read(cls, folder: Path) -> Schedule:
+        input_count, stored, outputs = json.loads((folder / _SCHEDULE).read_bytes())
         steps = [Step(target, decode_outline(text), reads, writes) for target, text, reads, writes in stored]
         with np.load(folder / _CONSTANTS) as constants:
             return cls(input_count, list(constants.values()), steps, outputs)
 
 
 class PartitionedProgram(Program):
-    def __init__(self, layout: Layout, programs: Sequence[Program]) -> None:
-        self.layout, self.programs = layout, programs
-        self._plans: dict[tuple[int, ...], list[tuple[Plan, list[Array]]]] = {}
-        self._given = layout.input_count + len(layout.constants)
-        self._spare: list[Any] = [None] * sum(len(step.writes) for step in layout.steps)
+    def __init__(self, schedule: Schedule, programs: Sequence[Program]) -> None:
+        self.schedule, self.programs = schedule, programs
+        self._plans: dict[tuple[int, ...], list[_PlannedStep]] = {}
+        given = schedule.input_count + len(schedule.constants)
+        self._empty_slots: list[Any] = [None] * sum(len(step.writes) for step in schedule.steps)
         # An output that is an input, a constant or an earlier output must be a copy.
-        self._copied = [slot < self._given or slot in layout.outputs[:at] for at, slot in enumerate(layout.outputs)]
-        last = {slot: step for step in layout.steps for slot in step.reads if slot not in layout.outputs}
-        self._spent = [[slot for slot in step.reads if last.get(slot) is step] for step in layout.steps]
+        self._copied = [slot < given or slot in schedule.outputs[:at] for at, slot in enumerate(schedule.outputs)]
+        last = {slot: step for step in schedule.steps for slot in step.reads if slot not in schedule.outputs}
+        self._spent = [[slot for slot in step.reads if last.get(slot) is step] for step in schedule.steps]
 
     def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
-        values = [*inputs, *self.layout.constants, *self._spare]
-        for step, program, (own, shape_only), spent in self._schedule(plan):
+        values = [*inputs, *self.schedule.constants, *self._empty_slots]
+        for step, program, own, shape_only, spent in self._planned_steps(plan):
             results = program.compute([*[values[slot] for slot in step.reads], *shape_only], own)
             for slot, array in zip(step.writes, results, strict=True):
                 values[slot] = array
@@ -102,16 +114,16 @@ class PartitionedProgram(Program):
                 values[slot] = None
         return [
             values[x].copy() if copied else values[x]
-            for x, copied in zip(self.layout.outputs, self._copied, strict=True)
+            for x, copied in zip(self.schedule.outputs, self._copied, strict=True)
         ]
 
     def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        values: list[Any] = [*inputs, *self.layout.constants, *self._spare]
-        targets = list(zip(self.layout.outputs, outputs, self._copied, strict=True))
+        values: list[Any] = [*inputs, *self.schedule.constants, *self._empty_slots]
+        targets = list(zip(self.schedule.outputs, outputs, self._copied, strict=True))
         for slot, buffer, copied in targets:
             if not copied:
                 values[slot] = buffer
-        for step, program, (own, shape_only), spent in self._schedule(plan):
+        for step, program, own, shape_only, spent in self._planned_steps(plan):
             for slot, shape, value in zip(step.writes, own.output_shapes, step.outline.outputs.values(), strict=True):
                 if values[slot] is None:
                     values[slot] = HostBuffer.zeros(shape, value.data_type)
@@ -123,17 +135,18 @@ class PartitionedProgram(Program):
             if copied:
                 buffer.write(values[slot].read() if isinstance(values[slot], Buffer) else values[slot])
 
-    def _schedule(self, plan: Plan) -> zip[tuple[Step, Program, tuple[Plan, list[Array]], list[int]]]:
-        """Each step with its program, its own plan and shape-only inputs, and the slots that it is the last to read."""
+    def _planned_steps(self, plan: Plan) -> list[_PlannedStep]:
         key = tuple(plan.sizes.values())
-        if (plans := self._plans.get(key)) is None:
+        if (planned := self._plans.get(key)) is None:
             if len(self._plans) >= _KEPT_PLANS:
                 self._plans = {}
-            plans = self._plans[key] = [_plan(step, plan.sizes) for step in self.layout.steps]
-        return zip(self.layout.steps, self.programs, plans, self._spent, strict=True)
+            steps = zip(self.schedule.steps, self.programs, self._spent, strict=True)
+            planned = self._plans[key] = [_planned(step, program, spent, plan.sizes) for step, program, spent in steps]
+        return planned
 
 
-def _plan(step: Step, sizes: dict[str, int]) -> tuple[Plan, list[Array]]:
-    shape_only = list(step.outline.inputs.values())[len(step.reads) :]
+def _planned(step: Step, program: Program, spent: list[int], sizes: dict[str, int]) -> _PlannedStep:
     plan = Plan(sizes, [evaluate_shape(value.shape, sizes) for value in step.outline.outputs.values()])
-    return plan, [np.empty(evaluate_shape(value.shape, sizes), np.uint8) for value in shape_only]
+    shape_only = list(step.outline.inputs.values())[len(step.reads) :]
+    arrays = [np.empty(evaluate_shape(value.shape, sizes), np.uint8) for value in shape_only]
+    return _PlannedStep(step, program, plan, arrays, spent)

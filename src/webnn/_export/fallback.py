@@ -13,7 +13,7 @@ import numpy as np
 from .._backends.ort.compilation import CONFIG, DISABLED_OPTIMIZERS
 from .._backends.ort.lowering import target_for
 from .._backends.ort.tables import table_for
-from .._backends.ort.webgpu import SizeGuard
+from .._backends.ort.webgpu_sizes import SizeGuard
 from .._errors import OperationError
 from .._formats.onnx.emitter import ELEMENT_TYPES, Emitter
 from .._graph.data_types import ALL, FOUR_BIT, view_bytes

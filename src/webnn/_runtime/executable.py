@@ -53,7 +53,7 @@ class Executable:
         self.output_types = [value.data_type for value in graph.outputs.values()]
         self._unpacks = not set(FOUR_BIT).isdisjoint(self.output_types)
         # Whether the arrays that `compute` returns can become the memory of tensors.
-        self.adoptable = backend.adopts_arrays and not self._unpacks and not self.program.growing
+        self.adoptable = backend.adopts_arrays and not self._unpacks and not self.program.kv_caches
         # An array of this dtype and rank is in stored form already.
         self._ready = [
             (name, value, None if value.data_type in FOUR_BIT else numpy_type(value.data_type), len(value.shape))

@@ -74,7 +74,7 @@ class Destination:
         """The buffer for a result of this shape. The caller's tensor has that shape from now on."""
         if self.buffer is None or self.buffer.shape != shape:
             if self._tensor is None or self.storage is None:
-                self.buffer = self._context._backend.allocate(shape, self._data_type, growing=True)
+                self.buffer = self._context._backend.allocate(shape, self._data_type, growable=True)
             else:
                 self.check(shape)
                 self.buffer = self._tensor._resize(self.storage, shape)
@@ -147,9 +147,9 @@ def _launch_on_buffers(
 ) -> list[MLTensor]:
     context._timeline.check(what)
     outputs = enumerate(zip(plan.output_shapes, executable.output_types, strict=True))
-    backend, caches = context._backend, executable.program.growing
+    backend, caches = context._backend, executable.program.kv_caches
     try:
-        filled = [backend.allocate(shape, data_type, growing=at in caches) for at, (shape, data_type) in outputs]
+        filled = [backend.allocate(shape, data_type, growable=at in caches) for at, (shape, data_type) in outputs]
     except (MemoryError, EngineError) as error:
         raise UnknownError(f"{what}: {cause(error)} (allocating the result)") from error
     given, targets = [source.buffer for source in sources], list(map(Storage, filled))

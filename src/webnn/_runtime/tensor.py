@@ -55,7 +55,7 @@ class Storage:
         largest = tuple(int(bounds(size)[1]) for size in descriptor.shape)
         smallest = tuple(int(max(bounds(size)[0], least_size(size))) for size in descriptor.shape)
         try:
-            buffer = backend.allocate(largest, descriptor.data_type, growing=largest != smallest)
+            buffer = backend.allocate(largest, descriptor.data_type, growable=largest != smallest)
             buffer.identity  # noqa: B018  (Asking for the address makes a lack of memory show now.)
             return cls(buffer.reshaped(smallest))
         except (MemoryError, EngineError) as error:

@@ -49,7 +49,7 @@ class IsolatedBackend(Backend):
     def host(self, make: Callable[..., T], *args: object) -> T:
         return cast(T, self._process.create(make, *args))
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growable: bool = False) -> Buffer:
         return _new_buffer(self._process.heap, shape, data_type, zeroed=True)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:

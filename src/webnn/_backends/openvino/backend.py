@@ -26,7 +26,7 @@ from .lowering import target_for
 from .program import OpenVinoProgram, Wiring
 
 _CAUTIOUS = {"SNIPPETS_MODE": "DISABLE", "LP_TRANSFORMS_MODE": False}
-_DEFERRED = "cpu"  # The folder of a stored form that is all the other engine's.
+_DEFERRED = "cpu"  # The folder of a stored form that is all ONNX Runtime's.
 _log = logging.getLogger("webnn")
 _DEVICE_GONE = re.compile("DEVICE_LOST|CL_DEVICE_NOT_AVAILABLE|CL_OUT_OF_RESOURCES")
 
@@ -43,8 +43,8 @@ class OpenVinoBackend(Backend):
         self.float_type = self._float_type()
         self.programs: Living[OpenVinoProgram] = Living()
         self.interrupted = threading.Event()
-        self.other = ort.open_backend(CPU, settings)  # For the nodes that OpenVINO lacks or gets wrong.
-        self.other.thread_pools = self.thread_pools
+        self.onnxruntime = ort.open_backend(CPU, settings)  # For the nodes that OpenVINO lacks or gets wrong.
+        self.onnxruntime.thread_pools = self.thread_pools
 
     def properties(self, settings: Settings, wiring: Wiring) -> dict[str, Any]:
         """By default OpenVINO lowers the precision of floats, of what quantized weights multiply, and of KV caches."""
@@ -88,12 +88,12 @@ class OpenVinoBackend(Backend):
             return "bf16" if self.settings.precision == "bfloat16" and library.has_bfloat16() else "f32"
         return "f16" if self.device.kind == "npu" else "f32"
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
-        return self.other.allocate(shape, data_type, growing and self.defers_to_cpu)
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growable: bool = False) -> Buffer:
+        return self.onnxruntime.allocate(shape, data_type, growable and self.defers_to_cpu)
 
     def compile(self, graph: Graph) -> Program:
         if self.defers_to_cpu and is_faster_on_cpu(graph):
-            return _on_cpu(self.other.compile(graph))
+            return _on_cpu(self.onnxruntime.compile(graph))
         return compilation.compile_graph(graph, self)
 
     def fingerprint(self) -> str | None:
@@ -103,18 +103,18 @@ class OpenVinoBackend(Backend):
     def precompile(self, graph: Graph, folder: Path) -> None:
         if self.defers_to_cpu and is_faster_on_cpu(graph):
             (folder / _DEFERRED).mkdir()
-            self.other.precompile(graph, folder / _DEFERRED)
+            self.onnxruntime.precompile(graph, folder / _DEFERRED)
         else:
             compilation.precompile(graph, self, folder)
 
     def restore(self, outline: Graph, folder: Path) -> Program:
         if (folder / _DEFERRED).exists():
-            return _on_cpu(self.other.restore(outline, folder / _DEFERRED))
+            return _on_cpu(self.onnxruntime.restore(outline, folder / _DEFERRED))
         return compilation.restore(self, folder)
 
     def interrupt(self) -> None:
         self.interrupted.set()
-        self.other.interrupt()
+        self.onnxruntime.interrupt()
         for program in self.programs.members():
             program.cancel()
 

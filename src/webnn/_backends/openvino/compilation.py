@@ -14,9 +14,10 @@ from ..._graph.nodes import Graph
 from ..._passes.partition import Subgraph, partition
 from ..._passes.target import Support, Target
 from ..base import Program
-from ..ort.compilation import is_small
-from ..partitioned import Layout, PartitionedProgram
+from ..partitioned import PartitionedProgram, Schedule
+from ..pooled import PooledProgram, is_small
 from ..settings import Settings
+from ..thread_pools import PooledSession
 from . import library
 from .feeds import with_converted_inputs
 from .integer_kernels import suits_integer_kernels
@@ -24,22 +25,24 @@ from .lowering import prepare
 from .model import read_model, tensor_around
 from .placement import exact_nodes
 from .precision import is_product
-from .program import OpenVinoProgram, PooledProgram, Wiring
+from .program import OpenVinoProgram, Wiring
 from .writer import ModelWriter
 
 if TYPE_CHECKING:
     from .backend import OpenVinoBackend
 
-_OPENVINO, _OTHER = 0, 1  # The engines, as the targets of partitions.
+_OPENVINO, _ONNXRUNTIME = 0, 1  # The engines, as the targets of partitions.
 _MODEL, _WIRING = "model.blob", "wiring.json"  # The files of a stored partition.
 
 
 def compile_graph(graph: Graph, backend: OpenVinoBackend) -> Program:
     prepared = prepare(graph, backend.target)
     parts = _partitions(prepared, backend)
-    programs = [_compile(x.graph, backend) if x.target == _OPENVINO else backend.other.compile(x.graph) for x in parts]
-    program = _joined(Layout.of(prepared, parts), programs)
-    left = (node.origin or node for part in parts if part.target == _OTHER for node in part.graph.nodes)
+    programs = [
+        _compile(x.graph, backend) if x.target == _OPENVINO else backend.onnxruntime.compile(x.graph) for x in parts
+    ]
+    program = _joined(Schedule.of(prepared, parts), programs)
+    left = (node.origin or node for part in parts if part.target == _ONNXRUNTIME for node in part.graph.nodes)
     program.on_cpu = frozenset(node.output if node.outputs else None for node in left)
     return program
 
@@ -48,11 +51,11 @@ def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
     """Each partition gets a numbered folder, which its own engine fills."""
     prepared = prepare(graph, backend.target)
     parts = _partitions(prepared, backend)
-    Layout.of(prepared, parts).write(folder)
+    Schedule.of(prepared, parts).write(folder)
     for number, part in enumerate(parts):
         (own := folder / str(number)).mkdir()
-        if part.target == _OTHER:
-            backend.other.precompile(part.graph, own)
+        if part.target == _ONNXRUNTIME:
+            backend.onnxruntime.precompile(part.graph, own)
             continue
         model, weights, wiring = _lower(part.graph, backend)
         with backend.guard(wiring.origins), paging_out(weights.values()):
@@ -63,11 +66,13 @@ def precompile(graph: Graph, backend: OpenVinoBackend, folder: Path) -> None:
 
 
 def restore(backend: OpenVinoBackend, folder: Path) -> Program:
-    layout, programs = Layout.read(folder), []
-    for number, step in enumerate(layout.steps):
-        reopen = backend.other.restore if step.target == _OTHER else lambda x, own: _restore(x, backend, own)
-        programs.append(reopen(step.outline, folder / str(number)))
-    return _joined(layout, programs)
+    schedule, programs = Schedule.read(folder), []
+    for number, step in enumerate(schedule.steps):
+        outline, own = step.outline, folder / str(number)
+        programs.append(
+            _restore(outline, backend, own) if step.target == _OPENVINO else backend.onnxruntime.restore(outline, own)
+        )
+    return _joined(schedule, programs)
 
 
 def fingerprint(backend: OpenVinoBackend) -> str:
@@ -75,20 +80,20 @@ def fingerprint(backend: OpenVinoBackend) -> str:
         backend.core.get_property(backend.engine_name, x) for x in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
     ]
     settings = backend.float_type, backend.defers_to_cpu
-    return f"{library.openvino().__version__} {hardware} {settings} {backend.other.fingerprint()}"
+    return f"{library.openvino().__version__} {hardware} {settings} {backend.onnxruntime.fingerprint()}"
 
 
 def _partitions(graph: Graph, backend: OpenVinoBackend) -> list[Subgraph]:
-    """The other engine has the first turn, since it mostly gets what a model does to its integer inputs."""
+    """ONNX Runtime has the first turn, since it mostly gets what a model does to its integer inputs."""
     nodes = exact_nodes(graph, rounds=backend.float_type != "f32")
     exact = Target("openvino", dict.fromkeys({x.op for x in graph.nodes}, Support(when=nodes.__contains__)))
-    return partition(graph, [exact, Target("cpu", dict.fromkeys(exact.operators, Support()))], first=_OTHER)
+    return partition(graph, [exact, Target("cpu", dict.fromkeys(exact.operators, Support()))], first=_ONNXRUNTIME)
 
 
-def _joined(layout: Layout, programs: Sequence[Program]) -> Program:
-    targets = {step.target for step in layout.steps}
-    program = programs[0] if layout.is_trivial and targets == {_OPENVINO} else PartitionedProgram(layout, programs)
-    program.on_device, program.on_cpu = targets != {_OTHER}, frozenset([None] if _OTHER in targets else [])
+def _joined(schedule: Schedule, programs: Sequence[Program]) -> Program:
+    targets = {step.target for step in schedule.steps}
+    program = programs[0] if schedule.is_trivial and targets == {_OPENVINO} else PartitionedProgram(schedule, programs)
+    program.on_device, program.on_cpu = targets != {_ONNXRUNTIME}, frozenset([None] if _ONNXRUNTIME in targets else [])
     return program
 
 
@@ -112,10 +117,8 @@ def _compile(graph: Graph, backend: OpenVinoBackend) -> Program:
 
 def _restore(outline: Graph, backend: OpenVinoBackend, folder: Path) -> Program:
     """The program maps the file, so the folder may be deleted."""
-    blob, wiring = (
-        np.asarray(np.memmap(folder / _MODEL, np.uint8, "r")),
-        Wiring.from_json((folder / _WIRING).read_text()),
-    )
+    blob = np.asarray(np.memmap(folder / _MODEL, np.uint8, "r"))
+    wiring = Wiring.from_json((folder / _WIRING).read_text())
     return _open(outline, backend, backend.import_model, tensor_around(blob), [blob], wiring)
 
 
@@ -133,4 +136,5 @@ def _open(
         return open_program(backend.settings)
     if wiring.small or backend.settings.threads == 1:
         return open_program(backend.settings.serial())
-    return PooledProgram(backend.thread_pools.for_weights(weights), open_program)
+    # Each parallel model has two threads of its own beside the shared workers, so the context bounds their number.
+    return PooledProgram(PooledSession(backend.thread_pools.for_weights(weights), open_program))

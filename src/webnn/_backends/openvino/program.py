@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,6 @@ from ..._graph.data_types import Array, DataType, numpy_type
 from ..._graph.nodes import Graph, Value
 from ..._graph.sizes import Shape
 from ..base import Buffer, EngineError, Plan, Program
-from ..settings import Settings
-from ..thread_pools import PooledSession, ThreadPools
 from . import library
 from .feeds import Feed, size_input
 from .model import tensor_around
@@ -109,16 +107,3 @@ class OpenVinoProgram(Program):
             request = keep_after_fork(self.compiled.create_infer_request())
             self._requests.append(request)
             return request
-
-
-class PooledProgram(Program):
-    """Each parallel model has two threads of its own beside the shared workers, so the context bounds their number."""
-
-    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], OpenVinoProgram]) -> None:
-        self.session = PooledSession(pools, opener)
-
-    def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
-        return self.session.call(OpenVinoProgram.compute, inputs, plan)
-
-    def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        self.session.call(OpenVinoProgram.dispatch, inputs, outputs, plan)

@@ -15,7 +15,7 @@ from ..._graph.data_types import Array, DataType
 from ..._graph.nodes import Graph
 from ..base import Backend, Buffer, EngineError, Program
 from ..devices import CPU, Device, Trial, trials
-from ..kv_cache import GrowingBuffer
+from ..kv_cache import GrowableBuffer
 from ..settings import Settings
 from . import compilation, cuda
 from .engine import explained, means_device_loss, run_options
@@ -67,11 +67,11 @@ class OrtBackend(Backend):
     def restore(self, outline: Graph, folder: Path) -> Program:
         return compilation.restore(outline, self, folder)
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growable: bool = False) -> Buffer:
         if self.gpu is not None:
             return DeviceBuffer.allocate(self.gpu, self.guard, shape, data_type)
-        if growing and self.provider is CPU_PROVIDER and len(shape) == 4 and data_type == "float32":
-            return GrowingBuffer(shape, data_type)
+        if growable and self.provider is CPU_PROVIDER and len(shape) == 4 and data_type == "float32":
+            return GrowableBuffer(shape, data_type)
         return super().allocate(shape, data_type)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:

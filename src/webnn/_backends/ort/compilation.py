@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import json
-import math
 import platform
 import re
 from collections.abc import Container, Mapping
@@ -19,24 +17,22 @@ import onnxruntime
 from ..._formats.spilling import paging_out, spill
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph, Node
-from ..._graph.sizes import bounds
 from ..base import Program
+from ..pooled import PooledProgram, is_small
 from ..settings import Settings
-from . import webgpu
 from .appending import AppendingProgram
-from .engine import open_session
+from .engine import open_session, pooled_session
 from .lowering import to_onnx
 from .probes import behavior
 from .processor import features
-from .program import OrtProgram, PooledProgram, Wiring
+from .program import OrtProgram, Wiring
 from .providers import CPU_PROVIDER, WEBGPU
+from .webgpu_sizes import SizeGuard
 
 if TYPE_CHECKING:
     from .backend import OrtBackend
 
 _MODEL, _WEIGHTS, _WIRING = "model.onnx", "weights", "wiring.json"  # The files of a stored compiled form.
-# A graph whose tensors have no more elements than this, in all, is done in less time than it takes to wake a thread.
-_SMALL_ELEMENTS = 1 << 14
 
 CONFIG = {
     # These fusions quantize activations and weights that the graph keeps in float, or merge two roundings into one.
@@ -67,7 +63,7 @@ class _EngineModel:
     weights: dict[str, Array]
     wiring: Wiring
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For `open_session`.
-    size_guard: webgpu.SizeGuard | None = None
+    size_guard: SizeGuard | None = None
     nodes: Mapping[str, Node] = dataclasses.field(default_factory=dict)  # The user's node for each of the engine's.
     read_in_place: Container[str] = ()
 
@@ -115,7 +111,7 @@ def _lower(graph: Graph, backend: OrtBackend, config: Mapping[str, str] | None =
         "config": {**CONFIG, **placement, **(config or {})},
         "disabled_optimizers": (*DISABLED_OPTIMIZERS, *backend.disabled_optimizers),
     }
-    size_guard = webgpu.SizeGuard(e) if provider.name == WEBGPU else None
+    size_guard = SizeGuard(e) if provider.name == WEBGPU else None
     if cpu_only := e.cpu_only + (size_guard.oversized if size_guard else []):
         forced = {**provider.options, "forceCpuNodeNames": "\n".join(cpu_only)}
         options["provider"] = dataclasses.replace(provider, options=forced)
@@ -136,8 +132,9 @@ def _open(graph: Graph, backend: OrtBackend, source: _EngineModel) -> Program:
 
     if wiring.small or backend.settings.threads == 1:
         return open_program(backend.settings.serial())
+    pools = backend.thread_pools.for_weights(weights.values())
     # An accelerator may take minutes to compile a graph, which a few threads of the CPU are not worth.
-    return PooledProgram(backend.thread_pools.for_weights(weights.values()), open_program, pinned=accelerated)
+    return PooledProgram(pooled_session(pools, open_program, pinned=accelerated))
 
 
 def _embed_subgraph_weights(folder: Path) -> None:
@@ -148,12 +145,6 @@ def _embed_subgraph_weights(folder: Path) -> None:
     onnx.load_external_data_for_model(model, str(folder))
     model.graph.MergeFrom(initializers)
     (folder / _MODEL).write_bytes(model.SerializeToString())
-
-
-def is_small(graph: Graph) -> bool:
-    values = itertools.chain(graph.inputs.values(), graph.constants, *(node.outputs for node in graph.nodes))
-    totals = itertools.accumulate(math.prod(bounds(size)[1] for size in value.shape) for value in values)
-    return all(total <= _SMALL_ELEMENTS for total in totals)
 
 
 def fingerprint(settings: Settings) -> str:

@@ -124,7 +124,7 @@ def _new_session(model: bytes, options: Any, **keywords: Any) -> Any:
     return opener.get()(model, options, **keywords)
 
 
-def pooled(pools: ThreadPools, open_with: Callable[[Settings], S], *, pinned: bool = False) -> PooledSession[S]:
+def pooled_session(pools: ThreadPools, open_with: Callable[[Settings], S], *, pinned: bool = False) -> PooledSession[S]:
     """A session that competes for the context's thread pools, unless all sessions use the global one."""
     session = PooledSession(pools, open_with, pinned=pinned)
     if _has_global_pool.is_set():

@@ -15,7 +15,7 @@ from onnx import TensorProto, numpy_helper
 from ..._graph.data_types import Array
 from ..settings import Settings
 from ..thread_pools import ThreadPools
-from .engine import explained, open_session, pooled, run_options
+from .engine import explained, open_session, pooled_session, run_options
 
 
 class Fallback:
@@ -31,8 +31,9 @@ class Fallback:
         """Without `pools` it runs on the calling thread, as suits a model that runs only once."""
         pools = pools or ThreadPools(Settings(threads=1, spin=False, deterministic=True))
         self._origins, self._options = origins, run_options()
+        opener = functools.partial(open_session, model, weights)
         try:
-            self.session = pooled(pools.for_weights(weights.values()), functools.partial(open_session, model, weights))
+            self.session = pooled_session(pools.for_weights(weights.values()), opener)
         except Exception as error:
             raise explained(error, origins) from error
 

@@ -17,9 +17,10 @@ import onnx
 
 from ..._errors import OperationError
 from ..base import Program
+from ..pooled import PooledProgram
 from .engine import opener
 from .fallback import Fallback
-from .program import OrtProgram, PooledProgram
+from .program import OrtProgram
 
 _FUSED_REACH = 4  # How many nodes a fused kernel may have absorbed after its first.
 _MOST_EVENTS = 1_000_000  # The engine drops any more, so the record may end in the middle of a run.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,15 +13,12 @@ from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
 from ..base import Buffer, Plan, Program
-from ..settings import Settings
-from ..thread_pools import ThreadPools
-from .engine import pooled
 from .memory import Held
 from .providers import CPU_PROVIDER
 
 if TYPE_CHECKING:
     from .backend import OrtBackend
-    from .webgpu import SizeGuard
+    from .webgpu_sizes import SizeGuard
 
 _KEPT_BINDINGS = 16
 
@@ -48,15 +45,15 @@ class OrtProgram(Program):
         session: Any,
         wiring: Wiring,
         weights: Mapping[str, Array],
-        guard: SizeGuard | None = None,
+        size_guard: SizeGuard | None = None,
     ) -> None:
         """The session reads `weights` in place, so the program keeps them alive."""
-        self._backend, self._weights, self._guard = backend, weights, guard
+        self._backend, self._weights, self._size_guard = backend, weights, size_guard
         # The Python wrapper's checks take longer than a small graph does, so runs go to the session beneath it.
         self._held = Held(backend.gpu, session._sess)
         self._bindings: dict[object, Any] = {}
         self._input_names, self._output_names, self._origins = wiring.inputs, wiring.outputs, wiring.origins
-        self._wiring, self.growing = wiring, frozenset(output for _, output in wiring.appends)
+        self._wiring, self.kv_caches = wiring, frozenset(output for _, output in wiring.appends)
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._packed = any(value.data_type in FOUR_BIT for value in self._inputs + self._outputs)
@@ -100,8 +97,8 @@ class OrtProgram(Program):
 
     def _compute_on_gpu(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         """The engine makes the copies, in memory that it reuses, and none for what only nodes on the CPU touch."""
-        if self._guard:
-            self._guard.check(plan)
+        if self._size_guard:
+            self._size_guard.check(plan)
         feeds = dict(zip(self._input_names, inputs, strict=True))
         with self._backend.guard(self._origins):
             return list(self._held.value.run(self._output_names, feeds, self._backend.run_options))
@@ -121,8 +118,8 @@ class OrtProgram(Program):
         """With `keep`, the buffers may come again, so their binding is worth caching."""
         if not any(buffer.nbytes for buffer in outputs):
             return
-        if self._guard:
-            self._guard.check(plan)
+        if self._size_guard:
+            self._size_guard.check(plan)
         with self._backend.guard(self._origins):
             binding = self._cached_binding(inputs, outputs, plan) if keep else self._bind(inputs, outputs)[0]
             self._held.value.run_with_iobinding(binding, self._backend.run_options)
@@ -138,19 +135,3 @@ class OrtProgram(Program):
                 address, shape = identities[at]
                 bind(name, device, ELEMENT_TYPES[buffers[at].data_type], shape, address)
         return binding, identities
-
-
-class PooledProgram(Program):
-    """A program whose session shares the context's limited thread pools, and so may be closed and opened again."""
-
-    def __init__(self, pools: ThreadPools, opener: Callable[[Settings], OrtProgram], *, pinned: bool = False) -> None:
-        self.session = pooled(pools, opener, pinned=pinned)
-        first = self.session.current()
-        self.on_device, self.on_cpu, self.growing = first.on_device, first.on_cpu, first.growing
-        self._compute, self._dispatch = type(first).compute, type(first).dispatch
-
-    def compute(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
-        return self.session.call(self._compute, inputs, plan)
-
-    def dispatch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], plan: Plan) -> None:
-        self.session.call(self._dispatch, inputs, outputs, plan)

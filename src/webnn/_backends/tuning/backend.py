@@ -53,8 +53,8 @@ class TunedBackend(Backend):
         is_eager = len(graph.nodes) == 1 and not graph.constants  # A program makes too many of these to measure them.
         return self.base.compile(graph) if is_eager and not self.tuning.exhaustive else TunedProgram(graph, self)
 
-    def allocate(self, shape: tuple[int, ...], data_type: DataType, growing: bool = False) -> Buffer:
-        return self.base.allocate(shape, data_type, growing)
+    def allocate(self, shape: tuple[int, ...], data_type: DataType, growable: bool = False) -> Buffer:
+        return self.base.allocate(shape, data_type, growable)
 
     def upload(self, stored: Array, shape: tuple[int, ...], data_type: DataType) -> Buffer:
         return self.base.upload(stored, shape, data_type)

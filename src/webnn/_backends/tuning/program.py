@@ -57,7 +57,7 @@ class TunedProgram(Program):
         elif is_fixed and not self._tuning.exhaustive:
             self._measure_on_made_up_inputs()
         self._running = self._chosen.get(()) or self._default
-        self.growing = self._running.growing
+        self.kv_caches = self._running.kv_caches
         if self._chosen:
             vars(self).pop("_default", None)  # No other sizes can come, so only the winner is kept.
 
@@ -89,7 +89,7 @@ class TunedProgram(Program):
     def _undecided(self, plan: Plan, arrays: Callable[[], Sequence[Array]], run: Callable[[Program], T]) -> T:
         key, program = self._key(plan), self._default
         # Only the default grows a KV cache in place. While one thread measures, the others go on with the default.
-        if (self._tuning.exhaustive or not self.growing) and self._lock.acquire(blocking=False):
+        if (self._tuning.exhaustive or not self.kv_caches) and self._lock.acquire(blocking=False):
             try:
                 program = self._decide(key, plan, arrays) or program
             finally:
@@ -129,7 +129,7 @@ class TunedProgram(Program):
         """If the graph cannot make sense of them, they prove no agreement, and it is measured at its first run."""
         generator, graph = np.random.default_rng(0), self._graph
         plan = Plan({}, [evaluate_shape(value.shape, {}) for value in graph.outputs.values()])
-        if self._default.growing:  # This compiles it, and a failure to do so is the caller's to hear of.
+        if self._default.kv_caches:  # This compiles it, and a failure to do so is the caller's to hear of.
             return
         try:
             search = self._start([_made_up(generator, value) for value in graph.inputs.values()], plan, {})
