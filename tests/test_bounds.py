@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import assert_close, f32, run
 from test_kv_cache import CACHE, compiled
-from test_onnx_microsoft import group_query, step
+from test_onnx_microsoft import group_query, same_numbers, step  # noqa: F401
 from test_rewrites import causal, dequantized, halves, heads, normal, turned
 
 import webnn

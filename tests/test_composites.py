@@ -14,7 +14,7 @@ import pytest
 import requantizing_cases
 import signal_formulas as formulas
 from support import f32
-from test_onnx_microsoft import GROWING, PROMPTS, Model, group_query, octets, step
+from test_onnx_microsoft import GROWING, PROMPTS, Model, group_query, octets, same_numbers, step  # noqa: F401
 from test_resize import ROUNDINGS
 
 import webnn

@@ -19,7 +19,8 @@ rng = np.random.default_rng()
 
 
 @pytest.fixture(autouse=True)
-def _same_numbers():
+def same_numbers():
+    """A module that draws from `rng` must import this fixture too, or its data differs from run to run."""
     rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
