@@ -51,6 +51,13 @@ def test_a_dynamic_tensor_beyond_the_binding_limit_is_refused(context, b):
         context.compute(graph, {"x": np.ones((33000, 1))})
 
 
+def test_a_dynamic_tensor_that_is_always_beyond_the_binding_limit_goes_to_the_cpu(context, b, cpu):
+    x = b.input("x", [rows := webnn.MLDynamicDimension("n", 33000), 1])
+    graph = b.build({"y": b.reduce_sum(b.softmax(b.expand(x, [rows, 1024]), 1), axes=[1])})
+    assert cpu.device in graph.devices
+    assert context.compute(graph, {"x": np.ones((33000, 1))})["y"] == pytest.approx(1)
+
+
 def test_a_session_says_where_its_partitions_run(context, cpu):
     proto = model("g (float[2, 2] x) => (float y) { n = Neg(x)  p = Pow(n, x)  y = Det(p) }")
     partitions = webnn.onnx.InferenceSession(proto, context).partitions

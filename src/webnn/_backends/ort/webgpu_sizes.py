@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import Any
-
 from ..._errors import subject
 from ..._formats.onnx.emitter import Emitter
-from ..._graph.conditions import Undecided, at_most
+from ..._graph.conditions import Condition, Undecided, at_most
 from ..._graph.data_types import BITS
-from ..._graph.descriptor import is_static
 from ..._graph.nodes import Node, Value
 from ..._graph.signature import evaluate_shape
-from ..._graph.sizes import DynamicSize, Shape, evaluate, product
+from ..._graph.sizes import Shape, Size, product
 from ..base import EngineError, Plan
 
 # Given an empty tensor, the kernels of these fail, or abort the process.
@@ -31,14 +26,6 @@ _ANY_SIZE = frozenset(
 )
 
 
-def _too_large(shape: Sequence[Any], value: Value) -> bool:
-    return bool(math.prod(shape) * _element_bytes(value) > _BINDING_BYTES)
-
-
-def _element_bytes(value: Value) -> int:
-    return max(BITS[value.data_type] // 8, 4)  # Rules may widen a type.
-
-
 class SizeGuard:
     """Keeps empty and oversized tensors from the kernels that cannot take them.
 
@@ -47,37 +34,45 @@ class SizeGuard:
 
     def __init__(self, e: Emitter) -> None:
         self.oversized: list[str] = []
-        self._non_empty: dict[DynamicSize, Node] = {}
-        self._bounded: dict[tuple[Shape, str], tuple[Value, Node]] = {}
+        # The conditions that each run must meet, each with what it bounds and the user's node that needs it.
+        self._not_empty: dict[Undecided, tuple[Size, Node]] = {}
+        self._not_large: dict[Undecided, tuple[Shape, Node]] = {}
         for node, names in e.nodes.items():
+            origin = node.origin or node
             if node.op in _NEED_DATA:
-                sizes = (size for value in node.inputs for size in value.shape if isinstance(size, DynamicSize))
-                self._non_empty |= dict.fromkeys(sizes, node.origin or node)
-            values = () if node.op in _ANY_SIZE else (*node.inputs, *node.outputs)
-            if any(is_static(value.shape) and _too_large(value.shape, value) for value in values):
+                sizes = {at_most(1, size): size for value in node.inputs for size in value.shape}
+                self._not_empty |= {x: (size, origin) for x, size in sizes.items() if isinstance(x, Undecided)}
+            if node.op in _ANY_SIZE:
+                continue
+            shapes = {_can_be_bound(value): value.shape for value in (*node.inputs, *node.outputs)}
+            if False in shapes:
                 self.oversized += names
             else:
-                dynamic = (value for value in values if not is_static(value.shape))
-                self._bounded |= {(x.shape, x.data_type): (x, node.origin or node) for x in dynamic}
+                self._not_large |= {x: (shape, origin) for x, shape in shapes.items() if isinstance(x, Undecided)}
 
     def conditions(self) -> dict[Undecided, str]:
-        """What `check` checks, for an engine that runs elsewhere."""
-        found = [(at_most(1, size), _refusal(node, "an empty tensor")) for size, node in self._non_empty.items()]
-        for value, node in self._bounded.values():
-            fits = at_most(product(value.shape) * _element_bytes(value), _BINDING_BYTES)
-            found.append((fits, _refusal(node, f"{list(value.shape)}, which takes over 128 MiB")))
-        return {condition: str(error) for condition, error in found if isinstance(condition, Undecided)}
+        """The conditions with their messages, for an engine that runs elsewhere."""
+        empty = {x: _refusal(node, "an empty tensor") for x, (_, node) in self._not_empty.items()}
+        return empty | {x: _too_large(node, shape) for x, (shape, node) in self._not_large.items()}
 
     def check(self, plan: Plan) -> None:
-        for size, node in self._non_empty.items():
-            if evaluate(size, plan.sizes) == 0:
-                raise _refusal(node, f"an empty tensor ({size} is 0)")
-        for value, node in self._bounded.values():
-            if _too_large(shape := evaluate_shape(value.shape, plan.sizes), value):
-                raise _refusal(
-                    node, f"{list(shape)}, which takes over 128 MiB; with fixed sizes it would go to the CPU"
-                )
+        for condition, (size, node) in self._not_empty.items():
+            if not condition.holds(plan.sizes):
+                raise EngineError(_refusal(node, f"an empty tensor ({size} is 0)"))
+        for condition, (shape, node) in self._not_large.items():
+            if not condition.holds(plan.sizes):
+                message = _too_large(node, evaluate_shape(shape, plan.sizes))
+                raise EngineError(f"{message}; with fixed sizes it would go to the CPU")
 
 
-def _refusal(node: Node, what: str) -> EngineError:
-    return EngineError(f"{subject(node.op, node.label)}: WebGPU cannot run it on {what}")
+def _can_be_bound(value: Value) -> Condition:
+    element_bytes = max(BITS[value.data_type] // 8, 4)  # Rules may widen a type.
+    return at_most(product(value.shape) * element_bytes, _BINDING_BYTES)
+
+
+def _too_large(node: Node, shape: Shape) -> str:
+    return _refusal(node, f"{list(shape)}, which takes over 128 MiB")
+
+
+def _refusal(node: Node, what: str) -> str:
+    return f"{subject(node.op, node.label)}: WebGPU cannot run it on {what}"
