@@ -17,7 +17,7 @@ import numpy as np
 
 from .._errors import NotSupportedError, OperationError
 from .._graph.data_types import Array, DataType, pack, parse_data_type, unpack, view_bytes
-from .module import template
+from .scripts import template
 from .server import FolderHandler, LoopbackServer
 
 if TYPE_CHECKING:

@@ -23,10 +23,10 @@ from .._passes.ranges import Range, Ranges
 from .._passes.simplification import simplify
 from .._passes.specialization import dynamic_dimensions, specialize
 from .._passes.target import Support, Target, ViolationKind
-from .activations import with_layout_for_integers
 from .compression import Compressor
 from .dimensions import least_useful_sizes, parse_dims, with_dims, zero_test
 from .on_load import OnLoad
+from .quantized_activations import with_layout_for_integers
 
 # The bounds that `run` may hold wide integer inputs to, in the order tried. Tighter ones leave room for arithmetic, and
 # the last still admits the tokens of any vocabulary.

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._graph.data_types import BITS, FOUR_BIT
+from .entries import Entry
 from .folder import MARK
 from .literals import comment, literal
-from .module import Entry, template
+from .scripts import template
 
 _SHAPE = "type WithShape = {shape: number[]};"
 _FIXED_SHAPE = """/** Every result has it. It is loose, so that a variable for one can also hold a plain array. */

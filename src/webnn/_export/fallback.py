@@ -28,7 +28,8 @@ from .calls import Constants
 from .engine_files import BUILDS, licence_files
 from .folder import FALLBACK, MARK
 from .literals import Code, call, function, table
-from .module import asset_url, file_table, runtime_source
+from .module import asset_url, file_table
+from .scripts import runtime_source
 from .size_code import SizeCode
 from .sources import Part
 from .weights import Download, Weights, in_shards

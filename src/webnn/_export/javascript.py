@@ -13,11 +13,13 @@ from .compression import WeightsType, parse_weights_type
 from .declarations import declarations
 from .dimensions import parse_dims
 from .engine_files import find_engine
+from .entries import record_graphs
 from .fallback import make_fallback
 from .folder import write_folder
 from .limits import LimitsSource, read_target
 from .literals import literal
-from .module import module_source, record_graphs, template
+from .module import module_source
+from .scripts import template
 from .sources import Part, prepare, read_sources
 from .weights import Weights, parse_shard_size
 

@@ -17,8 +17,8 @@ from .._graph.nodes import Graph
 from .._runtime.graph import MLGraph, executable_of
 from .._version import __version__
 from . import onnx_names
-from .activations import with_unsigned_activations
 from .onnx_rules import EXPORT, decompose_inexpressible
+from .quantized_activations import with_unsigned_activations
 
 _MAX_PROTOBUF = 2**31 - 2**20  # A little under the format's limit, as readers need room too.
 _PAGE = 4096  # Runtimes map external data that starts on a page, and copy any other.

@@ -12,8 +12,9 @@ from .._export.folder import MARK, TOKENIZER
 from .._export.javascript import Additions, write_export
 from .._export.limits import required_target
 from .._export.literals import Code, call, table
-from .._export.module import file_table, joined, runtime_source
+from .._export.module import file_table
 from .._export.npm import Package, fetch
+from .._export.scripts import joined, runtime_source
 from .._export.sources import Source, prepare
 from .._export.weights import in_shards
 from .pages import page_files

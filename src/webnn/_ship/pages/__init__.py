@@ -16,7 +16,7 @@ from typing import Any
 
 from ..._errors import printable
 from ..._export.folder import MARK
-from ..._export.module import joined
+from ..._export.scripts import joined
 
 _HEADINGS = {
     "text-classification": "Text classification",
