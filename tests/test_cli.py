@@ -173,6 +173,15 @@ def test_malformed_files(folder, content, message):
     assert_refused(cli("conformance", folder, "--device", "reference"), message)
 
 
+def test_ctrl_c_is_not_taken_for_a_failing_case(folder, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("webnn._conformance.runner.run", interrupt)
+    done = cli("conformance", folder, "--device", "reference")
+    assert (done.exit_code, done.stderr) == (130, "Interrupted\n")
+
+
 SABOTAGE = """
 import os, time, webnn
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib
 import re
+import signal
 
 import click
 
 import webnn
 
-from .output import UserError
+from .output import UserError, echo
 
 _COMMANDS = ["bench", "check", "conformance", "convert", "devices", "export", "inspect", "run", "serve", "ship"]
 
@@ -32,6 +33,9 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except webnn.Error as error:
             raise UserError(re.sub(r"^free_dimension_\w+", "--dim", str(error))) from error
+        except KeyboardInterrupt:  # Click would exit with 1, which is a command's verdict on a model or a test case.
+            echo("Interrupted", err=True)
+            raise SystemExit(128 + signal.SIGINT) from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -18,12 +18,14 @@ from .._backends.devices import REFERENCE
 from .._backends.ort import profiling
 from .._backends.ort.backend import OrtBackend
 from .._backends.settings import Precision
+from .._export.dimensions import Dims
 from .._runtime.context import backend_of
 from .comparison import compare_variants, print_comparison
 from .feeds import Feeds
-from .models import Dims, Model, takes_model, working
-from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled
-from .running import Runner, takes_run_options
+from .models import Model
+from .options import takes_model, takes_run_options
+from .output import UserError, duration, echo, print_facts, print_json, print_table, scaled, working
+from .running import Runner
 
 _SECONDS, _LEAST_RUNS = 3, 10
 _PROFILED_RUNS = 20  # At most, since the engine keeps every event in memory.

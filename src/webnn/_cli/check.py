@@ -8,22 +8,15 @@ from pathlib import Path
 
 import click
 
-from .._export.dimensions import parse_dims
+from .._export.dimensions import Dims, parse_dims
 from .._export.sources import Part, prepare
 from .._passes.sizing import Partition
-from .models import Dims, Model, takes_model, working
-from .output import echo, print_json
+from .models import Model
+from .options import takes_model, takes_target
+from .output import echo, print_json, working
 from .ports import ports
 from .sizing import choose_sizes
-from .targets import (
-    BrowserChoice,
-    input_ranges,
-    print_findings,
-    print_narrowing,
-    takes_target,
-    violations,
-    whole_graphs,
-)
+from .targets import BrowserChoice, input_ranges, print_findings, print_narrowing, violations, whole_graphs
 
 
 @click.command("check")

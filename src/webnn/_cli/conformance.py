@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import textwrap
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from .._conformance import page, reading, runner
 from .._conformance.cases import Case, Suite
 from .._conformance.results import FAILURES, STATUSES, Report, Result
 from .._errors import printable
+from .options import takes_timeout
 from .output import UserError, check_output, echo, print_json, print_table, progress_bar
 
 _MAX_TIMEOUT = 86_400
@@ -37,14 +37,7 @@ _MAX_TIMEOUT = 86_400
     multiple=True,
     help="Run only the cases with TEXT in 'FILE: NAME', ignoring case. May be repeated, to add more cases.",
 )
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(0, _MAX_TIMEOUT, min_open=True),
-    default=120,
-    show_default=True,
-    help="How long one case may take.",
-)
+@takes_timeout(120, "How long one case may take.", longest=_MAX_TIMEOUT)
 @click.option("--json", "as_json", is_flag=True, help="Print every result as JSON instead of the summary.")
 @click.option(
     "--html",
@@ -62,8 +55,6 @@ def command(
     The exit status is 0 if no case fails, 1 if one does or a part of a checkout cannot be read, and 2 for a fault in
     the arguments or the JSON files.
     """
-    if math.isnan(timeout):
-        raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
     if html:
         check_output(html)
     devices, suite = _devices(names), reading.read(path)

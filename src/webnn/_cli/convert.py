@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from .._export.dimensions import Dims
 from .._export.onnx_model import write_onnx
 from .._formats.graphs import write_graph
 from .._graph.nodes import without_unused_inputs
@@ -16,8 +17,9 @@ from .._quantization.calibration import calibrated_graph
 from .._quantization.report import CalibrationReport
 from .._quantization.weights import quantized_graph
 from .feeds import read_arrays
-from .models import Dims, Model, takes_model, working
-from .output import UserError, check_output, echo, finite_or_none, print_json, print_table, scaled
+from .models import Model
+from .options import takes_model
+from .output import UserError, check_output, echo, finite_or_none, print_json, print_table, scaled, working
 
 
 @click.command("convert")

@@ -13,7 +13,7 @@ import click
 
 from .._export.browser import TIMEOUT, open_chrome
 from .._export.compression import WeightsType
-from .._export.dimensions import parse_dims
+from .._export.dimensions import Dims, parse_dims
 from .._export.engine_files import find_engine
 from .._export.javascript import write_export
 from .._export.sources import Part, prepare
@@ -21,21 +21,12 @@ from .._export.verification import Verifier
 from .._export.weights import parse_shard_size
 from .._passes.sizing import Partition
 from .._passes.specialization import dynamic_dimensions
-from .models import Dims, Model, takes_model, working
-from .output import echo, print_json, print_table
+from .models import Model
+from .options import NumberRange, takes_inputs, takes_model, takes_runtime, takes_target, takes_timeout
+from .output import echo, print_json, print_table, working
 from .ports import ports
-from .running import takes_inputs
 from .sizing import choose_sizes
-from .targets import (
-    BrowserChoice,
-    Finding,
-    input_ranges,
-    print_findings,
-    print_narrowing,
-    takes_target,
-    violations,
-    whole_graphs,
-)
+from .targets import BrowserChoice, Finding, input_ranges, print_findings, print_narrowing, violations, whole_graphs
 from .verifying import choose_runs, print_report, verify
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -53,12 +44,7 @@ def _parse_bytes(context: click.Context, parameter: click.Parameter, text: str |
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @takes_target
 @click.option("--fallback", is_flag=True, help="Add onnxruntime-web, for browsers without WebNN.")
-@click.option(
-    "--runtime",
-    metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="As --fallback, with this installed copy of onnxruntime-web in place of a download.",
-)
+@takes_runtime("As --fallback, with this installed copy of onnxruntime-web in place of a download.")
 @click.option("--weights", type=click.Choice(get_args(WeightsType)), help="Store the weights in this type.")
 @click.option(
     "--shard-size", metavar="BYTES", callback=_parse_bytes, help="Cut larger files, as in 25MB.  [default: 1GiB]"
@@ -67,16 +53,10 @@ def _parse_bytes(context: click.Context, parameter: click.Parameter, text: str |
 @takes_inputs
 @click.option(
     "--tolerance",
-    type=click.FloatRange(0, 1),
+    type=NumberRange(0, 1),
     help="For --verify: a share of each output's greatest magnitude, or of 1.  [default: 0.001; for float16 0.01]",
 )
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(0, 10**6, min_open=True),
-    default=TIMEOUT,
-    help=f"For --verify: how long one back end may take to load and run a graph.  [default: {TIMEOUT:g}]",
-)
+@takes_timeout(TIMEOUT, "For --verify: how long one back end may take to load and run a graph.")
 def command(
     model: str,
     directory: Path,

@@ -14,11 +14,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._errors import listed, suggestion
+from .._export.dimensions import Dims
 from .._graph.data_types import Array, integer_range, parse_data_type
 from .._graph.signature import evaluate_shape
 from .._graph.sizes import MAX_DIMENSION
 from .._passes.sizing import Partition
-from .models import Dims
 from .output import UserError, assignments
 from .ports import Port
 from .sizing import choose_sizes

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
+from .._export.dimensions import Dims
 from .._formats.atomic import replacing
 from . import drawing
-from .models import Dims, Model, takes_model, working
+from .models import Model
+from .options import takes_model
 from .outline import Outline
-from .output import assignments, check_output, echo, print_facts, print_json, print_table, scaled
+from .output import assignments, check_output, echo, print_facts, print_json, print_table, scaled, working
 
 
 @click.command("inspect")

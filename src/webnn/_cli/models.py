@@ -1,21 +1,15 @@
-"""What the commands that take a MODEL share: opening it, its dimensions and its inputs."""
+"""Opening the MODEL of a command, with the dimensions that the user gave."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
-import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
-
-import click
 
 import webnn
 
 from .._backends.base import Backend
 from .._errors import check_dimension_names
+from .._export.dimensions import Dims
 from .._export.sources import import_with_dims
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
@@ -27,67 +21,7 @@ from .._torch.conversion import graph_from_pt2, is_pt2
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._imported import ImportedModel
 from ..onnx._load import graph_of
-from .output import UserError, echo, progress_bar
-
-F = TypeVar("F", bound=Callable[..., Any])
-Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
-
-
-def _parse_dims(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> Dims:
-    dims: dict[str, int | tuple[int, int]] = {}
-    for text in texts:
-        name, _, value = text.rpartition("=")
-        numbers = value.split(":")
-        if not name or len(numbers) > 2 or not all(x.isascii() and x.isdigit() and len(x) < 11 for x in numbers):
-            raise click.BadParameter(f"{text!r} must be NAME=N or NAME=MIN:MAX.")
-        if name in dims:
-            raise click.BadParameter(f"{name!r} is given twice.")
-        if int(numbers[0]) > int(numbers[-1]):
-            raise click.BadParameter(f"in {text!r}, MIN is greater than MAX.")
-        dims[name] = int(value) if len(numbers) == 1 else (int(numbers[0]), int(numbers[1]))
-    return dims
-
-
-def parameters(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Several of click's decorators as one."""
-    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
-
-
-takes_model = parameters(
-    click.argument("model"),
-    click.option(
-        "--dim",
-        "dims",
-        metavar="NAME=N|MIN:MAX",
-        multiple=True,
-        callback=_parse_dims,
-        help="Fix a dynamic dimension, or bound it. May be repeated.",
-    ),
-    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
-)
-
-
-@contextlib.contextmanager
-def working(description: str, *, measured: bool = False) -> Iterator[Callable[[float], None]]:
-    """Show that work goes on, and report it if memory runs out or the user presses Ctrl-C.
-
-    Work that is `measured` reports the share that is done. Its bar is redrawn only at those reports, since a
-    thread that redrew it would disturb the timings.
-    """
-
-    def show(done: float) -> None:
-        if (percent := int(100 * done)) > bar.tasks[0].completed:
-            bar.update(task, completed=percent, refresh=True)
-
-    try:
-        with progress_bar(auto_refresh=not measured) as bar:
-            task = bar.add_task(description, total=100 if measured else None)
-            yield show
-    except MemoryError as error:
-        raise UserError(f"{description}: out of memory") from error
-    except KeyboardInterrupt:  # Click would exit with 1, which is a command's verdict on a model.
-        echo("Interrupted", err=True)
-        raise SystemExit(128 + signal.SIGINT) from None
+from .output import UserError, working
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +31,7 @@ class Model:
     name: str
     path: Path
     dims: Dims
-    is_graph: bool  # It is a whole graph as it stands, with no ONNX to import and no fallback.
+    is_graph: bool  # True for a saved graph or a .pt2 file, which have no ONNX to import and no fallback.
     converted: Graph | None = None  # The graph of a .pt2 file.
 
     @classmethod
@@ -122,6 +56,7 @@ class Model:
         return ImportedModel(self.name, fixed, ranged, backend)
 
     def imported_for_graph(self) -> ImportedModel:
+        """As `imported`, for a model that becomes one graph, in which no fixed size can be 0."""
         return import_with_dims(self.name, self.dims)
 
     def graph(self, imported: ImportedModel | None = None, *, keep_unused: bool = False) -> Graph:

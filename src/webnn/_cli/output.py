@@ -8,7 +8,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,6 +51,26 @@ def progress_bar(*columns: ProgressColumn, auto_refresh: bool = True) -> context
     columns = TextColumn("{task.description}", markup=False), BarColumn(), *columns, TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), auto_refresh=auto_refresh, transient=True)
     return bar if bar.console.is_terminal else contextlib.nullcontext(bar)
+
+
+@contextlib.contextmanager
+def working(description: str, *, measured: bool = False) -> Iterator[Callable[[float], None]]:
+    """Show a progress bar during a block, and turn running out of memory into a message.
+
+    Work that is `measured` reports the share that is done. Its bar is redrawn only at those reports, since a
+    thread that redrew it would disturb the timings.
+    """
+
+    def show(done: float) -> None:
+        if (percent := int(100 * done)) > bar.tasks[0].completed:
+            bar.update(task, completed=percent, refresh=True)
+
+    try:
+        with progress_bar(auto_refresh=not measured) as bar:
+            task = bar.add_task(description, total=100 if measured else None)
+            yield show
+    except MemoryError as error:
+        raise UserError(f"{description}: out of memory") from error
 
 
 def finite_or_none(number: float) -> float | None:

@@ -15,11 +15,13 @@ import webnn
 
 from .._backends.settings import Precision
 from .._errors import listed
+from .._export.dimensions import Dims
 from .._formats.atomic import replacing
 from .._graph.data_types import Array
-from .models import Dims, Model, takes_model, working
-from .output import UserError, check_output, echo, print_facts, print_json, print_table
-from .running import Runner, takes_run_options
+from .models import Model
+from .options import takes_model, takes_run_options
+from .output import UserError, check_output, echo, print_facts, print_json, print_table, working
+from .running import Runner
 
 _SHOWN_VALUES = 4
 

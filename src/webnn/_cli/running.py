@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, get_args
-
-import click
+from typing import Any
 
 import webnn
 
-from .._backends.settings import Precision
 from .._passes.sizing import Partition
 from .._runtime.chain import GraphStep
 from .._runtime.context import backend_of
@@ -18,27 +15,9 @@ from ..onnx._foreign import ForeignSession
 from ..onnx._session import InferenceSession, session_from, steps_of
 from ..onnx._steps import FallbackStep
 from .feeds import Feeds, random_feeds, read_feeds
-from .models import Model, parameters
+from .models import Model
 from .output import UserError
 from .ports import ports
-
-takes_inputs = click.option(
-    "--input",
-    "sources",
-    metavar="[NAME=]FILE",
-    multiple=True,
-    help="A .npy file for one input, or a .npz file of inputs by name. May be repeated. By default, random inputs.",
-)
-takes_run_options = parameters(
-    click.option("--device", metavar="NAME", help="One that `webnn devices` lists."),
-    click.option(
-        "--precision",
-        type=click.Choice(get_args(Precision)),
-        default="full",
-        help="As for create_context. A device that cannot keep float32, such as an NPU, needs 'reduced'.",
-    ),
-    takes_inputs,
-)
 
 
 class Runner:

@@ -19,8 +19,8 @@ from .._export.engine_files import find_engine
 from .._export.folder import check_folder
 from .._ship.task import Sample, Task
 from .._ship.verification import visit
-from .models import working
-from .output import UserError, echo, print_facts, print_table, scaled
+from .options import takes_runtime, takes_timeout
+from .output import UserError, echo, print_facts, print_table, scaled, working
 
 TASKS = (
     "text-classification feature-extraction image-classification text-generation automatic-speech-recognition"
@@ -49,12 +49,7 @@ _LABEL_WIDTH = 44
     type=click.IntRange(1, 2**20),
     help="For text generation, the most tokens in a prompt and its reply. By default the model's limit, up to 2048.",
 )
-@click.option(
-    "--runtime",
-    metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="An installed copy of onnxruntime-web, in place of a download.",
-)
+@takes_runtime("An installed copy of onnxruntime-web, in place of a download.")
 @click.option(
     "--verify/--no-verify", "verifies", default=True, help="Run the result in Chrome, and compare with Python."
 )
@@ -65,13 +60,7 @@ _LABEL_WIDTH = 44
     multiple=True,
     help="Verify with this text, picture or recording, in place of the samples. It may be repeated.",
 )
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(0, 10**6, min_open=True),
-    default=TIMEOUT,
-    help=f"How long one back end may take to load the model and run the samples.  [default: {TIMEOUT:g}]",
-)
+@takes_timeout(TIMEOUT, "How long one back end may take to load the model and run the samples.")
 def command(
     model: str,
     directory: Path,

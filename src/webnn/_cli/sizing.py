@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from .._errors import listed
+from .._export.dimensions import Dims
 from .._graph.signature import run_time_checks
 from .._graph.solving import Unsolved
 from .._passes.sizing import Partition, find_sizes
-from .models import Dims
 from .output import UserError
 from .ports import Port
 

@@ -17,7 +17,7 @@ from .._passes.ranges import Range
 from .._passes.target import Target, ViolationKind
 from ..onnx._branches import branches_of
 from ..onnx._foreign import Foreign, Scope
-from .models import Model, parameters
+from .models import Model
 from .output import echo
 
 _SHOWN_NODES = 5
@@ -39,15 +39,6 @@ _FALLBACK_FIXES = {
     " type": "Export the model with a data type that WebNN has, such as float32 or int32.",
     "": "Export the model without what the reason names, or cut the model there and do that step in JavaScript.",
 }
-
-takes_target = parameters(
-    click.option(
-        "--limits",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        help="Aim at a browser's opSupportLimits(), saved as JSON.",
-    ),
-    click.option("--browser", is_flag=True, help="Aim at the limits of the Chrome on this computer."),
-)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ _OUTCOME = f"{_ARRAYS}outcome"
 # The second lets WebGPU use a driver that the browser does not trust, or its software one.
 SWITCHES = ("--enable-features=WebMachineLearningNeuralNetwork", "--enable-unsafe-webgpu")
 BACKENDS = ("webnn", "webgpu", "wasm")
-TIMEOUT = 300.0  # Seconds.
+TIMEOUT = 300  # Seconds.
 
 
 def find_chrome() -> str:
