@@ -87,15 +87,14 @@ def command(
             target = BrowserChoice.choose(limits, browser, stack)
             chrome = (target.chrome or stack.enter_context(open_chrome())) if verifies else None
             graphs, findings = whole_graphs(opened)
-            for source in graphs if dims else ():  # It refuses bounds within which the model could never run.
+            for source in graphs if dims else ():  # This refuses bounds within which the model could never run.
                 choose_sizes(ports(source.graph.inputs), [Partition(source.graph)], dims)
             if graphs:
-                engine, parts = (
-                    find_engine(runtime or fallback),
-                    prepare(graphs, parse_dims(dims), target.limits, weights),
-                )
+                engine = find_engine(runtime or fallback)
+                parts = prepare(graphs, parse_dims(dims), target.limits, weights)
                 runs = choose_runs(parts, sources) if verifies else []
-                if not (findings := violations(parts)) or not (limits or browser):
+                findings = violations(parts)
+                if not (findings and target.is_real):
                     files = write_export(parts, directory, engine, shard_size)
         if not as_json:
             _print_export(model, target, parts, findings, files)
@@ -108,8 +107,9 @@ def command(
             "model": model,
             "limits": target.description,
             "problems": list(map(asdict, findings)),
+            "input_ranges": input_ranges(parts),
+            "files": {str(path): path.stat().st_size for path in files},
         }
-        content |= {"input_ranges": input_ranges(parts), "files": {str(path): path.stat().st_size for path in files}}
         print_json(content | (report.as_json() if report else {"verified": None, "error": None, "outputs": []}))
     elif report:
         print_report(report)

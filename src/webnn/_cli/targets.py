@@ -27,7 +27,7 @@ _VIOLATION_FIXES: dict[ViolationKind, str] = {
     "rank": "Merge or drop axes before it, or aim at a browser with higher ranks.",
     "size": "Choose smaller dimensions, or cut the tensor into parts.",
 }
-# The importer's reasons are prose. The first of these phrases that one holds chooses the advice.
+# The importer's reasons are prose. The first of these phrases that a reason contains chooses the advice.
 _FALLBACK_FIXES = {
     "control flow": "Let a bool input choose each If, or export one model for each branch. Write loops in JavaScript.",
     "nothing that computes": "Compute it with other operators, or cut the model there and do that step in JavaScript.",
@@ -46,6 +46,7 @@ class BrowserChoice:
     description: str
     limits: Target
     chrome: Chrome | None = None
+    is_real: bool = True  # False for the least that the spec requires, which a real browser may exceed.
 
     @classmethod
     def choose(cls, limits: Path | None, browser: bool, stack: contextlib.ExitStack) -> BrowserChoice:
@@ -54,7 +55,7 @@ class BrowserChoice:
         if limits:
             return cls(f"the limits in {limits}", read_target(limits))
         if not browser:
-            return cls("the spec's required limits", required_target())
+            return cls("the spec's required limits", required_target(), is_real=False)
         chrome = stack.enter_context(open_chrome())
         return cls(f"the limits of the browser, version {chrome.version}", read_target(chrome.limits()), chrome)
 
@@ -68,7 +69,7 @@ class Finding:
 
 
 def whole_graphs(model: Model) -> tuple[list[Source], list[Finding]]:
-    """The model as one WebNN graph, or as one for each branch of an If. Or else what stands in the way."""
+    """The model as one WebNN graph, or one for each branch of an If. If that fails: no graphs, and the reasons."""
     if model.is_graph:
         return [Source(None, {}, model.graph(keep_unused=True))], []
     branches = branches_of(model.imported_for_graph())
@@ -109,13 +110,13 @@ def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
 
 
 def input_ranges(parts: Iterable[Part]) -> dict[str, Range]:
-    """Where the branches of a model differ, the narrowest."""
+    """The values that `run` takes for each narrowed input. Where branches differ, this is the narrowest range."""
     found = (item for part in parts for item in part.prepared.input_ranges.items())
     return dict(sorted(found, key=lambda item: -item[1][1]))
 
 
 def print_narrowing(parts: Sequence[Part]) -> None:
-    """Say what `run` will refuse, because the export computes it in a narrower type. Alike ones share a line."""
+    """Say which values and sizes `run` will refuse, because the export computes them in a narrower type."""
     groups: dict[tuple[str, Range], list[str]] = {}
     for name, ends in input_ranges(parts).items():
         narrow = next(x.prepared.graph.inputs[name].data_type for x in parts if name in x.prepared.input_ranges)
