@@ -47,7 +47,7 @@ def browser_with(backend):
     """The Chromium with WebNN, or for "wasm" the system's, which has none. Only one can be open at a time."""
     with contextlib.ExitStack() as stack:
         try:
-            opened = plain_chromium() if backend == "wasm" else browser.open_chrome(switches=browser.SWITCHES[:1])
+            opened = plain_chromium() if backend == "wasm" else browser.open_chrome(switches=[browser.ENABLE_WEBNN])
             chrome = stack.enter_context(opened)
         except NotSupportedError as error:
             unavailable(str(error))

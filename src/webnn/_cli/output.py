@@ -47,7 +47,7 @@ def _encodable(text: str, stream: IO[Any] | None) -> str:
 
 
 def progress_bar(*columns: ProgressColumn, auto_refresh: bool = True) -> contextlib.AbstractContextManager[Progress]:
-    """A bar that shows only on a terminal. With its own `disable`, older versions of rich still print an empty line."""
+    """A bar that shows only on a terminal. Older versions of rich print an empty line even for a disabled bar."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), *columns, TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), auto_refresh=auto_refresh, transient=True)
     return bar if bar.console.is_terminal else contextlib.nullcontext(bar)

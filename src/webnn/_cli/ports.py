@@ -20,7 +20,7 @@ class Port:
     data_type: str
     dtype: np.dtype[Any] | None  # None for ONNX's sequences, maps and optionals.
     shape: Shape | None  # None if even the rank is unknown.
-    key: Hashable = None  # It is the same at the producer of a value and at its readers.
+    key: Hashable = None  # The identity of the value, which its producer and its readers share.
 
     @classmethod
     def of(cls, item: Value | Tensor) -> Port:

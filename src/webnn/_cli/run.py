@@ -14,6 +14,7 @@ import numpy as np
 import webnn
 
 from .._backends.settings import Precision
+from .._conformance.values import json_number
 from .._errors import listed
 from .._export.dimensions import Dims
 from .._formats.atomic import replacing
@@ -122,8 +123,8 @@ def _summary(value: Any) -> dict[str, Any]:
 
 
 def _json_value(item: object) -> object:
-    if isinstance(item, float) and not math.isfinite(item):
-        return "NaN" if math.isnan(item) else "Infinity" if item > 0 else "-Infinity"
+    if isinstance(item, float):
+        return json_number(item)
     return str(item) if isinstance(item, complex) else item
 
 

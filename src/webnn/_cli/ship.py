@@ -13,7 +13,7 @@ from typing import get_args
 import click
 
 from .._errors import NotSupportedError, OperationError, abridged, listed, printable
-from .._export.browser import SWITCHES, TIMEOUT, Chrome, open_chrome
+from .._export.browser import ENABLE_WEBNN, TIMEOUT, Chrome, open_chrome
 from .._export.compression import WeightsType, parse_weights_type
 from .._export.engine_files import find_engine
 from .._export.folder import check_folder
@@ -121,8 +121,8 @@ def command(
 
 def _verify(task: Task, samples: Sequence[Sample], directory: Path, tolerance: float, timeout: float) -> bool:
     with contextlib.ExitStack() as stack:
-        try:  # Without its second switch, the browser has WebGPU only where a visitor would.
-            chrome = stack.enter_context(open_chrome(switches=SWITCHES[:1]))
+        try:  # With only this switch, the browser has WebGPU only where a visitor would.
+            chrome = stack.enter_context(open_chrome(switches=[ENABLE_WEBNN]))
         except (NotSupportedError, OperationError) as error:
             echo(f"Nothing was verified: {error}.")
             return True

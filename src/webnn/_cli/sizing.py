@@ -26,7 +26,7 @@ def choose_sizes(
         needed = run_time_checks(node for x in partitions if not x.in_branch for node in x.graph.nodes)
         obstacles = error.conditions[:_SHOWN_CONDITIONS]
         names = sorted({dimension.name for condition in obstacles for dimension in condition.dimensions()})
-        given = f", with {dim_options(dims)}" if dims else ""
+        given = f", with {_as_options(dims)}" if dims else ""
         lines = [
             f"no sizes were found for {listed(names)} that the model accepts{given}. Those that were tried fail here:",
             *(f"  {needed[condition]}" for condition in obstacles),
@@ -35,7 +35,7 @@ def choose_sizes(
         raise UserError("\n".join(lines)) from None
 
 
-def dim_options(dims: Mapping[str, int | tuple[int, int] | str]) -> str:
+def _as_options(dims: Dims) -> str:
     """Sizes as they are typed on a command line."""
     texts = (f"{name}={x[0]}:{x[1]}" if isinstance(x, tuple) else f"{name}={x}" for name, x in dims.items())
     return " ".join(f"--dim {shlex.quote(text)}" for text in texts)

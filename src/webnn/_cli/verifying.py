@@ -51,8 +51,9 @@ def choose_runs(parts: Sequence[Part], sources: Sequence[str]) -> list[tuple[Par
         return [(part, _random_runs(part)) for part in parts]
     flags = parts[0].flags
     arrays = read_feeds(ports(parts[0].prepared.inputs) | dict.fromkeys(flags, _FLAG), sources).arrays
-    for name in (name for name in flags if arrays[name].size != 1):
-        raise UserError(f"the input {name!r} chooses a branch, so it must have one element, not {arrays[name].size}")
+    for name in flags:
+        if (size := arrays[name].size) != 1:
+            raise UserError(f"the input {name!r} chooses a branch, so it must have one element, not {size}")
     return [(part, [arrays]) for part in parts if part.flags == {name: bool(arrays[name].item()) for name in flags}]
 
 
@@ -69,7 +70,7 @@ def _random_runs(part: Part) -> list[Arrays]:
 def verify(verifier: Verifier, runs: Sequence[tuple[Part, list[Arrays]]], *, is_compressed: bool) -> Report:
     """Python runs the graph as it was before any rewrite, except that it has the weights as they are stored."""
     if not verifier.engine:
-        verifier.chrome.limits()  # It raises for a browser without WebNN, which is no fault of the export.
+        verifier.chrome.limits()  # This raises for a browser without WebNN, which is no fault of the export.
     offered = verifier.chrome.backends() if verifier.engine else ["webnn"]
     report = Report([], [name for name in BACKENDS if verifier.engine and name not in offered], [])
     for part, feeds in runs:
@@ -92,7 +93,7 @@ def _severity(x: Agreement) -> float:
 
 
 def _worst(agreements: Sequence[Agreement]) -> list[Agreement]:
-    """The worst for each output."""
+    """For each output, the comparison that agrees least."""
     names = dict.fromkeys(x.output for x in agreements)
     return [max((x for x in agreements if x.output == name), key=_severity) for name in names]
 
@@ -102,7 +103,7 @@ def _difference(x: Agreement) -> str:
 
 
 def print_report(report: Report) -> None:
-    """Of a graph with many outputs, each row has the one that agrees least."""
+    """Print a row for each check, with the output that agrees least."""
     rows, has_graphs = [], any(check.graph for check in report.checks)
     for check in (check for check in report.checks if check.outputs):
         x = max(check.outputs, key=_severity)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._graph.data_types import Array
 from .results import CaseFailure, Mismatch, WrongValue
-from .values import Json, array, written
+from .values import Json, array, json_number
 
 MAX_VALUES = 50
 
@@ -47,8 +47,8 @@ def compare(actual: Array, tensor: Json, tolerance: Json, *, output: str, call: 
         ulp_distance(actual[shown], expected[shown]),
     )
     values = tuple(
-        WrongValue(tuple(map(int, np.unravel_index(at, shape))), *map(written, (got, want, ulp, abs(got - want))))
+        WrongValue(tuple(map(int, np.unravel_index(at, shape))), *map(json_number, (got, want, ulp, abs(got - want))))
         for at, got, want, ulp in zip(shown, *(column.tolist() for column in columns), strict=True)
     )
-    worst = written(errors[wrong].max(keepdims=True).item())
+    worst = json_number(errors[wrong].max(keepdims=True).item())
     return Mismatch(output, call, tolerance["metric"], tolerance["value"], actual.size, wrong.size, worst, values)

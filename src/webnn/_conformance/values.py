@@ -24,7 +24,7 @@ def number(item: Any) -> Any:
     return float(item) if item in ("NaN", "Infinity", "-Infinity") else item
 
 
-def written(value: float) -> float | str:
+def json_number(value: float) -> float | str:
     """The inverse of `number`."""
     if isinstance(value, int):
         return value if abs(value) <= 2**53 else str(value)

@@ -31,8 +31,9 @@ _INSTALLED = (  # Installers on these systems leave PATH alone.
 )
 _BLANK, _ARRAYS = "/.blank", "/.arrays/"
 _OUTCOME = f"{_ARRAYS}outcome"
-# The second lets WebGPU use a driver that the browser does not trust, or its software one.
-SWITCHES = ("--enable-features=WebMachineLearningNeuralNetwork", "--enable-unsafe-webgpu")
+ENABLE_WEBNN = "--enable-features=WebMachineLearningNeuralNetwork"
+_ENABLE_ANY_WEBGPU = "--enable-unsafe-webgpu"  # WebGPU may then use an untrusted driver, or the software one.
+SWITCHES = (ENABLE_WEBNN, _ENABLE_ANY_WEBGPU)
 BACKENDS = ("webnn", "webgpu", "wasm")
 TIMEOUT = 300  # Seconds.
 
@@ -81,7 +82,7 @@ class Chrome:
 class Tab:
     def __init__(self, page: Page, arrays: dict[str, bytes]) -> None:
         self.page = page
-        self._arrays = arrays  # They go through the server, because the driver takes minutes over a large one.
+        self._arrays = arrays  # Arrays go through the server, because Playwright takes minutes over a large one.
         self._numbers = itertools.count()
 
     def run(self, feeds: Mapping[str, Array], module: str = "/model.mjs", **options: Any) -> dict[str, Array]:
@@ -114,12 +115,12 @@ class Tab:
         return address
 
     def call(self, function: str, argument: object, timeout: float = TIMEOUT) -> Any:
-        """The result of an async function in the page. It and the argument go as JSON, since the driver loses names."""
+        """Call an async function in the page. Values go as JSON, since Playwright loses keys such as `__proto__`."""
         from playwright.sync_api import TimeoutError
 
         script = f"(request) => ({template('call.js')})({function}, request, {_OUTCOME!r})"
         with _our_errors():
-            try:  # Unlike the driver's other waits, this one ends even if the page is stuck in a loop.
+            try:  # Unlike Playwright's other waits, this one ends even if the page is stuck in a loop.
                 with self.page.expect_console_message(lambda x: x.text == _OUTCOME, timeout=timeout * 1000):
                     self.page.evaluate(script, json.dumps(argument))
             except TimeoutError:
@@ -162,7 +163,7 @@ def open_chrome(program: str | None = None, switches: Sequence[str] = SWITCHES) 
 
 
 class _Handler(FolderHandler):
-    """Besides the folder, it has a blank page and the arrays that pass between Python and the page."""
+    """Serves the folder, a blank page, and the arrays that pass between Python and the page."""
 
     def __init__(self, *args: Any, arrays: dict[str, bytes], directory: str) -> None:
         self._arrays = arrays

@@ -1,4 +1,4 @@
-"""A graph as a browser will get it, and an account of what could not be brought within the browser's limits."""
+"""Optimizing and legalizing a graph for a browser, and listing what still exceeds the browser's limits."""
 
 from __future__ import annotations
 
@@ -31,12 +31,13 @@ from .quantized_activations import with_layout_for_integers
 # The bounds that `run` may hold wide integer inputs to, in the order tried. Tighter ones leave room for arithmetic, and
 # the last still admits the tokens of any vocabulary.
 _INPUT_BOUNDS = (2**31 - 1, 2**24, 2**20)
-# Likewise for dimensions. With the last, the product of two still fits in 32 bits.
+# The bounds that `run` may hold dimensions to. With the last, the product of two sizes still fits in 32 bits.
 _SIZE_LIMITS = (2**24, 2**15)
 
-# The kernels for these read weights in a form of their own, which would be a second copy in the download.
+# The kernels for these operators read weights in a form of their own, which would be a second copy in the download.
 REPACKING = ("blockwise_matmul", "blockwise_gather")
 _ANY_BACKEND = Target("export", {name: Support() for name in OPERATORS if name not in REPACKING})
+_FIRST_PASSES: list[Pass] = [decompose_composites, remove_empty_tensors, simplify, make_scales_positive]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +56,11 @@ class Problem:
 class BrowserGraph:
     declared: Graph  # The user's graph, with the sizes and bounds of the export. Runs are checked against it.
     common: Graph  # What every back end starts from. It has the weights as they are stored.
-    graph: Graph  # For WebNN. It lacks the inputs and outputs that are of no use there, and may change their forms.
+    graph: Graph  # What WebNN gets. It drops unneeded inputs and outputs, and may retype or reshape the others.
     on_load: OnLoad
     may_be_zero: Callable[[Size], bool]
     input_ranges: Mapping[str, Range]  # The bounds that `run` must check, because legalization relied on them.
-    size_limits: Mapping[str, int]  # Likewise, the greatest size of some dimensions.
+    size_limits: Mapping[str, int]  # The upper bounds on dimensions that `run` must check, for the same reason.
     problems: list[Problem]
 
     @property
@@ -71,7 +72,7 @@ class BrowserGraph:
         return self.declared.outputs
 
     def output_ranges(self) -> dict[str, Range]:
-        """Bounds on wide integer outputs. With those, one can be fed to a bounded input without being read."""
+        """Bounds on wide integer outputs, so that a kept tensor can feed a bounded input without being read back."""
         b, ranges = reopen(self.graph), Ranges()
         wide = (name for name in self.graph.outputs if self.outputs[name].data_type in WIDE_INTEGERS)
         found = {name: ranges.of(b, self.graph.outputs[name]) for name in wide}
@@ -81,9 +82,9 @@ class BrowserGraph:
 def for_browser(
     source: Graph, dims: object, target: Target, on_load: OnLoad | None = None, compressor: Compressor | None = None
 ) -> BrowserGraph:
-    """The graphs of one export share `on_load` and `compressor`."""
+    """Optimize and legalize a graph for a browser. The graphs of one export share `on_load` and `compressor`."""
     on_load = on_load or OnLoad()
-    declared, target = with_dims(source, parse_dims(dims)), _with_the_module(target, on_load)
+    declared, target = with_dims(source, parse_dims(dims)), _with_on_load_operators(target, on_load)
     common = _common_form(declared, dataclasses.replace(_ANY_BACKEND, loader=on_load))
     if compressor:
         common = compressor.compress_weights(common)
@@ -104,12 +105,12 @@ def for_browser(
     plain, choices = attempt(None, {}), _bounds_to_try(graph)
     if not plain.problems or not choices:
         return plain
-    tightest = attempt(*choices.pop())  # The loosest bounds that do as well as these are taken.
+    tightest = attempt(*choices.pop())  # Take the loosest bounds that leave no more problems than the tightest do.
     looser = itertools.chain([plain], itertools.starmap(attempt, choices))
     return next((x for x in looser if len(x.problems) <= len(tightest.problems)), tightest)
 
 
-def _with_the_module(browser: Target, on_load: OnLoad) -> Target:
+def _with_on_load_operators(browser: Target, on_load: OnLoad) -> Target:
     """The exported module adds to what a browser can do: it makes constants from sizes, and from other constants."""
     from_sizes = dict.fromkeys(("range", "_size_vector"), Support({"output": browser.allowed_tensor("constant")}))
     return dataclasses.replace(browser, operators={**browser.operators, **from_sizes}, loader=on_load)
@@ -118,13 +119,11 @@ def _with_the_module(browser: Target, on_load: OnLoad) -> Target:
 def _common_form(graph: Graph, target: Target) -> Graph:
     if any(is_empty(value) for node in graph.nodes for value in (*node.inputs, *node.outputs)):
         graph = without_composites(graph)
-    passes: list[Pass] = [decompose_composites, remove_empty_tensors, simplify, make_scales_positive]
-    return run_passes(graph, target, [*passes, fold_batch_normalization])
+    return run_passes(graph, target, [*_FIRST_PASSES, fold_batch_normalization])
 
 
 def _optimized(graph: Graph, target: Target, on_load: OnLoad) -> Graph:
-    passes: list[Pass] = [decompose_composites, remove_empty_tensors, simplify, make_scales_positive]
-    graph = run_passes(graph, target, [*passes, keep_sums_in_floats, on_load.expand_weights])
+    graph = run_passes(graph, target, [*_FIRST_PASSES, keep_sums_in_floats, on_load.expand_weights])
     return run_passes(optimize(graph, target), target, [raise_operators])
 
 
@@ -147,7 +146,7 @@ def _input_ranges(declared: Graph, graph: Graph, target: Target) -> dict[str, Ra
 
 
 def _problems(graph: Graph, target: Target) -> Iterator[Problem]:
-    """At most one for each of the user's nodes."""
+    """What the target refuses, with at most one problem for each of the user's nodes."""
     reported: set[Value | Node] = set()
     for node in graph.nodes:
         constants = (value for value in node.inputs if value in graph.constants)

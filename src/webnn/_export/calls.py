@@ -33,7 +33,7 @@ class Constants:
     def __init__(self, weights: Weights, on_load: OnLoad) -> None:
         self.lines: list[str] = []
         self._weights, self._on_load = weights, on_load
-        self._names: dict[Hashable, tuple[Code, Array]] = {}  # Each keeps the memory of its key alive.
+        self._names: dict[Hashable, tuple[Code, Array]] = {}  # The array keeps its key, an address, valid.
         self._serials: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
 
     def fresh(self, stem: str) -> Code:
@@ -71,7 +71,7 @@ def descriptor(value: Value, sizes: Callable[[Any], Any] = lambda shape: shape) 
 def record_function(
     name: str, prepared: BrowserGraph, weights: Weights, inputs: Mapping[str, str], outputs: Mapping[str, str]
 ) -> str:
-    """`inputs` and `outputs` have the names that WebNN gets."""
+    """A JavaScript function that records the graph. `inputs` and `outputs` map the user's names to WebNN's."""
     calls = _Calls(prepared, weights)
     for user_name, value in prepared.graph.inputs.items():
         calls.input(inputs[user_name], value)
@@ -117,7 +117,7 @@ class _Calls:
 
     def _arguments(self, node: Node) -> list[Any]:
         arguments = _arguments(node, self.operand, self.sizes, node.label)
-        if node.op == "concat" and any(tests := [self._is_filled([x], node.output) for x in node.inputs]):
+        if node.op == "concat" and any(tests := [self._not_empty_test([x], node.output) for x in node.inputs]):
             parts = (
                 Code(f"{test} && {name}") if test else name for test, name in zip(tests, arguments[0], strict=True)
             )
@@ -133,12 +133,9 @@ class _Calls:
     def _guarded(self, node: Node, source: Code) -> str:
         """WebNN has no empty tensors. A call with an empty result needs no guard, since nothing live reads it."""
         op = OPERATORS[node.op]
-        if (
-            op.elementwise
-            or op.moves
-            or len(node.outputs) > 1
-            or not (test := self._is_filled(node.inputs, node.output))
-        ):
+        if op.elementwise or op.moves or len(node.outputs) > 1:
+            return source
+        if not (test := self._not_empty_test(node.inputs, node.output)):
             return source
         if node.op.startswith("scatter_"):
             otherwise = call("builder.concat", [self.operand(node.inputs[0])], 0)
@@ -146,8 +143,8 @@ class _Calls:
             otherwise = call("onLoad.filled", descriptor(node.output, self.sizes), fill_value(node))
         return f"{test} ? {source} : {otherwise}"
 
-    def _is_filled(self, operands: list[Value], result: Value) -> str:
-        """A test that no operand is empty, given that the result is not. It is blank if none can be."""
+    def _not_empty_test(self, operands: list[Value], result: Value) -> str:
+        """JavaScript that tests that no operand is empty, given that the result is not. It is "" if none can be."""
         doubtful: dict[Size, None] = {size: None for x in operands for size in x.shape if size not in result.shape}
         return " && ".join(f"{self.sizes(size)} > 0" for size in doubtful if self._may_be_zero(size))
 
@@ -158,7 +155,7 @@ def _arguments(node: Node, name: Callable[[Value], Code], sizes: Callable[[Any],
         item = node.operands.get(parameter_name, node.options.get(parameter_name))
         if parameter.is_operand and item is not None:
             item = list(map(name, item)) if parameter.is_list else name(item)
-        elif parameter.is_double and math.isinf(item):  # WebIDL refuses it, but casts this to the same.
+        elif parameter.is_double and math.isinf(item):  # WebIDL refuses an infinity, but this rounds to one.
             item = Code(f"{'-' * (item < 0)}Number.MAX_VALUE")
         else:
             item = sizes(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 import numpy as np
 
@@ -22,15 +22,14 @@ _BITS = {"float16": 16, "int8": 8, "int4": 4}
 _LEAST_ELEMENTS = 1024  # A smaller weight saves little, and is often one that every result is sensitive to.
 _BLOCK_SIZES = {8: 64, 4: 32}
 _LEAST_BLOCK = 8  # With fewer elements, a block's scale would take most of what was saved.
-_SCALE_ERROR = 2.0**-7  # Over the 8 steps from zero to an extreme, this makes a sixteenth of one.
+_SCALE_ERROR = 2.0**-7  # Over the 8 steps from zero to an extreme, this adds up to a sixteenth of a step.
 _LEAST_HALF = 2.0**-10  # If no element is larger, too many would lose digits as subnormal float16 numbers.
 
 
 def parse_weights_type(value: object) -> WeightsType | None:
     if value is not None and (not isinstance(value, str) or value not in _BITS):
         raise ValidationError(f"weights is {brief(value)}, which is not one of {listed(get_args(WeightsType))}")
-    chosen: Any = value
-    return chosen  # type: ignore[no-any-return]
+    return cast(WeightsType | None, value)
 
 
 class Compressor:
@@ -42,7 +41,7 @@ class Compressor:
 
     def __init__(self, weights: WeightsType, loader: Loader) -> None:
         self._bits, self._loader = _BITS[weights], loader
-        self._done: dict[Hashable, tuple[Array, Blocks | Array | None]] = {}  # Each keeps the memory of its key alive.
+        self._done: dict[Hashable, tuple[Array, Blocks | Array | None]] = {}  # The array keeps its key valid.
 
     def compress_weights(self, graph: Graph) -> Graph:
         axes: dict[Value, int] = {}
@@ -68,8 +67,8 @@ class Compressor:
         if value.data_type not in FLOATS or sum(size > 1 for size in data.shape) < 2 or data.size < _LEAST_ELEMENTS:
             return value
         if axis is None and not is_term and (np.abs(data[data != 0]) < np.finfo(np.float16).tiny).any():
-            return value  # In a divisor, for one, the small elements matter most.
-        # Stored with its outputs first, a weight has the same bytes for all its readers, and the layout of `gemm`.
+            return value  # It may be a divisor, in which the small elements matter most.
+        # With its output axis first, a weight has the same bytes for all its readers, and the layout of `gemm`.
         order = sorted(range(data.ndim), key=lambda other: other != axis)
         if (key := (memory_key(data), axis)) not in self._done:
             bits_now = 8 * self._loader.stored_bytes(data) / data.size
@@ -108,7 +107,7 @@ def _dequantized(b: Rewriter, blocks: Blocks, data_type: DataType) -> Value:
 
 
 def _with_half_scales(blocks: Blocks) -> Blocks:
-    """In float32, the scales would be a fifth of a 4-bit weight. They stay so if float16 would move a step by much."""
+    """Store the scales in float16, unless that changes one by much. In float32 they are a fifth of a 4-bit weight."""
     with np.errstate(over="ignore"):
         halves = np.maximum(blocks.scales.astype(np.float16), np.finfo(np.float16).smallest_subnormal)
     is_zero = blocks.scales == np.finfo(blocks.scales.dtype).tiny  # A block of zeros has any scale.

@@ -21,7 +21,7 @@ _SIZES_TRIED = 1024
 
 
 def parse_dims(dims: object) -> Dims:
-    """Each is a size, or a least and a greatest size that differ."""
+    """Validate `dims`. Each item of the result is a size, or a `(min, max)` whose ends differ."""
     if dims is not None and not isinstance(dims, Mapping):
         raise ValidationError(f"dims must map names of dimensions to sizes, not be {brief(dims)}")
     parsed: dict[str, int | tuple[int, int]] = {}
@@ -37,7 +37,7 @@ def parse_dims(dims: object) -> Dims:
 
 
 def with_dims(graph: Graph, dims: Dims) -> Graph:
-    """Fix or bound dimensions. It refuses the sizes that a run would refuse."""
+    """Fix or bound dimensions. A size that a run would refuse is refused here."""
     known, sizes = dynamic_dimensions(graph), dict[str, Size]()
     check_dimension_names("dims", dims, known)
     for name, item in dims.items():
@@ -49,7 +49,7 @@ def with_dims(graph: Graph, dims: Dims) -> Graph:
 
 
 def least_useful_sizes(graph: Graph) -> dict[str, Size]:
-    """Dimensions whose lower bounds leave out the sizes at which the graph is refused, or has only empty outputs."""
+    """Raise each dimension's lower bound past the sizes at which the graph is refused, or has only empty outputs."""
     known, conditions = dynamic_dimensions(graph), run_time_checks(graph.nodes)
 
     def tightened(dimension: Dimension) -> Dimension:
@@ -72,7 +72,7 @@ def least_useful_sizes(graph: Graph) -> dict[str, Size]:
 def zero_test(graph: Graph) -> Callable[[Size], bool]:
     """A function that says whether a size may be 0 in a run that has passed the graph's checks."""
     alone = (x.not_negative for x in run_time_checks(graph.nodes) if len(x.not_negative) == 1 and not x.zero)
-    checked = {str(margin + 1) for (margin,) in alone}  # Unlike the sizes, their texts do not depend on bounds.
+    checked = {str(margin + 1) for (margin,) in alone}  # Sizes are compared as text, which ignores their bounds.
     return lambda size: at_most(1, size) is not True and str(size) not in checked
 
 

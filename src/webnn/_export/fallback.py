@@ -45,7 +45,7 @@ class Fallback(NamedTuple):
 
 
 def make_fallback(parts: Sequence[Part], weights: Weights, engine: Path, shard_size: int) -> Fallback:
-    """The `weights` must be complete. What only an ONNX model needs goes in files that WebNN's visitors never fetch."""
+    """`weights` must be complete. Constants that only the ONNX models need go in files that WebNN never fetches."""
     functions, backends, downloads = list[str](), {}, dict[str, list[Download]]()
     files: dict[str, Sequence[bytes | memoryview]] = {f"{FALLBACK}/{x.name}": [_read(x)] for x in licence_files()}
     for name, build in BUILDS.items():

@@ -21,11 +21,11 @@ FALLBACK, TOKENIZER = "fallback", "tokenizer"
 
 _UNMARKED = (f"{FALLBACK}/", f"{TOKENIZER}/")
 _PIPELINE = ("pipeline.mjs", "pipeline.d.mts", "worker.mjs")  # What `webnn ship` adds to an export.
-# How the modules of an export name its other files. Users' text never starts a line, so it cannot match.
+# How the modules of an export name its other files. The user's text never starts a line, so it cannot match.
 _MENTION = re.compile(
     rf'(?m)^ +(?:{{?url: new URL|import: \(\) => import)\("\./((?:{FALLBACK}/|{TOKENIZER}/)?[\w-][\w.-]*)"'
 )
-_OLDER_LIST = re.compile(r"(?m)^const weightFiles = .*")  # That of the releases without shards.
+_OLDER_LIST = re.compile(r"(?m)^const weightFiles = .*")  # How the releases without shards listed their files.
 
 
 def check_folder(directory: Path) -> None:
@@ -92,7 +92,7 @@ def _earlier_files(directory: Path) -> set[str]:
 
 
 def _holds(path: Path, parts: Sequence[bytes | memoryview]) -> bool:
-    """The engine's large files seldom change. Left alone, they keep the date by which hosts and caches know them."""
+    """Whether the file has this content already. It is then left alone, so that HTTP caches keep their copies."""
     return len(parts) == 1 and path.is_file() and path.read_bytes() == bytes(parts[0])
 
 

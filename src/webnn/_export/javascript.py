@@ -54,8 +54,8 @@ def export_js(
     """Write `model.mjs`, `model.d.mts`, `weights.bin` and `index.html`, which run a model in a browser.
 
     Args:
-        model: A graph, a concrete function, or the path or `hf://` address of an ONNX model. Or a dictionary of those
-            by name, which share their weights.
+        model: A graph, a concrete function, a .pt2 file, or the path or `hf://` address of an ONNX model. Or a
+            dictionary of those by name, which share their weights.
         directory: Made if need be. An earlier export there is replaced, unless it was edited.
         dims: A size, or `(min, max)`, for any dimensions by name. One that is not fixed stays dynamic.
         limits: A browser's `opSupportLimits()`, or the path of its JSON. The graph is rewritten to fit, or

@@ -17,7 +17,7 @@ from .._passes.evaluation import constant_like, evaluate_constants
 from .._passes.fusion.raising import LEAST_GEMM_WEIGHT
 from .._passes.target import Target, least_bytes
 
-_LARGE_BYTES = 1024  # Another form of a smaller constant is stored, since that takes no more room than the call.
+_LARGE_BYTES = 1024  # A smaller result is stored, since it takes no more room than the call that would derive it.
 _EXPANDED_BYTES = 2**20
 
 
@@ -129,7 +129,7 @@ class OnLoad:
 
 
 def _memory(data: Array) -> Hashable:
-    """The same for every reshaped view of an array."""
+    """A key for an array's memory, which is the same for every reshaped view of it."""
     return data.ctypes.data, data.nbytes, None if data.flags.c_contiguous else (data.shape, data.strides)
 
 
@@ -157,7 +157,7 @@ def _integer_weights(graph: Graph) -> set[Value]:
 
 
 def _has_integer_kernels(dequantize: Node) -> bool:
-    """Whether it has whole bytes or more, with a scale for the tensor or for each position on one axis."""
+    """Whether the weight has 8 bits or more, and is quantized per tensor or per axis."""
     numbers, scale, _ = dequantize.inputs
     along = [count == size for count, size in zip(scale.shape, numbers.shape, strict=True) if count != 1]
     return numbers.data_type not in FOUR_BIT and (product(scale.shape) == 1 or along == [True])

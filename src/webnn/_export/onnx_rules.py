@@ -31,7 +31,7 @@ def _granularity(node: Node) -> tuple[Shape, dict[str, int]] | None:
 
 @on("dequantize_linear")
 def decompose_inexpressible(b: Rewriter, node: Node) -> Replacement:
-    """A lowering rule cannot decline a node by what is constant in it, so this does."""
+    """Decompose what DequantizeLinear cannot express. A lowering rule cannot decline a node for its constants."""
     (input, _, zero_point), granularity = node.inputs, _granularity(node)
     zeros = b.data(zero_point)
     if (
@@ -65,7 +65,7 @@ def _quantize(e: Emitter, node: Node) -> str:
 
 
 def _shaped(e: Emitter, value: Value, shape: Shape) -> str:
-    """A constant is written in the shape, since tools that look for quantized weights look for initializers."""
+    """Reshape a value. A constant stays an initializer, since other tools find quantized weights only in those."""
     if value.shape == shape:
         return e[value]
     if value not in e.constants:

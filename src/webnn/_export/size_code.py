@@ -27,7 +27,7 @@ _FUNCTIONS = {
 
 
 class SizeCode:
-    """The sizes within one function. What is not a polynomial becomes a constant, whose line is added to `lines`."""
+    """Writes the sizes of one function. A quotient, minimum or maximum becomes a `const`, which is added to `lines`."""
 
     def __init__(self, names: Iterable[str], lines: list[str]) -> None:
         self._variables = {

@@ -70,7 +70,7 @@ def read_sources(model: object, dims: Dims) -> list[Source]:
 
 
 def import_with_dims(model: Model | str, dims: Dims) -> ImportedModel:
-    """Some nodes map to WebNN only at fixed sizes. A graph has no fixed size of 0, so that gets the bounds 0 and 1."""
+    """Fix sizes during the import, since some nodes map to WebNN only then. A size of 0 gets the bounds 0 and 1."""
     fixed = {name: size for name, size in dims.items() if isinstance(size, int) and size}
     return ImportedModel(model, fixed, {name: size or (0, 1) for name, size in dims.items() if name not in fixed})
 

@@ -29,7 +29,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 
 _TOLERANCES = {"float32": 1e-3, "float16": 1e-2}
 _ROUNDING = ("quantize_linear", "round_even")
-# Kernels break ties differently, and in an average of four whole numbers every fourth result is one. A kernel that
+# Kernels break ties differently, and every fourth average of four whole numbers is a tie. A kernel that
 # truncated would be off in half of the elements.
 _ROUNDED_SHARE = 1 / 3
 
@@ -37,7 +37,7 @@ _ROUNDED_SHARE = 1 / 3
 @dataclass(frozen=True)
 class Agreement:
     output: str
-    difference: float | None  # The greatest. None where NaN or an infinity is on one side only, or the shapes differ.
+    difference: float | None  # The greatest one. None if the shapes differ, or only one side is not finite.
     allowed: float
 
     @property
@@ -96,7 +96,7 @@ class Verifier:
 
     def check(self, part: Part, oracle: Graph, runs: Sequence[Arrays], backends: Sequence[str]) -> Iterator[Check]:
         """`oracle` is the graph that Python runs. The cause of a difference is looked for once on each back end."""
-        expected = in_python(oracle, runs)  # It comes first, since it refuses inputs that do not fit.
+        expected = in_python(oracle, runs)  # Python runs first, since it refuses inputs that do not fit.
         runs = [{name: x[name].astype(numpy_type(y.data_type)) for name, y in oracle.inputs.items()} for x in runs]
         sizes = [match_shapes((name, y.shape, x[name].shape) for name, y in oracle.inputs.items()) for x in runs]
         for backend in backends:
@@ -120,7 +120,7 @@ class Verifier:
 
 @dataclass(frozen=True)
 class _Diagnosis:
-    """It exports parts of a graph in the same way as the whole, and runs those."""
+    """Finds where the results begin to differ, by exporting and running parts of the graph."""
 
     verifier: Verifier
     backend: str
@@ -163,7 +163,7 @@ class _Diagnosis:
         return cut, feeds, next(wrong, None)
 
     def _bisect(self, graph: Graph, feeds: Arrays, wrong: Value) -> Node | None:
-        """Each probe has one output, so the operators before it are fused as they are in the whole graph."""
+        """Find the first node that differs. A probe returns only one node's results, so earlier nodes still fuse."""
 
         def needed_for(values: Sequence[Value]) -> set[Node]:
             return set(live_nodes(graph.nodes, values)[0])

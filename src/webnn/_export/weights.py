@@ -19,6 +19,7 @@ _HEADER = 16  # The magic, then the stamp.
 _ALIGNMENT = 16
 _FILE_BYTES = 2**30  # Browsers refuse an ArrayBuffer of about twice this.
 _LEAST_FILE_BYTES = 1024
+_LEAST_TRANSPOSED_BYTES = 1024  # A smaller matrix is stored again, even if its transpose is stored already.
 _HASHED_BYTES = 2**19  # As in `runtime/downloads.mjs`.
 
 
@@ -65,7 +66,7 @@ def _block_digests(parts: Iterable[bytes | memoryview]) -> Iterator[bytes]:
 
 
 def in_shards(name: str, content: bytes, shard_size: int) -> list[Download]:
-    """A file that is not one of weights, in parts. Each keeps the suffix, since hosts compress by it."""
+    """Cut a file that has no header of ours into shards. Each keeps the suffix, by which hosts choose to compress."""
     stem, _, suffix = name.rpartition(".")
     pieces = [memoryview(content)[start : start + shard_size] for start in range(0, len(content), shard_size)]
     names = [name, *(f"{stem}-{number}.{suffix}" for number in range(2, len(pieces) + 1))]
@@ -79,10 +80,10 @@ class Place(NamedTuple):
 
 
 class Weights:
-    """Lays constants out end to end, without copying them. Equal ones are stored once, as are a matrix's two forms."""
+    """Lays constants out end to end without copying them. Equal ones, and a matrix and its transpose, share a place."""
 
     def __init__(self, stem: str, shard_size: int, earlier: Weights | None = None) -> None:
-        """The files are numbered on from those of `earlier`, which must be complete, and hold nothing that it has."""
+        """`earlier` must be complete. These files are numbered after its files, and repeat none of its constants."""
         self._stem, self._capacity = stem, shard_size // _ALIGNMENT * _ALIGNMENT
         self._first: int = len(earlier.files) if earlier else 0
         self._places: dict[bytes, Place] = dict(earlier._places) if earlier else {}
@@ -101,7 +102,7 @@ class Weights:
 
     def _as_transpose(self, stored: Array) -> Place | None:
         """Exporters often write a tied embedding twice: once for the lookup, and transposed for the last product."""
-        if stored.ndim != 2 or min(stored.shape) < 2 or stored.nbytes < _LEAST_FILE_BYTES:
+        if stored.ndim != 2 or min(stored.shape) < 2 or stored.nbytes < _LEAST_TRANSPOSED_BYTES:
             return None
         bits = f"u{stored.itemsize}"
         for other, place in self._matrices.get((stored.shape[::-1], stored.dtype, stored[:, 0].tobytes()), ()):

@@ -22,7 +22,7 @@ from .special_values import is_finite
 
 # The integer kernels of these operators copy bytes, so they are right if all of their tensors have one encoding.
 _COPYING = frozenset("clamp concat gather max max_pool2d min pad reduce_max reduce_min reshape slice transpose".split())
-# Those of these operators convert between encodings.
+# The integer kernels of these operators convert between encodings.
 _CONVERTING = frozenset("add sub mul sigmoid tanh elu average_pool2d".split())
 _SCALE_RATIOS = 2.0**-24, 128  # The range of the factor from a sum of products to the result, with a margin.
 

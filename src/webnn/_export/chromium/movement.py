@@ -70,7 +70,7 @@ def indexing(b: Rewriter, node: Node) -> Replacement:
 
 
 def _saturated(b: Rewriter, indices: Value) -> Value:
-    """The indices in int32. One that does not fit is beyond any axis, and is clamped to the same end as before."""
+    """Saturate the indices to int32. An index that does not fit is beyond any axis, and is clamped to the same end."""
     if indices.data_type == "int32":
         return indices
     low, high = -MAX_DIMENSION, MAX_DIMENSION

@@ -98,7 +98,7 @@ def _means(b: Rewriter, node: Node, x: Value, keeps_nan: bool) -> Value:
 
 
 def _window_over_count(b: Rewriter, axes: list[Axis], like: Value) -> Value:
-    """For each position of a window, its area over that of its part within the image."""
+    """For each position of the window, its whole area divided by the area that lies within the image."""
     area, counts = product(window.size for window, _, _ in axes), list[Any]()
     if is_static(tuple(n for window, length, size in axes for n in (window.size, length, size))):
         fixed: list[Any] = axes

@@ -30,7 +30,7 @@ class Encoding(NamedTuple):
 
 
 def encoding(node: Node | None, constants: Mapping[Value, Array]) -> Encoding | None:
-    """That of a `quantize_linear` or `dequantize_linear` of bytes with one constant scale. None for any other node."""
+    """The encoding of a `quantize_linear` or `dequantize_linear` of bytes with one constant scale, or else None."""
     if node is None or node.op not in ("quantize_linear", "dequantize_linear"):
         return None
     _, scale, zero_point = node.inputs
@@ -74,7 +74,7 @@ def _transpose_the_bytes(b: Rewriter, node: Node) -> Replacement:
 
 
 def _isolated(graph: Graph) -> set[Value]:
-    """The tensors that are made and read with one encoding only. A transpose or a reshape hands that on."""
+    """The tensors that are made and read with one encoding only. A transpose or a reshape keeps its operand's."""
     roots: dict[Value, Value] = {}
     encodings: dict[Value, set[Encoding | None]] = collections.defaultdict(set)
     for node in graph.nodes:

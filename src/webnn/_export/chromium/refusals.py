@@ -29,6 +29,7 @@ def avoid_refusals(graph: Graph, target: Target) -> Graph:
 
 @on("concat", *(name for name in OPERATORS if name.startswith("reduce_")))
 def _lower_rank(b: Rewriter, node: Node) -> Replacement:
+    """For these operators, Chromium's limits list higher ranks than it takes."""
     return change_rank(b, node) if len(node.inputs[0].shape) > _TRUE_MAX_RANK else None
 
 
@@ -73,7 +74,7 @@ def _signed(b: Rewriter, node: Node) -> Replacement:
 
 @on("slice", "conv2d", "conv_transpose2d", "average_pool2d", "max_pool2d")
 def _long_steps(b: Rewriter, node: Node) -> Replacement:
-    """The exported module does the same for the limits that are dynamic."""
+    """Shorten strides and dilations to `step_limits`. Where a limit is dynamic, the exported module does that."""
     changes = {
         name: tuple(min(x, n) if isinstance(n, int) else x for x, n in zip(node.options[name], limits, strict=True))
         for name, limits in step_limits(node).items()
@@ -82,7 +83,7 @@ def _long_steps(b: Rewriter, node: Node) -> Replacement:
 
 
 def step_limits(node: Node) -> dict[str, Sequence[Size]]:
-    """The greatest strides and dilations that Chromium takes. A longer step is never made, so these do the same."""
+    """The greatest strides and dilations that Chromium takes. A longer one leaves the input, so it acts as these do."""
     options = node.options
     if node.op == "slice":
         return {"strides": options["sizes"]}

@@ -138,7 +138,7 @@ def exponentials(b: Rewriter, node: Node) -> Replacement:
 
 
 def _exp(b: Rewriter, x: Value) -> Value:
-    """Chromium gives 0 for NaN, and overflows a little early. Next to such a power, adding `x` changes only NaN."""
+    """Chromium gives 0 for NaN, and overflows a little early. Adding `x` to so large a power only restores NaN."""
     large = b.add(b.mul(b.exp(b.sub(x, b.like(1, x))), b.like(math.e, x)), x)
     return b.where(b.lesser(x, b.like(88, x)), b.exp(x), large)
 
