@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from .._errors import NotSupportedError, listed
 from .._graph.data_types import Array
@@ -61,9 +60,7 @@ class _OnnxNetwork(Network):
         return dataclasses.replace(graph, outputs={self._output: graph.outputs[self._output]})
 
     def run(self, feeds: Mapping[str, Array]) -> Array:
-        types = {name: onnx.helper.tensor_dtype_to_np_dtype(x.elem_type) for name, x in self._file.inputs.items()}
-        output = self._file.run({name: x.astype(types[name]) for name, x in feeds.items()})[self._output]
-        return output.astype(np.float32)
+        return self._file.run(feeds)[self._output].astype(np.float32)
 
 
 class _TorchNetwork(Network):

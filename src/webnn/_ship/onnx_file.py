@@ -9,6 +9,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onnx.helper import tensor_dtype_to_np_dtype
+
 from .._errors import NotSupportedError, listed
 from .._graph.data_types import Array
 from .._graph.nodes import Graph
@@ -20,6 +22,8 @@ from ..onnx._model import open_model
 from .pretrained import loading, onnx_path
 from .repository import Repository
 
+USE_CACHE = "use_cache_branch"  # In a merged decoder, it chooses between the first step and those that have a past.
+
 
 class OnnxFile:
     def __init__(self, repository: Repository, name: str) -> None:
@@ -28,10 +32,11 @@ class OnnxFile:
         self.inputs = {info.name: info.type.tensor_type for info in graph_inputs(self._model)}
         self.outputs = [info.name for info in self._model.proto.graph.output]
 
-    def graph(self, shapes: Mapping[str, Sequence[int | Dimension]], flags: Mapping[str, bool] | None = None) -> Graph:
-        """`shapes` has each input but the `flags`, which are inputs of one bool that become constants."""
+    def graph(self, shapes: Mapping[str, Sequence[int | Dimension]], *, use_cache: bool | None = None) -> Graph:
+        """Import the file with these shapes for its inputs. If it is a merged decoder, `use_cache` picks the branch."""
         what = f"{self.name} of {self._repository.address}"
-        if unknown := self.inputs.keys() - shapes.keys() - (flags or {}).keys():
+        flags = {USE_CACHE: use_cache} if use_cache is not None and USE_CACHE in self.inputs else {}
+        if unknown := self.inputs.keys() - shapes.keys() - flags.keys():
             raise NotSupportedError(f"{what} has inputs that this task cannot fill: {listed(sorted(unknown))}")
         model = dataclasses.replace(self._model, proto=copy.deepcopy(self._model.proto))  # The weights are not in it.
         for info in graph_inputs(model):
@@ -48,8 +53,13 @@ class OnnxFile:
         return graph_of(imported.with_flags(flags) if flags else imported, keep_unused=True)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """By ONNX Runtime alone, so that a fault of our importer shows as a difference."""
-        return dict(zip(self.outputs, self._session.run(None, dict(feeds)), strict=True))
+        """Run the file on ONNX Runtime alone, so that a fault of our importer shows as a difference.
+
+        Each feed is cast to its input's type. Feeds for which the file has no input are ignored.
+        """
+        types = {name: tensor_dtype_to_np_dtype(x.elem_type) for name, x in self.inputs.items()}
+        cast = {name: x.astype(types[name]) for name, x in feeds.items() if name in types}
+        return dict(zip(self.outputs, self._session.run(None, cast), strict=True))
 
     @functools.cached_property
     def _session(self) -> Any:

@@ -19,6 +19,7 @@ LOCAL = {"local_files_only": True, "trust_remote_code": False}  # For every `fro
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _ONNX_FOLDERS = ("onnx/", "")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def loading(what: str, repository: Repository) -> contextlib.AbstractContextManager[None]:
@@ -31,7 +32,7 @@ def running(repository: Repository) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _explained(complaint: str) -> Iterator[None]:
-    """Silence transformers, and word its errors. A bad file can make it raise any exception."""
+    """Silence transformers, and turn its errors into ours. A bad file can make it raise any exception."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
@@ -64,8 +65,15 @@ def load_config(repository: Repository) -> Any:
         return transformers.AutoConfig.from_pretrained(folder, **LOCAL)
 
 
+def processor_folder(repository: Repository, kind: str) -> Path:
+    """A folder with the settings of the model's image processor or feature extractor, as `kind` names it."""
+    if not any(map(repository.has, _PROCESSOR_FILES)):
+        raise ValidationError(f"{repository.address} has no {_PROCESSOR_FILES[0]}: save its {kind} there")
+    return repository.folder(*_PROCESSOR_FILES)
+
+
 def _without_code(settings: Any) -> Any:
-    """`trust_remote_code=False` does not reach the parts of a composite model, whose code transformers would offer."""
+    """Drop every `auto_map`. `trust_remote_code=False` does not reach the parts of a composite model."""
     if not isinstance(settings, dict):
         return settings
     return {name: _without_code(value) for name, value in settings.items() if name != "auto_map"}
@@ -130,7 +138,8 @@ def load_torch_model(repository: Repository, auto_class: str, unused: Collection
             ignore_mismatched_sizes=True,
             **LOCAL,
         )
-    for key, stored, wanted in sorted(report["mismatched_keys"]):
+    if report["mismatched_keys"]:
+        key, stored, wanted = min(report["mismatched_keys"])
         shapes = f"{key} has the shape {list(stored)}, not {list(wanted)}"
         raise ValidationError(f"{name} of {repository.address} does not fit config.json: {shapes}")
     if missing := sorted(key for key in report["missing_keys"] if not {*key.split(".")} & {*unused}):
@@ -143,7 +152,7 @@ def load_torch_model(repository: Repository, auto_class: str, unused: Collection
 
 
 def _fold_parametrizations(model: Any) -> None:
-    """A weight that the graph computed, as by weight normalization, would be stored in float32 for each back end."""
+    """Fold weight normalization and the like. A computed weight would be stored in float32 for each back end."""
     from torch.nn.utils import parametrize
 
     for module in list(filter(parametrize.is_parametrized, model.modules())):

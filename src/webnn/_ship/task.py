@@ -22,10 +22,10 @@ class Conversion:
     origin: str  # The file that the weights came from.
     dims: Dims = field(default_factory=dict)  # Bounds on the dynamic dimensions.
     load_options: Mapping[str, object] = field(default_factory=dict)  # Defaults for `load`, such as `dims`.
-    tokenizer: Any = None  # One of transformers', if the task's JavaScript needs it.
+    tokenizer: Any = None  # A tokenizer of transformers, if the task's JavaScript needs one.
     needs_jinja: bool = False
     notes: Sequence[str] = ()  # What was assumed where the model's configuration is silent.
-    exact_graphs: Collection[str] = ()  # Those whose constants are not weights, and so are never compressed.
+    exact_graphs: Collection[str] = ()  # The graphs whose constants are not weights, and so are never compressed.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Task(abc.ABC):
         self.repository = repository
 
     def set_context(self, tokens: int) -> None:
-        """Follow `--context`."""
+        """Apply the option `--context`."""
         raise ValidationError(f"--context is for text-generation, but the task is {self.name}")
 
     @abc.abstractmethod

@@ -47,16 +47,16 @@ def _normalizers(step: Step) -> list[Step]:
     before = []
     if step["type"] == "Lowercase" or step.get("lowercase"):  # JavaScript has a rule for a sigma that ends a word.
         before.append(_replace("\u03a3", "\u03c3"))
-    if step.get("handle_chinese_chars"):  # The library misses those beyond 16 bits.
+    if step.get("handle_chinese_chars"):  # The library misses the ideographs beyond 16 bits.
         before.append(_replace(f"(?={_RARE_IDEOGRAPHS})|(?<={_RARE_IDEOGRAPHS})", " "))
     return [*before, step]
 
 
 def _pre_tokenizers(step: Step) -> list[Step]:
     match step:
-        case {"type": "Whitespace"}:  # The library's knows only the letters of ASCII.
+        case {"type": "Whitespace"}:  # The library's version knows only the letters of ASCII.
             return [_split(rf"[{_WORD}]+|[^{_WORD}\s]+", "Removed") | {"invert": True}]
-        case {"type": "WhitespaceSplit"}:  # In this and the next, it has JavaScript's spaces in place of Unicode's.
+        case {"type": "WhitespaceSplit"}:  # Here and below, the library takes JavaScript's spaces for Unicode's.
             return [_split(r"\s+", "Removed")]
         case {"type": "BertPreTokenizer"}:
             return [_split(r"\s+", "Removed"), _split(_PUNCTUATION, "Isolated")]

@@ -11,7 +11,7 @@ from .task import Sample
 
 
 class Visit(NamedTuple):
-    """What a first visit to the pipeline gave and took."""
+    """The results and the timings of a first visit to the pipeline."""
 
     backend: str
     download_bytes: int

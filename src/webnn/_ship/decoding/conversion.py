@@ -20,7 +20,7 @@ from .step import step_graph
 
 LEAST_CONTEXT = 8
 
-_PAGE = 32  # Also the most tokens that one step reads.
+_PAGE = 32  # The positions in the cache's page, which is also the most tokens that one step reads.
 _FIRST_ROOM = 512 - _PAGE
 _GROWTH = 4
 _TOLERANCE = 1e-3
@@ -34,13 +34,13 @@ class Decoding(NamedTuple):
 
 
 def convert_decoder(decoder: Decoder, context: int) -> Decoding:
-    """`context` is the most tokens that it will read."""
+    """Rewrite a decoder to use a paged KV cache that holds `context` tokens."""
     page = min(_PAGE, context // 2)
     length, past = Dimension("length", 1, page), Dimension("past", 1, context - 1)
     source = decoder.graph(length, past)
     try:
         specialize(source, {past.name: context - 1, length.name: 1})
-    except ValidationError:  # PyTorch traces a slice of a table of masks, as in GPT-Neo, only short of its end.
+    except ValidationError:  # If a model slices a table of masks, as GPT-Neo does, PyTorch rules out its last row.
         context -= 1
     pasts = [value.shape for name, value in source.inputs.items() if name.startswith("past.")]
     entries = [evaluate_shape((heads, size), {}) for _, heads, _, size in pasts]
@@ -55,7 +55,7 @@ def convert_decoder(decoder: Decoder, context: int) -> Decoding:
 
 
 def _rooms(context: int, page: int) -> list[int]:
-    """A step's time grows with the room, and on WebNN each room is a build. So there are few, the first small."""
+    """The capacities that the past grows through. A larger one slows each step, and on WebNN each costs a build."""
     rooms = [_FIRST_ROOM]
     while 2 * (rooms[-1] + page) <= context:
         rooms.append(_GROWTH * (rooms[-1] + page) - page)

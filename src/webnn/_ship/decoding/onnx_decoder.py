@@ -8,19 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ..._errors import NotSupportedError
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph
 from ..._graph.sizes import Dimension
 from ..._passes.specialization import specialize
-from ..onnx_file import OnnxFile
+from ..onnx_file import USE_CACHE, OnnxFile
 from ..pretrained import running
 from ..repository import Repository
 from .source import Decoder
-
-_FLAG = "use_cache_branch"  # A merged decoder has one branch for the prompt, and one for what follows a past.
 
 
 class OnnxDecoder(Decoder):
@@ -45,7 +42,7 @@ class OnnxDecoder(Decoder):
             "attention_mask": (1, total),
             **{name: (1, heads, past, size) for name, (heads, size) in self._entries.items()},
         }
-        graph = self._file.graph(shapes, {_FLAG: True} if _FLAG in self._file.inputs else None)
+        graph = self._file.graph(shapes, use_cache=True)
         graph = specialize(graph, {total.name: past + length})
         numbered = {name: f"past.{index}" for index, name in enumerate(self._entries)}
         outputs = {f"present.{index}": graph.outputs[name] for index, name in enumerate(self._presents)}
@@ -62,16 +59,15 @@ class OnnxDecoder(Decoder):
             "position_ids": positions[None],
             "cache_position": positions,
             "attention_mask": np.ones((1, len(tokens))),
-            _FLAG: np.array([False]),
+            USE_CACHE: np.array([False]),
             **{name: np.zeros((1, heads, 0, size)) for name, (heads, size) in self._entries.items()},
         }
-        types = {name: onnx.helper.tensor_dtype_to_np_dtype(x.elem_type) for name, x in self._file.inputs.items()}
         with running(self._repository):
-            logits: Array = self._file.run({name: feeds[name].astype(x) for name, x in types.items()})["logits"][0]
+            logits: Array = self._file.run(feeds)["logits"][0]
         return logits.astype(np.float32)
 
     def _heads_and_size(self, name: str, config: Any, what: str) -> tuple[int, int]:
-        """Some files leave them open."""
+        """The number of heads in a past, and their size. Where the file leaves them open, the configuration tells."""
         sizes = [dim.dim_value for dim in self._file.inputs[name].shape.dim]
         if len(sizes) != 4 or sizes[2] > 0:
             raise NotSupportedError(f"the input {name!r} of {what} is not of shape [batch, heads, past, size]")

@@ -1,9 +1,9 @@
-"""A KV cache of fixed room, which a step reads but does not copy.
+"""A KV cache of fixed capacity, which a step reads but does not copy.
 
 WebNN cannot write to a part of a tensor. So a step writes only to the *page*, one small tensor with the newest
 positions of every layer, and a second graph stores each full page in the *past*, which has a tensor for each key and
 value. The past holds the positions before `page_start`, and the page those from there on. Their *slots* are numbered in
-that order.
+that order. The *room* is the number of slots in the past.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class CacheLayout(NamedTuple):
 
 
 def store_graph(layout: CacheLayout) -> Graph:
-    """The next past, which may have another room. `sources` has the slot that each of its own is copied from."""
+    """The graph that moves a page into the past, whose room may change. `sources` has the old slot of each new one."""
     b = Builder[Value]()
     next_room = Dimension("next_room", 1, layout.room.max_size)
     b.dimensions.update({x.name: x for x in (layout.room, next_room)})
@@ -123,12 +123,12 @@ class PagedCache:
         return self._b.greater_or_equal(self._count(self.slots), self._padding())
 
     def padded_past(self, index: int) -> Value:
-        """This copies the whole entry, which `attend` does not."""
+        """An entry's past in the padded order. This copies the whole entry, which `attend` does not."""
         whole = self._b.concat([self._past[index], self._page[index]], 2)
         return self._b.gather(whole, self._padded_slots(self.slots - self._length), axis=2)
 
     def in_padded_order(self, by_slot: Value) -> Value:
-        """Reorder the last axis."""
+        """Reorder the last axis, from the order of the slots to the padded order."""
         return self._b.gather(by_slot, self._padded_slots(self.slots), axis=len(by_slot.shape) - 1)
 
     def by_slot(self, padded: Value) -> Value:

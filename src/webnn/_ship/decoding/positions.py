@@ -17,11 +17,11 @@ class TruePositions:
         self.true_forms: dict[Value, Value] = {}
 
     def follow_tokens(self, value: Value) -> None:
-        """Say that a value which no node of the model makes depends on the tokens."""
+        """Mark a value that the rewrite made, and not the model, as depending on the tokens."""
         self._from_tokens.add(value)
 
     def corrected(self, node: Node) -> Node:
-        """The node to record in this one's place. Nodes must come in order."""
+        """The node to record in place of `node`. Nodes must come in topological order."""
         has_room = any(self._room in dimensions(size) for value in node.outputs for size in value.shape)
         operands = map_operands(node, lambda value: self.true_forms.get(value, value))
         if not self._from_tokens.isdisjoint(node.inputs):

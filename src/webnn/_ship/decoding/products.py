@@ -17,10 +17,13 @@ from .paged_cache import PagedCache
 def product_with_cache(
     b: Rewriter, cache: PagedCache, node: Node, entry: Callable[[Value], int | None]
 ) -> Value | None:
-    """`entry(value)` gives the number of a present, which it has then written, or None for any other value."""
+    """Split a `matmul` with a key or a value into one with the past and one with the page. None for any other node.
+
+    If `value` is a present, `entry(value)` writes it to the cache and gives its number. Otherwise it gives None.
+    """
 
     def parts(value: Value) -> list[Value]:
-        """The past and the page, each rearranged and scaled as the value is from a present. Or else nothing."""
+        """If `value` is a present that was rearranged or scaled, the past and the page after the same steps."""
         if value.shape.count(cache.slots) != 1:
             return []
         if made_by(b, value, "concat"):

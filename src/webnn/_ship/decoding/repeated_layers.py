@@ -62,7 +62,10 @@ class LayerStack:
         own = [name for name in inputs if name.startswith(("hidden.", "past.", f"{self.path}."))]
         varying = {inputs.pop(name) for name in own}
         for node in graph.nodes:
-            b.record(node) if varying.isdisjoint(node.inputs) else varying.update(node.outputs)
+            if varying.isdisjoint(node.inputs):
+                b.record(node)
+            else:
+                varying.update(node.outputs)
 
         def copy(given: Mapping[str, Value], wanted: Sequence[str], labels: tuple[str, str]) -> list[Value]:
             new, results = {graph.inputs[name]: x for name, x in given.items()}, [graph.outputs[x] for x in wanted]
@@ -112,7 +115,7 @@ def find_stack(model: Any, past: Sequence[Any], run: Callable[[], Sequence[Any]]
 
 
 class _Trace(TorchDispatchMode):  # type: ignore[misc]
-    """The calls of each layer, in which the tensors that belong to the layer go by names that any layer would use."""
+    """Records each layer's ATen calls. Its own tensors get names relative to it, so like layers compare equal."""
 
     def __init__(self, past: Sequence[Any]) -> None:
         super().__init__()
@@ -178,7 +181,7 @@ def _weights(layer: Any) -> dict[str, Any]:
 
 
 def _settings(layer: Any) -> list[object]:
-    """These may decide a branch only at other lengths than that of the run."""
+    """A layer's plain attributes. They may choose a branch at another length, which the trace would not show."""
     return [
         (type(module), name, value)
         for module in layer.modules()

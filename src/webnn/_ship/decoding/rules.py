@@ -1,4 +1,4 @@
-"""What generation_config.json says about the choice of each token. `runtime/logits.mjs` applies it in a browser."""
+"""The logits processors that generation_config.json asks for. `runtime/logits.mjs` applies them in a browser."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Judging the browser's tokens by the original model. Texts could not be compared: they differ after a near tie."""
+"""Scoring the browser's tokens with the original model. Two texts cannot be compared: they diverge after a near tie."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def shortfalls(logits: Array) -> Array:
 def greatest_shortfall(
     decoder: Decoder, rules: Rules, prompt: Sequence[int], tokens: Sequence[int], max_new_tokens: int
 ) -> float:
-    """Lead the decoder through the `tokens` that followed a prompt."""
+    """Feed the decoder the `tokens` that followed a prompt (teacher forcing), and return the worst one's shortfall."""
     greatest = 0.0
     for count, logits in enumerate(decoder.logits([*prompt, *tokens[:-1]])[len(prompt) - 1 :]):
         scores = rules.applied(logits, [*prompt, *tokens[:count]], count, count + 1 == max_new_tokens)

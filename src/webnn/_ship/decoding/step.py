@@ -34,7 +34,7 @@ def step_graph(source: Graph, layout: CacheLayout, length: Dimension, past: Dime
 
 @on("matmul")
 def _keep_weight_layout(b: Rewriter, node: Node) -> Replacement:
-    """Every back end has a product with a transposed weight, so none need transpose it as it loads."""
+    """Use `fully_connected` for a transposed weight. Every back end has it, so none need transpose as it loads."""
     transpose = made_by(b, node.inputs[1], "transpose")
     if transpose and transpose.options["permutation"] == (1, 0) and transpose.inputs[0] in b.constants:
         return b.fully_connected(node.inputs[0], transpose.inputs[0])
@@ -106,7 +106,7 @@ class _Step:
         return result if len(query.shape) == 4 else b.merge_heads(result)
 
     def _entry(self, value: Value) -> int | None:
-        """If the value is a past with new rows after it, write those to the cache, and return the entry's number."""
+        """If the value appends new rows to a past, write those rows to the cache, and return the entry's number."""
         node = made_by(self._b, value, "concat")
         if not node or len(node.inputs) != 2 or node.options["axis"] != 2 or node.inputs[0] not in self._entries:
             return None

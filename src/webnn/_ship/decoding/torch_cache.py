@@ -29,7 +29,7 @@ def entries_of(cache: Any) -> list[Any]:
 
 
 def with_attention_mask(graph: Graph, length: Dimension, past: Dimension) -> Graph:
-    """torch.export cannot declare a size that is a sum of two, so its graph takes only `past_mask`, a part of it."""
+    """Take `attention_mask` in place of `past_mask`, its first part. torch.export cannot declare a sum of two sizes."""
     b, mask = Builder[Value](), Value((1, past + length), "int64")
     b.dimensions.update(dynamic_dimensions(graph))
     outputs = inline(b, graph, {"past_mask": b.narrowed(mask, 1, 0, past)})

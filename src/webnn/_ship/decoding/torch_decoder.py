@@ -24,7 +24,7 @@ from .source import Decoder
 from .torch_cache import cache_of, entries_of, with_attention_mask
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
-_LENGTH, _PAST = 2, 3  # In the example.
+_LENGTH, _PAST = 2, 3  # The sizes of the example that is traced.
 
 
 class TorchDecoder(Decoder):
@@ -110,7 +110,7 @@ def _step(model: Any, fed: Mapping[str, Any], pasts: Sequence[Any], weights: dic
 
 
 def _freeze_rotary_embeddings(model: Any) -> None:
-    """Some kinds change their frequencies beyond a length, which no graph can follow. The context ends before it."""
+    """Keep RoPE from changing its frequencies past some length, which no graph can follow. The context ends sooner."""
     for module in model.modules():
         if isinstance(kinds := getattr(module, "rope_type", None), dict):
             module.rope_type = dict.fromkeys(kinds, "default")

@@ -66,7 +66,7 @@ class Ctc(Recognizer):
         return str(self._tokenizer.decode(list(tokens), group_tokens=False))
 
     def shortfall(self, samples: Array, tokens: Sequence[int]) -> float:
-        """That of the best alignment of the tokens with the frames, by the Viterbi algorithm."""
+        """The shortfall of the best alignment of the tokens with the frames, by the Viterbi algorithm."""
         if len(samples) < self._audio.least:
             return float(bool(tokens))
         (logits,) = self._logits(extracted(self._repository, self._extractor, samples))

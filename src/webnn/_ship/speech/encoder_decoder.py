@@ -13,11 +13,11 @@ from ..decoding.source import Decoder
 class EncoderDecoder(Decoder):
     """The decoder's graph also takes the encoder's `states`."""
 
-    states: Value  # That input, which must be set first.
+    states: Value  # The graph's input for the encoder's states. Set it before calling `graph`.
 
     @abc.abstractmethod
     def encoder_graph(self, example: Array, length: Dimension | None) -> Graph:
-        """From features like these to the states. If there is a `length`, it is their second axis."""
+        """The encoder, for features like the example. If there is a `length`, it is their second axis."""
 
     @abc.abstractmethod
     def encode(self, features: Array) -> Array:

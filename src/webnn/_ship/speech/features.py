@@ -8,26 +8,24 @@ from typing import Any
 import numpy as np
 import transformers
 
-from ..._errors import NotSupportedError, ValidationError, brief
+from ..._errors import NotSupportedError, brief
 from ..._graph.data_types import Array
 from ..._graph.nodes import Graph, Value
 from ..._operators.builder import Builder
-from ..pretrained import LOCAL, loading, running
+from ..pretrained import LOCAL, loading, processor_folder, running
 from ..repository import Repository
 from .recordings import RATE
 
 TRAINING_WEIGHTS = ("masked_spec_embed",)  # Many checkpoints lack this vector, which stands for masked frames.
 
-_FILES = ("preprocessor_config.json", "processor_config.json")
 _DYNAMIC_RANGE = 8  # Whisper raises each level to at least this many powers of ten below the greatest.
 
 
 def load_extractor(repository: Repository, expected: str) -> Any:
     """The model's feature extractor, which must be of the `expected` class."""
-    if not any(map(repository.has, _FILES)):
-        raise ValidationError(f"{repository.address} has no {_FILES[0]}: save its feature extractor there")
     with loading("the feature extractor", repository):
-        extractor = transformers.AutoFeatureExtractor.from_pretrained(repository.folder(*_FILES), **LOCAL)
+        folder = processor_folder(repository, "feature extractor")
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **LOCAL)
     if (name := type(extractor).__name__) != expected:
         raise NotSupportedError(
             f"{repository.address} computes its features with {name}. "
@@ -63,7 +61,9 @@ def spectrogram_graph(extractor: Any) -> Graph:
     spectrum = b.reshape(
         b.dft(b.reshape(frames, [count, length, 1]), 1, length, onesided=True), [count, length // 2 * 2 + 2]
     )
-    filters = extractor.mel_filters.repeat(2, axis=0)  # It also adds the squares of the real and imaginary parts.
+    filters = extractor.mel_filters.repeat(
+        2, axis=0
+    )  # So the product also sums the squares of the real and imaginary parts.
     mel = b.transpose(b.matmul(b.mul(spectrum, spectrum), b.array(filters.astype(np.float32))))
     levels = b.mul(b.log(b.max(mel, b.like(1e-10, mel))), b.like(1 / math.log(10), mel))
     peak = b.reduce_max(_first_frames(b, levels, inputs["frames"], -10))

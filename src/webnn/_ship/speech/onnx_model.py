@@ -13,7 +13,7 @@ from ..._graph.data_types import Array
 from ..._graph.nodes import Graph, Value
 from ..._graph.sizes import Dimension
 from ..._operators.builder import Builder
-from ..onnx_file import OnnxFile
+from ..onnx_file import USE_CACHE, OnnxFile
 from ..pretrained import running
 from ..processing import inline
 from ..repository import Repository
@@ -22,7 +22,7 @@ from .encoder_decoder import EncoderDecoder
 ENCODER = "encoder_model.onnx"
 
 _MERGED, _FIRST, _LATER = "decoder_model_merged.onnx", "decoder_model.onnx", "decoder_with_past_model.onnx"
-_PAST, _FLAG, _STATES = "past_key_values.", "use_cache_branch", "encoder_hidden_states"
+_PAST, _STATES = "past_key_values.", "encoder_hidden_states"
 
 
 class OnnxEncoderDecoder(EncoderDecoder):
@@ -55,10 +55,7 @@ class OnnxEncoderDecoder(EncoderDecoder):
         own = [name for name in self._caches if ".decoder." in name]
         shapes = {name: self._cache_shape(name, past if name in own else states.shape[1]) for name in self._caches}
         shapes |= {"input_ids": (1, length), "cache_position": (length,), _STATES: states.shape}
-        first, later = (
-            file.graph(shapes, {_FLAG: is_later} if _FLAG in file.inputs else None)
-            for file, is_later in ((self._first, False), (self._later, True))
-        )
+        first, later = self._first.graph(shapes, use_cache=False), self._later.graph(shapes, use_cache=True)
         b, present = Builder[Value](), {name: name.replace(_PAST, "present.") for name in self._caches}
         made = inline(b, first, {_STATES: states})
         given = {name: made[present[name]] for name in self._caches if name not in own}
@@ -76,11 +73,11 @@ class OnnxEncoderDecoder(EncoderDecoder):
             "input_ids": np.array([tokens], np.int64),
             "cache_position": np.arange(len(tokens), dtype=np.int64),
             _STATES: self._encoded,
-            _FLAG: np.array([False]),
+            USE_CACHE: np.array([False]),
             **{name: np.zeros(self._cache_shape(name, 0), np.float32) for name in self._caches},
         }
         with running(self._repository):
-            return np.asarray(self._first.run({name: feeds[name] for name in self._first.inputs})["logits"][0])
+            return np.asarray(self._first.run(feeds)["logits"][0])
 
     def _cache_shape(self, name: str, length: Any) -> tuple[Any, ...]:
         _, heads, _, width = (dim.dim_value for dim in self._later.inputs[name].shape.dim)

@@ -19,7 +19,7 @@ from ..repository import Repository
 from .recordings import RATE
 
 EXTRACTOR = "Wav2Vec2FeatureExtractor"
-PIECE = 30 * RATE  # The most samples that it gets at once.
+PIECE = 30 * RATE  # The most samples that a model gets at once.
 
 _CONVOLUTIONS = {"moonshine": [(127, 64), (7, 3), (3, 2)]}  # Kernels and strides that the configuration leaves out.
 _TOLERANCE = 1e-3
@@ -43,7 +43,7 @@ class RawAudio:
         self.input = Value((1, self.length), "float32")
 
     def example(self) -> Array:
-        """It has an odd number of frames, and `check` tries an even one."""
+        """Noise to trace the model on. It gives an odd number of frames, and `check` tries an even number."""
         return self._noise(2 * self._frames + 1)
 
     def features(self, b: Builder[Value]) -> Value:

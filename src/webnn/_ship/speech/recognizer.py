@@ -23,4 +23,4 @@ class Recognizer(abc.ABC):
 
     @abc.abstractmethod
     def shortfall(self, samples: Array, tokens: Sequence[int]) -> float:
-        """Lead the original model through these tokens: the greatest of their `shortfalls`."""
+        """The greatest of the tokens' `shortfalls`, when the original model is fed them one by one."""

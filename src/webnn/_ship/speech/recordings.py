@@ -13,7 +13,7 @@ from ..._errors import ValidationError
 from ..._graph.data_types import Array
 from ..task import Sample
 
-RATE = 16_000  # That of every pipeline, as in `runtime/audio.mjs`.
+RATE = 16_000  # The sample rate of every pipeline, as in `runtime/audio.mjs`.
 
 # Made with eSpeak NG: espeak-ng -v en-us -s 140 -w speech.wav "Good morning, we are going to the park today."
 # and then stored as Ogg Vorbis by soundfile.
@@ -21,7 +21,7 @@ _OUR_RECORDING = Path(__file__).with_name("sample.ogg")
 
 
 def recording_sample(path: str | None, most: int) -> Sample:
-    """The first samples of a file, or of ours. It is resampled here, so that the browser hears what Python does."""
+    """The start of a file, or of our recording. It is resampled here, so that the browser hears what Python does."""
     samples = _read(Path(path) if path else _OUR_RECORDING, most + 1)
     seconds = f"{min(len(samples), most) / RATE:.3g} s"
     label = f"{seconds} of speech" if not path else f"the first {seconds} of {path}" if len(samples) > most else path
@@ -35,7 +35,7 @@ def samples_of(sample: Sample) -> Array:
 
 
 def _read(path: Path, wanted: int) -> Array:
-    """At least that many samples of one channel at `RATE`, if the file has them."""
+    """At least `wanted` samples, if the file has so many, in mono at `RATE`."""
     try:
         with soundfile.SoundFile(io.BytesIO(path.read_bytes())) as file:
             channels = file.read(wanted * file.samplerate // RATE + 2, "float32", always_2d=True)

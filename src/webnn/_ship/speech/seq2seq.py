@@ -76,11 +76,11 @@ class Seq2Seq(Recognizer):
         fixed = decoding._replace(graphs=decoding.graphs | {"decoder": specialize(step, {"frames": encoded.shape[1]})})
         check_decoding(fixed, tokens, model.logits(tokens)[-1], self.repository.address, {"states": encoded})
 
-        # With attention in its parts, the keys are also transposed only once.
+        # With attention decomposed, the transpose of the keys moves into the encoder's graph too.
         step = decompose_composites(specialize(step, {"length": 1}), PUBLIC_OPERATORS)
         cross, step = split_off_cross_attention(step)
         cached = inline(b, specialize(cross, {"frames": states.shape[1]}), {"states": states})
-        # Cross-attention takes most of a step, so a smaller room would not repay its build. Nor would longer steps.
+        # Cross-attention takes most of a step, so neither a smaller cache nor a step of many tokens repays its build.
         room = self._context - decoding.dims["length"]
         cache = decoding.settings | {"rooms": [room], "readsPages": False}
         return Conversion(
@@ -97,12 +97,12 @@ class Seq2Seq(Recognizer):
             return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def shortfall_after(self, prompt: list[int], tokens: Sequence[int]) -> float:
-        """That of the tokens after a prompt, for the audio that was last encoded."""
+        """The shortfall of the tokens after a prompt, for the audio that was last encoded."""
         return greatest_shortfall(self.model, self.rules, prompt, tokens, self._new_tokens)
 
 
 class RawSeq2Seq(Seq2Seq):
-    """One that reads raw audio, such as Moonshine."""
+    """An encoder and a decoder that read raw audio, such as Moonshine."""
 
     piece = PIECE
 

@@ -35,8 +35,9 @@ class Whisper(Seq2Seq):
                 f"the feature extractor of {repository.address} makes spectrograms of the shape {made}, "
                 f"but the model takes {taken}"
             )
-        for name in filter(self.generation.get, ("condition_on_prev_tokens", "no_speech_threshold")):
-            raise NotSupportedError(f"{self._what} have {name}={brief(self.generation[name])}, which is not supported")
+        for name in ("condition_on_prev_tokens", "no_speech_threshold"):
+            if value := self.generation.get(name):
+                raise NotSupportedError(f"{self._what} have {name}={brief(value)}, which is not supported")
         self._no_timestamps = self.generation.get("no_timestamps_token_id")
         self._first_timestamp = self.config.vocab_size if self._no_timestamps is None else self._no_timestamps + 1
         self._languages = {name.strip("<|>"): x for name, x in self.generation.get("lang_to_id", {}).items()}
@@ -91,7 +92,7 @@ class Whisper(Seq2Seq):
         return min(max(float(gap), shortfall_in(language)) for gap, language in ranked[:_CLOSE_LANGUAGES])
 
     def _task(self) -> list[int]:
-        """The token that follows a language which was chosen, if the model has any."""
+        """The token for transcribing or translating, which follows the language's. An English-only model has none."""
         tasks, task = self.generation.get("task_to_id", {}), self.generation.get("task", "transcribe")
         if tasks and task not in tasks:
             raise ValidationError(f"{self._what} have task={brief(task)}, which is not in their task_to_id")

@@ -56,7 +56,7 @@ class ImageClassification(Task):
 
 
 def _decoded(content: bytes) -> Image.Image:
-    """As transformers' pipeline has it: upright, and with any alpha channel dropped."""
+    """Decode a picture as transformers' pipeline does: upright, and with any alpha channel dropped."""
     return ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
 
 
@@ -72,9 +72,8 @@ def _read(name: str) -> bytes:
 
 def sample_picture() -> Image.Image:
     """A sailing boat at sea, with the grain of a photograph."""
-    shades = np.linspace([[70, 130, 210]], [[225, 235, 245]], 420) + np.random.default_rng(0).normal(
-        0, 3, (420, 640, 1)
-    )
+    sky = np.linspace([[70, 130, 210]], [[225, 235, 245]], 420)
+    shades = sky + np.random.default_rng(0).normal(0, 3, (420, 640, 1))
     draw = ImageDraw.Draw(picture := Image.fromarray(shades.clip(0, 255).astype(np.uint8)))
     draw.rectangle((0, 310, 640, 420), "#1d5480")
     draw.polygon([(220, 300), (430, 300), (395, 335), (250, 335)], "#5b3420")

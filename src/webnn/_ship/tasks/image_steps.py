@@ -15,23 +15,22 @@ from PIL import Image
 from transformers.image_processing_backends import PilBackend
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from ..._errors import NotSupportedError, ValidationError, listed
+from ..._errors import NotSupportedError, listed
 from ..._graph.data_types import Array
 from ..._graph.nodes import Value
 from ..._operators.builder import Builder
-from ..pretrained import LOCAL, load_config, loading
+from ..pretrained import LOCAL, load_config, loading, processor_folder
 from ..processing import computed
 from ..repository import Repository
 
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")  # Those of `runtime/resampling.mjs`.
 
-_FILES = ("preprocessor_config.json", "processor_config.json")
 _SHAPES = ((97, 150), (613, 401), (64, 64), (40, 700))  # The height and width of trial pictures: first wide, then tall.
 
 
 @dataclass(frozen=True)
 class ImageSteps:
-    """A resize, a crop of the centre, and for each channel a linear function of one of the picture's."""
+    """A resize and a crop of the centre. Each channel of the input is then a linear function of one colour."""
 
     size: tuple[int, int] | int | None  # The height and width, or the shortest edge, or None for no resize.
     filter: Image.Resampling
@@ -62,7 +61,7 @@ class ImageSteps:
 
 
 class _Watched(PilBackend):  # type: ignore[misc]
-    """As the last base class of a processor, it sees each resize with the arguments that the processor chose."""
+    """Records each resize that a processor makes, when it is mixed in as that processor's last base class."""
 
     resizes: list[tuple[tuple[int, int], Image.Resampling]]
 
@@ -75,9 +74,7 @@ class _Watched(PilBackend):  # type: ignore[misc]
 
 
 def load_processor(repository: Repository) -> Any:
-    if not any(map(repository.has, _FILES)):
-        raise ValidationError(f"{repository.address} has no {_FILES[0]}: save its image processor there")
-    folder, config = repository.folder(*_FILES), load_config(repository)
+    folder, config = processor_folder(repository, "image processor"), load_config(repository)
     with loading("the image processor", repository):
         return AutoImageProcessor.from_pretrained(folder, config=config, backend="pil", **LOCAL)
 

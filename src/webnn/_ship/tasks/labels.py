@@ -25,7 +25,7 @@ class Labels:
         self._problem = config.problem_type
 
     def scores(self, b: Builder[Value], logits: Value) -> Value:
-        """The function that transformers' pipelines choose."""
+        """Apply softmax, sigmoid or neither, as transformers' pipelines choose."""
         if logits.shape != (1, len(self.names)):
             raise ValidationError(f"config.json has {len(self.names)} labels, but the logits are {list(logits.shape)}")
         logits = b.to(logits, "float32")

@@ -128,7 +128,7 @@ class TextEncoder(Task):
         return int(min(limit, MAX_TOKENS))
 
     def _padded_lengths(self) -> list[int]:
-        """There are none if padding changes the result, as in a model that mixes tokens by a convolution."""
+        """The lengths that texts are padded to, or none if padding changes the result, as a convolution does."""
         for text in ("a", _TEXTS[0]):  # Only in a short text is the padding near the first token.
             tokens = self._tokens(text)[: self._max_tokens - 1]
             plain, padded = self._run(tokens), self._run(tokens, min(self._max_tokens - len(tokens), _SHORTEST))

@@ -76,7 +76,7 @@ class TextGeneration(Task):
             decoding.graphs,
             settings,
             self._decoder.origin,
-            # With shared weights a page is read as quickly, so only the graph for one token needs a copy of them.
+            # Shared weights do not slow a step of many tokens, so only the graph for one token gets a copy of them.
             load_options={"dims": decoding.dims, "shareWeights": Code("({length}) => length > 1"), "maxGraphs": 2},
             tokenizer=self._tokenizer,
             needs_jinja=template is not None,
