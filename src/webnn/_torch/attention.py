@@ -1,7 +1,7 @@
-"""The one translation of the ONNX exporter's that we replace.
+"""Our own ONNX translation of `scaled_dot_product_attention`, in place of the exporter's.
 
-Its own `scaled_dot_product_attention` takes only rank 4, averages the values where PyTorch gives zeros for a query that
-sees no key, and tests the weights for NaN, which keeps the passes from fusing it.
+The exporter's takes only rank 4, averages the values where PyTorch gives zeros for a query that sees no key, and tests
+the weights for NaN, which keeps the passes from fusing it.
 """
 
 from __future__ import annotations

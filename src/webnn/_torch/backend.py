@@ -31,7 +31,7 @@ def webnn_backend(module: torch.fx.GraphModule, examples: Sequence[object], **se
 
 
 def _saving_only_inputs(*args: Any, **kwargs: Any) -> Any:
-    """The forward graph is then that of inference, which is what most callers want even without `no_grad`."""
+    """Save only the inputs for the backward pass. Most callers want just inference, even without `no_grad`."""
     with autograd_config.patch(activation_memory_budget=0):
         return min_cut_rematerialization_partition(*args, **kwargs)
 

@@ -21,7 +21,7 @@ from .guards import keeping_stacks
 class Captured(NamedTuple):
     name: str  # For messages.
     program: ExportedProgram
-    signature: inspect.Signature | None = None  # That of `forward`, of which a program knows only a part.
+    signature: inspect.Signature | None = None  # The signature of `forward`, of which a program knows only a part.
     least_sizes: Mapping[str, int] = {}  # The `min` of each named `Dim`, which tracing may have raised to 2.
 
 
@@ -67,7 +67,7 @@ def capture(module: object, args: Any, kwargs: Any, dynamic_shapes: Any, name: s
 
 
 def _example(value: object) -> object:
-    """Tracing reads no values. Each tensor is a new one, or one that is passed twice would become a single input."""
+    """A fresh tensor to trace on. Tracing reads no values, and would merge a tensor that is passed twice."""
     if isinstance(value, MLTensor | np.ndarray):
         array = np.asarray(value)
         return torch.from_numpy(array.astype(np.float32 if array.dtype == np.float64 else array.dtype, order="C"))

@@ -41,7 +41,9 @@ class FreezingGraph:
         self._lock = new_lock()
         self._context: MLContext | None = None
         self._unfrozen: MLGraph | None = None
-        self._instances = WeakIdKeyDictionary()  # Modules of one class share a graph. Their first weight tells which.
+        self._instances = (
+            WeakIdKeyDictionary()
+        )  # Modules of one class share a graph, so each is keyed by its first weight.
 
     def run(self, tensors: Mapping[str, torch.Tensor]) -> list[Array]:
         context = default_context()
@@ -98,6 +100,6 @@ def _watch(tensor: torch.Tensor) -> None:
 
 
 def _array(tensor: torch.Tensor) -> Array:
-    """A view of the values. `numpy()` would forbid resizing the caller's tensor, for good."""
+    """A view of the values. `numpy()` would permanently forbid resizing the caller's tensor."""
     array = np.from_dlpack(tensor.detach().resolve_neg().cpu())
     return array.view(np.uint8) if array.dtype == bool else array

@@ -19,7 +19,7 @@ from .failures import is_in_pytorch
 
 
 def guards(program: ExportedProgram, shape_env: Any, symbols: Container[str]) -> Iterator[str]:
-    """Those on these symbols. The others are on sizes that depend on data, which the importer refuses."""
+    """The guards on these symbols. Any others are on sizes that depend on data, which the importer refuses."""
     located = [(x.expr, getattr(x.sloc.framework_loc, "filename", "")) for x in shape_env.guards]
     located += [(x.expr, _caller(x.stack)) for group in shape_env.deferred_runtime_asserts.values() for x in group]
     expressions = [expression for expression, file in located if not _is_about_speed(expression, file)]
@@ -39,7 +39,7 @@ def as_python(expression: Any) -> str:
 
 
 def keeping_stacks() -> AbstractContextManager[object]:
-    """PyTorch forgets where each guard came from when tracing ends, and that tells the user's own from the rest."""
+    """Keep each guard's stack trace, which PyTorch drops when tracing ends. It tells the user's guards from others."""
     return mock.patch.object(CapturedTraceback, "cleanup")
 
 

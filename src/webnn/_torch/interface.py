@@ -76,7 +76,7 @@ def _opaque(what: str) -> NotSupportedError:
 
 
 def _signature(captured: Captured, count: int, keywords: Iterable[str]) -> inspect.Signature:
-    """The module's parameters, with those that `**kwargs` took by their own names."""
+    """The signature of `forward`, in which each argument that went to `**kwargs` is a parameter of its own."""
     if captured.signature is None:
         names = captured.program.module_call_graph[0].signature.forward_arg_names or [f"arg{i}" for i in range(count)]
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in (*names[:count], *keywords)]

@@ -1,4 +1,4 @@
-"""Refusing the programs whose meaning PyTorch's ONNX exporter would change without a word."""
+"""Refusing the programs whose meaning PyTorch's ONNX exporter would silently change."""
 
 from __future__ import annotations
 

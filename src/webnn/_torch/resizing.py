@@ -14,10 +14,9 @@ def triangle(distance: Tensor) -> Tensor:
 
 
 def cubic(distance: Tensor) -> Tensor:
-    near, far = (
-        (1.5 * distance - 2.5) * distance * distance + 1,
-        -0.5 * (((distance - 5) * distance + 8) * distance - 4),
-    )
+    """Keys' cubic filter with a = -0.5, which PyTorch uses when it antialiases."""
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = -0.5 * (((distance - 5) * distance + 8) * distance - 4)
     return torch.where(distance < 1, near, torch.where(distance < 2, far, 0))
 
 

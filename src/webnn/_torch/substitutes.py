@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 
 def with_substitutes(program: ExportedProgram) -> ExportedProgram:
-    """The program is traced again for this, so one that has none of the operators is returned as it is."""
+    """Apply the substitutes. That traces the program again, so a program that needs none is returned as it is."""
     return program.run_decompositions(dict(_SUBSTITUTES)) if any(map(_may_need_one, program.graph.nodes)) else program
 
 
@@ -69,7 +69,7 @@ def _scatter_reduce(
     if reduce != "mean" and include_self:
         return NotImplemented
     source = source[tuple(slice(size) for size in index.shape)]
-    if not include_self:  # Any update of an element can start its extreme.
+    if not include_self:  # For a minimum or a maximum, any of an element's updates serves as the initial value.
         starts = {"sum": 0, "mean": 0, "prod": 1}
         x = x.scatter(dim, index, torch.full_like(source, starts[reduce]) if reduce in starts else source)
     if reduce != "mean":

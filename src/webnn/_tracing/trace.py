@@ -1,4 +1,4 @@
-"""One run of a Python function on operands, and the graph that it leaves."""
+"""One run of a Python function on operands, and the graph that it records."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class TraceBuilder(MLGraphBuilder):
 
 
 _TENSOR = object()  # Stands for a tensor in the function's result.
-_OWNER = object()  # Stands for the object of a method in that method's result.
+_OWNER = object()  # Stands for a method's `self` in that method's result.
 
 
 class Trace:
@@ -77,7 +77,7 @@ class Trace:
                     raise ValidationError(
                         f"{name}: the result has operands in a {type(leaf).__name__}; use a dataclass"
                     )
-                # A trace that held the object of its method would keep it alive for good.
+                # A trace that held its method's `self` would keep that object alive forever.
                 return _OWNER if leaf is not None and leaf is getattr(function, "__self__", None) else leaf
             outputs[unused_name(path or "output", outputs)] = builder.output(f"{name}: the result", leaf)
             return _TENSOR
@@ -107,7 +107,7 @@ class Trace:
 
     @property
     def outdated(self) -> bool:
-        """Whether a parameter or a module's attribute that it read has changed, or its graph alone was destroyed."""
+        """Whether a parameter or attribute that it read has changed, or its graph was destroyed in a live context."""
         if is_destroyed(self.graph):
             return timeline_of(self.context).loss is None
         if (version := Contents.version) is not self._checked:
