@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import peers
-from timing import Comparison, duration
+from timing import Comparison, duration, heading, take_turns, with_mean
+from workloads import Feeds, tokens
 
 import webnn
 from webnn._export.browser import Chrome, Tab, open_chrome
@@ -27,7 +28,6 @@ from webnn._export.engine_files import PACKAGE
 from webnn._export.npm import fetch
 from webnn.onnx._hub import download
 
-Feeds = dict[str, np.ndarray[Any, Any]]
 SCRIPT = Path(__file__).with_suffix(".js").read_text("utf-8")
 # For each of our back ends, the peer's smallest build that has the matching provider.
 BUILDS = {"webnn": "ort.jspi.bundle.min.mjs", "wasm": "ort.wasm.bundle.min.mjs"}
@@ -52,23 +52,18 @@ class Workload(NamedTuple):
         return "peer", {"file": f"/{self.name}.onnx", "build": BUILDS[backend], "provider": backend, "dims": self.dims}
 
 
-def tokens(count: int, *others: str) -> Feeds:
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, count))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), **{name: np.zeros_like(ids) for name in others}}
-
-
 def workloads() -> list[Workload]:
     pixels = {"pixels": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}
     return [
-        Workload("MiniLM", download("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), tokens(128, "token_type_ids")),
-        Workload("DistilBERT", peers.MODELS / "distilbert.onnx", tokens(128)),
+        Workload("MiniLM", download("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), tokens(128)),
+        Workload("DistilBERT", peers.MODELS / "distilbert.onnx", tokens(128, with_types=False)),
         Workload("ResNet-50", peers.MODELS / "resnet50.onnx", pixels),
         Workload("ViT", peers.MODELS / "vit.onnx", pixels),
     ]
 
 
 def call(tab: Tab, function: str, *arguments: object) -> Any:
-    """Arguments and results go as JSON text, for which the driver is far quicker."""
+    """Arguments and results go as JSON text, which Playwright passes far more quickly than arrays."""
     script = f"async (text) => JSON.stringify(await bench.{function}(...JSON.parse(text)))"
     return json.loads(tab.page.evaluate(script, json.dumps(arguments)))
 
@@ -102,15 +97,12 @@ class Race:
         with self.chrome.tab(self.site) as tab:
             for name, contestant in (("a", first), ("b", second)):
                 self.open(tab, name, contestant)
-            pairs = []
-            for index in range(self.rounds):
-                times = {}
-                for name in "ab" if index % 2 else "ba":
-                    time.sleep(0.02)  # The other's spinning threads go to sleep.
-                    times[name] = call(tab, "time", name, 1)
-                pairs.append((times["a"], times["b"]))
-        ours, peer = (statistics.median(side) for side in zip(*pairs, strict=True))
-        return Comparison(ours, peer, statistics.quantiles([a / b for a, b in pairs], n=4))
+
+            def seconds(name: str) -> float:
+                time.sleep(0.02)  # The other's spinning threads go to sleep.
+                return float(call(tab, "time", name, 1))
+
+            return take_turns(lambda: seconds("a"), lambda: seconds("b"), self.rounds)
 
     def loading(self) -> Iterator[str]:
         """Each round is a new page with empty caches, which is then visited a second time."""
@@ -153,13 +145,10 @@ def main() -> None:
         races = [Race(chrome, site, work, max(options.rounds, 2)) for work in workloads()]
         print(f"Browser {chrome.version}, {PACKAGE.name} {PACKAGE.version}, {options.rounds} rounds")
         for backend in (name for name in BUILDS if name in options.only):
-            print(f"\n| on {backend} | export | onnxruntime-web | ratio: median (quartiles) |\n{'| --- ' * 4}|")
-            ratios = []
-            for race in races:
-                comparison = race.later_runs(race.work.ours(backend), race.work.peer(backend))
-                ratios.append(comparison.quartiles[1])
-                print(comparison.row(race.work.name), flush=True)
-            print(f"| the geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")
+            print("\n" + heading([f"on {backend}", "export", "onnxruntime-web", "ratio: median (quartiles)"]))
+            rows = (x.later_runs(x.work.ours(backend), x.work.peer(backend)).row(x.work.name) for x in races)
+            for row in with_mean(rows):
+                print(row, flush=True)
         if "loading" in options.only:
             columns = "download | code, gzipped | first result | second visit | first run at a new size | later runs"
             print(f"\n| {races[0].work.name} | {columns} |\n{'| --- ' * 7}|", *races[0].loading(), sep="\n")

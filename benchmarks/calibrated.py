@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 import onnxruntime
 import peers
 from photographs import crops, photographs
-from published import Feeds
 from timing import compare, unmeasured
 
 import webnn
@@ -21,22 +20,7 @@ import webnn
 Array = np.ndarray[Any, Any]
 MODEL = peers.MODELS / "resnet50.onnx"
 WORK = "calibrated ResNet-50"
-CALIBRATION_CROPS, TEST_CROPS = 4, 8  # Of each photograph.
-
-
-def quantize_static(batches: Sequence[Feeds], path: Path) -> None:
-    """The form that onnxruntime recommends for x86: QDQ, with uint8 activations and int8 weights by channel."""
-    from onnxruntime import quantization
-
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-        remaining = iter(batches)
-
-        def get_next(self) -> Feeds | None:
-            return next(self.remaining, None)
-
-    quantization.quant_pre_process(MODEL, path, skip_symbolic_shape=True)
-    types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
-    quantization.quantize_static(path, path, Reader(), per_channel=True, **types)
+CALIBRATION_CROPS, TEST_CROPS = 4, 8  # The number of crops of each photograph.
 
 
 def logits_of(path: Path) -> Callable[[Array], Array]:
@@ -45,7 +29,7 @@ def logits_of(path: Path) -> Callable[[Array], Array]:
 
 
 def agreement(exact: Array, ours: Array, theirs: Array) -> Iterator[str]:
-    """Many crops show no ImageNet object, and float32 then hardly prefers its top class, so the rest have a row too."""
+    """How often each keeps float32's top class. Many crops show no ImageNet object, so sure ones have a row too."""
     confidence = 1 / np.exp(exact - exact.max(1, keepdims=True)).sum(1)
     for which, chosen in (("crops", confidence > 0), ("crops where it is over 50% sure", confidence > 0.5)):
         shares = " | ".join(f"{np.mean(x[chosen].argmax(1) == exact[chosen].argmax(1)):.1%}" for x in (ours, theirs))
@@ -64,7 +48,7 @@ def calibrated(context: webnn.MLContext) -> Iterator[str]:
     with webnn.use(context):
         graph = webnn.quantize(MODEL, bits=8, calibration=batches)
     with tempfile.TemporaryDirectory() as folder:
-        quantize_static(batches, path := Path(folder, "int8.onnx"))
+        peers.quantize_static(MODEL, path := Path(folder, "int8.onnx"), batches)
         exact, theirs = logits_of(MODEL), logits_of(path)
 
     def ours(pixels: Array) -> Array:

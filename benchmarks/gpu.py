@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,14 @@ import onnx.parser
 import onnxruntime
 from hub import download
 from peers import MODELS
-from published import MINILM, WHISPER, Feeds, first_output, tokens
-from timing import HEADER, compare
+from published import MINILM, audio_and_image_models, first_output
+from timing import HEADER, Work, compare, heading
+from workloads import TINY_ONNX, Feeds, tokens
 
 import webnn
 
 ROUNDS = 12
 PROMPT = 128
-TINY = """<ir_version: 10, opset_import: ["": 21]>
-tiny (float[16] x) => (float[16] y) <float[16] c = {1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1}> { s = Add(x, c) y = Relu(s) }"""
 
 
 def plain_session(model: Path | bytes, device: str, tf32: bool = False) -> Any:
@@ -44,7 +43,7 @@ def plain_session(model: Path | bytes, device: str, tf32: bool = False) -> Any:
     return session
 
 
-def race(work: str, ours: Callable[[], Any], peer: Callable[[], Any], calls: int, tolerance: float = 1e-3) -> str:
+def race(work: str, ours: Work, peer: Work, calls: int, tolerance: float = 1e-3) -> str:
     """Both return a result on the host, so the time includes all of the GPU's work."""
     expected = peer()
     np.testing.assert_allclose(ours(), expected, rtol=0, atol=tolerance * max(np.abs(expected).max(), 1))
@@ -52,13 +51,10 @@ def race(work: str, ours: Callable[[], Any], peer: Callable[[], Any], calls: int
 
 
 def workloads() -> Iterator[tuple[str, Path, Feeds]]:
-    numbers, minilm = np.random.default_rng(0), download(MINILM, "onnx/model.onnx")
+    minilm = download(MINILM, "onnx/model.onnx")
     yield "MiniLM, 128 tokens", minilm, tokens(128)
     yield "MiniLM, a batch of 32", minilm, {name: x.repeat(32, 0) for name, x in tokens(128).items()}
-    mel = {"input_features": numbers.random((1, 80, 3000), np.float32)}
-    yield "Whisper encoder", download(WHISPER, "onnx/encoder_model.onnx"), mel
-    for name, file in (("MobileNetV2", "mobilenet_v2"), ("ResNet-50", "resnet50"), ("ViT-B/16", "vit")):
-        yield name, MODELS / f"{file}.onnx", {"pixels": numbers.random((1, 3, 224, 224), np.float32)}
+    yield from audio_and_image_models()
 
 
 def models(context: webnn.MLContext) -> Iterator[str]:
@@ -98,7 +94,7 @@ class Decoder:
 
 
 class BoundDecoder(Decoder):
-    """The same for onnxruntime, where it takes an IO binding."""
+    """A `Decoder` for onnxruntime, which needs an IO binding to leave the cache on the device."""
 
     def __init__(self, session: Any, device: str) -> None:
         self._device = onnxruntime.OrtDevice.make(device, 0)._get_c_device()
@@ -127,7 +123,7 @@ def decoding(context: webnn.MLContext) -> Iterator[str]:
 
 def overhead(context: webnn.MLContext) -> Iterator[str]:
     device = context.device.name
-    session = plain_session(onnx.parser.parse_model(TINY).SerializeToString(), device)
+    session = plain_session(onnx.parser.parse_model(TINY_ONNX).SerializeToString(), device)
     b = webnn.MLGraphBuilder(context)
     graph = b.build({"y": b.relu(b.add(b.input("x", [16]), b.constant(np.ones(16))))})
     x = np.linspace(-4, 4, 16, dtype=np.float32)
@@ -170,7 +166,7 @@ def main() -> None:
     onnxruntime.set_default_logger_severity(3)
     with webnn.create_context(device=arguments.device) as context:
         print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {context.device.description}")
-        print(f"\n| {' | '.join(HEADER)} |\n|{' --- |' * len(HEADER)}")
+        print(f"\n{heading(HEADER)}")
         for name in arguments.only or benchmarks:
             for row in benchmarks[name](context):
                 print(row, flush=True)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from bandwidth import Reader
 from hub import load_tokenizer
 from peers import MODELS
-from reading import Reader
 from smollm import REPOSITORY, SmolLM
 from timing import compare, duration
 
@@ -20,7 +20,7 @@ from webnn._runtime.weights import contents_of
 
 BANDWIDTH_HEADER = "weights", "read for a token", "a token", "only reading as much", "share of the bandwidth"
 PERPLEXITY_HEADER = "weights", "webnn", "peer", "ratio"
-STEPS = 8  # In a round. All the rounds add 108 tokens to the prompt.
+STEPS = 8  # The tokens that a round times. With one more to warm up, twelve rounds add 108 to the prompt.
 
 
 @functools.cache
@@ -32,7 +32,7 @@ def text() -> Any:
 
 
 def variants(model: SmolLM) -> Iterator[tuple[str, SmolLM, Any, str]]:
-    """A name, our model and its precision, and the peer's, whose int4 also multiplies in 8 bits."""
+    """A name, our model, its precision, and the peer's kind of weights. The peer's int4 multiplies in 8 bits."""
     yield "float32", model, "full", "fp32"
     small = webnn.quantize(model)
     yield "int4", small, "reduced", "int4"
@@ -56,7 +56,7 @@ def decoding(_: webnn.MLContext) -> Iterator[str]:
                     np.testing.assert_allclose(ours.scores, scores, rtol=0, atol=2e-3)
                 else:  # Each has its own rounding of the weights.
                     np.testing.assert_array_less(0.8, np.corrcoef(ours.scores, scores)[0, 1])
-                comparison = compare(ours, Theirs(generator), rounds=12, calls=STEPS, pause=0.1)
+                comparison = compare(ours, PeerLoop(generator), rounds=12, calls=STEPS, pause=0.1)
                 yield comparison.row(f"SmolLM2 in {name}, a token after {length:,}")
 
 
@@ -92,7 +92,7 @@ class Greedy:
         self._tokens = np.array([[self.scores.argmax()]], np.int32)
 
 
-class Theirs:
+class PeerLoop:
     """The peer's own loop, which must not have ended."""
 
     def __init__(self, generator: Any) -> None:

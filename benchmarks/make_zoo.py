@@ -16,8 +16,10 @@ import torch
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
+from peers import quantize_static
 from torch import Tensor, nn
-from zoo import VARIANTS, Feeds, Variant
+from workloads import Feeds
+from zoo import VARIANTS, Variant
 from zoo_architectures import ARCHITECTURES, Network
 
 OPSET = 18
@@ -52,6 +54,7 @@ def randomize(network: Network) -> None:
 
 
 def batch_of(x: Tensor, size: int) -> Tensor:
+    """Copies of one input, each shifted by another amount, so that no two are equal."""
     return torch.cat([x.roll(index, -1) for index in range(size)])
 
 
@@ -73,16 +76,6 @@ def export(network: Network, variant: Variant, path: Path) -> None:
     )
 
 
-class Batches:
-    """Calibration data, as onnxruntime reads it."""
-
-    def __init__(self, feeds: Feeds) -> None:
-        self._batches = iter([feeds])
-
-    def get_next(self) -> Feeds | None:
-        return next(self._batches, None)
-
-
 def convert(source: Path, path: Path, precision: str, feeds: Feeds) -> None:
     """Lower the precision with onnxruntime's tools."""
     if precision == "float16":
@@ -92,16 +85,7 @@ def convert(source: Path, path: Path, precision: str, feeds: Feeds) -> None:
     elif precision == "int8 dynamic":
         quantization.quantize_dynamic(source, path)
     else:
-        quantization.quant_pre_process(source, source, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            source,
-            path,
-            Batches(feeds),
-            quant_format=quantization.QuantFormat[precision.removeprefix("int8 ")],
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-        )
+        quantize_static(source, path, [feeds], precision.removeprefix("int8 "))
 
 
 def write(variant: Variant, folder: Path) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import MODELS
+from peers import TOOLS
 from PIL import Image
 
-FOLDER = MODELS.parent / "photographs"
+FOLDER = TOOLS / "photographs"
 # One picture of each scene. The other samples are drawings, scans and second views.
 _SAMPLES = """aero1.jpg aloeL.jpg apple.jpg baboon.jpg basketball1.png board.jpg building.jpg butterfly.jpg
 chicky_512.png ela_original.jpg fruits.jpg graf1.png home.jpg left.jpg leuvenA.jpg licenseplate_motion.jpg messi5.jpg
@@ -27,7 +27,7 @@ _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.2
 
 
 def photographs() -> list[Path]:
-    """They are downloaded once, and nothing is installed. Raises `OSError` or `CalledProcessError` without apt."""
+    """Download the packages once, without installing them. Without apt, raises `OSError` or `CalledProcessError`."""
     if not FOLDER.exists():
         with tempfile.TemporaryDirectory(dir=FOLDER.parent) as scratch:
             subprocess.run(["apt-get", "download", *_PACKAGES], cwd=scratch, check=True, capture_output=True)

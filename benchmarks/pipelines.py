@@ -9,7 +9,6 @@ import argparse
 import io
 import itertools
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ import peers
 import soundfile
 import soxr
 from playwright.sync_api import BrowserType, sync_playwright
-from timing import Comparison
+from timing import Comparison, heading
 
 from webnn._export.browser import SWITCHES, Tab, find_chrome, serve
 from webnn._export.npm import Package, fetch
@@ -54,7 +53,7 @@ class Workload(NamedTuple):
     task: str
     model: str
     files: str | Path  # The peer's: a repository of ONNX files, or one file that goes with the model's configuration.
-    repeats: int  # Later calls, or tokens.
+    repeats: int  # How many later calls are timed, or for text generation how many tokens.
 
 
 WORKLOADS = [
@@ -89,9 +88,8 @@ def prepare(work: Workload, site: Path) -> None:
     (folder / "onnx").mkdir(parents=True)
     source = open_repository(f"hf://{work.files if isinstance(work.files, str) else work.model}")
     names = "config.json generation_config.json preprocessor_config.json tokenizer.json tokenizer_config.json".split()
-    for name in filter(
-        source.has, [*names, *(f"onnx/{x}.onnx" for x in ("model", "encoder_model", "decoder_model_merged"))]
-    ):
+    names += [f"onnx/{stem}.onnx" for stem in ("model", "encoder_model", "decoder_model_merged")]
+    for name in filter(source.has, names):
         shutil.copyfile(source.path(name), folder / name)
     if source.has("vocab.txt") and not source.has("tokenizer.json"):
         load_tokenizer(source).backend_tokenizer.save(str(folder / "tokenizer.json"))
@@ -120,7 +118,7 @@ def input_for(task: str, site: Path) -> object:
 
 
 def first_visit(chromium: BrowserType, site: Path, request: dict[str, Any]) -> Any:
-    """In a new profile. A private window would keep its caches in memory, unlike most visitors' browsers."""
+    """Visit the page in a new profile. A private window would keep its caches in memory, as few visitors' do."""
     arrays: dict[str, bytes] = {}
     with (
         tempfile.TemporaryDirectory() as profile,
@@ -146,11 +144,6 @@ def race(chromium: BrowserType, site: Path, work: Workload, rounds: int) -> dict
     return visits
 
 
-def compared(ours: list[float], peer: list[float]) -> Comparison:
-    ratios = [a / b for a, b in zip(ours, peer, strict=True)]
-    return Comparison(statistics.median(ours), statistics.median(peer), statistics.quantiles(ratios, n=4))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -164,13 +157,13 @@ def main() -> None:
         (site / "blank.html").write_text("<!doctype html><link rel=icon href=data:,>")
         browser = subprocess.check_output([find_chrome(), "--version"], text=True).strip()
         print(f"{browser}, {PEER}, {options.rounds} rounds\n")
-        print(f"| time | ours | the peer | ratio: median (quartiles) |\n{'| --- ' * 4}|")
+        print(heading(["time", "ours", "the peer", "ratio: median (quartiles)"]))
         for work in (x for x in WORKLOADS if x.name in (options.only or [x.name])):
             prepare(work, site)
             visits = race(playwright.chromium, site, work, max(options.rounds, 2))
             for what, backend in itertools.product(visits[None][0]["times"], ("webnn", "wasm")):
                 times = ([visit["times"][what] for visit in visits[name]] for name in (backend, None))
-                print(compared(*times).row(f"{work.name} on {backend}, {what}"), flush=True)
+                print(Comparison.of(*times).row(f"{work.name} on {backend}, {what}"), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
 import shutil
-import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +16,11 @@ import onnxruntime
 import peers
 import transcribe
 from hub import download
-from timing import Comparison, compare, unmeasured
+from timing import Comparison, Row, Work, calls_within, compare, unmeasured, with_mean
+from workloads import Feeds, tokens
 
 import webnn
 
-Feeds = dict[str, np.ndarray[Any, Any]]
 MINILM, WHISPER = "Xenova/all-MiniLM-L6-v2", "Xenova/whisper-tiny"
 SPEECH = (
     "A neural network is a graph of operators. Each one reads some tensors and makes another. The same graph can run "
@@ -31,44 +28,38 @@ SPEECH = (
 )
 
 
-def tokens(count: int) -> Feeds:
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, count))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-
-
 def workloads() -> Iterator[tuple[str, Path, Feeds]]:
-    numbers = np.random.default_rng(0)
     for count in (16, 128):
         yield f"MiniLM, {count} tokens", download(MINILM, "onnx/model.onnx"), tokens(count)
     yield "quantized MiniLM", download(MINILM, "onnx/model_quantized.onnx"), tokens(128)
+    yield from audio_and_image_models()
+
+
+def audio_and_image_models() -> Iterator[tuple[str, Path, Feeds]]:
+    numbers = np.random.default_rng(0)
     mel = {"input_features": numbers.random((1, 80, 3000), np.float32)}
     yield "Whisper encoder", download(WHISPER, "onnx/encoder_model.onnx"), mel
     for name, file in (("MobileNetV2", "mobilenet_v2"), ("ResNet-50", "resnet50"), ("ViT-B/16", "vit")):
         yield name, peers.MODELS / f"{file}.onnx", {"pixels": numbers.random((1, 3, 224, 224), np.float32)}
 
 
-def first_output(session: Any, feeds: Feeds) -> Callable[[], Any]:
+def first_output(session: Any, feeds: Feeds) -> Work:
     names = [session.get_outputs()[0].name]
     return lambda: session.run(names, feeds)[0]
 
 
-def race(ours: Callable[[], Any], peer: Callable[[], Any], rounds: int) -> Comparison:
+def race(ours: Work, peer: Work, rounds: int) -> Comparison:
     expected = np.array(peer())
     np.testing.assert_allclose(ours(), expected, rtol=0, atol=1e-3 * max(np.abs(expected).max(), 1))
-    start = time.perf_counter()
-    ours()
-    return compare(ours, peer, rounds=rounds, calls=math.ceil(0.08 / (time.perf_counter() - start)), pause=0.1)
+    return compare(ours, peer, rounds=rounds, calls=calls_within(0.08, ours), pause=0.1)
 
 
 def onnx_models(context: webnn.MLContext) -> Iterator[str]:
-    ratios = []
-    for name, path, feeds in workloads():
-        sessions = webnn.onnx.InferenceSession(path, context), onnxruntime.InferenceSession(path)
-        comparison = race(first_output(sessions[0], feeds), first_output(sessions[1], feeds), rounds=30)
-        ratios.append(comparison.quartiles[1])
-        yield comparison.row(name)
-    mean = statistics.geometric_mean(ratios)
-    yield f"| the geometric mean of those {len(ratios)} | | | {mean:.2f} |"
+    def row(name: str, path: Path, feeds: Feeds) -> Row:
+        ours, peer = webnn.onnx.InferenceSession(path, context), onnxruntime.InferenceSession(path)
+        return race(first_output(ours, feeds), first_output(peer, feeds), rounds=30).row(name)
+
+    yield from with_mean(row(*workload) for workload in workloads())
     twins = [first_output(onnxruntime.InferenceSession(download(MINILM, "onnx/model.onnx")), tokens(128)) for _ in "12"]
     yield race(twins[0], twins[1], rounds=30).row("the noise: onnxruntime against itself, on MiniLM")
 
@@ -96,7 +87,7 @@ def opening(context: webnn.MLContext) -> Iterator[str]:
 
 
 class WithArrays:
-    """An onnxruntime session, for code that destroys its tensors."""
+    """An onnxruntime session whose arrays have a `destroy` method, so that the example's loop can run on it."""
 
     class Array(np.ndarray[Any, Any]):
         def destroy(self) -> None: ...

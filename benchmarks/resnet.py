@@ -1,4 +1,4 @@
-"""ResNet-50 with random weights, for any library's MLGraphBuilder. It imports neither, since both are `webnn`."""
+"""ResNet-50 with random weights, for any MLGraphBuilder. It imports no `webnn`, since pywebnn runs it too."""
 
 from __future__ import annotations
 

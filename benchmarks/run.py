@@ -18,29 +18,27 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import numpy as np
 import onnx.parser
 import onnxruntime
+from builder_graphs import chain, layouts, pywebnn
 from calibrated import calibrated
 from chart import draw
+from eager_mode import eager_mode
 from engines import EXACT_HEADER, TUNED_HEADER, zoo_bfloat16, zoo_default, zoo_exact_sums, zoo_tuned
 from hub import download
 from isolation import isolation
 from language import BANDWIDTH_HEADER, PERPLEXITY_HEADER, bandwidth, decoding, perplexity
-from layouts import chain, layouts, pywebnn
 from memory import MEMORY_HEADER, memory
 from minilm import MiniLM
 from peers import THREADS, processor
-from published import onnx_models, opening, other_peers, tokens, transcription
-from rotation import rotation
-from stepping import stepping
-from timing import HEADER, Row, compare, duration
+from published import onnx_models, opening, other_peers, transcription
+from thread_pools import many_graphs
+from timing import HEADER, Row, compare, duration, heading
+from workloads import TINY_ONNX, tokens
 
 import webnn
 
-TINY = """<ir_version: 10, opset_import: ["": 21]>
-tiny (float[16] x) => (float[16] y) <float[16] c = {1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1}> { s = Add(x, c) y = Relu(s) }"""
-
 
 def overhead(context: webnn.MLContext) -> Iterator[str]:
-    session = onnxruntime.InferenceSession(onnx.parser.parse_model(TINY).SerializeToString())
+    session = onnxruntime.InferenceSession(onnx.parser.parse_model(TINY_ONNX).SerializeToString())
     b = webnn.MLGraphBuilder(context)
     graph = b.build({"y": b.relu(b.add(b.input("x", [16]), b.constant(np.ones(16))))})
     x = np.linspace(-4, 4, 16, dtype=np.float32)
@@ -104,7 +102,7 @@ def importing(context: webnn.MLContext) -> Iterator[str]:
 
 Benchmark = Callable[[webnn.MLContext], Iterator[str]]
 
-# The tables of docs/measurements.md, in order: each with its heading, its columns and the benchmarks that fill it.
+# The tables of docs/measurements.md, in order: each with its title, its columns and the benchmarks that fill it.
 TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
     ("The zoo", HEADER, [zoo_default]),
     ("The zoo, with exact integer sums", EXACT_HEADER, [zoo_exact_sums]),
@@ -118,8 +116,8 @@ TABLES: list[tuple[str, Sequence[str], list[Benchmark]]] = [
     ("Other peers", HEADER, [pywebnn, other_peers]),
     ("Memory", MEMORY_HEADER, [memory]),
     ("Starting", HEADER, [opening]),
-    ("Many graphs in turn", HEADER, [rotation]),
-    ("Overheads", HEADER, [isolation, overhead, stepping, building, importing]),
+    ("Many graphs in turn", HEADER, [many_graphs]),
+    ("Overheads", HEADER, [isolation, overhead, eager_mode, building, importing]),
 ]
 CHARTED: dict[Benchmark, str] = {
     zoo_default: "default, over onnxruntime",
@@ -135,10 +133,10 @@ def main() -> None:
     onnxruntime.set_default_logger_severity(3)
     print(f"onnxruntime {onnxruntime.__version__}, Python {sys.version.split()[0]}, {THREADS} threads")
     print(processor())
-    for heading, columns, benchmarks in TABLES:
+    for title, columns, benchmarks in TABLES:
         chosen = [benchmark for benchmark in benchmarks if benchmark.__name__ in names]
         if chosen:
-            print(f"\n### {heading}\n\n| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+            print(f"\n### {title}\n\n{heading(columns)}")
         for benchmark in chosen:
             with webnn.create_context(device="cpu") as context:
                 for row in benchmark(context):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+Work = Callable[[], Any]
 HEADER = "work", "webnn", "peer", "ratio: median (quartiles)"
 
 
@@ -21,7 +24,17 @@ class Row(str):
 class Comparison:
     ours: float
     peer: float
-    quartiles: list[float]  # Of the ratio within each round.
+    quartiles: list[float]  # The quartiles of the ratio within each round.
+
+    @classmethod
+    def of(cls, ours: Sequence[float], peer: Sequence[float]) -> Comparison:
+        """Summarize the seconds that each side took in each round."""
+        ratios = [a / b for a, b in zip(ours, peer, strict=True)]
+        return cls(statistics.median(ours), statistics.median(peer), statistics.quantiles(ratios, n=4))
+
+    @property
+    def ratio(self) -> float:
+        return self.quartiles[1]
 
     def row(self, work: str, *notes: str) -> Row:
         low, ratio, high = self.quartiles
@@ -29,6 +42,21 @@ class Comparison:
         row = Row(f"| {work} | {times} | {ratio:.2f} ({low:.2f}-{high:.2f}) |" + "".join(f" {x} |" for x in notes))
         row.work, row.quartiles = work, self.quartiles
         return row
+
+
+def heading(columns: Sequence[str]) -> str:
+    """The first two lines of a table in Markdown."""
+    return f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}"
+
+
+def with_mean(rows: Iterable[Row], columns: Sequence[str] = HEADER) -> Iterator[str]:
+    """The rows, and then one with the geometric mean of their ratios."""
+    ratios = []
+    for row in rows:
+        ratios.append(row.quartiles[1])
+        yield row
+    empty_cells = " |" * (len(columns) - len(HEADER))
+    yield f"| the geometric mean of those {len(ratios)} | | | {statistics.geometric_mean(ratios):.2f} |{empty_cells}"
 
 
 def unmeasured(work: str, reason: str) -> str:
@@ -40,12 +68,17 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def compare(
-    ours: Callable[[], object], peer: Callable[[], object], *, rounds: int, calls: int, pause: float = 0
-) -> Comparison:
-    """Time the two in turns, swapping which goes first. `pause` lets the other's spinning threads go to sleep."""
+def calls_within(seconds: float, work: Work) -> int:
+    """How many calls take about so long, judged by one."""
+    start = time.perf_counter()
+    work()
+    return math.ceil(seconds / (time.perf_counter() - start))
 
-    def seconds(work: Callable[[], object]) -> float:
+
+def compare(ours: Work, peer: Work, *, rounds: int, calls: int, pause: float = 0) -> Comparison:
+    """Time `calls` calls of each side in every round. `pause` lets the other's spinning threads go to sleep."""
+
+    def seconds(work: Work) -> float:
         time.sleep(pause)
         work()
         start = time.perf_counter()
@@ -53,9 +86,15 @@ def compare(
             work()
         return (time.perf_counter() - start) / calls
 
-    pairs = []
-    for index in range(rounds):
-        step = 1 if index % 2 else -1
-        pairs.append([seconds(work) for work in (ours, peer)[::step]][::step])
-    medians = (statistics.median(side) for side in zip(*pairs, strict=True))
-    return Comparison(next(medians), next(medians), statistics.quantiles([a / b for a, b in pairs], n=4))
+    return take_turns(lambda: seconds(ours), lambda: seconds(peer), rounds)
+
+
+def take_turns(ours: Callable[[], float], peer: Callable[[], float], rounds: int) -> Comparison:
+    """Each function times one round of its side. The peer goes first in every other round."""
+    our_times, peer_times = list[float](), list[float]()
+    turns = [(ours, our_times), (peer, peer_times)]
+    for _ in range(rounds):
+        turns.reverse()
+        for measure, times in turns:
+            times.append(measure())
+    return Comparison.of(our_times, peer_times)

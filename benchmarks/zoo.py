@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import peers
+from workloads import Feeds
 
-Feeds = dict[str, np.ndarray[Any, Any]]
 FOLDER = peers.MODELS / "zoo"
 
 
@@ -72,9 +72,17 @@ VARIANTS = [
 ]
 
 
-def models() -> Iterator[tuple[str, Path, Feeds]]:
-    """The title, the file and the feeds of each model."""
+class Model(NamedTuple):
+    title: str
+    data_type: str  # "float32", "float16" or "int8".
+    path: Path
+    feeds: Feeds
+
+
+def models(only: str | None = None) -> Iterator[Model]:
+    """Every model, or only those of one data type."""
     for variant in VARIANTS:
-        path = FOLDER / f"{variant.name}.onnx"
-        with np.load(path.with_suffix(".npz")) as feeds:
-            yield variant.title, path, dict(feeds)
+        data_type, path = variant.precision.split()[0], FOLDER / f"{variant.name}.onnx"
+        if only in (None, data_type):
+            with np.load(path.with_suffix(".npz")) as feeds:
+                yield Model(variant.title, data_type, path, dict(feeds))

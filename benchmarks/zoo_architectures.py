@@ -17,11 +17,11 @@ from torch import Tensor, nn
 @dataclass(frozen=True)
 class Network:
     module: nn.Module  # It takes the inputs by position, and returns a tensor or a tuple of them.
-    inputs: dict[str, Tensor]  # For a batch of one.
-    axes: dict[str, dict[int, str]] = field(default_factory=dict)  # Those that may be dynamic, besides the batch.
+    inputs: dict[str, Tensor]  # These are a batch of one.
+    axes: dict[str, dict[int, str]] = field(default_factory=dict)  # The axes that may be dynamic, besides the batch.
 
 
-class Outputs(nn.Module):
+class ByPosition(nn.Module):
     """A model of transformers, with inputs by position and only some of its outputs."""
 
     def __init__(self, model: nn.Module, inputs: list[str], outputs: tuple[str, ...]) -> None:
@@ -33,7 +33,7 @@ class Outputs(nn.Module):
         return tuple(results[name] for name in self.outputs)
 
 
-class Step(nn.Module):
+class DecoderStep(nn.Module):
     """One step of a decoder, from the past keys and values to the logits and the present ones."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -51,7 +51,7 @@ class Step(nn.Module):
 
 def text(model: nn.Module, output: str, count: int) -> Network:
     inputs = {"input_ids": torch.randint(1000, 30000, (1, count)), "attention_mask": torch.ones(1, count).long()}
-    return Network(Outputs(model, [*inputs], (output,)), inputs, {name: {1: "sequence"} for name in inputs})
+    return Network(ByPosition(model, [*inputs], (output,)), inputs, {name: {1: "sequence"} for name in inputs})
 
 
 def step(model: nn.Module, heads: int, past: int = 127) -> Network:
@@ -63,18 +63,18 @@ def step(model: nn.Module, heads: int, past: int = 127) -> Network:
     axes = {"attention_mask": {1: "total"}}
     for layer, kind in itertools.product(range(model.config.num_hidden_layers), ("key", "value")):
         inputs[name := f"past_{layer}_{kind}"], axes[name] = torch.randn(1, heads, past, 64), {2: "past"}
-    return Network(Step(model), inputs, axes)
+    return Network(DecoderStep(model), inputs, axes)
 
 
 def image(model: nn.Module, size: int = 224, outputs: tuple[str, ...] = ("logits",), any_size: bool = False) -> Network:
-    module = Outputs(model, ["pixel_values"], outputs) if isinstance(model, hf.PreTrainedModel) else model
+    module = ByPosition(model, ["pixel_values"], outputs) if isinstance(model, hf.PreTrainedModel) else model
     axes = {"pixel_values": {2: "height", 3: "width"}} if any_size else {}
     return Network(module, {"pixel_values": torch.randn(1, 3, size, size)}, axes)
 
 
-def audio(model: nn.Module, name: str, shape: tuple[int, ...], time: int, output: str | None = None) -> Network:
-    module = Outputs(model, [name], (output,)) if output else model
-    return Network(module, {name: torch.randn(1, *shape)}, {name: {time: "time"}})
+def audio(model: nn.Module, name: str, shape: tuple[int, ...], time_axis: int, output: str | None = None) -> Network:
+    module = ByPosition(model, [name], (output,)) if output else model
+    return Network(module, {name: torch.randn(1, *shape)}, {name: {time_axis: "time"}})
 
 
 RESNET_18: dict[str, Any] = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
@@ -110,7 +110,10 @@ ARCHITECTURES: dict[str, Callable[[], Network]] = {
     # Whisper tiny, on windows of 10 seconds.
     "Whisper encoder": lambda: audio(
         hf.WhisperModel(hf.WhisperConfig(max_source_positions=500)).encoder,
-        *("input_features", (80, 1000), 2, "last_hidden_state"),
+        "input_features",
+        (80, 1000),
+        time_axis=2,
+        output="last_hidden_state",
     ),
     "HiFi-GAN": lambda: audio(
         hf.SpeechT5HifiGan(hf.SpeechT5HifiGanConfig(upsample_initial_channel=128)), "spectrogram", (128, 80), 1

@@ -11,7 +11,7 @@ from timing import compare
 import webnn
 
 
-def stepping(context: webnn.MLContext) -> Iterator[str]:
+def eager_mode(context: webnn.MLContext) -> Iterator[str]:
     import torch
 
     with webnn.use(context):

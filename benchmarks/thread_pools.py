@@ -15,7 +15,7 @@ import webnn
 SIDE = 384
 
 
-def rotation(context: webnn.MLContext) -> Iterator[str]:
+def many_graphs(context: webnn.MLContext) -> Iterator[str]:
     for count in (1, 16, 32):
         yield _in_turn(context, count)
 
