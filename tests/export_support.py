@@ -1,4 +1,4 @@
-"""Finding a browser, and running a fitted graph as the exported module would."""
+"""Finding a browser, and running a legalized graph as the exported module would."""
 
 import contextlib
 
@@ -21,6 +21,18 @@ def chrome_with_webnn():
         except webnn.Error as error:
             unavailable(str(error))
         yield chrome
+
+
+def published(load, *arguments):
+    """The result of a function that downloads a model. Without that model the test is unavailable."""
+    try:
+        return load(*arguments)
+    except (webnn.OperationError, ConnectionError) as error:
+        unavailable(str(error))
+
+
+def files_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 def build(context, function, **inputs):
@@ -46,8 +58,8 @@ def layers(context):
     return build(context, network, image=(["n", 5, 6, 6],), ids=(["n"], "int32")), feeds
 
 
-def fitted(graph, support, dims=None):
-    return for_browser(executable_of("test", graph).graph, dims, support)
+def legalized(graph, target, dims=None):
+    return for_browser(executable_of("test", graph).graph, dims, target)
 
 
 def sizes_of(graph, feeds):
@@ -55,11 +67,11 @@ def sizes_of(graph, feeds):
     return {size.name: actual for size, actual in axes if not isinstance(size, int)}
 
 
-def is_within_spans(result, feeds):
+def is_within_ranges(result, feeds):
     return all(low <= value <= high for name, (low, high) in result.input_ranges.items() for value in feeds[name].flat)
 
 
-def run_fitted(reference, result, feeds):
+def run_legalized(reference, result, feeds):
     def converted(array, like):
         return array.astype(numpy_type(like.data_type)).reshape(like.shape)
 

@@ -1,13 +1,10 @@
 """Visits to the pages of `webnn ship`, and a stand-in pipeline whose part a test plays."""
 
-import contextlib
 import io
-import threading
 import wave
 
 import numpy as np
 from PIL import Image
-from sites import Host
 
 from webnn._ship.pages import page_files
 
@@ -38,18 +35,6 @@ def write_page(root, task, title="owner/model", **settings):
     for name, text in (page_files(task, title, settings) | {"pipeline.mjs": _STAND_IN}).items():
         (folder / name).write_text(text, "utf-8")
     return folder
-
-
-@contextlib.contextmanager
-def hosting(root):
-    """A static host that is not cross-origin isolated."""
-    with Host(root) as host:
-        threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield host
-        finally:
-            host.closing.set()
-            host.shutdown()
 
 
 class StandIn:

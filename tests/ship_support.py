@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 
 from click.testing import CliRunner
 from sites import plain_chromium
@@ -29,6 +30,11 @@ def torch_and_transformers():
     except ImportError:
         unavailable("PyTorch is not installed; run `make torch`")
     return torch, transformers
+
+
+def edit(path, **changes):
+    """Change some settings in a JSON file."""
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def webnn_ship(*arguments):

@@ -41,7 +41,7 @@ _FIREFOX_PREFERENCES = {
 
 
 class Host(http.server.ThreadingHTTPServer):
-    """It is not cross-origin isolated. `faults` maps a path to a function that answers in place of the file."""
+    """A host that is not cross-origin isolated. `faults` maps a path to a function that answers in its place."""
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), functools.partial(_Handler, directory=root))
@@ -71,6 +71,17 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         pass
 
 
+@contextlib.contextmanager
+def hosting(root):
+    with Host(root) as host:
+        threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield host
+        finally:
+            host.closing.set()
+            host.shutdown()
+
+
 def half_of_the_file(handler, *, hangs=False):
     """A fault: the connection ends, or stays silent, in the middle of the file."""
     content = Path(handler.translate_path(handler.path)).read_bytes()
@@ -98,13 +109,8 @@ class Visit:
 @contextlib.contextmanager
 def visiting(chrome, root):
     (root / "blank.html").write_text("<!doctype html><link rel=icon href=data:,>")
-    with Host(root) as host, chrome.tab() as tab:
-        threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield Visit(tab.page, host, root)
-        finally:
-            host.closing.set()
-            host.shutdown()
+    with hosting(root) as host, chrome.tab() as tab:
+        yield Visit(tab.page, host, root)
 
 
 def program(*names):
@@ -121,10 +127,8 @@ def firefox_tab(root):
     """A tab for one call of `run_each`. Playwright drives only its own Firefox, so here a page starts the run."""
     arrays, outcome = {}, "/.arrays/outcome"
     with contextlib.ExitStack() as stack:
-        origin, profile = (
-            stack.enter_context(browser.serve(root, arrays)),
-            stack.enter_context(tempfile.TemporaryDirectory()),
-        )
+        origin = stack.enter_context(browser.serve(root, arrays))
+        profile = stack.enter_context(tempfile.TemporaryDirectory())
         lines = (f"user_pref({json.dumps(name)}, {json.dumps(x)});" for name, x in _FIREFOX_PREFERENCES.items())
         Path(profile, "user.js").write_text("\n".join(lines))
 

@@ -7,9 +7,9 @@ import classify
 import numpy as np
 import pytest
 import wpt
-from export_support import build, chrome_with_webnn, fitted, layers
+from export_support import build, chrome_with_webnn, layers, legalized, published
 from sampling import SPEC_OPERATORS
-from support import assert_close, unavailable
+from support import assert_close
 
 import webnn
 from webnn._conformance import graphs
@@ -66,15 +66,8 @@ def assert_matches_python(in_browser, context, graph, feeds, **options):
     return actual
 
 
-def published(load):
-    try:
-        return load()
-    except (webnn.OperationError, ConnectionError) as error:
-        unavailable(str(error))
-
-
 def test_minilm(cpu, in_browser, limits):
-    path = published(lambda: download("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"))
+    path = published(download, "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
     b = webnn.MLGraphBuilder(cpu)
     graph = b.build(webnn.onnx.load(path, b))
     ids = np.random.default_rng(0).integers(1000, 30000, (2, 16))
@@ -217,7 +210,7 @@ def test_constants_that_are_computed_as_the_weights_load(reference, site, in_bro
         return x * derive(b, b.dequantize_linear(stored, b.constant(numbers.random(blocks) + 0.1), zeros))
 
     graph = build(reference, network, x=([1],))
-    assert [node.op for node in fitted(graph, read_target(None)).graph.nodes] == ["mul"]
+    assert [node.op for node in legalized(graph, read_target(None)).graph.nodes] == ["mul"]
     assert_matches_python(in_browser, reference, graph, {"x": np.float32([2])})
 
 

@@ -2,25 +2,18 @@
 
 import numpy as np
 import pytest
-from export_support import build, chrome_with_webnn
+from export_support import build, chrome_with_webnn, published
 from sites import firefox_tab, plain_chromium, visiting
-from support import unavailable
 
 import webnn
 from webnn.onnx._hub import download
 
 
-def published(address):
-    try:
-        return download(address)
-    except (webnn.OperationError, ConnectionError) as error:
-        unavailable(str(error))
-
-
 @pytest.fixture(scope="module")
 def minilm(tmp_path_factory):
     """The folder of one export with no dimension fixed, and feeds at three sizes with Python's results."""
-    path, folder = published("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), tmp_path_factory.mktemp("minilm")
+    path = published(download, "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+    folder = tmp_path_factory.mktemp("minilm")
     webnn.export_js(path, folder / "site", fallback=True, shard_size=25_000_000)
     runs = []
     for batch, length in ((1, 7), (2, 16), (3, 41)):
@@ -54,7 +47,7 @@ def test_minilm_in_firefox(minilm):
 
 
 def test_a_merged_decoder_generates_with_its_cache_on_the_device(tmp_path):
-    path = published("hf://Xenova/whisper-tiny/onnx/decoder_model_merged.onnx")
+    path = published(download, "hf://Xenova/whisper-tiny/onnx/decoder_model_merged.onnx")
     webnn.export_js(path, tmp_path / "site")
     assert (tmp_path / "site/weights.bin").stat().st_size < path.stat().st_size
     states, tokens = np.random.default_rng(0).standard_normal((1, 20, 384), np.float32), [50258, 50259, 50359, 50363]

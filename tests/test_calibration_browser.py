@@ -2,7 +2,7 @@
 
 import pytest
 from calibration_support import NETWORKS, batches, built, error, resnet, samples
-from export_support import chrome_with_webnn, fitted
+from export_support import chrome_with_webnn, legalized
 
 import webnn
 from webnn._export.limits import read_target
@@ -32,7 +32,7 @@ def test_both_back_ends_agree_with_the_reference(site, network):
 def test_convolutions_get_the_form_that_chromium_fuses(cpu):
     graph = built(cpu, resnet)
     for model, layout in ((graph, "nchw"), (webnn.quantize(graph, calibration=batches()), "nhwc")):
-        nodes = fitted(model, read_target(None)).graph.nodes
+        nodes = legalized(model, read_target(None)).graph.nodes
         convolutions = [node for node in nodes if node.op == "conv2d"]
         assert [node.options["input_layout"] for node in convolutions] == [layout] * 3
     quantized = {node.inputs[0] for node in nodes if node.op == "quantize_linear"}

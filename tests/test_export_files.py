@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from export_support import build, layers
+from export_support import build, files_in, layers
 from onnx_support import model
 
 import webnn
@@ -21,10 +21,6 @@ MATRIX = np.random.default_rng(0).standard_normal((300, 64)).astype(np.float32)
 
 def weight_bytes(folder):
     return sum(path.stat().st_size for path in folder.glob("weights*.bin"))
-
-
-def listing(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 @pytest.fixture
@@ -140,7 +136,7 @@ def test_quantized_weights_never_grow_or_are_stored_twice(reference, tmp_path, e
 def test_a_new_export_removes_what_the_old_one_left_and_nothing_else(reference, tmp_path, engine):
     graph, site = layers(reference)[0], tmp_path / "site"
     webnn.export_js(graph, site)
-    plain = listing(site)
+    plain = files_in(site)
     webnn.export_js(graph, site, fallback=engine, shard_size=2000)
     assert max(x.stat().st_size for x in site.rglob("*") if x.suffix in (".bin", ".wasm")) == 2000
     assert "MIT License" in (site / "fallback/LICENSE").read_text()
@@ -150,7 +146,7 @@ def test_a_new_export_removes_what_the_old_one_left_and_nothing_else(reference, 
     webnn.export_js(graph, site, fallback=engine, weights="int8")
     assert (len(list(site.glob("fallback/*.wasm"))), len(list(site.glob("fallback/backend-*")))) == (2, 1)
     webnn.export_js(graph, site)
-    assert listing(site) == sorted(plain + mine)
+    assert files_in(site) == sorted(plain + mine)
 
 
 def test_a_foreign_file_in_the_fallbacks_place_is_not_replaced(double, tmp_path, engine):
@@ -158,7 +154,7 @@ def test_a_foreign_file_in_the_fallbacks_place_is_not_replaced(double, tmp_path,
     (tmp_path / "site/fallback/LICENSE").write_text("mine")
     with pytest.raises(webnn.ValidationError, match="LICENSE is not from an earlier export"):
         webnn.export_js(double, tmp_path / "site", fallback=engine)
-    assert listing(tmp_path / "site") == ["fallback/LICENSE"]
+    assert files_in(tmp_path / "site") == ["fallback/LICENSE"]
 
 
 def test_too_many_shards_are_refused(reference, tmp_path):

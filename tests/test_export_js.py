@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pytest
 import wpt
-from export_support import build, fitted, is_within_spans, run_fitted, sizes_of
+from export_support import build, is_within_ranges, legalized, run_legalized, sizes_of
 from sampling import SPEC_OPERATORS, Draw, Recording, arguments, chain, first_operand, leader
 from support import assert_close
 
@@ -27,11 +27,11 @@ def ops(result):
     return [node.op for node in result.graph.nodes]
 
 
-def assert_same_after(reference, graph, feeds, support):
-    result = fitted(graph, support, sizes_of(graph, feeds))
+def assert_same_after(reference, graph, feeds, target):
+    result = legalized(graph, target, sizes_of(graph, feeds))
     assert result.problems == []
     expected = reference.compute(graph, {name: feeds[name] for name in graph.inputs})
-    actual = run_fitted(reference, result, feeds)
+    actual = run_legalized(reference, result, feeds)
     assert actual.keys() == {name for name, array in expected.items() if array.size}
     for name, array in actual.items():
         assert_close(array, expected[name], str(graph))
@@ -76,10 +76,10 @@ def test_any_type_and_rank_fits_the_required_limits_with_the_same_result(referen
     for seed in range(24):
         special = seed % 4 == 1 and op != "conv_transpose2d"  # See docs/browser.md on infinite filters.
         graph, feeds = random_call(reference, op, seed, special=special)
-        if (result := fitted(graph, NHWC if seed % 2 else NCHW)).problems:
+        if (result := legalized(graph, NHWC if seed % 2 else NCHW)).problems:
             # Only wide integers that may overflow can stand in the way, and 4-bit constants of a high rank.
             assert any(name in str(graph) for name in (*WIDE, "int4")), result.problems
-        elif is_within_spans(result, feeds):
+        elif is_within_ranges(result, feeds):
             assert_same_after(reference, graph, feeds, NHWC if seed % 2 else NCHW)
             compared += 1
     assert compared >= 6
@@ -110,7 +110,7 @@ def test_chains_of_operators_fit_with_the_same_result(reference):
             continue
         recording = Recording(reference, seed)
         graph = recording.b.build({"y": recording.replay(calls)})
-        if not (result := fitted(graph, NHWC)).problems and is_within_spans(result, recording.feeds):
+        if not (result := legalized(graph, NHWC)).problems and is_within_ranges(result, recording.feeds):
             assert_same_after(reference, graph, recording.feeds, NHWC)
             compared += 1
     assert compared >= 30
@@ -123,31 +123,31 @@ def test_chains_of_operators_fit_with_the_same_result(reference):
     "sigmoid softmax softsign tile triangular".split(),
 )
 def test_an_operator_that_the_browser_lacks_is_spelled_in_others(reference, op):
-    support = read_target(without(reference.op_support_limits(), op))
+    target = read_target(without(reference.op_support_limits(), op))
     for seed in range(12):
         d = Draw(f"{op} {seed}", types={leader(op): "float32"})
         recording = Recording(reference, seed, constants=0)
         results = recording.call(op, arguments(d, op, first_operand(d, op)))
         graph = recording.b.build({f"y{i}": y for i, y in enumerate(results)})
-        assert op not in ops(assert_same_after(reference, graph, recording.feeds, support))
+        assert op not in ops(assert_same_after(reference, graph, recording.feeds, target))
 
 
 def test_float16_is_carried_in_float32_but_an_explicit_cast_must_round(reference):
-    support = read_target(without(reference.op_support_limits(), data_type="float16"))
+    target = read_target(without(reference.op_support_limits(), data_type="float16"))
     graph = build(reference, lambda b, x: b.tanh(b.mul(x, b.constant(3, "float16"))), x=([4], "float16"))
-    assert ops(assert_same_after(reference, graph, {"x": np.float16([0.1, -2, 0, 9])}, support)) == ["mul", "tanh"]
+    assert ops(assert_same_after(reference, graph, {"x": np.float16([0.1, -2, 0, 9])}, target)) == ["mul", "tanh"]
     graph = build(reference, lambda b, x: b.cast(b.cast(x, "float16"), "float32"), x=([4],))
-    assert "float16" in str(fitted(graph, support).problems[0])
+    assert "float16" in str(legalized(graph, target).problems[0])
 
 
 def test_wide_inputs_are_bounded_as_tightly_as_the_arithmetic_needs(reference):
-    def spans(function):
+    def input_range(function):
         graph = build(reference, function, x=([1000], "int64"))
         return assert_same_after(reference, graph, {"x": np.arange(1000)}, REQUIRED).input_ranges["x"]
 
-    assert spans(lambda b, x: b.gather(b.constant(np.arange(9.0)), x)) == (-(2**31) + 1, 2**31 - 1)
-    assert spans(lambda b, x: b.add(x, b.constant(1, "int64"))) == (-(2**24), 2**24)
-    assert spans(lambda b, x: b.cumulative_sum(x, 0)) == (-(2**20), 2**20)
+    assert input_range(lambda b, x: b.gather(b.constant(np.arange(9.0)), x)) == (-(2**31) + 1, 2**31 - 1)
+    assert input_range(lambda b, x: b.add(x, b.constant(1, "int64"))) == (-(2**24), 2**24)
+    assert input_range(lambda b, x: b.cumulative_sum(x, 0)) == (-(2**20), 2**20)
 
 
 @pytest.mark.parametrize(

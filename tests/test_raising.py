@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from export_support import build, fitted
+from export_support import build, legalized
 from support import assert_close
 
 from webnn._export.limits import read_target
@@ -20,7 +20,7 @@ def operators_after(reference, function, shape=("n", "m", 64)):
         np.random.default_rng(1).standard_normal([3 if isinstance(size, str) else size for size in shape], np.float32)
         * 3
     )
-    raised = fitted(graph, read_target(None)).graph
+    raised = legalized(graph, read_target(None)).graph
     actual = reference.compute(compile_graph("build", reference, raised), {"x": x})["y"]
     assert_close(actual, reference.compute(graph, {"x": x})["y"])
     return [node.op for node in raised.nodes if node.op != "reshape"]

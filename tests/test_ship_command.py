@@ -14,7 +14,8 @@ import huggingface_hub
 import numpy as np
 import platformdirs
 import pytest
-from ship_support import browser_with, ship, tiny_tokenizer, torch_and_transformers, webnn_ship
+from export_support import files_in
+from ship_support import browser_with, edit, ship, tiny_tokenizer, torch_and_transformers, webnn_ship
 from sites import program
 
 import webnn
@@ -51,16 +52,8 @@ def has_browser():
         pass
 
 
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
 def differences(output):
     return [float(x) for x in re.findall(r"(?m) s +(\S+)$", output)]
-
-
-def names_in(folder):
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_command_offers_every_task():
@@ -89,11 +82,10 @@ def test_the_folder_is_replaced_whole_and_nothing_of_the_users_is_lost(model, tm
     result = webnn_ship(model, site)
     assert (result.exit_code, "Nothing was verified: WEBNN_CHROME is" in result.output) == (0, True)
     assert "stored as float16" in result.output
-    assert {"index.html", "pipeline.mjs", "pipeline.d.mts", "worker.mjs", "tokenizer/tokenizers.LICENSE"} < names_in(
-        site
-    )
+    added = {"index.html", "pipeline.mjs", "pipeline.d.mts", "worker.mjs", "tokenizer/tokenizers.LICENSE"}
+    assert added < set(files_in(site))
     assert max(path.stat().st_size for path in site.rglob("*")) < 25e6
-    assert not any(os.fsencode(tmp_path) in (site / name).read_bytes() for name in names_in(site))
+    assert not any(os.fsencode(tmp_path) in (site / name).read_bytes() for name in files_in(site))
 
     page = (site / "index.html").read_bytes()
     (site / "index.html").write_bytes(page.replace(b"</title>", b"!</title>"))
@@ -103,7 +95,7 @@ def test_the_folder_is_replaced_whole_and_nothing_of_the_users_is_lost(model, tm
     (site / "index.html").write_bytes(page)
     b = webnn.MLGraphBuilder(reference)
     webnn.export_js(b.build({"y": b.relu(b.input("x", [2]))}), site)
-    assert names_in(site) == {"notes.txt", "index.html", "model.mjs", "model.d.mts", "weights.bin"}
+    assert files_in(site) == ["index.html", "model.d.mts", "model.mjs", "notes.txt", "weights.bin"]
 
 
 @pytest.mark.parametrize("vocabulary", ["tokenizer.json", "vocab.txt"])
@@ -269,9 +261,7 @@ def test_an_address_that_cannot_be_had_is_refused_with_the_cause(address, cause,
 def test_a_repository_that_was_listed_opens_offline(hub, monkeypatch):
     open_repository("hf://a/open")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    assert (open_repository("hf://a/open/").has("config.json"), open_repository("hf://a/open").has("x")) == (
-        True,
-        False,
-    )
+    assert open_repository("hf://a/open/").has("config.json")
+    assert not open_repository("hf://a/open").has("x")
     with pytest.raises(webnn.OperationError, match="is not in the cache, and the hub cannot be reached"):
         open_repository("hf://a/other")

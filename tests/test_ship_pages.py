@@ -6,8 +6,9 @@ import re
 from urllib.parse import quote
 
 import pytest
-from page_support import FOLDER, MARKUP, StandIn, choose_file, give_file, hosting, png, wav, write_page
+from page_support import FOLDER, MARKUP, StandIn, choose_file, give_file, png, wav, write_page
 from playwright.sync_api import expect
+from sites import hosting
 from support import PATIENCE, unavailable
 
 from webnn import NotSupportedError

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import pytest
 import speech_support
-from page_support import FOLDER, MARKUP, choose_file, hosting, png
+from page_support import FOLDER, MARKUP, choose_file, png
 from PIL import Image
 from playwright.sync_api import expect
 from ship_support import browser_with, ship, tiny_tokenizer, torch_and_transformers
-from sites import firefox_tab, half_of_the_file
+from sites import firefox_tab, half_of_the_file, hosting
 from support import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)

@@ -1,6 +1,5 @@
 """`webnn ship` for automatic-speech-recognition, against the pipeline of transformers with greedy decoding."""
 
-import json
 import re
 import shutil
 from importlib import resources
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from ship_support import BACKENDS, browser_with, ship, torch_and_transformers, webnn_ship
+from ship_support import BACKENDS, browser_with, edit, ship, torch_and_transformers, webnn_ship
 from sites import firefox_tab
 from speech_support import LANGUAGES, RATE, babble, spoken, tiny_ctc, tiny_moonshine, tiny_whisper, transcriber, wav
 
@@ -297,8 +296,7 @@ def test_whisper_converts_from_onnx_files():
 )
 def test_the_prompt_follows_the_generation_settings(tmp_path, languages, changes, expected):
     """None stands for the language that is detected."""
-    path = tiny_whisper(tmp_path, languages=languages) / "generation_config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    edit(tiny_whisper(tmp_path, languages=languages) / "generation_config.json", **changes)
     whisper = Whisper(open_repository(str(tmp_path)))
     found = [token and whisper.tokenizer.convert_ids_to_tokens(token) for token in whisper.prompt]
     assert found == ["<|startoftranscript|>", *expected]
@@ -329,7 +327,7 @@ def test_the_users_recordings_become_samples(root, tmp_path):
 )
 def test_what_cannot_be_honoured_is_refused(root, tmp_path, model, file, changes, cause):
     path = shutil.copytree(root / f"{model}-model", tmp_path / "model") / file
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    edit(path, **changes)
     result = webnn_ship(path.parent, tmp_path / "site", "--no-verify")
     assert result.exit_code != 0
     assert cause in result.output

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from ship_support import BACKENDS, browser_with, results_in, ship, tiny_tokenizer, torch_and_transformers, webnn_ship
+from support import unavailable
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -40,7 +41,11 @@ def assert_same_scores(actual, expected):
 
 def sentence_transformers():
     torch_and_transformers()
-    return pytest.importorskip("sentence_transformers")
+    try:
+        import sentence_transformers
+    except ImportError:
+        unavailable("sentence-transformers is not installed; run `make torch`")
+    return sentence_transformers
 
 
 def save_tiny(folder, family, head, settings, template=AROUND, **options):

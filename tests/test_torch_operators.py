@@ -7,28 +7,11 @@ import warnings
 
 import numpy as np
 import pytest
-from support import unavailable
+from torch_support import Function, normal, torch
 
 import webnn
 
-try:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-except ImportError:
-    unavailable("PyTorch is not installed")
-
-
-class Function(torch.nn.Module):
-    def __init__(self, function, *layers):
-        super().__init__()
-        self.function, self.layers = function, torch.nn.ModuleList(layers)
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
-def normal(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+rnn = torch.nn.utils.rnn
 
 
 def assert_agree(actual, expected):
@@ -122,8 +105,8 @@ def test_packed_sequences(cpu, reference, kind):
     layer = getattr(torch.nn, kind)(4, 5, 2, bidirectional=True)
 
     def function(x, lengths):
-        packed, last = layer(pack_padded_sequence(x, lengths, enforce_sorted=False))
-        return pad_packed_sequence(packed)[0], *(last if kind == "LSTM" else [last])
+        packed, last = layer(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return rnn.pad_packed_sequence(packed)[0], *(last if kind == "LSTM" else [last])
 
     runs = [(normal(4, len(lengths), 4), torch.tensor(lengths)) for lengths in ([2, 4, 1], [4, 3])]
     through_torchscript(Function(function, layer), runs, [1, 0], cpu, reference)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from export_support import chrome_with_webnn
 from support import unavailable
+from torch_support import Function
 
 import webnn
 
@@ -21,15 +22,6 @@ except ImportError:
 DYNAMIC = torch.export.Dim.DYNAMIC
 WINDOW = torch.hann_window(16)
 FILTER = torch.arange(144.0).sin().reshape(4, 2, 3, 2, 3)
-
-
-class Function(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 def normal(*shape):

@@ -10,12 +10,19 @@ except ImportError:
     unavailable("PyTorch is not installed")
 
 
-class Apply(torch.nn.Module):
-    """A function of one tensor, as a module that owns some layers."""
+class Function(torch.nn.Module):
+    """A function, as a module that owns some layers."""
 
     def __init__(self, function, *layers):
         super().__init__()
         self.function, self.layers = function, torch.nn.ModuleList(layers)
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+class Apply(Function):
+    """A function of one tensor, which is named `x`."""
 
     def forward(self, x):
         return self.function(x)
