@@ -19,12 +19,12 @@ export class Compiler {
   constructor(context, isShared, withConstantTensors) {
     this.#context = context;
     this.#isShared = isShared;
-    // A later one is tried if the browser refuses the earlier.
+    // The ways to give a graph its weights, in order. The next is tried if the browser refuses one.
     this.#strategies = [...(withConstantTensors ? ["constant tensors"] : []), "constants", "small constants"];
   }
 
   /**
-   * Resolves to the `graph`, the `weights` that it takes as inputs, and how many bytes of others it holds a copy of.
+   * Resolves to the `graph`, the `weights` that it takes as inputs, and how many bytes of other weights it copies.
    * With `sharesProducts` the weights of products are inputs too, which makes the build quick and each run slower.
    */
   async compile(traced, sharesProducts) {
@@ -101,7 +101,7 @@ async function upload(context, descriptor, array) {
   return tensor;
 }
 
-/** Chromium has the method on every back end, but that of the CPU refuses every call. */
+/** Chromium has the method on every back end, but its CPU back end refuses every call. */
 async function hasConstantTensors(context) {
   try {
     (await context.createConstantTensor({dataType: "float32", shape: [1]}, new Float32Array(1))).destroy();

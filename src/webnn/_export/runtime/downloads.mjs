@@ -10,8 +10,8 @@ export class Downloads {
   #signal;
   #loaded = 0;
   #total = 0;
-  #silentTicks = 0; // Unlike a clock, they leave out the time in which the page was busy or asleep.
-  #fetches = 0; // Those under way. Each of them ticks once a second.
+  #silentTicks = 0; // Ticks since the last data. Unlike a clock, they skip time in which the page was busy or asleep.
+  #fetches = 0; // The calls of `fetch` under way. Each adds a tick every second.
   #stores = [];
 
   /** A file is `{url, byteLength, stamp}`. All that is cached under `name` and not among the `current` is evicted. */
@@ -116,7 +116,7 @@ function addressOf(file) {
   return url.href;
 }
 
-/** An export that is served as it was written has a folder to itself. Through a bundler, several may share one. */
+/** The name of an export's cache. Its folder identifies it, unless a bundler has put several exports in one. */
 export function cacheName(url, module, name) {
   const {origin, pathname} = new URL(url);
   const folder = pathname.slice(0, pathname.lastIndexOf("/") + 1);
@@ -166,14 +166,14 @@ async function readBody(response, length, onChunk) {
   return filled === length ? bytes : null;
 }
 
-/** The stamp starts the digest of the content. An insecure page cannot compute that, so headers repeat it. */
+/** The stamp is the start of the content's digest. An insecure page cannot compute that, so it checks the header. */
 async function isIntact(bytes, {stamp, hasHeader = true}) {
   const isStamp = (found) => Array.from(found, (byte) => byte.toString(16).padStart(2, "0")).join("") === stamp;
   if (hasHeader && !isStamp(bytes.subarray(8, HEADER_BYTES))) return false;
   return !crypto.subtle || isStamp((await digestOf(bytes.subarray(hasHeader ? HEADER_BYTES : 0))).subarray(0, 8));
 }
 
-/** The SHA-256 of the digests of its blocks. A browser copies all that it hashes in one call. */
+/** The SHA-256 of the digests of the blocks. A browser copies all that it hashes in one call. */
 async function digestOf(bytes) {
   const sha256 = async (data) => new Uint8Array(await crypto.subtle.digest("SHA-256", data));
   const digests = [];

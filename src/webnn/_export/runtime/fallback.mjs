@@ -20,7 +20,7 @@ export class OrtBackend {
   #models;
   #helpers;
   #sessions = new Map();
-  #tensors = new Set(); // Those on the GPU, which no garbage collector frees.
+  #tensors = new Set(); // The tensors on the GPU, which no garbage collector frees.
   #reportLoss;
   #isDestroyed = false;
 

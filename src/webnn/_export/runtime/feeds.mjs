@@ -95,7 +95,7 @@ export function readFeed(name, feed, {dataType, shape: declared}) {
   return {array: new Type(array.buffer, array.byteOffset, array.length), shape};
 }
 
-/** The size of each dimension that the feeds tell: first by their shapes, then by the lengths of flat arrays. */
+/** Infer the size of each dimension from the feeds: first from their shapes, then from the lengths of flat arrays. */
 function matchShapes(graph, given) {
   const [dims, sources] = [new Map(), new Map()];
   const isDimension = (size) => typeof size === "string" && Object.hasOwn(graph.dimensions, size);

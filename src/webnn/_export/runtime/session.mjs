@@ -1,4 +1,4 @@
-// A loaded model: its runs, its tensors and its end.
+// A loaded model: running it, keeping its tensors, and destroying it.
 import {product, zeros} from "./arrays.mjs";
 import {unless} from "./downloads.mjs";
 import {checkArray, checkFeeds, quote, readFeed} from "./feeds.mjs";

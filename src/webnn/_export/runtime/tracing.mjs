@@ -2,7 +2,7 @@
 // are dead at the present sizes, such as those on an empty tensor, and tells which weights must be made ready.
 import {Weight, onLoad} from "./weights.mjs";
 
-/** A traced result. One of a call that returns a list is destructured into those of its items. */
+/** The result of a traced call. If the call returns a list, destructuring this gives an operand for each item. */
 class Operand {
   constructor(call, index = undefined) {
     this.call = call;

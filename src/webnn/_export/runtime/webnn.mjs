@@ -6,7 +6,7 @@ import {trace} from "./tracing.mjs";
 
 const KEPT_BYTES = 2 ** 29; // By default, the programs that are kept for a graph copy about this much of the weights.
 // With a growing KV cache, every run has new sizes. Once runs like that have copied this much in a row, new programs
-// share the weights instead. One that is then run often is built again, with the copy that makes it quicker.
+// share the weights instead. A program that is then run often is built again with its own copy, which is quicker.
 const WASTED_BYTES = 2 ** 27;
 const OFTEN = 8;
 

@@ -23,9 +23,9 @@ export interface Descriptor {
 export interface Dimension {
   readonly min: number;
   readonly max?: number;
-  /** A usual size. The model accepts those of all its dimensions together. */
+  /** A usual size. The model accepts the samples of all its dimensions together. */
   readonly sample?: number;
-  /** Only inputs that may be left out have it. */
+  /** True for a dimension that only optional inputs have. */
   readonly unused?: true;
 }
 

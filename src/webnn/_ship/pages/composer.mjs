@@ -7,7 +7,7 @@ export const promptBox = document.querySelector("textarea");
 const composer = document.querySelector("form");
 const sendButton = /** @type {HTMLButtonElement} */ (byId("send"));
 const CONTEXT = `${formatCount(document.body.dataset.contextLength)} tokens`;
-let generation; // The AbortController of the one under way.
+let generation; // The AbortController of the generation under way.
 
 export function onSend(send) {
   composer.onsubmit = (event) => {

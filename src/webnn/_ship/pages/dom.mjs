@@ -9,7 +9,7 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-/** Show or hide an element. One that goes while it has the focus passes that on, so a keyboard keeps its place. */
+/** Show or hide an element. If it is hidden while it has the focus, the focus moves to `nextFocus`. */
 export function setShown(target, isShown, nextFocus) {
   if (!isShown && target.contains(document.activeElement)) nextFocus.focus();
   target.hidden = !isShown;

@@ -1,6 +1,6 @@
 // Checking what a task is called with.
 
-/** The options with their defaults. One that is undefined gets its default, and one that has none is refused. */
+/** The options with their defaults. An undefined option gets its default, and an unknown option is refused. */
 export function withDefaults(given, defaults) {
   if (typeof (given ?? {}) !== "object") throw new TypeError(`The options must be an object, not ${kindOf(given)}.`);
   for (const name of Object.keys(given ?? {}).filter((name) => !Object.hasOwn(defaults, name))) {
@@ -20,7 +20,7 @@ export function kindOf(value) {
   return typeof value === "object" ? (value.constructor?.name ?? "an object") : `a ${typeof value}`;
 }
 
-/** The result for one input, or for an array the result for each. They run in turn, so memory stays that of one. */
+/** The result for one input, or for an array the result for each. They run in turn, which bounds the memory. */
 export async function oneOrEach(input, work) {
   if (!Array.isArray(input)) return work(input);
   const results = [];

@@ -6,7 +6,7 @@ import {workQueue} from "./generation.mjs";
 import {seq2seqRecognizer} from "./seq2seq.mjs";
 import {whisperRecognizer} from "./whisper.mjs";
 
-const LOUDEST_SAMPLE = 2 ** 31; // One that is much greater would overflow where it is squared.
+const LOUDEST_SAMPLE = 2 ** 31; // A much greater sample would overflow where it is squared.
 
 export function createTask(parts) {
   const {settings} = parts;

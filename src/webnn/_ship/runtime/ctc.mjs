@@ -3,7 +3,7 @@ import {nextTask} from "./decoder.mjs";
 
 // What transformers' `clean_up_tokenization_spaces` joins to the word before, in its order.
 const SPACED_FORMS = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
-const UNSETTLED = /\s[\s'nvr]*$|$/; // It may be the space at the end of the text, or the start of one of those.
+const UNSETTLED = /\s[\s'nvr]*$|$/; // A trailing space, or what may be the start of one of those forms.
 
 export function ctcRecognizer({model, settings}) {
   const {vocabulary, cleansUpSpaces} = settings;
@@ -17,7 +17,7 @@ export function ctcRecognizer({model, settings}) {
         const isNew = vocabulary[id] !== null && vocabulary[id] !== previous;
         previous = vocabulary[id];
         if (!isNew) continue;
-        // Each token waits for the next, because the last must bring all that is still pending.
+        // Each token is emitted when the next arrives, because the last one must carry all the pending text.
         if (waiting !== undefined) {
           const settled = pending.search(UNSETTLED);
           emit(cleaned(pending.slice(0, settled)), waiting);

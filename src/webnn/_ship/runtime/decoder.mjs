@@ -5,7 +5,7 @@ export class Decoder {
   #pageSize;
   #rooms;
   #readsPages;
-  #tokens = []; // Those whose keys and values are in the cache.
+  #tokens = []; // The tokens whose keys and values are in the cache.
   #pageStart = 0;
   #page;
   #past = {};
@@ -110,7 +110,7 @@ export function destroyTensors(results) {
   for (const result of results) result?.destroy?.();
 }
 
-/** WebAssembly computes on this thread, so no message or event would arrive otherwise. A timer would be throttled. */
+/** Yield to the event loop, which WebAssembly blocks as it computes. A timer would be throttled in a hidden tab. */
 export function nextTask() {
   const {port1, port2} = new MessageChannel();
   return new Promise((resolve) => {

@@ -5,7 +5,7 @@ import {greedy} from "./sampling.mjs";
 
 /**
  * Resolves to the new `tokens`, with the one that stopped them, and the `finishReason`. The prompt and they make at most
- * `decoder.capacity`. `choose(scores, tokens)` gives a token, and `onToken(id, isLast)` hears of it.
+ * `decoder.capacity`. `choose(scores, tokens)` gives a token, and `onToken(id, isLast)` is called with it.
  */
 export async function generate(decoder, prompt, options) {
   const {rules, maxNewTokens = Infinity, choose = greedy, onToken, feeds, signal} = options;
