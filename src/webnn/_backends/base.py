@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import abc
+import contextvars
 import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 _ALIGNMENT = 64
+
+# The `RunOptions` of a run that its caller can stop alone. ONNX Runtime gets them in place of the back end's own.
+stoppable_run: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.stoppable_run")
 
 
 @dataclass(slots=True)

@@ -14,15 +14,16 @@ from onnx import TensorProto, helper
 
 from .._backends.base import Backend, EngineError, cause
 from .._backends.ort.fallback import Fallback
+from .._backends.ort.values import NATIVE_ELEMENTS
 from .._backends.thread_pools import ThreadPools
 from .._errors import NotSupportedError, OperationError, abridged
 from .._formats.onnx.emitter import add_initializer
 from .._graph.data_types import Array, pack
 from .._graph.sizes import Dimension
-from ._model import Model, local_names, stored_tensors, subgraphs
-from ._tensor import DATA_TYPES, NUMERIC, Tensor
+from ._model import ENGINE_OPSETS, Model, local_names, stored_tensors, subgraphs
+from ._tensor import DATA_TYPES, Tensor
 
-_PASSED_AS_IS = {0, TensorProto.STRING, *NUMERIC} - {TensorProto.INT4, TensorProto.UINT4}
+_PASSED_AS_IS = {0, TensorProto.STRING, *NATIVE_ELEMENTS}
 _LAST_IR_VERSION = 11  # Later ones only add types, and the engine refuses a version that it does not know.
 
 
@@ -85,6 +86,7 @@ class ForeignModel:
             self.origins[node.name] = f"{node.op_type} {foreign.name!r}"
         used = {domain: version for domain, version in source.opsets.items() if domain in domains or not domain}
         self.proto.opset_import.extend(helper.make_opsetid(*entry) for entry in used.items())
+        self.custom_operators = None if domains <= ENGINE_OPSETS.keys() else source.custom_operators
         self.outputs = {self._names[tensor]: tensor for tensor in results}
         self.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.outputs)
 
@@ -135,7 +137,7 @@ class ForeignSession:
     def __init__(self, model: ForeignModel, backend: Backend | None, pools: ThreadPools | None = None) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self.expect(x.element for x in (*self.inputs.values(), *self.outputs.values()))
-        arguments = model.proto, model.weights, model.origins, pools
+        arguments = model.proto, model.weights, model.origins, pools, model.custom_operators
         try:
             self.fallback = backend.host(Fallback, *arguments) if backend else Fallback(*arguments)
         except (EngineError, MemoryError) as error:

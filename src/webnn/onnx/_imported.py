@@ -13,7 +13,6 @@ from .._graph.sizes import Dimension
 from ._importer import Importer
 from ._inputs import chosen_sizes, declare_input, graph_inputs
 from ._model import Model, ModelSource, open_model
-from ._origin import Origin
 from ._tensor import ImportBuilder
 
 
@@ -28,7 +27,10 @@ class ImportedModel:
         self.options, self._backend = (overrides, bounds), backend
         self.sizes = chosen_sizes(source, overrides, bounds)
         self._import(source, {}, None)
-        self.origin = Origin(model, source)
+
+    @property
+    def model(self) -> Model:
+        return self.importer.model
 
     def with_flags(self, flags: Mapping[str, bool]) -> ImportedModel:
         """The model imported again, with some bool inputs of one element as constants. The weights are shared.
@@ -39,7 +41,7 @@ class ImportedModel:
         ones = {size.name: 1 for shape in shapes for size in shape if isinstance(size, Dimension)}
         result = copy.copy(self)
         result.sizes = {name: ones.get(name, size) for name, size in self.sizes.items()}
-        result._import(self.importer.model, flags, self.importer)
+        result._import(self.model, flags, self.importer)
         return result
 
     def _import(self, source: Model, flags: Mapping[str, bool], earlier: Importer | None) -> None:

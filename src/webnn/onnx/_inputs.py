@@ -19,6 +19,20 @@ def graph_inputs(model: Model) -> list[onnx.ValueInfoProto]:
     return [info for info in model.proto.graph.input if info.name not in constants]
 
 
+def overridable_initializers(model: Model) -> list[onnx.ValueInfoProto]:
+    """The inputs that have a weight as their default. Before IR version 4, every weight had to be listed as one."""
+    constants = constant_names(model.proto.graph) if model.proto.ir_version >= 4 else ()
+    return [info for info in model.proto.graph.input if info.name in constants]
+
+
+def axis_name(info: onnx.ValueInfoProto, axis: int) -> str | None:
+    """The name of an input's dimension, or None if its size is fixed. One with no name goes by its input."""
+    dim = info.type.tensor_type.shape.dim[axis]
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return None
+    return f"{info.name}[{axis}]" if _is_nameless(dim) else dim.dim_param
+
+
 def free_dimensions(inputs: Iterable[onnx.ValueInfoProto]) -> list[str]:
     names = (dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim)
     return list(dict.fromkeys(name for name in names if name not in ("", "?")))
@@ -54,9 +68,9 @@ def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, S
 
 def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[str, Size]) -> Tensor:
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Size:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
+        if (name := axis_name(info, axis)) is None:
             return dim.dim_value
-        chosen = sizes.get(name := f"{info.name}[{axis}]" if _is_nameless(dim) else dim.dim_param)
+        chosen = sizes.get(name)
         if chosen == 0:  # WebNN has no fixed size of 0, so this is a dimension that is always 0.
             return b.dimension(name)
         if isinstance(chosen, Dimension):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import onnx
 
 from .._graph.sizes import Dimension, Size, dimensions
+from ._imported import ImportedModel
+from ._inputs import graph_inputs, overridable_initializers
 from ._tensor import Tensor, element_name
 
 
@@ -33,7 +35,25 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
+class Description:
+    """All that a session tells about its model. It is copied out of the protobuf, so that the protobuf can be freed."""
+
+    def __init__(self, imported: ImportedModel) -> None:
+        model, inputs, sizes = imported.importer.model, imported.inputs, imported.sizes
+        fed = {size for x in inputs.values() if x.ranked for size in x.shape}
+        self.inputs = [_node_arg(info, inputs[info.name], sizes, fed) for info in graph_inputs(model)]
+        self.outputs = [_node_arg(info, imported.outputs[info.name], sizes, fed) for info in model.proto.graph.output]
+        self.initializers = list(map(_declared_arg, overridable_initializers(model)))
+        self.metadata = _metadata_of(model.proto)
+
+
+def _declared_arg(info: onnx.ValueInfoProto) -> NodeArg:
+    dims = info.type.tensor_type.shape.dim
+    shape = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims]
+    return NodeArg(info.name, _type_text(info.type), shape)
+
+
+def _metadata_of(model: onnx.ModelProto) -> ModelMetadata:
     return ModelMetadata(
         model.producer_name,
         model.graph.name,
@@ -45,7 +65,7 @@ def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
     )
 
 
-def node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size], fed: Set[Size]) -> NodeArg:
+def _node_arg(info: onnx.ValueInfoProto, tensor: Tensor, named: Mapping[str, Size], fed: Set[Size]) -> NodeArg:
     """The declared type and shape, refined by what the import inferred.
 
     `named` has the sizes of the inputs' named dimensions, and `fed` every size of the inputs. A declared number is

@@ -6,6 +6,7 @@ files may be overwritten, truncated or deleted while a session or a graph still 
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import mmap
@@ -13,7 +14,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -29,6 +30,11 @@ from ._parsing import parse_model
 from ._validation import validate
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+# Given a model and its path, the values that take the place of some of its initializers, by name.
+Supplier: TypeAlias = Callable[[onnx.ModelProto, Path | None], Mapping[str, Array]]
+
+# The engine's own domains, each with the version that onnxruntime 1.32 assumes if a model does not import it.
+ENGINE_OPSETS = {"": 28, "ai.onnx.ml": 5, "com.microsoft": 1, "com.microsoft.nchwc": 1, "com.microsoft.experimental": 1}
 
 _COMMON_TYPES: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
 _SUB_BYTE_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
@@ -39,6 +45,7 @@ _ELEMENT_BITS = {
 }
 _GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 _EMBEDDED = "webnn.initializer"  # The key in `external_data` of a weight that came from the model's own file.
+_HELD = "webnn.array"  # The same, for a weight that came as an array.
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -51,10 +58,18 @@ class Model:
     external_files: dict[str, Path] = field(default_factory=dict)  # The files that have been read, by location.
     # The bytes of the main graph's large initializers, which are all marked as external, by `_weight_key`.
     weights: dict[tuple[object, ...], Array] = field(default_factory=dict)
+    custom_operators: Any = None  # The `SessionOptions` that have the libraries for its nodes of other domains.
 
     @property
     def opsets(self) -> dict[str, int]:
-        return opsets_of(self.proto)
+        """The version of each domain that its nodes may be of."""
+        implied = dict.fromkeys(custom_domains(self.proto), 1) if self.custom_operators else {}
+        return (
+            ENGINE_OPSETS
+            | {"": min(ENGINE_OPSETS[""], onnx.defs.onnx_opset_version())}
+            | implied
+            | opsets_of(self.proto)
+        )
 
     def array(self, tensor: TensorProto) -> Array:
         """The values of a tensor."""
@@ -85,10 +100,26 @@ class Model:
             tensor.data_location = TensorProto.DEFAULT
             del tensor.external_data[:]
 
-    def _copy_weights(self, embedded: Mapping[int, memoryview]) -> None:
+    def _hold(self, tensor: TensorProto, array: Array) -> None:
+        """Make an initializer stand for an array of our own. Its bytes stay outside the protobuf, if they can."""
+        name, element = tensor.name, helper.np_dtype_to_tensor_dtype(array.dtype)
+        if array.dtype == object or _ELEMENT_BITS[element] < 8:
+            tensor.CopyFrom(numpy_helper.from_array(array, name))
+            return
+        tensor.CopyFrom(TensorProto(name=name, data_type=element, dims=array.shape, data_location=TensorProto.EXTERNAL))
+        tensor.external_data.add(key=_HELD, value=name)
+        self.weights[_weight_key(tensor)] = array.reshape(-1).view(np.uint8)
+
+    def _copy_weights(self, embedded: Mapping[int, memoryview], supplied: Mapping[str, Array]) -> None:
         """Fill `weights` with one copy each, straight from the files. `embedded` is what `parse_model` left out."""
         views, contents = {}, functools.cache(_contents)  # Each mapping takes a file descriptor.
+        for graph in nested_graphs(self.proto.graph) if supplied else ():
+            for tensor in graph.initializer:
+                if tensor.name in supplied:
+                    self._hold(tensor, supplied[tensor.name])
         for index, tensor in enumerate(self.proto.graph.initializer):
+            if tensor.name in supplied:
+                continue
             if tensor.data_location == TensorProto.EXTERNAL:
                 views[_weight_key(tensor)] = self._mapped_bytes(tensor, contents)
             elif index in embedded:
@@ -149,7 +180,7 @@ class Model:
         return file
 
 
-def open_model(source: ModelSource | Model) -> Model:
+def open_model(source: ModelSource | Model, supplier: Supplier | None = None) -> Model:
     if isinstance(source, Model):
         return source
     path = address = None
@@ -180,8 +211,10 @@ def open_model(source: ModelSource | Model) -> Model:
     if (opset := opsets_of(proto).get("", 0)) > onnx.defs.onnx_opset_version():
         raise NotSupportedError(f"{name} uses opset {opset}, which onnx {onnx.__version__} does not know; upgrade onnx")
     validate(name, proto)
+    if (supplied := supplier(proto, path) if supplier else {}) and proto is source:
+        proto = copy.deepcopy(proto)  # It is the caller's.
     model = Model(proto, name, path, address)
-    model._copy_weights(embedded)
+    model._copy_weights(embedded, supplied)
     if proto.functions:
         try:
             return replace(model, proto=onnx.inliner.inline_local_functions(proto, convert_version=True))
@@ -195,16 +228,17 @@ def model_with_weights(name: str, proto: onnx.ModelProto, weights: Mapping[str, 
     model, arrays = Model(proto, name), list(weights.values())
     copies = spilled(arrays) or [array.copy() for array in arrays]
     for key, array in zip(weights, copies, strict=True):
-        element = helper.np_dtype_to_tensor_dtype(array.dtype)
-        tensor = proto.graph.initializer.add(name=key, data_type=element, dims=array.shape)
-        tensor.data_location = TensorProto.EXTERNAL
-        tensor.external_data.add(key=_EMBEDDED, value=key)
-        model.weights[_weight_key(tensor)] = array.reshape(-1).view(np.uint8)
+        model._hold(proto.graph.initializer.add(name=key), array)
     return model
 
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in proto.opset_import}
+
+
+def custom_domains(proto: onnx.ModelProto) -> set[str]:
+    """The domains of its nodes that the engine has no operators for."""
+    return {domain_of(node) for graph in nested_graphs(proto.graph) for node in graph.node} - ENGINE_OPSETS.keys()
 
 
 def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
@@ -289,6 +323,11 @@ def _parse(name: str, data: memoryview) -> tuple[onnx.ModelProto, dict[int, memo
     _refuse_lfs_pointer(name, start)
     if not data:
         raise ValidationError(f"{name} is empty")
+    if start[4:8] == b"ORTM":
+        raise ValidationError(
+            f"{name} is an .ort file, in ONNX Runtime's own format, which webnn cannot read; "
+            "open the .onnx model that it was converted from"
+        )
     try:
         return parse_model(data)
     except DecodeError:

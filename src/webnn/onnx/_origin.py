@@ -1,4 +1,4 @@
-"""Where a session's model came from, so that a pickle can open it again."""
+"""Where a session's model came from, so that it can be opened again."""
 
 from __future__ import annotations
 
@@ -28,17 +28,19 @@ class Origin:
 
     def portable(self) -> ModelSource | Origin:
         """What to pickle. A model that is one file is sent whole, so that the receiver need not have the file."""
-        if self._address or self._bytes:
-            return self._address or self._bytes or b""
-        path = self.unchanged_path()
-        return self if len(self._versions) > 1 else path.read_bytes()
+        if not isinstance(source := self.source(), Path):
+            return source
+        return self if len(self._versions) > 1 else source.read_bytes()
 
-    def unchanged_path(self) -> Path:
+    def source(self) -> ModelSource:
+        """What to open, for the same model again."""
+        if in_place_of_path := self._address or self._bytes:
+            return in_place_of_path
         if self._path is None:
-            raise NotSupportedError("a session of a ModelProto over 2 GB cannot be pickled; open it from a file")
+            raise NotSupportedError("a ModelProto over 2 GB cannot be pickled or opened again; open it from a file")
         for file, version in self._versions.items():
             if version is None or _version(file) != version:
-                raise InvalidStateError(f"a pickled session needs {file}, which has changed or gone since it was read")
+                raise InvalidStateError(f"the session needs {file}, which has changed or gone since it was read")
         return self._path
 
     def forget(self) -> None:

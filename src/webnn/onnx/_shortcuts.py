@@ -17,8 +17,6 @@ from ._tensor import BOOL, Tensor
 
 Shortcut: TypeAlias = Callable[[Any], list[Array]]  # From the feeds to the results.
 
-_KEPT = 1024
-
 
 def shortcut_key(names: Any, feeds: Any) -> Hashable:
     """All that the checks depend on, or None unless the feeds are plain arrays and the names plain strings."""
@@ -36,37 +34,28 @@ def shortcut_key(names: Any, feeds: Any) -> Hashable:
     return tuple(key)
 
 
-class Shortcuts(dict[Hashable, Shortcut]):
-    """By `shortcut_key`."""
+def shortcut_for(
+    executable: Executable, feeds: Mapping[str, tuple[Tensor, Array]], results: Sequence[Tensor]
+) -> Shortcut | None:
+    """The shortcut for a run that succeeded, unless it converted a feed, or a result is not an output of its own."""
+    names: dict[Hashable, str] = {tensor.key: name for name, (tensor, _) in feeds.items()}
+    positions: dict[Hashable, int] = {value: at for at, value in enumerate(executable.outputs.values())}
+    if not (
+        all(_is_ready(*pair) for pair in feeds.values())
+        and names.keys() >= set(executable.inputs.values())
+        and len(positions.keys() & {tensor.key for tensor in results}) == len(results)
+    ):
+        return None
+    sources = [(name := names[value], feeds[name][0].element == BOOL) for value in executable.inputs.values()]
+    targets = [(positions[tensor.key], tensor.element == BOOL) for tensor in results]
+    plan = executable.plan("run", tuple(feeds[name][1].shape for name, _ in sources))
 
-    def learn(
-        self,
-        key: Hashable,
-        executable: Executable,
-        feeds: Mapping[str, tuple[Tensor, Array]],
-        results: Sequence[Tensor],
-    ) -> None:
-        """Remember a run that succeeded, if it converted no feed, and the graph made each result apart."""
-        names: dict[Hashable, str] = {tensor.key: name for name, (tensor, _) in feeds.items()}
-        positions: dict[Hashable, int] = {value: at for at, value in enumerate(executable.outputs.values())}
-        if not (
-            all(_is_ready(*pair) for pair in feeds.values())
-            and names.keys() >= set(executable.inputs.values())
-            and len(positions.keys() & {tensor.key for tensor in results}) == len(results)
-        ):
-            return
-        sources = [(name := names[value], feeds[name][0].element == BOOL) for value in executable.inputs.values()]
-        targets = [(positions[tensor.key], tensor.element == BOOL) for tensor in results]
-        plan = executable.plan("run", tuple(feeds[name][1].shape for name, _ in sources))
+    def run(given: Any) -> list[Array]:
+        arrays = [given[name].view(np.uint8) if is_boolean else given[name] for name, is_boolean in sources]
+        made = executable.compute("run", arrays, plan)
+        return [made[at].view(np.bool_) if is_boolean else made[at] for at, is_boolean in targets]
 
-        def run(given: Any) -> list[Array]:
-            arrays = [given[name].view(np.uint8) if is_boolean else given[name] for name, is_boolean in sources]
-            made = executable.compute("run", arrays, plan)
-            return [made[at].view(np.bool_) if is_boolean else made[at] for at, is_boolean in targets]
-
-        if len(self) >= _KEPT:
-            self.clear()
-        self[key] = run
+    return run
 
 
 def _is_ready(tensor: Tensor, array: Array) -> bool:

@@ -24,7 +24,7 @@ from .providers import CPU_PROVIDER, Provider
 
 S = TypeVar("S")
 
-_FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
+FATAL_ONLY = 4  # Failures reach the user as exceptions; the engine need not print them too.
 
 # By default a session's threads wait for more work by spinning for milliseconds, on the cores that the next graph
 # needs. This shorter time still bridges the gaps between one graph's nodes, and between its runs.
@@ -49,7 +49,7 @@ def means_device_loss(error: Exception) -> bool:
 
 def run_options() -> Any:
     options = onnxruntime.RunOptions()
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     return options
 
 
@@ -73,7 +73,7 @@ def open_session(
     options.optimized_model_filepath = str(optimized or "")
     if not isinstance(model, onnx.ModelProto):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = settings.threads or 0
     options.use_deterministic_compute = settings.deterministic
     # Otherwise a tensor waits for another of its shape to take over its memory, which is cold by then. The CPU's arena
@@ -96,7 +96,7 @@ def open_session(
         named = None
     if provider.name == "DmlExecutionProvider":
         options.enable_mem_pattern = False  # DirectML refuses it.
-    session = _new_session(
+    session = new_session(
         model.SerializeToString() if isinstance(model, onnx.ModelProto) else model,
         options,
         providers=named,
@@ -111,7 +111,7 @@ def open_session(
     return session
 
 
-def _new_session(model: bytes, options: Any, **keywords: Any) -> Any:
+def new_session(model: str | bytes, options: Any, **keywords: Any) -> Any:
     """Once the program has made the engine's global thread pool, every session must use it. An error tells us so."""
     if not _has_global_pool.is_set():
         try:

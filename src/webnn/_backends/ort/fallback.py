@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime
-from onnx import TensorProto, numpy_helper
+from onnxruntime import InferenceSession  # By name, since a program may later put our own class in its place.
 
 from ..._graph.data_types import Array
+from ..base import stoppable_run
 from ..settings import Settings
 from ..thread_pools import ThreadPools
 from .engine import explained, open_session, pooled_session, run_options
+from .user_options import open_with_options
+from .values import from_ort_value, to_ort_value
 
 
 class Fallback:
@@ -27,24 +27,33 @@ class Fallback:
         weights: Mapping[str, Array],
         origins: Mapping[str, str],
         pools: ThreadPools | None,
+        custom_operators: Any = None,
     ) -> None:
-        """Without `pools` it runs on the calling thread, as suits a model that runs only once."""
+        """Without `pools` it runs on the calling thread, as suits a model that runs only once.
+
+        `custom_operators` are the program's own `SessionOptions`, for a model that needs the libraries in them.
+        """
         pools = pools or ThreadPools(Settings(threads=1, spin=False, deterministic=True))
         self._origins, self._options = origins, run_options()
-        opener = functools.partial(open_session, model, weights)
         try:
-            self.session = pooled_session(pools.for_weights(weights.values()), opener)
+            if custom_operators is None:
+                opener = functools.partial(open_session, model, weights)
+                self.session = pooled_session(pools.for_weights(weights.values()), opener)
+            else:
+                whole = _with_embedded(model, weights)
+                self.session = pooled_session(pools, lambda _: open_with_options(whole, custom_operators), pinned=True)
         except Exception as error:
             raise explained(error, origins) from error
 
     def run(self, feeds: Mapping[str, Any], as_bytes: bool) -> list[Any]:
         """The engine takes no arrays of bfloat16, float8 or the packed types, but it does take them `as_bytes`."""
+        options = stoppable_run.get(self._options)
         try:
             if not as_bytes:
-                return list(self.session.call(onnxruntime.InferenceSession.run, None, feeds, self._options))
-            values = {name: _to_engine(value) for name, value in feeds.items()}
-            results = self.session.call(onnxruntime.InferenceSession.run_with_ort_values, None, values, self._options)
-            return list(map(_from_engine, results))
+                return list(self.session.call(InferenceSession.run, None, feeds, options))
+            values = {name: to_ort_value(value) for name, value in feeds.items()}
+            results = self.session.call(InferenceSession.run_with_ort_values, None, values, options)
+            return [from_ort_value(value).copy() for value in results]
         except Exception as error:
             raise explained(error, self._origins) from error
 
@@ -56,17 +65,12 @@ class Fallback:
         return [(output.type, output.shape) for output in self.session.current().get_outputs()]
 
 
-def _to_engine(array: Array) -> Any:
-    proto = numpy_helper.from_array(array)
-    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), proto.data_type)
-    if proto.data_type == TensorProto.STRING or len(data := proto.raw_data) != value.tensor_size_in_bytes():
-        raise TypeError(f"{array.dtype} cannot be passed beside a type that NumPy lacks")
-    ctypes.memmove(value.data_ptr(), data, len(data))
-    return value
-
-
-def _from_engine(value: Any) -> Array:
-    if value.element_type() == TensorProto.STRING:
-        return np.asarray(value.numpy())
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)).copy()
+def _with_embedded(model: onnx.ModelProto, weights: Mapping[str, Array]) -> bytes:
+    """The weights go into the model itself, since the program's options are not ours to add them to."""
+    whole = onnx.ModelProto()
+    whole.CopyFrom(model)
+    for tensor in whole.graph.initializer:
+        if tensor.name in weights:
+            tensor.raw_data, tensor.data_location = weights[tensor.name].tobytes(), onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+    return whole.SerializeToString()

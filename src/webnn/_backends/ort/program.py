@@ -12,7 +12,7 @@ from ..._formats.onnx.emitter import ELEMENT_TYPES
 from ..._graph.data_types import FOUR_BIT, Array
 from ..._graph.nodes import Graph
 from ..._graph.signature import evaluate_shape
-from ..base import Buffer, Plan, Program
+from ..base import Buffer, Plan, Program, stoppable_run
 from .memory import Held
 from .providers import CPU_PROVIDER
 
@@ -70,7 +70,8 @@ class OrtProgram(Program):
             return self._compute_on_gpu(inputs, plan)
         try:
             feeds = dict(zip(self._input_names, inputs))  # noqa: B905  (Equal by construction, and this is hot.)
-            results: list[Array] = self._held.value.run(self._output_names, feeds, backend.run_options)
+            options = stoppable_run.get(backend.run_options)
+            results: list[Array] = self._held.value.run(self._output_names, feeds, options)
         except Exception as error:
             raise backend.failure(error, self._origins) from error
         return results
@@ -79,7 +80,8 @@ class OrtProgram(Program):
         if self._backend.gpu:
             return self._run_guarded(inputs, outputs, plan, keep=True)
         try:
-            self._held.value.run_with_iobinding(self._cached_binding(inputs, outputs, plan), self._backend.run_options)
+            options = stoppable_run.get(self._backend.run_options)
+            self._held.value.run_with_iobinding(self._cached_binding(inputs, outputs, plan), options)
         except Exception as error:
             raise self._backend.failure(error, self._origins) from error
         return None
@@ -101,7 +103,7 @@ class OrtProgram(Program):
             self._size_guard.check(plan)
         feeds = dict(zip(self._input_names, inputs, strict=True))
         with self._backend.guard(self._origins):
-            return list(self._held.value.run(self._output_names, feeds, self._backend.run_options))
+            return list(self._held.value.run(self._output_names, feeds, stoppable_run.get(self._backend.run_options)))
 
     def _compute_in_buffers(self, inputs: Sequence[Array], plan: Plan) -> list[Array]:
         """For 4-bit types, which NumPy cannot hold packed, and for empty results, which a GPU need not compute."""
@@ -122,7 +124,7 @@ class OrtProgram(Program):
             self._size_guard.check(plan)
         with self._backend.guard(self._origins):
             binding = self._cached_binding(inputs, outputs, plan) if keep else self._bind(inputs, outputs)[0]
-            self._held.value.run_with_iobinding(binding, self._backend.run_options)
+            self._held.value.run_with_iobinding(binding, stoppable_run.get(self._backend.run_options))
 
     def _bind(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], previous: Bound | None = None) -> Bound:
         """Make an IO binding, or update the `previous` one wherever a buffer's address or shape differs."""

@@ -16,7 +16,7 @@ from . import cuda, plugins
 from .cuda import CUDA
 
 WEBGPU = "WebGpuExecutionProvider"
-_OPENVINO = "OpenVINOExecutionProvider"
+OPENVINO_PROVIDER = "OpenVINOExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _COREML = "CoreMLExecutionProvider"
 _QNN = "QNNExecutionProvider"
@@ -25,14 +25,14 @@ _TENSORRT_RTX = "NvTensorRTRTXExecutionProvider"
 ON_CUDA = (CUDA, _TENSORRT, _TENSORRT_RTX)
 
 # The device of each provider that is compiled in; a plugin lists its own. A policy takes the first of two equals.
-_KNOWN = {
+DEVICES = {
     CUDA: Device("cuda", "gpu", "ONNX Runtime on CUDA", discrete=True),
     _TENSORRT: Device("tensorrt", "gpu", "ONNX Runtime on TensorRT", discrete=True),
     "DmlExecutionProvider": Device("directml", "gpu", "ONNX Runtime on DirectML"),
     WEBGPU: Device("webgpu", "gpu", "ONNX Runtime on WebGPU"),
     _COREML: Device("coreml", "npu", "ONNX Runtime on Core ML"),
     _QNN: Device("qnn", "npu", "ONNX Runtime on QNN"),
-    _OPENVINO: Device("openvino", "cpu", "ONNX Runtime on OpenVINO"),
+    OPENVINO_PROVIDER: Device("openvino", "cpu", "ONNX Runtime on OpenVINO"),
 }
 _KINDS: dict[str, Kind] = {"GPU": "gpu", "NPU": "npu"}
 _registering = new_lock()
@@ -65,7 +65,7 @@ def providers() -> list[Provider]:
         plugins.register_installed()
     listed = plugins.registered_devices()
     compiled_in = set(onnxruntime.get_available_providers()) - {item.ep_name for item in listed}
-    found = [Provider(x, name, _options(name, x.kind)) for name, x in _KNOWN.items() if name in compiled_in]
+    found = [Provider(x, name, _options(name, x.kind)) for name, x in DEVICES.items() if name in compiled_in]
     for item in sorted(filter(_is_usable, listed), key=_order):
         provider = _from_plugin(item)
         taken = [other for other in found if other.name == provider.name]
@@ -74,7 +74,7 @@ def providers() -> list[Provider]:
         elif provider.name != WEBGPU and all(other.device.kind != provider.device.kind for other in taken):
             found.append(_from_plugin(item, suffix=f"-{provider.device.kind}"))
     if has_openvino():  # OpenVINO itself then has the plain names.
-        found = [_renamed(x, f"ort-{x.device.name}") if x.name == _OPENVINO else x for x in found]
+        found = [_renamed(x, f"ort-{x.device.name}") if x.name == OPENVINO_PROVIDER else x for x in found]
     return [CPU_PROVIDER, *found]
 
 
@@ -90,7 +90,9 @@ def _options(name: str, kind: Kind) -> dict[str, str]:
         return {"ModelFormat": "MLProgram"}  # The other format runs in float16.
     if name == _QNN:
         return {"backend_type": "htp" if kind == "npu" else "gpu"}
-    if name == _OPENVINO and kind != "npu":  # Its defaults are float16 on a GPU, and bfloat16 on some processors.
+    if (
+        name == OPENVINO_PROVIDER and kind != "npu"
+    ):  # Its defaults are float16 on a GPU, and bfloat16 on some processors.
         return {"load_config": json.dumps({kind.upper(): {"INFERENCE_PRECISION_HINT": "f32"}})}
     return {}
 
@@ -119,7 +121,7 @@ def _order(item: Any) -> tuple[bool, ...]:
 
 def _from_plugin(item: Any, suffix: str = "") -> Provider:
     provider, kind = _name(item), _kind(item)
-    known = _KNOWN.get(provider)
+    known = DEVICES.get(provider)
     name = known.name if known else provider.removesuffix("ExecutionProvider").lower()
     software = provider == WEBGPU and kind == "cpu"
     hardware = "a software driver" if software else item.device.metadata.get("Description") or item.device.vendor

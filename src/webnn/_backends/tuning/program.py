@@ -16,7 +16,7 @@ from ..._graph.data_types import Array, numpy_type, pack
 from ..._graph.nodes import Graph, Value
 from ..._graph.signature import evaluate_shape
 from ..._passes.specialization import dynamic_dimensions
-from ..base import Buffer, EngineError, Plan, Program, cause
+from ..base import Buffer, EngineError, Plan, Program, cause, stoppable_run
 from .agreement import tolerance
 from .search import Report, Search
 from .variants import Variants
@@ -148,7 +148,8 @@ class TunedProgram(Program):
             self.report, self._has_winner = search.run(), True
             for row in self.report.measurements:
                 _log.info("%s: %s", row.variant, row.refusal or f"{row.ratio:.2f} of the time, error {row.error:.1e}")
-            if not self._backend.interrupted:  # Otherwise variants failed through no fault of their own.
+            is_stopped = self._backend.interrupted or ((run := stoppable_run.get(None)) is not None and run.terminate)
+            if not is_stopped:  # Otherwise variants failed through no fault of their own.
                 self._winners.put(sizes, self.report.winner.variant)
         return search.program
 

@@ -1,0 +1,58 @@
+"""Telling onnxruntime's arguments of `InferenceSession` from ours, where the two share a position."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxruntime import RunOptions as RunOptions
+from onnxruntime import SessionOptions as SessionOptions
+
+from ..._errors import ValidationError, brief, suggestion
+
+_IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+_PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
+
+
+def one_of(what: str, first_name: str, first: Any, second_name: str, second: Any) -> Any:
+    """The value of an argument that can be given in two ways."""
+    if first is not None and second is not None:
+        raise ValidationError(f"{what}: give {first_name} or {second_name}, not both")
+    return second if first is None else first
+
+
+def split_positions(second: Any, third: Any, fourth: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The context, overrides and bounds; and the session options, providers and provider options."""
+    has_options = isinstance(second, SessionOptions)
+    has_providers = _names_providers(third) or (has_options and not isinstance(third, Mapping | None))
+    has_provider_options = isinstance(fourth, list | tuple) and all(isinstance(x, Mapping) for x in fourth)
+    given = (second, has_options), (third, has_providers), (fourth, has_provider_options)
+    return (
+        tuple(None if is_theirs else value for value, is_theirs in given),
+        tuple(value if is_theirs else None for value, is_theirs in given),
+    )
+
+
+def check_keywords(given: Iterable[str], known: Iterable[str]) -> None:
+    """onnxruntime ignores an argument that it does not know, so there are working programs that pass one."""
+    for name in given:
+        if name not in _IGNORED_KEYWORDS:
+            warn(f"InferenceSession: the unknown argument {brief(name)}{suggestion(name, known)} is ignored")
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the program that called into webnn."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def _names_providers(value: object) -> bool:
+    items = value if isinstance(value, list | tuple) else [value]
+    names = [item[0] if isinstance(item, list | tuple) and item else item for item in items]
+    return not names or any(isinstance(name, str) and name.endswith("Provider") for name in names)
