@@ -13,21 +13,22 @@ NODE_PACKAGES := typescript@7.1.2 @types/node@20.19.43 vite@8.4.6
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 IN_BROWSERS := $(wildcard tests/test_*browser*.py) tests/test_chromium_faults.py
 FROM_TORCH := $(wildcard tests/test_torch*.py tests/test_ship*.py)
-ON_GPUS := gpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session eager functions nn
-ON_OPENVINO := wpt_conformance bounds regressions timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache fuzz_graphs
-ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session eager functions nn cache saving kv_cache
+IN_PACKAGES := tests/test_published_packages.py
+ON_GPUS := gpu bounds regressions wpt_conformance timeline dynamic host_data onnx_session onnx_io_binding eager functions nn
+ON_OPENVINO := wpt_conformance bounds regressions timeline lifetimes dynamic host_data onnx_session onnx_io_binding eager functions nn cache saving kv_cache fuzz_graphs
+ON_ISOLATED := wpt_conformance timeline lifetimes dynamic host_data onnx_session onnx_io_binding eager functions nn cache saving kv_cache
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export WEBNN_VITE := $(CURDIR)/.tools/node/node_modules/.bin/vite
 
-.PHONY: demo test test-browser test-torch test-webgpu test-cuda test-openvino test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser bench-ship lock clean
+.PHONY: demo test test-browser test-torch test-packages test-webgpu test-cuda test-openvino test-isolated test-lowest fuzz soak lint lint-js torch format docs bench bench-browser bench-ship lock clean
 
 demo: $(READY)
 	$(BIN)/python examples/semantic_search.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,$(IN_BROWSERS) $(FROM_TORCH))
+	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,$(IN_BROWSERS) $(FROM_TORCH) $(IN_PACKAGES))
 
 # It needs a Chromium with WebNN in WEBNN_CHROME, and one without and Firefox on PATH. `.ci/run` installs them.
 test-browser: $(READY) .tools/node/.ready
@@ -36,6 +37,15 @@ test-browser: $(READY) .tools/node/.ready
 # PyTorch's models in Python, and shipped to the browsers that test-browser needs.
 test-torch: torch .tools/node/.ready
 	$(BIN)/python -m pytest -q $(IN_PARALLEL) $(FROM_TORCH)
+
+# Published packages with our InferenceSession patched in. They have an environment of their own.
+test-packages: .tools/packages/.ready
+	.tools/packages/bin/python -m pytest -q $(IN_PACKAGES)
+
+.tools/packages/.ready: tests/packages/requirements.lock .tools/uv/.ready
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement $< --editable .
+	@touch $@
 
 # Some tests compare with PyTorch. It is large, so they are skipped until this installs it.
 torch: $(READY)
@@ -61,7 +71,7 @@ test-lowest: .tools/uv/.ready
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/lowest
 	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct --only-binary :all: $(LOCKED_EXTRAS) -r pyproject.toml
 	$(UV) pip install --quiet --python .tools/lowest --group dev --editable .
-	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,tests/test_onnx_node_suite.py $(FROM_TORCH)) \
+	.tools/lowest/bin/python -m pytest -q $(IN_PARALLEL) $(addprefix --ignore ,tests/test_onnx_node_suite.py $(FROM_TORCH) $(IN_PACKAGES)) \
 		--deselect 'tests/test_examples.py::test_generated_pages_are_up_to_date[docs/onnx-operators.md]'
 
 fuzz: $(READY)
@@ -131,6 +141,8 @@ bench-ship: torch .tools/models/.ready
 lock: .tools/uv/.ready
 	$(UV) pip compile --quiet pyproject.toml $(LOCKED_EXTRAS) --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
+	$(UV) pip compile --quiet pyproject.toml tests/packages/requirements.in --constraint requirements.lock --universal \
+		--python-version 3.11 --no-annotate --custom-compile-command "make lock" --output-file tests/packages/requirements.lock
 
 clean:
 	rm -rf .venv .tools .mypy_cache .pytest_cache .ruff_cache
