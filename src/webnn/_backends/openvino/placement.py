@@ -10,24 +10,18 @@ It holds every wide integer in 32 bits, and computes with integers of any type i
 
 from __future__ import annotations
 
-import numpy as np
-
 from ..._graph.data_types import FLOATS, FOUR_BIT, integer_range
-from ..._graph.descriptor import is_static
 from ..._graph.nodes import Graph, Node, Value
 from ..._graph.sizes import bounds
 from ..._operators.definition import OPERATORS
-from ..._operators.windows import rearranged
 from ..._passes.driver import reopen
-from ..._passes.matching import is_pointwise, windows_of
 from ..._passes.ranges import Range, Ranges, fits
+from .faults import meets_fault
 from .feeds import is_host_cast
 from .lowering import KERNELS
 from .precision import sensitive_nodes
-from .rules import EXACT, is_relaxed
+from .rules import EXACT
 
-_FAR = 2**12  # For the padding, stride or dilation of a window.
-_LOOP_RANK = 6  # The usual number of axes of its element-wise loops.
 # `reduce_max` and `reduce_min` are absent, since their kernels turn the largest int32 into the least.
 _SELECTIONS = frozenset("_size_vector clamp max min where".split())
 _COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal".split())
@@ -60,7 +54,7 @@ class _Placement:
         packed = [value for value in (*node.inputs, *node.outputs) if value.data_type in FOUR_BIT]
         if not KERNELS.accepts(node) or not all(value in self._graph.constants for value in packed):
             return False
-        if self._meets_fault(node):
+        if meets_fault(node, self._graph.constants):
             return False
         if is_host_cast(node, self._graph) or self._is_bias(node) or node.op == "blockwise_gather":  # It clamps.
             return True
@@ -72,28 +66,6 @@ class _Placement:
         if self._keeps_order(node):
             return all(self._is_small(value) or value not in self._needed for value in node.outputs)
         return not large and all(map(self._is_small, node.outputs)) and not self._may_wrap(node)
-
-    def _meets_fault(self, node: Node) -> bool:
-        geometry = (number for name in ("padding", "strides", "dilations") for number in node.options.get(name, ()))
-        if "dilations" in node.options and max(geometry) >= _FAR:  # Its kernels fail to compile, or never finish.
-            return True
-        if any(len(x.shape) > _LOOP_RANK and not is_static(x.shape) for x in (*node.inputs, *node.outputs)):
-            return node.op not in ("reshape", "transpose")  # It may reuse a loop that was compiled for fewer axes.
-        if node.op in ("blockwise_gather", "blockwise_matmul"):  # Its patterns want constant scales and zero points.
-            return not all(value in self._graph.constants for value in node.inputs[1:])
-        if node.op == "conv2d" and (_may_skip_rows(node) or _has_columns_of_padding(node)):
-            return True
-        if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
-            return any(node.options["padding"]) and max(node.options["strides"]) > 1
-        if node.op == "conv_transpose2d" and not is_relaxed(node):
-            # It multiplies the filter by zeros between elements.
-            filter = self._b.data(node.operands["filter"])
-            return filter is None or not np.isfinite(filter).all()
-        if node.op in ("add", "sub", "mul", "div", "gemm"):  # It cannot fuse a vector into a product of dynamic width.
-            terms = (node.output, *node.inputs[2:]) if node.op == "gemm" else node.inputs
-            widths = [value.shape[-1] for value in terms if value.shape and value.shape[-1] != 1]
-            return len({isinstance(width, int) for width in widths}) > 1
-        return False
 
     def _read_exactly(self, node: Node) -> list[Value]:
         """Indices can be large on a long axis, and then the one that is next to them will not do."""
@@ -121,21 +93,6 @@ class _Placement:
 
     def _is_small(self, value: Value) -> bool:
         return value.data_type in FLOATS or _is_within(self._ranges.of(self._b, value))
-
-
-def _may_skip_rows(node: Node) -> bool:
-    """On an image of one channel, if a stride leaves one column, the kernel reads the wrong rows."""
-    layout = node.options["input_layout"]
-    channels, (rows, columns) = node.inputs[0].shape[layout.index("c")], rearranged(node.output.shape, layout, "hw")
-    return channels == 1 and node.options["strides"][1] > 1 and rows != 1 and bounds(columns)[0] <= 1
-
-
-def _has_columns_of_padding(node: Node) -> bool:
-    """Whether a window can lie wholly beside the image. With AVX2, the kernel then errs or crashes."""
-    options = node.options
-    taps = rearranged(node.operands["filter"].shape, options["filter_layout"], "hw")
-    across = windows_of(node, taps)[1]
-    return max(across.before, across.after) >= bounds(across.span)[0]
 
 
 def _range_of_sizes(node: Node) -> Range | None:

@@ -11,11 +11,11 @@ from ..._graph.nodes import Graph
 from ..driver import first_of, if_relaxed, sweep
 from ..simplification import simplify
 from ..target import Target
-from .channels import distribute_over_concatenations
+from .concatenation import distribute_over_concatenations
 from .convolutions import average_by_convolution, convolve_by_phases, merge_groups, pool_globally
 from .feed_forward import block_feed_forward_layers
+from .propagation import propagate_layout
 from .signals import convolve_as_signal
-from .staying import stay_blocked
 from .views import compute_on_images
 
 
@@ -25,7 +25,7 @@ def use_blocked_kernels(graph: Graph, target: Target) -> Graph:
     block = target.channel_block
     rules = [convolve_as_signal(target), merge_groups(block), convolve_by_phases(target)]
     rewritten = sweep(graph, if_relaxed(first_of(*rules, pool_globally, average_by_convolution(block))))
-    for step in (compute_on_images, distribute_over_concatenations, stay_blocked):
+    for step in (compute_on_images, distribute_over_concatenations, propagate_layout):
         rewritten = step(rewritten, block)
     rewritten = block_feed_forward_layers(rewritten, target)
     return graph if rewritten is graph else simplify(rewritten, target)

@@ -7,8 +7,9 @@ from ..driver import Rule, first_of, if_relaxed, sweep
 from ..simplification import simplify
 from ..target import Target
 from .activations import fuse_gelu, fuse_hard_swish, fuse_mish, fuse_silu, fuse_tanh_gelu
-from .attention import absorb_into_cached_attention, attention_rule
+from .attention import attention_rule
 from .blockwise import blockwise_rules
+from .cached_attention import absorb_into_cached_attention
 from .integers import absorb_bias
 from .normalization import fuse_layer_normalization, fuse_rms_normalization, fuse_scale_and_bias
 from .products import fuse_fully_connected, unwrap_products

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._graph.conditions import equal
-from ..._graph.nodes import Graph, Node, Value
+from ..._graph.descriptor import is_static
+from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Shape, Size, product
 from ..._operators.composites.attention import SWAP_HEADS
 from ..._operators.recorder import padded, replaced
-from ..driver import Replacement, Rewriter, Rule, on, sweep
+from ..driver import Replacement, Rewriter, Rule, on
 from ..matching import made_by, number, only_made_by, scaled, unreshaped
 from ..simplification import transposed
 from ..target import Target
@@ -18,16 +19,44 @@ from .masks import Mask, additive, hides_nothing, is_causal, makes_subnormal_wei
 _TINY_WEIGHT = 2.0**-100
 
 
+class _Weights(NamedTuple):
+    """The left side of attention's second product: `softmax(scores * scale + masks)`."""
+
+    scores: Node  # The product of the queries and the keys.
+    scale: float
+    masks: list[Mask]  # Innermost first.
+    softmax: Value
+    guard: dict[str, Any]  # As `_peel_guard` gives it.
+
+
+class _HeadLayout(NamedTuple):
+    batch: Size
+    query_heads: int
+    kv_heads: int
+    length: Size  # The number of queries.
+
+
 def attention_rule(target: Target) -> Rule:
-    return on("matmul")(lambda b, node: _fuse_attention(b, node, target))
+    is_engine = target.has("cached_attention")  # Other targets want attention found only so as to rewrite it.
+
+    @on("matmul")
+    def fuse_attention(b: Rewriter, node: Node) -> Replacement:
+        weights = _match_weights(b, node)
+        if not weights or (weights.guard and not is_engine):
+            return None
+        if is_engine and node.accuracy == "relaxed" and any(makes_subnormal_weights(b, x) for x in weights.masks):
+            # On Intel's processors, a product of subnormal numbers takes many times as long.
+            return b.matmul(b.add(node.inputs[0], b.scalar(_TINY_WEIGHT, "float32")), node.inputs[1])
+        layout = _match_heads(b, node, weights)
+        return _fused(b, node, weights, layout, target) if layout else None
+
+    return fuse_attention
 
 
-def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
+def _match_weights(b: Rewriter, node: Node) -> _Weights | None:
+    """Follow the left side of a product back through a softmax to another product, if nothing else reads the steps."""
     guarded = unreshaped(b, node.inputs[0], 1)
     weights, guard = _peel_guard(b, guarded)
-    is_engine = target.has("cached_attention")  # Other targets want attention found only so as to rewrite it.
-    if guard and not is_engine:
-        return None
     softmax = made_by(b, weights, "softmax")
     if not softmax or softmax.options["axis"] != len(weights.shape) - 1 or weights.data_type != "float32":
         return None
@@ -38,47 +67,58 @@ def _fuse_attention(b: Rewriter, node: Node, target: Target) -> Replacement:
     while step := scaled(b, scores):
         scores, scale = unreshaped(b, step[0], 1), scale * step[1]
     first = made_by(b, scores, "matmul")
-    readers = max(*map(b.readers, (scores, guarded, node.inputs[0])), b.readers(weights) - ("safe" in guard))
-    if not first or readers > 1:
+    nan_tests = int("safe" in guard)  # That guard reads the weights twice.
+    if not first or max(*map(b.readers, (scores, guarded, node.inputs[0])), b.readers(weights) - nan_tests) > 1:
         return None
-    (query, keys), values = first.inputs, node.inputs[1]
-    if keys.shape[-1] not in (values.shape[-2], weights.shape[-1]):  # The mask may be wider than the scores.
-        return None
-    if is_engine and node.accuracy == "relaxed" and any(makes_subnormal_weights(b, mask) for mask in masks):
-        # On Intel's processors, a product of subnormal numbers takes many times as long.
-        return b.matmul(b.add(node.inputs[0], b.scalar(_TINY_WEIGHT, "float32")), values)
-    frame = _frame(b, query, values, masks)
-    counts = {_shared_heads(x, frame[0]) for x in (first, node)} if frame else set()
-    if frame is None or len(counts) != 1 or not (kv_heads := counts.pop()):
-        return None
-    (batch, heads, length), total, sizes = frame, keys.shape[-1], (query.shape[-1], values.shape[-1])
-    if not isinstance(heads, int) or heads % kv_heads or not all(isinstance(size, int) for size in sizes):
-        return None
-    if "blank" in guard and weights.shape[:-1] != frame:
-        return None
-    if equal(values.shape[-2], total) is False or keys.shape[-2] != sizes[0]:
-        return None
+    if first.inputs[1].shape[-1] not in (node.inputs[1].shape[-2], weights.shape[-1]):
+        return None  # The mask is wider than the scores.
+    return _Weights(first, scale, masks, weights, guard)
 
-    def arranged(value: Value, shape: Shape) -> Value:
-        return b.shaped(unreshaped(b, value), shape)
 
+def _match_heads(b: Rewriter, node: Node, weights: _Weights) -> _HeadLayout | None:
+    """How the two products divide into heads, if they agree on that and the heads have fixed sizes."""
+    (query, keys), values = weights.scores.inputs, node.inputs[1]
+    if (shape := _query_rows(b, query, values, weights.masks)) is None:
+        return None
+    batch, heads, length = shape
+    kv_heads = _shared_heads(node, batch)
+    if not kv_heads or _shared_heads(weights.scores, batch) != kv_heads:
+        return None
+    if not isinstance(heads, int) or heads % kv_heads or not is_static((query.shape[-1], values.shape[-1])):
+        return None
+    if "blank" in weights.guard and weights.softmax.shape[:-1] != shape:
+        return None
+    if equal(values.shape[-2], keys.shape[-1]) is False or keys.shape[-2] != query.shape[-1]:
+        return None
+    return _HeadLayout(batch, heads, kv_heads, length)
+
+
+def _fused(b: Rewriter, node: Node, weights: _Weights, layout: _HeadLayout, target: Target) -> Replacement:
+    """Bring the query, keys and values to [batch, heads, length, size], and attend."""
+    (query, keys), values, scale = weights.scores.inputs, node.inputs[1], weights.scale
     while step := scaled(b, query):
         query, scale = step[0], scale * step[1]
     while step := scaled(b, keys):
         keys, scale = step[0], scale * step[1]
     if not 1e-30 < scale < 1e30:  # In float32 it would be infinite, or 0, which a kernel takes for its default.
         return None
-    rank = len(keys.shape)
-    q = arranged(query, (batch, heads, length, sizes[0]))
-    k = arranged(transposed(b, keys, [*range(rank - 2), rank - 1, rank - 2]), (batch, kv_heads, total, sizes[0]))
-    v = arranged(values, (batch, kv_heads, values.shape[-2], sizes[1]))
+
+    def by_head(value: Value, heads: int, length: Size) -> Value:
+        return b.shaped(unreshaped(b, value), (layout.batch, heads, length, value.shape[-1]))
+
+    rank, total = len(keys.shape), keys.shape[-1]
+    q = by_head(query, layout.query_heads, layout.length)
+    k = by_head(transposed(b, keys, [*range(rank - 2), rank - 1, rank - 2]), layout.kv_heads, total)
+    v = by_head(values, layout.kv_heads, values.shape[-2])
     pair = [_unrepeated(b, x) for x in (k, v)]
     pair = pair if pair[0].shape[1] == pair[1].shape[1] else [k, v]
     # An exporter may name the lengths of the keys and the values apart. The product has checked that they are equal.
     pair[1] = b.shaped(pair[1], replaced(pair[1].shape, 2, total))
-    result = _attend(b, q, pair, [mask for mask in masks if not hides_nothing(b, mask)], scale, guard, target)
+    masks = [mask for mask in weights.masks if not hides_nothing(b, mask)]
+    result = _attend(b, q, pair, masks, scale, weights.guard, target)
     if len(result.shape) == 3:
-        result = transposed(b, b.reshape(result, [batch, length, heads, sizes[1]]), SWAP_HEADS)
+        result = b.reshape(result, [layout.batch, layout.length, layout.query_heads, values.shape[-1]])
+        result = transposed(b, result, SWAP_HEADS)
     return b.shaped(result, node.output.shape)
 
 
@@ -121,7 +161,7 @@ def _attend(
     return b.attention(merged(q), merged(pair[0]), merged(pair[1]), mask=mask, causal=causal, **guard, **options)
 
 
-def _frame(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape | None:
+def _query_rows(b: Rewriter, query: Value, values: Value, masks: list[Mask]) -> Shape | None:
     """The batch size, the number of heads and the number of queries."""
     shapes = {mask.scores.shape[:-1] for mask in masks}
     if len(shapes) > 1:
@@ -183,46 +223,3 @@ def _with_heads_merged(b: Rewriter, value: Value) -> Value | None:
     elif 1 not in (heads, length):
         return None
     return b.shaped(unreshaped(b, value), merged)
-
-
-def absorb_into_cached_attention(graph: Graph, target: Target) -> Graph:
-    """Let `cached_attention` do the rotary embedding before it, and the split of a merged projection before that."""
-
-    @on("cached_attention")
-    def absorb(b: Rewriter, node: Node) -> Replacement:
-        replacement = None
-        for find in (_rotation, _packing):
-            if changes := find(b, node):
-                results = b.repeat(node, **changes)
-                if target.accepts(b.nodes[-1]):
-                    node, replacement = b.nodes[-1], results
-        return replacement
-
-    return sweep(graph, absorb)
-
-
-def _rotation(b: Rewriter, node: Node) -> dict[str, Value | None]:
-    """The new operands, if the query and the key are rotated by rows of two tables that start after the past."""
-    q, k = (made_by(b, node.operands.get(name, node.output), "rotary_embedding") for name in ("query", "key"))
-    if not q or not k or q.inputs[1:] != k.inputs[1:] or "cos" in node.operands:
-        return {}
-    cos, sin = (_table_of(b, rows, node.operands["past_key"].shape[2]) for rows in q.inputs[1:])
-    fits = cos and sin and cos.shape == sin.shape
-    return {"query": q.inputs[0], "key": k.inputs[0], "cos": cos, "sin": sin} if fits else {}
-
-
-def _table_of(b: Rewriter, rows: Value, first: Size) -> Value | None:
-    node = made_by(b, rows, "slice")
-    if node and (node.options["starts"], node.options["strides"]) == ((first, 0), (1, 1)):
-        return node.inputs[0] if node.inputs[0].shape[1] == rows.shape[1] else None
-    return None
-
-
-def _packing(b: Rewriter, node: Node) -> dict[str, Value | None]:
-    """The new operands, if the query, key and value are the three parts of one tensor."""
-    query, key, value = (node.operands.get(name) for name in ("query", "key", "value"))
-    split = made_by(b, node.inputs[0], "split")
-    fits = (
-        split and split.outputs == (query, key, value) and split.options["axis"] == 2 and len(split.output.shape) == 3
-    )
-    return {"query": split.inputs[0], "key": None, "value": None} if split and fits else {}

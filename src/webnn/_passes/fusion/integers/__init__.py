@@ -4,7 +4,7 @@
 | --- | --- |
 | `operands` | the bytes behind a float tensor, through operators that only select or move them |
 | `regions` | the bytes of a `quantize_linear`, from those of the operands before it |
-| `convolution`, `products`, `arithmetic` | the operators that compute them |
+| `convolution`, `resampling`, `products`, `arithmetic` | the operators that compute them |
 | `normalization` | a scale and a shift that a convolution can absorb |
 | `tables` | chains of element-wise operators on one tensor, as one lookup |
 | `dynamic` | dynamic quantization, as the ONNX importer and saved graphs spell it out |

@@ -1,20 +1,18 @@
-"""Convolution on bytes, and the operators that are quickest as one: average pooling and bilinear upsampling."""
+"""Convolutions on bytes."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._graph.conditions import at_most, divides
+from ...._graph.conditions import at_most
 from ...._graph.data_types import Array
 from ...._graph.descriptor import is_static
 from ...._graph.nodes import Node, Value
-from ...._graph.sizes import bounds, product
+from ...._graph.sizes import product
 from ...._operators.recorder import replaced
-from ...._operators.resampling import whole_factor
 from ...._operators.windows import Window, options_of, permutation, rearranged
 from ...driver import Rewriter
 from ...encoding import Encoding
@@ -22,15 +20,15 @@ from ...matching import made_by, windows_of
 from ...phases import phase_windows
 from ...simplification import transposed
 from .normalization import Affine, affine_after_convolution
-from .operands import LONGEST_SUM, MAX_DEPTH, Operands, Quantized, room_for_bias, whole_bias
+from .operands import LONGEST_SUM, Operands, Quantized, room_for_bias, whole_bias
 
-_LARGEST_AVERAGE = 2**23  # The kernel adds up fewer than this many bytes.
-_DEPTHWISE_BLOCK = 16  # The quick depthwise kernel takes multiples of this many channels.
 _LEAST_PIXEL = 8  # With fewer channels, moving pixels one at a time costs more than computing in floats.
 _NEGLIGIBLE = 0.01  # In steps of the result.
 
 
-class _Filter(NamedTuple):
+class Filter(NamedTuple):
+    """Constant bytes, with one zero point, and one scale or one for each output."""
+
     data: Value  # With its output channels first.
     scales: Array
     zero: Array
@@ -44,8 +42,8 @@ def convolve(
     if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result, after)):
         return None
     sliding = windows_of(node, filter.data.shape[2:])
-    image = _channels_first(b, x, layout)
-    return _in_layout(b, _convolved(b, image, filter, sliding, options["groups"], result), layout)
+    image = channels_first(b, x, layout)
+    return in_layout(b, convolved(b, image, filter, sliding, options["groups"], result), layout)
 
 
 def convolve_and_normalize(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
@@ -64,7 +62,7 @@ def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Enc
     if not (x := operands.find(b, node.inputs[0])) or not (filter := _filter(b, node, operands, x, result)):
         return None
     (data, scales, zero, bias), numbers, (down, across) = filter, b.constants[filter.data], options["strides"]
-    image, sizes = _channels_first(b, x, layout), rearranged(node.output.shape, layout, "hw")
+    image, sizes = channels_first(b, x, layout), rearranged(node.output.shape, layout, "hw")
     if not (found := phase_windows(node, numbers.shape[2:])):
         return None
     sliding, starts = [window._replace(after=max(window.after, 0)) for window in found[0]], found[1]
@@ -77,7 +75,7 @@ def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Enc
     data = b.shaped(b.array(phases.transpose(3, 5, 0, 1, 2, 4)), [down * across * outputs, inputs, rows, columns])
     scales = np.tile(scales, down * across) if scales.ndim else scales
     bias = None if bias is None else np.tile(bias, down * across)
-    pixels = transposed(b, _convolved(b, image, _Filter(data, scales, zero, bias), sliding, 1, result), (0, 2, 3, 1))
+    pixels = transposed(b, convolved(b, image, Filter(data, scales, zero, bias), sliding, 1, result), (0, 2, 3, 1))
     batch, height, width, _ = pixels.shape
     pixels = transposed(b, b.shaped(pixels, [batch * height, width, down, across * outputs]), (0, 2, 1, 3))
     pixels = b.shaped(pixels, [batch, height * down, width * across, outputs])
@@ -86,84 +84,17 @@ def convolve_transposed(b: Rewriter, node: Node, operands: Operands, result: Enc
     return transposed(b, pixels, permutation("nhwc", layout))
 
 
-def average_pool(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
-    """A depthwise convolution is ten times as quick as the engine's kernel. It would count padding, so has none."""
-    options, layout = node.options, node.options["layout"]
-    if any(options["padding"]) or not (x := operands.find(b, node.inputs[0])):
-        return None
-    image, sizes = _channels_first(b, x, layout), options["window_dimensions"]
-    if sizes == image.data.shape[2:] and options["dilations"] == (1, 1):
-        average = _global_average(b, image, result)
-        return average and _in_layout(b, average, layout)
-    if layout == "nchw" and not _follows_convolution(b, x.data):  # It would have to be transposed first.
-        return None
-    sliding = windows_of(node, sizes)
-    counts = tuple(window.positions(n) for window, n in zip(sliding, image.data.shape[2:], strict=True))
-    if not is_static(sizes) or math.prod(sizes) > LONGEST_SUM or counts != rearranged(node.output.shape, layout, "hw"):
-        return None
-    average = _blurred(b, image, np.ones(sizes), sliding, result)
-    return average and _in_layout(b, average, layout)
-
-
-def mean(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
-    """The mean over the positions of a signal, an image or a volume, with its channels first or last."""
-    axes, rank = sorted(node.options["axes"]), len(node.inputs[0].shape)
-    if (
-        rank < 3
-        or axes not in ([*range(2, rank)], [*range(1, rank - 1)])
-        or not (x := operands.find(b, node.inputs[0]))
-    ):
-        return None
-    order = [axis for axis in range(rank) if axis not in axes] + axes
-    average = _global_average(b, Quantized(transposed(b, x.data, order), x.encoding), result)
-    return average and b.shaped(average, node.output.shape)
-
-
-def upsample(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
-    """Bilinear upsampling by 2 repeats each pixel and then blurs. For a larger factor, floats are quicker."""
-    layout = {(2, 3): "nchw", (1, 2): "nhwc"}.get(tuple(sorted(node.options["axes"])))
-    if not layout or node.options["mode"] != "linear" or not (x := operands.find(b, node.inputs[0])):
-        return None
-    old, new = (rearranged(value.shape, layout, "hw") for value in (x.data, node.output))
-    factors = list(map(whole_factor, old, new))
-    if not {*factors} <= {1, 2} or divides(_DEPTHWISE_BLOCK, x.data.shape[layout.index("c")]) is not True:
-        return None
-    taps = [np.array([1, 2, 1] if factor == 2 else [1]) for factor in factors]
-    margins = [0, *(n // 2 for n in factors), 0]
-    pixels = repeated_pixels(b, transposed(b, x.data, permutation(layout, "nhwc")), factors)
-    image = _channels_first(b, Quantized(b.pad(pixels, margins, margins, mode="edge"), x.encoding), "nhwc")
-    smooth = _blurred(b, image, np.outer(*taps), [Window(len(each), 0, 0, 1, 1) for each in taps], result)
-    return smooth and _in_layout(b, smooth, layout)
-
-
-def repeated_pixels(b: Rewriter, image: Value, factors: Sequence[int]) -> Value:
-    """Nearest-neighbour upsampling with channels last, where it copies whole pixels and then whole rows."""
-    (batch, height, width, channels), (down, across) = image.shape, factors
-    pixels = b.shaped(image, [batch, height, 1, width, 1, channels])
-    pixels = b.expand(pixels, [batch, height, down, width, across, channels])
-    return b.shaped(pixels, [batch, height * down, width * across, channels])
-
-
-def _follows_convolution(b: Rewriter, value: Value) -> bool:
-    for _ in range(MAX_DEPTH):
-        node = b.producer(value)
-        if not node or not node.inputs or node.op == "quantized_conv":
-            return bool(node and node.inputs)
-        value = node.inputs[0]
-    return False
-
-
-def _channels_first(b: Rewriter, x: Quantized, layout: str) -> Quantized:
+def channels_first(b: Rewriter, x: Quantized, layout: str) -> Quantized:
     return x if layout == "nchw" else Quantized(transposed(b, x.data, permutation(layout, "nchw")), x.encoding)
 
 
-def _in_layout(b: Rewriter, image: Value, layout: str) -> Value:
+def in_layout(b: Rewriter, image: Value, layout: str) -> Value:
     return image if layout == "nchw" else transposed(b, image, permutation("nchw", layout))
 
 
 def _filter(
     b: Rewriter, node: Node, operands: Operands, x: Quantized, result: Encoding, after: Affine | None = None
-) -> _Filter | None:
+) -> Filter | None:
     """The filter and the bias of a convolution, if the kernel can take them."""
     if not (weight := operands.weight(b, node.inputs[1])):
         return None
@@ -174,7 +105,7 @@ def _filter(
     (scales, zeros), steps = found, np.float32(x.encoding.scale) * found[0]
     if (zeros != zeros.flat[0]).any() or not (steps > 0).all() or not result.takes_sums(steps):
         return None
-    filter = _Filter(weight.data, scales, np.asarray(zeros.flat[0]))
+    filter = Filter(weight.data, scales, np.asarray(zeros.flat[0]))
     if "bias" not in node.operands and not after:
         return filter
     # The engine too rounds a bias that an imported model has left in floats.
@@ -191,7 +122,7 @@ def _filter(
     return None if operands.target.loader else _coarsened(b, filter, bias, abs(steps) / result.scale)
 
 
-def _coarsened(b: Rewriter, filter: _Filter, bias: Array, ratios: Array) -> _Filter | None:
+def _coarsened(b: Rewriter, filter: Filter, bias: Array, ratios: Array) -> Filter | None:
     """Make room in int32 for a bias, which fills it in a channel whose weights are nearly 0.
 
     Such a channel gets a larger scale, if that moves no result by more than a small part of a step.
@@ -207,14 +138,13 @@ def _coarsened(b: Rewriter, filter: _Filter, bias: Array, ratios: Array) -> _Fil
         return None
     centred[full] = coarse
     data = b.array((centred + zero).astype(numbers.dtype).reshape(numbers.shape))
-    return _Filter(
-        data, (filter.scales * factors).astype(np.float32), filter.zero, np.rint(bias / factors).astype("i4")
-    )
+    return Filter(data, (filter.scales * factors).astype(np.float32), filter.zero, np.rint(bias / factors).astype("i4"))
 
 
-def _convolved(
-    b: Rewriter, x: Quantized, filter: _Filter, sliding: Sequence[Window], groups: int, result: Encoding
+def convolved(
+    b: Rewriter, x: Quantized, filter: Filter, sliding: Sequence[Window], groups: int, result: Encoding
 ) -> Value:
+    """Record the convolution of an image with its channels first."""
     x, (weight, scales, zero, bias) = x.as_type(b, result.data_type), filter
     data, sliding = _absorb_padding(b, x, sliding)
     # A signal that was reshaped to one row is convolved as it was, since reshapes would hold up a change of layout.
@@ -245,24 +175,3 @@ def _absorb_padding(b: Rewriter, x: Quantized, sliding: Sequence[Window]) -> tup
             margins = zip(sliding, before[2:], after[2:], strict=True)
             return pad.inputs[0], [w._replace(before=w.before + n, after=w.after + m) for w, n, m in margins]
     return x.data, list(sliding)
-
-
-def _blurred(b: Rewriter, x: Quantized, taps: Array, sliding: Sequence[Window], result: Encoding) -> Value | None:
-    """The weighted mean of each window, in each channel."""
-    channels: Any = x.data.shape[1]
-    if not isinstance(channels, int):
-        return None
-    weight = b.array(np.broadcast_to(taps.astype(np.int8), (channels, 1, *taps.shape)))
-    filter = _Filter(weight, np.array(1 / taps.sum(), np.float32), np.zeros((), np.int8))
-    return _convolved(b, x, filter, sliding, channels, result)
-
-
-def _global_average(b: Rewriter, x: Quantized, result: Encoding) -> Value | None:
-    """The kernel refuses a factor for the sum that is outside [2**-32, 256)."""
-    least, most = bounds(product(x.data.shape[2:]))
-    if b.replacing.accuracy == "relaxed" and least < most:  # The model's own engine has the same limit on the size.
-        most = min(most, _LARGEST_AVERAGE - 1)
-    ratio = x.encoding.scale / result.scale
-    if most >= _LARGEST_AVERAGE or not 2.0**-31 * most < ratio < 255 * max(least, 1):
-        return None
-    return b.quantized_global_average(*x.as_type(b, result.data_type).operands(b), *result.operands(b))

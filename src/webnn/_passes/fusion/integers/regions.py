@@ -10,7 +10,7 @@ from ...._graph.nodes import Node, Value
 from ...driver import Replacement, Rewriter, Rule, on
 from ...encoding import Encoding
 from ...matching import clamp_bounds, made_by
-from . import arithmetic, convolution, products
+from . import arithmetic, convolution, products, resampling
 from .operands import MAX_DEPTH, Operands, clamped, encoding_of, flipped, selects
 from .tables import Chain
 
@@ -18,9 +18,9 @@ _Compute = Callable[[Rewriter, Node, Operands, Encoding], Value | None]
 _COMPUTED: dict[str, _Compute] = {
     **dict.fromkeys(("conv2d", "conv3d"), convolution.convolve),
     "conv_transpose2d": convolution.convolve_transposed,
-    "average_pool2d": convolution.average_pool,
-    "resample2d": convolution.upsample,
-    "reduce_mean": convolution.mean,
+    "average_pool2d": resampling.average_pool,
+    "resample2d": resampling.upsample,
+    "reduce_mean": resampling.mean,
     **dict.fromkeys(("matmul", "gemm"), products.multiply),
     **dict.fromkeys(("add", "sub", "mul", "div"), arithmetic.binary),
     **dict.fromkeys(("linear", "hard_sigmoid", "sigmoid", "leaky_relu", "prelu"), arithmetic.activation),
@@ -43,6 +43,8 @@ def compute_on_bytes(operands: Operands, chains: Mapping[Value, Chain]) -> Rule:
 
 
 class _Search:
+    """The search back from one `quantize_linear`, the root."""
+
     def __init__(self, b: Rewriter, operands: Operands, root: Node) -> None:
         self._b, self._operands, self._root = b, operands, root
         self._has_compared = False  # Whether the search has passed a clamp or an extreme.

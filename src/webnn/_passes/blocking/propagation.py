@@ -1,4 +1,4 @@
-"""Keeping an image in the blocked layout between convolutions, through operators that the engine would reorder it for.
+"""Layout propagation: keeping an image blocked through the operators that the engine would reorder it for.
 
 A depthwise convolution that changes nothing puts an image in that layout, and can scale, shift or activate it.
 """
@@ -16,27 +16,27 @@ from ..matching import either_way, is_constant, only_made_by
 from ..weights import fold_into_weights
 from .layout import AFTER_CONVOLUTION, ANY_LAYOUT, BlockedImages, enlarges_by_whole_factors, reads_blocks
 
-_PASSING = ANY_LAYOUT | AFTER_CONVOLUTION | {"add", "concat", "div", "mul", "sub"}
+_KEEP_LAYOUT = ANY_LAYOUT | AFTER_CONVOLUTION | {"add", "concat", "div", "mul", "sub"}
 
 
-def stay_blocked(graph: Graph, block: int) -> Graph:
-    convolved = _convolved(graph, block)
+def propagate_layout(graph: Graph, block: int) -> Graph:
+    convolved = _leading_to_convolutions(graph, block)
     if not convolved:
         return graph
-    blocked, entered = BlockedImages(block), dict[Value, Value]()
+    blocked, reordered = BlockedImages(block), dict[Value, Value]()
 
     @on(*AFTER_CONVOLUTION)
     def activate(b: Rewriter, node: Node) -> Replacement:
         x = node.inputs[0]
         if node.output not in convolved or not blocked.has(b, x) or only_made_by(b, x, "conv2d"):
             return None
-        return b.repeat(node, input=_through_convolution(b, x))
+        return b.repeat(node, input=_identity_convolution(b, x))
 
     @on("add", "sub", "mul", "div")
     def scale_or_shift(b: Rewriter, node: Node) -> Replacement:
         for x, other in either_way(node) if node.output in convolved else ():
             if is_constant(b, other) and blocked.has(b, x):
-                operands = {name: _through_convolution(b, x) if y is x else y for name, y in node.operands.items()}
+                operands = {name: _identity_convolution(b, x) if y is x else y for name, y in node.operands.items()}
                 return fold_into_weights(b, node) or fold_into_weights(b, node.reading(operands))
         return None
 
@@ -44,9 +44,9 @@ def stay_blocked(graph: Graph, block: int) -> Graph:
     def add_residual(b: Rewriter, node: Node) -> Replacement:
         for x, other in either_way(node) if node.output in convolved else ():
             if x.shape == other.shape and blocked.has(b, x) and not blocked.has(b, other) and not is_constant(b, other):
-                if other not in entered:
-                    entered[other] = _through_convolution(b, other)
-                return b.add(x, entered[other])
+                if other not in reordered:
+                    reordered[other] = _identity_convolution(b, other)
+                return b.add(x, reordered[other])
         return None
 
     @on("mul")
@@ -54,7 +54,7 @@ def stay_blocked(graph: Graph, block: int) -> Graph:
         """The gate of a squeeze-and-excitation block, which the engine can enlarge in that layout but not broadcast."""
         for x, gate in either_way(node) if node.output in convolved and is_static(node.output.shape[2:]) else ():
             if gate.shape == (*x.shape[:2], 1, 1) != x.shape and blocked.has(b, x) and not is_constant(b, gate):
-                gate = gate if blocked.has(b, gate) else _through_convolution(b, gate)
+                gate = gate if blocked.has(b, gate) else _identity_convolution(b, gate)
                 return b.mul(x, b.resample2d(gate, sizes=x.shape[2:]))
         return None
 
@@ -71,23 +71,23 @@ def stay_blocked(graph: Graph, block: int) -> Graph:
         x = node.inputs[0]
         if node.options["mode"] != "linear" or not enlarges_by_whole_factors(node) or blocked.has(b, x):
             return None
-        return b.repeat(node, input=_through_convolution(b, x)) if reads_blocks(x.shape[1], block) else None
+        return b.repeat(node, input=_identity_convolution(b, x)) if reads_blocks(x.shape[1], block) else None
 
     return sweep(graph, if_relaxed(first_of(activate, scale_or_shift, add_residual, excite, squeeze, interpolate)))
 
 
-def _through_convolution(b: Rewriter, image: Value) -> Value:
+def _identity_convolution(b: Rewriter, image: Value) -> Value:
     channels: Any = image.shape[1]
     return b.conv2d(image, b.array(np.ones((channels, 1, 1, 1), np.float32)), groups=channels)
 
 
-def _convolved(graph: Graph, block: int) -> set[Value]:
+def _leading_to_convolutions(graph: Graph, block: int) -> set[Value]:
     """The images that a convolution reads, directly or through operators that can keep their layout."""
     found: set[Value] = set()
     for node in reversed(graph.nodes):
         if node.op == "conv2d" and node.options["input_layout"] == "nchw":
             images = node.inputs[:1]
-        elif node.op in _PASSING and node.output in found:
+        elif node.op in _KEEP_LAYOUT and node.output in found:
             images = [x for x in node.inputs if x.shape[2:] == node.output.shape[2:] and len(x.shape) == 4]
         else:
             continue
