@@ -144,7 +144,8 @@ class Program(abc.ABC):
 
     engine: Device | None = None  # The device that takes the place of the back end's own, if any does.
     on_device = True  # Whether any of it runs on that device.
-    on_cpu: frozenset[Value | None] = frozenset()  # The first output of each node that the device left to the CPU.
+    # The first output of each node that the device left to the CPU. None stands for nodes that are not the user's.
+    on_cpu: frozenset[Value | None] = frozenset()
     kv_caches: frozenset[int] = frozenset()  # The positions of the outputs that it can append to in place.
 
     def running(self) -> Program:

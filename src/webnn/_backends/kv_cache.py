@@ -90,6 +90,7 @@ def append_in_place(presents: Sequence[Any], pasts: Sequence[Any]) -> list[Buffe
         if type(present) is not GrowableBuffer or present._memory.shared:
             return None
     shape, length = presents[0].shape, pasts[0].shape[2]
+    # Each past must be at the end of an arena of its own, and those must be equally large, with room for the present.
     leases = [past._memory.lease if type(past) is GrowableBuffer else None for past in pasts]
     arenas = [lease[0] for lease in leases if lease and lease[0].filled == length]
     rooms = {arena.buffer.shape[2] for arena in arenas}

@@ -18,12 +18,13 @@ import numpy as np
 import xxhash
 
 from .._errors import NotSupportedError, UnknownError, ValidationError, brief, looks_like
-from .._graph.data_types import STANDARD, Array
+from .._graph.data_types import BITS, STANDARD, Array
 from .in_use import is_locked, retrying
 
 FORMAT, VERSION = "webnn-graph", 1
 
-_CODES = {name[0].upper() + name.lstrip("floatuin"): np.dtype(name).newbyteorder("<") for name in STANDARD}
+# The dtype for each of safetensors' codes, such as F32 and U8.
+_CODES = {f"{name[0].upper()}{BITS[name]}": np.dtype(name).newbyteorder("<") for name in STANDARD}
 _START = f'{{"__metadata__":{{"format":"{FORMAT}"'.encode()
 _NO_CHECKSUM = "0" * 32
 _ALIGNMENT = 64
@@ -59,6 +60,7 @@ class Container:
         raise ValidationError(f"{path} was altered or damaged: its checksum is {digest.hexdigest()}, not {stated}")
 
     def check_length(self) -> None:
+        """Raise if the header is consistent, and describes more data than the file has."""
         truncated, path, data = False, self.path, self._data
         with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
             entries = self._entries.values()
@@ -137,7 +139,7 @@ def _header(path: Path, data: mmap.mmap) -> tuple[dict[str, Any], int]:
     start, end = data[:64], 8 + int.from_bytes(data[:8], "little")
     ours = start[8:].startswith(_START[: len(start) - 8]) and len(start) > 8
     if not ours and not is_safetensors(start):
-        hint = looks_like(start) or f"; with {len(data)} bytes, it may be truncated" * (len(data) < 9)
+        hint = looks_like(start) or (f"; with {len(data)} bytes, it may be truncated" if len(data) < 9 else "")
         raise ValidationError(f"{path} is not a saved graph{hint}")
     if end > 8 + _MAX_HEADER:
         raise ValidationError(f"{path} was altered or damaged: its header claims {end} bytes, over the limit")

@@ -54,14 +54,21 @@ class _Decoder(Builder[Value]):
     def graph(self, document: Any) -> Graph:
         if len(document["nodes"]) > MAX_NODES:
             raise NotSupportedError(f"it has {len(document['nodes'])} nodes, but the limit is {MAX_NODES}")
-        for key in ("factors", "inputs", "constants", "nodes", "outputs"):
-            read = getattr(self, f"_read_{key[:-1]}")
+        readers = {
+            "factors": self._read_factor,
+            "inputs": self._read_input,
+            "constants": self._read_constant,
+            "nodes": self._read_node,
+            "outputs": self._read_output,
+        }
+        for key, read in readers.items():
             for index, entry in enumerate(document[key]):
                 self.place = f"{key}[{index}]"
                 read(entry)
         self.place = "its end"
         shapes = [size for value in self._inputs.values() for size in value.shape]
-        for dimension in sorted(set(self.dimensions.values()).difference(shapes), key=str):
+        if missing := set(self.dimensions.values()).difference(shapes):
+            dimension = min(missing, key=str)
             raise ValidationError(f"no input has {dimension} as a dimension by itself, so nothing gives its size")
         if not self._outputs:
             raise ValidationError("it has no outputs")
@@ -91,9 +98,8 @@ class _Decoder(Builder[Value]):
 
     def _read_input(self, entry: Any) -> None:
         descriptor = self._descriptor(entry)
-        value = self._inputs[_new_name(entry, self._inputs)] = Value(
-            plain_shape(descriptor.shape), descriptor.data_type
-        )
+        value = Value(plain_shape(descriptor.shape), descriptor.data_type)
+        self._inputs[_new_name(entry, self._inputs)] = value
         self._values.append(value)
 
     def _read_constant(self, entry: Any) -> None:

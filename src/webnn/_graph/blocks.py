@@ -60,8 +60,9 @@ def _scales_and_zero_points(x: Array, bits: int, dtype: np.dtype[np.floating]) -
     for level in _EXTREME_LEVELS[bits]:
         steps = np.clip(np.rint(unit * level), -half, half - 1)
         weighted = weight * steps
-        along = np.einsum("ij,ij->j", weighted, unit)
-        fit = along / np.maximum(np.einsum("ij,ij->j", weighted, steps), 1)
-        scale, best = np.where(along * fit > best, fit, scale), np.maximum(along * fit, best)
+        correlation = np.einsum("ij,ij->j", weighted, unit)
+        fit = correlation / np.maximum(np.einsum("ij,ij->j", weighted, steps), 1)
+        scale, best = np.where(correlation * fit > best, fit, scale), np.maximum(correlation * fit, best)
     scale = np.clip(scale * np.abs(extreme), limits.tiny, limits.max / half).astype(dtype).astype(np.float32)
-    return scale, np.float32(half) - ((extreme > 0) & (bits == 4))
+    is_mirrored = (extreme > 0) & (bits == 4)  # The extra level is then above the zero point, rather than below.
+    return scale, np.float32(half) - is_mirrored

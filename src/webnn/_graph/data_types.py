@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import string
 from typing import Any, Literal, TypeAlias, cast, get_args
 
 import numpy as np
@@ -20,7 +21,7 @@ ALL: tuple[DataType, ...] = get_args(DataType)
 FLOATS: tuple[DataType, ...] = ("float32", "float16")
 FOUR_BIT: tuple[DataType, ...] = ("int4", "uint4")
 STANDARD: tuple[DataType, ...] = tuple(name for name in ALL if name not in FOUR_BIT)
-BITS: dict[DataType, int] = {name: int(name.lstrip("floatuin")) for name in ALL}
+BITS: dict[DataType, int] = {name: int(name.lstrip(string.ascii_lowercase)) for name in ALL}
 _NAMES = {np.dtype(name): name for name in STANDARD}  # NumPy takes microseconds to work out `dtype.name`.
 
 

@@ -32,7 +32,9 @@ def listing(graph: Graph, on_cpu: Container[Value | None] = ()) -> str:
         lines.append(f"{define(value)} = constant({', '.join(map(str, data.flat)) if small else '...'})")
     for node in graph.nodes:
         arguments = [f"{k}={show(v)}" for k, v in (*node.operands.items(), *node.options.items()) if v is not None]
-        notes = [printable(node.label)] * bool(node.label) + ["(on the CPU)"] * (node.output in on_cpu)
+        notes = [printable(node.label)] if node.label else []
+        if node.output in on_cpu:
+            notes.append("(on the CPU)")
         comment = f"  # {' '.join(notes)}" if notes else ""
         lines.append(f"{define(*node.outputs)} = {node.op}({', '.join(arguments)}){comment}")
     lines += [f"output({name!r}, {names[value]})" for name, value in graph.outputs.items()]

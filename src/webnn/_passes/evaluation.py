@@ -14,7 +14,7 @@ from .driver import Rewriter, map_operands
 from .matching import made_by
 
 _MAX_DEPTH = 4
-# What a model that was trained for quantization does to a weight, a scale or a zero point.
+# What quantization-aware training does to a weight, a scale or a zero point.
 _ON_WEIGHTS = "quantize_linear", "dequantize_linear", "cast", "expand", "reshape", "transpose", "mul"
 
 

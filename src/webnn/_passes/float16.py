@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._graph.nodes import Graph, Node, Value
 from .._operators.definition import OPERATORS
 from .driver import Replacement, Rewriter, map_operands, sweep
@@ -13,15 +15,15 @@ _DISCONTINUOUS = frozenset(
     "arg_max arg_min cast ceil equal floor greater greater_or_equal is_infinite lesser lesser_or_equal "
     "not_equal quantize_linear round_even sign".split()
 )
-# An imported model's are recorded in float32, between casts.
+# The importer records these in float32, between casts.
 _NORMALIZATIONS = "batch_normalization", "instance_normalization", "layer_normalization"
 
 
 def widen_float16(graph: Graph, target: Target) -> Graph:
     if not target.widens_float16 or not any(x.data_type == "float16" for node in graph.nodes for x in node.inputs):
         return graph
-    unrounded: dict[Value, Value] = {}
-    widened: dict[Value, Value] = {}
+    unrounded: dict[Value, Value] = {}  # For a float16 result, the float32 one that it was cast from.
+    widened: dict[Value, Value] = {}  # For any other float16 value, its cast to float32.
 
     def widen(b: Rewriter, node: Node) -> Replacement:
         if node.op == "cast" and (result := _cast_around_normalization(b, node, unrounded, target)):
@@ -41,7 +43,7 @@ def widen_float16(graph: Graph, target: Target) -> Graph:
                 return unrounded.get(value) or value
             if value not in widened:
                 data = None if target.loader else b.data(value)
-                widened[value] = b.cast(value, "float32") if data is None else b.array(data.astype("f4"))
+                widened[value] = b.cast(value, "float32") if data is None else b.array(data.astype(np.float32))
             return widened[value]
 
         results = b.repeat(node, **map_operands(node, wide))
@@ -60,4 +62,4 @@ def _cast_around_normalization(b: Rewriter, node: Node, unrounded: dict[Value, V
     if types == ("float32", "float16") and node.accuracy == "relaxed" and made_by(b, x, *_NORMALIZATIONS):
         unrounded[node.output] = x
     data = b.data(x) if types == ("float16", "float32") and len(x.shape) == 1 and not target.loader else None
-    return None if data is None else b.array(data.astype("f4"))
+    return None if data is None else b.array(data.astype(np.float32))

@@ -1,6 +1,7 @@
 """Convolutions and linear layers with constant weights, as one kind of thing that passes can take apart and remake.
 
 New weights are recorded as operators on the old ones, which an engine folds. So the graph holds no second copy.
+Calibration needs the numbers themselves, and so has a view of its own in `_quantization/layers.py`.
 """
 
 from __future__ import annotations
@@ -35,11 +36,12 @@ class Layer(NamedTuple):
     bias: Value | None
 
     def scaled(self, b: Rewriter, factors: Value) -> Layer:
-        """`factors` is a vector, with one element or one for each output. So is `terms` below."""
+        """Multiply the result by a vector, which has one element or one for each output."""
         weight = b.mul(self.weight, b.along(factors, self.weight_axis, len(self.weight.shape)))
         return self._replace(weight=weight, bias=self.bias and b.mul(self.bias, factors))
 
     def shifted(self, b: Rewriter, terms: Value) -> Layer:
+        """Add such a vector to the result."""
         shape = self.result.shape[self.axis : self.axis + 1]
         if self.bias:
             return self._replace(bias=b.add(self.bias, terms))
@@ -51,6 +53,7 @@ class Layer(NamedTuple):
         return self._replace(weight=weight, bias=self.bias and b.narrowed(self.bias, 0, start, size))
 
     def recorded(self, b: Rewriter) -> Value:
+        """Add the layer's nodes to the graph, and return its result."""
         weight, bias = _OPERANDS[self.node.op]
         result = b.repeat_earlier(self.node, **{weight: self.weight}, **({bias: self.bias} if bias else {}))
         if self.bias and not bias:

@@ -118,7 +118,8 @@ def _from_operands(node: Node, operands: list[Range]) -> Range | None:
     magnitude = max(-low, high)
     match node.op:
         case op if OPERATORS[op].moves or op in _SELECTING or options.get("mode") == "nearest-neighbor":
-            return _hull([*(end for found in operands for end in found), *[0] * (op in _MAY_GIVE_ZERO)])
+            ends = [end for found in operands for end in found]
+            return _hull([*ends, 0] if op in _MAY_GIVE_ZERO else ends)
         case "pad":
             return _hull([low, high, options["value"]])
         case "clamp":

@@ -20,7 +20,7 @@ def simplify(graph: Graph, target: Target) -> Graph:
     seen: dict[Hashable, Replacement] = {}
 
     def simplified(b: Rewriter, node: Node) -> Replacement:
-        inputs = [_identity(b, value) for value in node.inputs]
+        inputs = [_operand_key(b, value) for value in node.inputs]
         key = node.op, node.accuracy, *node.operands, *inputs, repr(node.options)
         if key in seen:
             return seen[key]
@@ -31,7 +31,8 @@ def simplify(graph: Graph, target: Target) -> Graph:
     return sweep(graph, simplified)
 
 
-def _identity(b: Rewriter, value: Value) -> Hashable:
+def _operand_key(b: Rewriter, value: Value) -> Hashable:
+    """Small constants are compared by their contents, and large ones by their memory."""
     if (data := b.data(value)) is None:
         return value
     contents = data.tobytes() if data.nbytes <= _COMPARED_BYTES else memory_key(data)
@@ -64,6 +65,7 @@ _merge_movement = first_of(merge_reshapes, merge_transposes, drop_copies)
 
 
 def transposed(b: Rewriter, value: Value, order: Any) -> Value:
+    """Transpose a value, merging with a transpose before it. One that moves only axes of size 1 is a reshape."""
     if inner := made_by(b, value, "transpose"):
         value, order = inner.inputs[0], [inner.options["permutation"][axis] for axis in order]
     if _moves_nothing(value, order):
@@ -81,13 +83,13 @@ def _transposed_once(b: Rewriter, value: Value, order: Any) -> Value | None:
     before = sorted(factors, key=lambda factor: inner.options["permutation"][factor.old_axis])
     after = sorted(factors, key=lambda factor: order.index(factor.new_axis))
     merged = [before.index(factor) for factor in after]
-    if not is_quick([axis for axis in merged if before[axis].size != 1]):
+    if not is_quick_transpose([axis for axis in merged if before[axis].size != 1]):
         return None
     moved = transposed(b, b.shaped(inner.inputs[0], [factor.size for factor in before]), merged)
     return b.shaped(moved, [value.shape[axis] for axis in order])
 
 
-def is_quick(order: Sequence[int]) -> bool:
+def is_quick_transpose(order: Sequence[int]) -> bool:
     """Whether a transpose moves only one axis, or whole rows. Kernels move any other element by element."""
     rests = ([other for other in order if other != axis] for axis in order)
     return not order or order[-1] == max(order) or any(rest == sorted(rest) for rest in rests)

@@ -64,7 +64,7 @@ class Target:
 
     widens_float16: bool = False  # Whether float16 is best computed in float32 throughout, not one operator at a time.
     folds_constants: bool = False  # Whether the target does its own constant folding.
-    loader: Loader | None = None  # With one, passes leave it to the loader to make other forms of the weights.
+    loader: Loader | None = None  # Only an export has one. Passes then leave it to make other forms of the weights.
     reduced: bool = False  # Whether the user allows less precision.
     signed_activations: bool = False  # Whether its integer kernels are as quick on int8 activations as on uint8.
     channel_block: int = 0  # How many channels its convolutions keep together in memory, if they have such a layout.
@@ -84,7 +84,8 @@ class Target:
 
     def promotions_for(self, node: Node) -> Promotions:
         """The promotions of the node's operator, or none if they apply to none of its operands."""
-        promotions = self.operators.get(node.op, self).promotions
+        support = self.operators.get(node.op)
+        promotions = support.promotions if support else self.promotions
         return promotions if any(value.data_type in promotions for value in node.inputs) else {}
 
     def allowed(self, op: str, role: str) -> Allowed:

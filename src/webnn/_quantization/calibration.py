@@ -44,8 +44,8 @@ def calibrated_graph(
         for arrays in observed(context, placement.graph, channels, data):
             for value, array in arrays.items():
                 channels[value].add(array)
-        even, headroom = equalized(placement, channels, excluded)
-        placement = Placement(even, excluded)
+        equalized_graph, headroom = equalized(placement, channels, excluded)
+        placement = Placement(equalized_graph, excluded)
         rounding = _measured_rounding(context, placement, data, headroom)
         result = _with_conditions(rounding().graph(), graph)
         errors = output_errors(context, graph, result, data)
@@ -63,7 +63,7 @@ def _check_layers(placement: Placement, excluded: frozenset[str]) -> None:
     if not placement.layers:
         raise ValidationError(
             "quantize: there is nothing to calibrate: no convolution or matrix product has a constant weight of floats "
-            f"that is not quantized already{' or excluded' * bool(excluded)}"
+            f"that is not quantized already{' or excluded' if excluded else ''}"
         )
     for node, layer in placement.layers.items():
         for role, data in (("weight", layer.weight), ("bias", layer.bias)):
@@ -75,6 +75,7 @@ def _check_layers(placement: Placement, excluded: frozenset[str]) -> None:
 def _measured_rounding(
     context: MLContext, placement: Placement, data: Spool, headroom: Mapping[Value, float]
 ) -> Callable[[], Rounding]:
+    """Measure the ranges and the means. The result makes a new `Rounding` at each call, since each builds one graph."""
     histograms, partners = {value: Histogram() for value in placement.rounded}, placement.rectified_terms()
     biased = {node: (x.input, x.axis) for node, x in placement.layers.items() if x.is_correctable}
     channels = {(value, axis): Channels(axis, len(data)) for value, axis in biased.values()}

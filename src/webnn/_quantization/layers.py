@@ -1,4 +1,4 @@
-"""Layers: the convolutions and matrix products that have a constant weight."""
+"""The convolutions and matrix products that have a constant weight, with that weight as an array."""
 
 from __future__ import annotations
 

@@ -29,6 +29,8 @@ _POINTWISE = frozenset(
 
 
 class Placement:
+    """The decisions for one graph. The nodes whose labels are `excluded` stay in floats."""
+
     def __init__(self, graph: Graph, excluded: Container[str]) -> None:
         self.graph = graph
         self.producers = {value: node for node in graph.nodes for value in node.outputs}
@@ -41,7 +43,7 @@ class Placement:
         allowed = [node for node in graph.nodes if node.label not in excluded]
         self.layers: dict[Node, Layer] = {node: x for node in allowed if (x := as_layer(node, graph.constants))}
         self.lookups = [node for node in allowed if self._is_lookup(node)]
-        self.between: dict[Node, Kind] = {}
+        self.between: dict[Node, Kind] = {}  # The nodes other than layers that run in integers.
         # The tensor that is rounded for each node in integers, which is that of its activation if it has one.
         self.results: dict[Node, Value] = {}
         # The tensors that are rounded. Those that share an encoding have the same list.
@@ -60,7 +62,7 @@ class Placement:
         return value in self.producers and self.between.get(self.producers[value]) == "copies"
 
     def rectified_terms(self) -> dict[Value, Value]:
-        """Each tensor that is only a term of `relu(a + b)`, with the other term. Below its negative, all is alike."""
+        """Each `a` that is read only by `relu(a + b)`, with its `b`. Values of `a` below `-b` need no range."""
         sums = (node for node in self.between if node.op == "add" and node in self.results)
         return {
             term: other
@@ -81,19 +83,25 @@ class Placement:
         for node in self.graph.nodes:
             if node.label in self._excluded:
                 continue
-            operands = [x for x in _data(node) if x not in self.graph.constants or self.graph.constants[x].size > 1]
+            operands = [
+                x for x in _float_inputs(node) if x not in self.graph.constants or self.graph.constants[x].size > 1
+            ]
             roots = {sources.get(value) for value in operands}
             if node.op in _POINTWISE and len(roots) == 1 and (root := roots.pop()):
                 sources[node.output] = root
                 continue
             is_wanted = not needed.isdisjoint(node.outputs) and exact.isdisjoint(node.outputs)
-            if is_wanted and (kind := _kind(node)) and all(x in self.rounded or x in sources for x in _data(node)):
+            if (
+                is_wanted
+                and (kind := _kind(node))
+                and all(x in self.rounded or x in sources for x in _float_inputs(node))
+            ):
                 self.between[node] = kind
-                self.rounded |= {x: [x] for x in _data(node) if x not in self.rounded}
+                self.rounded |= {x: [x] for x in _float_inputs(node) if x not in self.rounded}
             elif not (node in self.layers and node.op in CONVOLUTIONS):
                 continue
             if self.between.get(node) == "copies":
-                self._share([*_data(node), *node.outputs])
+                self._share([*_float_inputs(node), *node.outputs])
                 sources |= {value: value for value in node.outputs}
             elif (result := self._activated(node)) not in exact and not self._is_quantized_next(result):
                 self.results[node] = sources[result] = result
@@ -107,10 +115,11 @@ class Placement:
             if node.label in self._excluded or (_kind(node) == "copies" and not exact.isdisjoint(node.outputs)):
                 exact.update(node.inputs)
             elif (_kind(node) or node.op in _POINTWISE) and not needed.isdisjoint(node.outputs):
-                needed.update(_data(node))
+                needed.update(_float_inputs(node))
         return needed, exact
 
     def _activated(self, node: Node) -> Value:
+        """The node's result, after its `relu` or `clamp` if that is its only reader."""
         reader, *others = self.readers[node.output]
         if reader and not others and reader.op in ACTIVATIONS and reader.label not in self._excluded:
             return reader.output
@@ -124,14 +133,14 @@ class Placement:
         self.rounded.update(dict.fromkeys(group, group))
 
 
-def _data(node: Node) -> list[Value]:
+def _float_inputs(node: Node) -> list[Value]:
     """The operands, apart from indices."""
     return [value for value in node.inputs if value.data_type == "float32"]
 
 
 def _kind(node: Node) -> Kind | None:
     """How a node that is no layer can run in integers, if it can."""
-    if node.output.data_type != "float32" or not _data(node):
+    if node.output.data_type != "float32" or not _float_inputs(node):
         return None
     if node.op in ("resample2d", "resize"):
         if node.options.get("fill"):

@@ -42,8 +42,8 @@ def _with_constant_weights(graph: Graph) -> Graph:
 
 @on("matmul")
 def _transpose_in_the_product(b: Rewriter, node: Node) -> Replacement:
-    x, turned = node.inputs[0], made_by(b, node.inputs[1], "transpose")
-    weight = turned and turned.inputs[0]
+    x, transpose = node.inputs[0], made_by(b, node.inputs[1], "transpose")
+    weight = transpose and transpose.inputs[0]
     if not weight or weight not in b.constants or len(weight.shape) != 2 or b.readers(weight) <= 1:
         return None
     rows = b.shaped(x, [product(x.shape[:-1]), x.shape[-1]])
@@ -58,9 +58,8 @@ def _fold(b: Rewriter, node: Node) -> Replacement:
         return None
     if node.op == "reshape":
         return b.shaped(node.inputs[0], node.output.shape)
-    if sum(math.prod(evaluate_shape(x.shape, {})) for x in node.outputs) > sum(
-        b.constants[x].size for x in node.inputs
-    ):
+    elements = sum(math.prod(evaluate_shape(x.shape, {})) for x in node.outputs)
+    if elements > sum(b.constants[x].size for x in node.inputs):
         return None
     return [constant_like(b, *pair) for pair in zip(evaluate_constants(b, node), node.outputs, strict=True)]
 

@@ -60,8 +60,8 @@ def observed(context: MLContext, graph: Graph, values: Collection[Value], data: 
                     raise ValidationError(f"quantize: calibration batch {number}: {problem}")
             yield arrays
             arrays.clear()  # The caller still holds these while the next batch runs.
-    for name in unseen.values():
-        raise ValidationError(f"quantize: {name} is empty in every calibration batch")
+    if unseen:
+        raise ValidationError(f"quantize: {next(iter(unseen.values()))} is empty in every calibration batch")
 
 
 def is_finite(array: Array) -> bool:

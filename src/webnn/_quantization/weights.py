@@ -21,7 +21,7 @@ from ..nn._module import named_members
 LEAST_ELEMENTS = 4096  # A smaller weight saves little memory, and is often one that every result is sensitive to.
 
 
-class _Rounder:
+class _BlockQuantizer:
     def __init__(self, bits: object, block_size: object) -> None:
         for name, value, choices in (("bits", bits, (4, 8)), ("block_size", block_size, BLOCK_SIZES)):
             if not isinstance(value, int | np.integer) or value not in choices:
@@ -49,41 +49,40 @@ class _Rounder:
 
 
 def quantized_module(module: Module, bits: int, block_size: int) -> Module:
-    rounder, copies = _Rounder(bits, block_size), dict[int, Any]()
+    quantizer, copies = _BlockQuantizer(bits, block_size), dict[int, Any]()
     for _, parameter in module.named_parameters():
         copies[id(parameter)] = twin = Parameter(parameter.shape, parameter.data_type)
         assign_from(twin, parameter)
     for name, member in named_members("", module):
         if isinstance(member, Linear | Embedding):
             contents = contents_of("quantize", member.weight)
-            if not contents.blocks and (blocks := rounder(f"the weight of {name[1:]!r}", contents.stored)):
+            if not contents.blocks and (blocks := quantizer(f"the weight of {name[1:]!r}", contents.stored)):
                 assign(copies[id(member.weight)], blocks)
-    rounder.finish()
+    quantizer.finish()
     return copy.deepcopy(module, copies)
 
 
 def quantized_graph(graph: Graph, bits: int, block_size: int) -> Graph:
-    rounder, b = _Rounder(bits, block_size), Builder[Value]()
+    quantizer, b = _BlockQuantizer(bits, block_size), Builder[Value]()
     b.constants.update(graph.constants)
     producers = {node.output: node for node in graph.nodes}
     for node in graph.nodes:
-        for name, flipped in _weights(node):
+        for name, by_columns in _weights(node):
             value = weight = node.operands[name]
-            turned = (
-                (inner := producers.get(value)) and inner.op == "transpose" and inner.options["permutation"] == (1, 0)
-            )
-            value = inner.inputs[0] if inner and turned else value
+            is_transposed, inner = False, producers.get(value)
+            if inner and inner.op == "transpose" and inner.options["permutation"] == (1, 0):
+                is_transposed, value = True, inner.inputs[0]
             if value not in graph.constants or len(value.shape) != 2:
                 continue
             if node.op == "gather" and not may_be_learned(graph.constants[value]):
                 continue
-            matrix = graph.constants[value].T if flipped != bool(turned) else graph.constants[value]
-            if blocks := rounder(f"the weight of {subject(node.op, node.label)}", matrix):
+            matrix = graph.constants[value].T if by_columns != is_transposed else graph.constants[value]
+            if blocks := quantizer(f"the weight of {subject(node.op, node.label)}", matrix):
                 rows = dequantized(b, blocks)
-                weight = b.transpose(rows) if flipped else rows
+                weight = b.transpose(rows) if by_columns else rows
             node = node.reading({**node.operands, name: weight})
         b.record(node)
-    rounder.finish()
+    quantizer.finish()
     return b.finish(graph.inputs, graph.outputs)
 
 

@@ -42,7 +42,7 @@ class Executable:
         self._device = backend.device
         self._signature = Signature(graph)
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
-        self._shapes: dict[Shape, int] = {}
+        self._shapes: dict[Shape, int] = {}  # The distinct shapes of the outputs, numbered. KV caches share one.
         self._shape_of = [self._shapes.setdefault(x.shape, len(self._shapes)) for x in graph.outputs.values()]
         self.positions = {name: position for position, name in enumerate(graph.outputs)}
         # How messages refer to each input and output. A small dispatch has no time to format these.
@@ -67,7 +67,8 @@ class Executable:
     @property
     def devices(self) -> list[Device]:
         program = self.program.running()
-        return [program.engine or self._device] * program.on_device + [CPU] * bool(program.on_cpu)
+        own = [program.engine or self._device] if program.on_device else []
+        return [*own, CPU] if program.on_cpu else own
 
     def plan(self, what: str, shapes: tuple[tuple[int, ...], ...]) -> Plan:
         """Check the inputs' shapes and work out the outputs'. The result is cached for each set of shapes."""

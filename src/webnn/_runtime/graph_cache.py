@@ -139,8 +139,11 @@ class GraphCache:
             shutil.rmtree(folder, ignore_errors=True)
         for leftover in self._folder.glob(f".*{PARTIAL}"):
             with contextlib.suppress(OSError):
-                if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
-                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+                is_abandoned = time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS
+                if is_abandoned and leftover.is_dir():
+                    shutil.rmtree(leftover)
+                elif is_abandoned:
+                    leftover.unlink()
 
 
 def _is_orphan(folder: Path) -> bool:

@@ -14,7 +14,7 @@ def is_faster_on_cpu(graph: Graph) -> bool:
     """Only `cpu` extends a KV cache in place, and has integer kernels for dynamic quantization."""
     if _has_kv_cache(graph):
         return True
-    fused = fuse_integer_operators(graph, onnxruntime_target("cpu"))  # A saved graph spells the quantization out.
+    fused = fuse_integer_operators(graph, onnxruntime_target("cpu"))  # A saved graph has only the decomposition.
     return any(node.op in _DYNAMICALLY_QUANTIZED for node in fused.nodes)
 
 

@@ -24,18 +24,18 @@ def meets_fault(node: Node, constants: Mapping[Value, Array]) -> bool:
     if "dilations" in node.options and max(geometry) >= _FAR:
         return True
     if any(len(x.shape) > _LOOP_RANK and not is_static(x.shape) for x in (*node.inputs, *node.outputs)):
-        return node.op not in ("reshape", "transpose")  # It may reuse a loop that was compiled for fewer axes.
-    if node.op in ("blockwise_gather", "blockwise_matmul"):  # Its patterns want constant scales and zero points.
+        return node.op not in ("reshape", "transpose")  # OpenVINO may reuse a loop compiled for fewer axes.
+    if node.op in ("blockwise_gather", "blockwise_matmul"):  # OpenVINO's patterns want constant scales and zero points.
         return not all(value in constants for value in node.inputs[1:])
     if node.op == "conv2d" and (_may_skip_rows(node) or _has_columns_of_padding(node)):
         return True
-    if node.op == "conv2d" and is_pointwise(node):  # It moves the strides before the padding.
+    if node.op == "conv2d" and is_pointwise(node):  # OpenVINO moves the strides before the padding.
         return any(node.options["padding"]) and max(node.options["strides"]) > 1
     if node.op == "conv_transpose2d" and not is_relaxed(node):
-        # It multiplies the filter by zeros between elements.
+        # OpenVINO multiplies the filter by zeros between elements.
         filter = constants.get(node.operands["filter"])
         return filter is None or not np.isfinite(filter).all()
-    if node.op in ("add", "sub", "mul", "div", "gemm"):  # It cannot fuse a vector into a product of dynamic width.
+    if node.op in ("add", "sub", "mul", "div", "gemm"):  # A vector cannot be fused into a product of dynamic width.
         terms = (node.output, *node.inputs[2:]) if node.op == "gemm" else node.inputs
         widths = [value.shape[-1] for value in terms if value.shape and value.shape[-1] != 1]
         return len({isinstance(width, int) for width in widths}) > 1

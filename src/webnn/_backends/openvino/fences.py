@@ -20,12 +20,12 @@ def place_fences(graph: Graph, target: Target) -> Graph:
 
 
 def fenced(b: Rewriter, x: Value) -> Value:
-    """The same value, behind an operator that is not fused, and that no dequantization is moved through."""
+    """An optimization barrier: OpenVINO neither fuses this identity nor moves a dequantization through it."""
     return b.where(b.is_nan(x), b.like(float("nan"), x), x)
 
 
 def _fence_convolutions(graph: Graph) -> Graph:
-    """It merges zeros wrongly into a transposed convolution's padding.
+    """OpenVINO merges a pad of zeros wrongly into a transposed convolution's padding.
 
     It also moves the strides of a 1 by 1 filter up through pointwise operators, and fails at a pad or a split.
     """
@@ -49,7 +49,7 @@ def _fence_convolutions(graph: Graph) -> Graph:
 
 
 def _fence_max_pooling(graph: Graph) -> Graph:
-    """It applies the activations after a max pooling in the convolution before it, even one such as GELU that dips."""
+    """OpenVINO moves an activation from after a max pooling to before it, even one such as GELU that dips."""
     exposed = set[Value]()
     for node in reversed(graph.nodes):
         if OPERATORS[node.op].elementwise and (node.op not in _INCREASING or node.output in exposed):
@@ -63,7 +63,7 @@ def _fence_max_pooling(graph: Graph) -> Graph:
 
 
 def _fence_reductions(graph: Graph) -> Graph:
-    """Fused into a reduction of three axes, a divisor or a constant for each channel is read at the wrong place."""
+    """OpenVINO misreads a divisor, or a constant for each channel, that it has fused into a reduction of three axes."""
     variable, reduced, positions = variable_values(graph), set[Value](), dict[Value, int]()
     for node in graph.nodes:
         changing = [x for x in node.inputs if x in variable]

@@ -1,6 +1,6 @@
 """Which graphs get OpenVINO's low-precision transformations, and so its integer kernels.
 
-They get many unusual patterns wrong, with no error. So they run only where there is a product of bytes to gain by them.
+Those transformations get many unusual patterns wrong, with no error. So they run only on a graph that multiplies bytes.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from .precision import is_product
 def suits_integer_kernels(graph: Graph) -> bool:
     variable = variable_values(graph)
     conversions = (node for node in graph.nodes if node.op in ("quantize_linear", "dequantize_linear"))
-    if any(not variable.isdisjoint(node.inputs[1:]) for node in conversions):  # They take each encoding for fixed.
+    if any(not variable.isdisjoint(node.inputs[1:]) for node in conversions):  # They assume constant encodings.
         return False
     largest = _largest_weight(graph)
     return largest > 0 and (largest <= probes.SAFE_WEIGHT or not probes.behavior().saturates)

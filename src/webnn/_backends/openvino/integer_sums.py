@@ -1,4 +1,4 @@
-"""The int32 sums of a dynamically quantized model, which OpenVINO would take turns with the other engine for.
+"""The int32 sums of a dynamically quantized model, each of which would otherwise go to ONNX Runtime and back.
 
 The model only casts them to float32. So they are summed in float32, as OpenVINO does when it reads such a model itself.
 """
@@ -8,7 +8,9 @@ from __future__ import annotations
 import numpy as np
 
 from ..._graph.nodes import Graph, Node, Value
+from ..._operators.composites.requantizing import BYTES
 from ..._operators.definition import OPERATORS
+from ..._operators.recorder import padded
 from ..._passes.driver import Replacement, Rewriter, on, sweep
 from ..._passes.fusion.integers import fuse_integer_operators
 from ..._passes.matching import made_by
@@ -58,10 +60,11 @@ def _unmoved(b: Rewriter, value: Value) -> Value:
 def _is_centred(b: Rewriter, value: Value) -> bool:
     """Whether it is bytes less their zero point."""
     node = made_by(b, _unmoved(b, value), "dequantize_linear")
-    scales = b.data(node.inputs[1]) if node and node.inputs[0].data_type in ("int8", "uint8") else None
+    scales = b.data(node.inputs[1]) if node and node.inputs[0].data_type in BYTES else None
     return scales is not None and bool((scales == 1).all())
 
 
 def _centred(b: Rewriter, value: Value, zero_point: Value) -> Value:
-    shape = (1,) * (len(value.shape) - len(zero_point.shape)) + zero_point.shape
+    """Bytes less their zero point, as floats."""
+    shape = padded(zero_point.shape, len(value.shape))
     return b.dequantize_linear(value, b.array(np.ones(np.array(shape, int), np.float32)), b.shaped(zero_point, shape))

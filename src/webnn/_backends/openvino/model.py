@@ -35,7 +35,7 @@ def read_model(source: onnx.ModelProto, weights: Mapping[str, Array]) -> Any:
             reader.replace_source_output(constant.output(0))
     model = ov.Model(read.get_results(), [parameters[name] for name in inputs])
     for operator in model.get_ops():
-        # It would multiply by the reciprocal, so that 41 / 41 is below 1.
+        # OpenVINO would multiply by the reciprocal, so that 41 / 41 is below 1.
         if operator.get_type_name() == "Divide" and operator.input_value(0).get_node().get_type_name() != "Constant":
             operator.get_rt_info()["nonconvertable_divide_0"] = ""
     return model

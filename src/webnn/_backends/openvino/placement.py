@@ -28,7 +28,7 @@ _COMPARISONS = frozenset("equal greater greater_or_equal lesser lesser_or_equal"
 
 
 def exact_nodes(graph: Graph, rounds: bool) -> set[Node]:
-    """The nodes of a legalized graph that OpenVINO is to run. It `rounds` if it computes float32 in 16 bits."""
+    """The nodes of a legalized graph that OpenVINO is to run. `rounds` says if it computes float32 in 16 bits."""
     return _Placement(graph, sensitive_nodes(graph) if rounds else set()).nodes
 
 
@@ -56,7 +56,9 @@ class _Placement:
             return False
         if meets_fault(node, self._graph.constants):
             return False
-        if is_host_cast(node, self._graph) or self._is_bias(node) or node.op == "blockwise_gather":  # It clamps.
+        if is_host_cast(node, self._graph) or self._is_bias(node):
+            return True
+        if node.op == "blockwise_gather":  # Its rule clamps the indices.
             return True
         large = [value for value in node.inputs if not self._is_small(value)]
         if node.op in _COMPARISONS:
@@ -68,7 +70,7 @@ class _Placement:
         return not large and all(map(self._is_small, node.outputs)) and not self._may_wrap(node)
 
     def _read_exactly(self, node: Node) -> list[Value]:
-        """Indices can be large on a long axis, and then the one that is next to them will not do."""
+        """The operands that must not be rounded even where they are large: on a long axis, an index can be."""
         return [node.operands["indices"]] if "indices" in node.operands and node.op != "blockwise_gather" else []
 
     def _keeps_order(self, node: Node) -> bool:

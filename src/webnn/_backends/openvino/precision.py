@@ -1,7 +1,7 @@
 """The floats that must not be rounded to 16 bits, where OpenVINO computes in bfloat16 or float16.
 
-Once a value has passed through a matrix product or a convolution it is *rough* anyway. A position, a size or a time
-step has not. It must stay whole on its way to an angle, a comparison, an index or an output: bfloat16 has no 257.
+A value that has passed through a matrix product or a convolution is approximate anyway. A position, a size or a time
+step has not. It must stay exact on its way to an angle, a comparison, an index or an output: bfloat16 has no 257.
 """
 
 from __future__ import annotations
@@ -17,34 +17,34 @@ _THROUGH_FLOATS = frozenset("arg_max arg_min div reduce_sum".split())
 
 
 def is_product(node: Node) -> bool:
-    """Whether 16 bits make it faster. An outer product, such as that of positions and frequencies, has no sums."""
+    """Whether it sums products, which 16 bits make faster. An outer product, as of rotary angles, does not."""
     return node.op in _PRODUCTS and not (node.op == "matmul" and node.inputs[0].shape[-1] == 1)
 
 
 def sensitive_nodes(graph: Graph) -> set[Node]:
     """The nodes to keep from an engine that rounds. There are none without a product, since it then does not round."""
-    rough: set[Value] = set()
+    approximate: set[Value] = set()
     for node in graph.nodes:
-        if is_product(node) or not rough.isdisjoint(node.inputs):
-            rough.update(value for value in node.outputs if value.data_type in FLOATS)
-    if not rough:
+        if is_product(node) or not approximate.isdisjoint(node.inputs):
+            approximate.update(value for value in node.outputs if value.data_type in FLOATS)
+    if not approximate:
         return set()
-    variable, whole, found = variable_values(graph), set(graph.outputs.values()), set[Node]()
+    variable, exact, found = variable_values(graph), set(graph.outputs.values()), set[Node]()
     for node in reversed(graph.nodes):
         floats = [value for value in (*node.inputs, *node.outputs) if value.data_type in FLOATS]
         if not floats:
             if node.op in _THROUGH_FLOATS:
                 found.add(node)
-        elif node.op == "grid_sample" and node.operands["grid"] not in rough:
+        elif node.op == "grid_sample" and node.operands["grid"] not in approximate:
             found.add(node)
-            whole.add(node.operands["grid"])
-        elif rough.isdisjoint(floats) and node.output in variable and _must_be_exact(node, whole):
+            exact.add(node.operands["grid"])
+        elif approximate.isdisjoint(floats) and node.output in variable and _must_be_exact(node, exact):
             found.add(node)
-            whole.update(node.inputs)
+            exact.update(node.inputs)
     return found
 
 
-def _must_be_exact(node: Node, whole: set[Value]) -> bool:
+def _must_be_exact(node: Node, exact: set[Value]) -> bool:
     if node.output.data_type in FLOATS:
-        return node.op in _SENSITIVE or not whole.isdisjoint(node.outputs)
+        return node.op in _SENSITIVE or not exact.isdisjoint(node.outputs)
     return node.op != "quantize_linear"

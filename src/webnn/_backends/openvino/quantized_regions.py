@@ -33,7 +33,7 @@ def protect_quantized_regions(graph: Graph, target: Target) -> Graph:
             return None
         return _concat_in_floats(b, node, roundings[node.output]) if node.op == "concat" else _with_fence(b, node)
 
-    return _expand_terms(sweep(graph, fence))
+    return _fold_terms(sweep(graph, fence))
 
 
 def _starts_region(node: Node, graph: Graph) -> bool:
@@ -44,14 +44,14 @@ def _starts_region(node: Node, graph: Graph) -> bool:
 
 @on("quantize_linear")
 def _fold_quantize(b: Rewriter, node: Node) -> Replacement:
-    """Training leaves weights as floats that the graph quantizes. The other rewrites look for the bytes."""
+    """Quantization-aware training leaves weights as floats, but the other rewrites look for the bytes."""
     if not all(value in b.constants for value in node.inputs):
         return None
     return constant_like(b, evaluate_constants(b, node)[0], node.output)
 
 
-def _expand_terms(graph: Graph) -> Graph:
-    """Of a constant term that is still to be computed, it can apply the first channel to all of them."""
+def _fold_terms(graph: Graph) -> Graph:
+    """Compute constant terms now. Otherwise OpenVINO can apply a term's first channel to all channels."""
     known, evaluated = computed_constants(graph), evaluator()
 
     @on("add", "sub", "mul")
@@ -65,7 +65,7 @@ def _expand_terms(graph: Graph) -> Graph:
 
 @on("add", "sub", "mul", "div", "batch_normalization")
 def _fence_scaling_of_concat(b: Rewriter, node: Node) -> Replacement:
-    """It moves the rounding of a concat to the operands, and crashes if a scaling has been merged into that."""
+    """OpenVINO moves the rounding of a concat to its operands, and crashes if a scaling was merged into that."""
 
     def behind_fence(value: Value) -> Value:
         dequantize = made_by(b, value, "dequantize_linear")
@@ -78,7 +78,7 @@ def _fence_scaling_of_concat(b: Rewriter, node: Node) -> Replacement:
 
 @on("quantize_linear")
 def _fence_negation(b: Rewriter, node: Node) -> Replacement:
-    """It would merge a negative factor into the rounding, whose bounds are then the wrong way round."""
+    """OpenVINO would merge a negative factor into the rounding, whose bounds are then the wrong way round."""
     inner = made_by(b, node.inputs[0], "mul", "div", "neg")
     factors = [data for value in inner.inputs if (data := b.data(value)) is not None] if inner else []
     is_negative = inner and (inner.op == "neg" or any((data < 0).any() for data in factors))
@@ -86,7 +86,7 @@ def _fence_negation(b: Rewriter, node: Node) -> Replacement:
 
 
 def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replacement:
-    """It joins bytes correctly only along the channels, and those of different encodings only if they are unsigned."""
+    """OpenVINO joins bytes correctly only along the channels, and in different encodings only if they are unsigned."""
     sources = [made_by(b, value, "dequantize_linear") for value in node.inputs]
     known = [source for source in sources if source]
     encodings = {tuple(number(b, value) for value in x.inputs[1:]) for x in (*known, *roundings)}
@@ -99,6 +99,7 @@ def _concat_in_floats(b: Rewriter, node: Node, roundings: list[Node]) -> Replace
 
 
 def _with_fence(b: Rewriter, node: Node) -> Replacement:
+    """Fence a node from the dequantization that OpenVINO would move through it."""
     if node.op == "conv2d":  # It scales a result that is not rounded for only one of its readers.
         return fenced(b, b.repeat(node)[0]) if b.readers(node.output) > 1 else None
     if node.op == "average_pool2d":  # It would average the bytes, with 0 for the padding rather than their zero point.

@@ -1,7 +1,7 @@
 """Expanding the quantized weights that OpenVINO would misread.
 
-It keeps a weight compressed wherever integers are cast, scaled and reshaped on their way to a product or a gather. Its
-patterns for that assume the usual shapes. On others, version 2026.5 gives wrong values, fails, or corrupts its memory.
+OpenVINO keeps a weight compressed wherever integers are cast, scaled and reshaped before a product or a gather.
+Its patterns assume the usual shapes. On others, version 2026.5 gives wrong values, fails, or corrupts its memory.
 """
 
 from __future__ import annotations
@@ -69,8 +69,5 @@ def _is_taken_for_a_product(node: Node, moved: set[Value]) -> bool:
     options = node.options
     is_moved = options["input_layout"] != "nchw" or not moved.isdisjoint([node.inputs[0], node.output])
     is_plain = not any(options["padding"]) and set(options["strides"]) == {1} and options["groups"] == 1
-    return (
-        is_pointwise(node)
-        and is_moved
-        and not (is_plain and node.output.shape[options["input_layout"].index("c")] != 1)
-    )
+    is_harmless = is_plain and node.output.shape[options["input_layout"].index("c")] != 1
+    return is_pointwise(node) and is_moved and not is_harmless

@@ -42,7 +42,7 @@ class ModelWriter(Emitter):
             return [self("Not", self("Equal", inputs[0], inputs[0]))]
         if op_type == "IsInf":
             return [self("Equal", self("Abs", inputs[0]), self.number(math.inf))]
-        if op_type == "Abs":  # It would move into a concat of vectors before it, whatever else reads that.
+        if op_type == "Abs":  # OpenVINO would move it into a concat of vectors before it, whatever else reads that.
             return [self("Max", inputs[0], self("Neg", inputs[0]))]
         # OpenVINO fuses a division of a constant into the node before it as a division by that constant.
         if op_type == "Div" and inputs[0] not in self._variable and inputs[1] in self._variable:

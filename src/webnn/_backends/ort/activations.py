@@ -21,7 +21,7 @@ _LONG_ROW = 64  # Broadcasting is quick over rows of this many elements.
 _SHORT_AXIS = 32  # The softmax kernel spends its time on starting each row, if they are no longer than this.
 
 
-@_composite("silu")  # It is as inaccurate as the engine's Sigmoid.
+@_composite("silu")  # The kernel is as inaccurate as the engine's Sigmoid.
 def _silu(e: Emitter, node: Node) -> str:
     return e(f"{MICROSOFT}.QuickGelu", e[node.inputs[0]], alpha=float(node.options["slope"]))
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.data_types import Array
-from ..._graph.nodes import Graph, reader_counts
+from ..._graph.nodes import Graph, Value, reader_counts
 from ..._graph.sizes import Dimension
 from ..base import Buffer, HostBuffer, Plan
 from ..kv_cache import append_in_place
@@ -21,19 +21,20 @@ from .program import OrtProgram
 _NOTHING = np.zeros(1, np.uint8)
 
 
-def appends(graph: Graph) -> list[tuple[int, int]]:
+def find_kv_caches(graph: Graph) -> list[tuple[int, int]]:
     """The positions of each input and output that are a past and its present, and that nothing else reads."""
     readers = reader_counts(graph)
     inputs, outputs = ({x: at for at, x in enumerate(side.values())} for side in (graph.inputs, graph.outputs))
+
+    def can_append(past: Value, present: Value) -> bool:
+        has_own_length = isinstance(length := past.shape[2], Dimension) and past.shape.count(length) == 1
+        return has_own_length and past in inputs and present in outputs and readers[past] == readers[present] == 1
+
     found = []
     for node in graph.nodes:
         if node.op == "cached_attention":
             pairs = list(zip((node.operands["past_key"], node.operands["past_value"]), node.outputs[1:], strict=True))
-            if all(
-                past in inputs and present in outputs and readers[past] == readers[present] == 1
-                and isinstance(length := past.shape[2], Dimension) and past.shape.count(length) == 1
-                for past, present in pairs
-            ):  # fmt: skip
+            if all(can_append(past, present) for past, present in pairs):
                 found += [(inputs[past], outputs[present]) for past, present in pairs]
     return found
 

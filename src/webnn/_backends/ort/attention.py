@@ -43,7 +43,10 @@ def _attention(e: Emitter, node: Node) -> str:
 
 
 def _with_zero_weights(b: Rewriter, node: Node) -> list[Value]:
-    """The result for a query whose weights are 0, which is 0 unless a value is not finite; and where any is blank."""
+    """The result for a query whose weights are all 0, and then `blank` in the output's shape if the node has it.
+
+    That result is 0, unless a value is not finite.
+    """
     values, heads = b.split_heads(node.inputs[2], node.options["kv_heads"]), node.options["heads"]
     batch, _, total, size = values.shape
     results = [b.grouped_matmul(b.expand(b.like(0, values), [batch, heads, 1, total]), values)]
@@ -100,7 +103,7 @@ def _cached_attention(e: Emitter, node: Node) -> list[str]:
 
 
 def _has_group_query_attention(node: Node) -> bool:
-    """The kernel has the limits above. They must be proven met, unless the node accepts them and they may be met."""
+    """As `_has_cached_attention`. A node with `engine_limits` also takes the kernel if only some runs would fail."""
     batch, length, _ = node.output.shape
     # The kernel fails if all three are positive: there are several sequences, several queries, and a past.
     least, most = zip(*map(bounds, (batch - 1, length - 1, node.options["total"] - length)), strict=True)

@@ -62,11 +62,11 @@ def _blocked_matmul(e: Emitter, node: Node) -> str:
     return e.reshaped(e(f"{_DOMAIN}.Conv", image, filter, *(e[value] for value in bias)), node.output.shape)
 
 
-def reordered(e: Emitter, node: Node) -> str | None:
+def transpose_by_reordering(e: Emitter, node: Node) -> str | None:
     """A transpose that brings rows into blocks or back, by the kernels for that. They are twice as quick."""
     x, block = node.inputs[0], e.target.channel_block
-    is_here = block and not e.target.loader and node.accuracy == "relaxed" and x.data_type == "float32"
-    if not is_here or node.options["permutation"] != (1, 0, 2) or x.shape[2] != block or x in e.constants:
+    is_eligible = block and not e.target.loader and node.accuracy == "relaxed" and x.data_type == "float32"
+    if not is_eligible or node.options["permutation"] != (1, 0, 2) or x.shape[2] != block or x in e.constants:
         return None
     counts = [size for size in x.shape[:2] if isinstance(size, int) and size]
     if not counts or not _has_layout(block):

@@ -20,7 +20,7 @@ def _all_float(node: Node) -> bool:
 
 
 def _has_resize_kernel(node: Node) -> bool:
-    """It antialiases the last two axes of an image, stretched to their new sizes."""
+    """The kernel antialiases the last two axes of an image, stretched to their new sizes."""
     options, shape = node.options, node.inputs[0].shape
     if not options["antialias"] or options["fill"] is not None or len(shape) != 4 or min(options["axes"]) < 2:
         return False

@@ -44,10 +44,12 @@ _GUARDED, _MAX_POOL = STANDARD.rule("quantize_linear"), STANDARD.rule("max_pool2
 
 @CPU.lowers("quantize_linear", when=_GUARDED.when)
 def _quantize(e: Emitter, node: Node) -> str | Sequence[str]:
-    """The guard for NaN takes several times as long as the kernel."""
+    """The standard rule's guard for NaN takes several times as long as the kernel, so it is left out if it can be."""
     input, *parameters = node.inputs
-    is_right = node.accuracy == "relaxed" or (node.output.data_type == "uint8" and _behavior(e).quantizes_nan_to_zero)
-    if not is_right or product(parameters[0].shape) != 1:
+    needs_no_guard = node.accuracy == "relaxed" or (
+        node.output.data_type == "uint8" and _behavior(e).quantizes_nan_to_zero
+    )
+    if not needs_no_guard or product(parameters[0].shape) != 1:
         return _GUARDED.emit(e, node)
     return e("QuantizeLinear", e[input], *(e.reshaped(e[value], []) for value in parameters))
 

@@ -24,7 +24,7 @@ from . import (  # noqa: F401  (They add rules.)
     standard_kernels,
     webgpu,
 )
-from .appending import appends
+from .appending import find_kv_caches
 from .processor import channel_block
 from .tables import CPU, table_for
 
@@ -41,7 +41,7 @@ def to_onnx(graph: Graph, device: str, target: Target | None = None) -> tuple[Em
     """The finished model, and the positions of each input and output that are a KV cache's past and present."""
     target = target or target_for(device)
     optimized = optimize(graph, target)
-    pairs, inputs = appends(optimized), list(graph.inputs.values())
+    pairs, inputs = find_kv_caches(optimized), list(graph.inputs.values())
     e = Emitter(optimized, table_for(device), target, kv_caches=[inputs[at] for at, _ in pairs])
     e.finish(e.lower(optimized))
     return e, pairs

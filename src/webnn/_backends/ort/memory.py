@@ -105,7 +105,10 @@ class Gpu:
 
     def copy(self, source: int, target: int, length: int) -> None:
         with self._view(source, _rounded(length)) as old, self._view(target, _rounded(length)) as new:
-            new.update_inplace(old) if self._provider.plugin is None else _copy(old, new)
+            if self._provider.plugin is None:
+                new.update_inplace(old)
+            else:
+                _copy(old, new)
 
     @contextlib.contextmanager
     def _view(self, address: int, length: int) -> Iterator[Any]:
@@ -159,7 +162,7 @@ Guard = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class DeviceBuffer(Buffer):
-    """`guard` wraps each call into the engine, and words its failures."""
+    """`guard` wraps each call into the engine, and translates its errors."""
 
     __slots__ = ("_address", "_gpu", "_guard", "_held")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..._formats.onnx.emitter import Emitter
 from ..._formats.onnx.rules import is_float
 from ..._graph.nodes import Node
-from ..._passes.simplification import is_quick
-from .blocked import reordered
+from ..._passes.simplification import is_quick_transpose
+from .blocked import transpose_by_reordering
 from .tables import CPU
 
 _LEAST_RANK = 5  # The engine's optimizer may cancel a transpose of a lower rank, or make it part of a kernel.
@@ -17,7 +17,7 @@ _SPACE_TO_DEPTH = 0, 3, 5, 1, 2, 4
 def _transpose(e: Emitter, node: Node) -> str:
     """A pixel shuffle in two steps takes a third of the time that it does in one."""
     x, order = node.inputs[0], node.options["permutation"]
-    if result := reordered(e, node):
+    if result := transpose_by_reordering(e, node):
         return result
     if order == _SPACE_TO_DEPTH and x.data_type == "float32" and isinstance(block := x.shape[3], int):
         batch, channels, height, _, width, across = x.shape
@@ -26,7 +26,7 @@ def _transpose(e: Emitter, node: Node) -> str:
             return e.reshaped(e("SpaceToDepth", image, blocksize=block), node.output.shape)
     if len(order) < _LEAST_RANK or x.data_type != "float32":
         return e.transposed(e[x], order)
-    if is_quick(order):  # The optimizer would merge it with the transposes around it, into one that is not.
+    if is_quick_transpose(order):  # The optimizer would merge it with the transposes around it, into one that is not.
         return e.fenced(e.transposed(e.fenced(e[x], x.shape), order), node.output.shape)
     # First one axis moves to the end, and then whole rows move.
     first = [*(axis for axis in range(len(order)) if axis != order[-1]), order[-1]]
@@ -36,5 +36,5 @@ def _transpose(e: Emitter, node: Node) -> str:
 
 @CPU.lowers("tile", accuracy="relaxed", promotions={}, when=is_float)
 def _tile(e: Emitter, node: Node) -> str:
-    """It takes half the time of Expand, but has a limit of 4 GiB, as it has for the model in onnxruntime."""
+    """Tile takes half the time of Expand. It stops at 4 GiB, as it would if onnxruntime ran the model itself."""
     return e("Tile", e[node.inputs[0]], e.sizes(node.options["repetitions"]))

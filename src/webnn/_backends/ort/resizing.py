@@ -45,9 +45,9 @@ def _scale(sampling: Sampling, old: Size) -> float:
         return 0
     scale = np.float32(unit / step)
     if isinstance(old, int):
-        return float(scale) * (int(np.float32(old) * scale) == new)
+        return float(scale) if int(np.float32(old) * scale) == new else 0
     up, down = float(scale).as_integer_ratio()
-    return float(scale) * (up * step == down * unit and down > 1 and new == old * up // down)
+    return float(scale) if up * step == down * unit and down > 1 and new == old * up // down else 0
 
 
 def convention_of(node: Node) -> str | None:
@@ -75,8 +75,10 @@ def _risk(node: Node) -> Size:
         old, new = node.inputs[0].shape[sampling.axis], sampling.length
         are_coprime = isinstance(old, int) and isinstance(new, int) and math.gcd(old, new) == 1
         if not are_coprime and not _has_exact_scale(sampling):
+            # The kernel is also right if the new length is within 1 of a multiple of the old.
             divisor = maximum(old, 1)
-            risk = maximum(risk, new + 1 - (new + 1) // divisor * divisor - 2)  # `new % old` is -1, 0 or 1.
+            remainder = new + 1 - (new + 1) // divisor * divisor
+            risk = maximum(risk, remainder - 2)
         risk = maximum(risk, old * new - _EXACT_PRODUCT)
     return risk
 

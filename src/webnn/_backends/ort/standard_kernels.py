@@ -1,6 +1,6 @@
 """The CPU's kernels for the composites that are standard ONNX operators.
 
-WebGPU leaves them to the CPU too, since their decompositions take many shaders. Trigonometry it decomposes.
+WebGPU leaves them to the CPU too, since their decompositions take many shaders. It does decompose trigonometry.
 """
 
 from __future__ import annotations

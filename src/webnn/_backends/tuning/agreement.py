@@ -22,11 +22,8 @@ def tolerance(graph: Graph, settings: Settings) -> float:
     rounds_products = any(node.options.get("reduced") for node in graph.nodes) or (
         settings.reduced and not ops.isdisjoint(("dequantize_linear", "blockwise_matmul"))
     )
-    if (
-        settings.precision == "bfloat16"
-        or rounds_products
-        or not ops.isdisjoint(("quantize_linear", "dynamic_quantize"))
-    ):
+    quantizes = not ops.isdisjoint(("quantize_linear", "dynamic_quantize"))
+    if settings.precision == "bfloat16" or rounds_products or quantizes:
         return _EIGHT_BITS
     return _FLOAT16 if any(node.output.data_type == "float16" for node in graph.nodes) else _FLOAT32
 

@@ -55,7 +55,7 @@ class TunedProgram(Program):
         if is_fixed and (remembered := self._remembered({})):
             self._chosen[()] = remembered
         elif is_fixed and not self._tuning.exhaustive:
-            self._measure_on_made_up_inputs()
+            self._measure_on_random_inputs()
         self._running = self._chosen.get(()) or self._default
         self.kv_caches = self._running.kv_caches
         if self._chosen:
@@ -125,14 +125,14 @@ class TunedProgram(Program):
         self._has_winner = True
         return program
 
-    def _measure_on_made_up_inputs(self) -> None:
-        """If the graph cannot make sense of them, they prove no agreement, and it is measured at its first run."""
+    def _measure_on_random_inputs(self) -> None:
+        """Random inputs that give an error or a NaN prove no agreement. The graph is then measured at its first run."""
         generator, graph = np.random.default_rng(0), self._graph
         plan = Plan({}, [evaluate_shape(value.shape, {}) for value in graph.outputs.values()])
-        if self._default.kv_caches:  # This compiles it, and a failure to do so is the caller's to hear of.
+        if self._default.kv_caches:  # This compiles the default, outside the `try`: that error is the caller's.
             return
         try:
-            search = self._start([_made_up(generator, value) for value in graph.inputs.values()], plan, {})
+            search = self._start([_random_input(generator, value) for value in graph.inputs.values()], plan, {})
         except (EngineError, MemoryError):
             return
         if all(np.isfinite(x).all() for x in search.expected):
@@ -157,7 +157,7 @@ class TunedProgram(Program):
         return Variants(self._graph, sizes, self._backend.engines)
 
 
-def _made_up(generator: np.random.Generator, value: Value) -> Array:
+def _random_input(generator: np.random.Generator, value: Value) -> Array:
     """Floats from 0 to 1, bytes over their range, and other integers 0 or 1, which suit both masks and indices."""
     shape, dtype = evaluate_shape(value.shape, {}), numpy_type(value.data_type)
     if dtype.kind == "f":

@@ -95,8 +95,10 @@ class Search:
     def _time_over_winner(self, program: Program) -> float:
         end, ratios = min(perf_counter() + _COMPARISON_SECONDS, self._deadline), list[float]()
         while not _are_enough(ratios, is_late=perf_counter() > end):
-            order = -1 if len(ratios) % 2 else 1
-            challenger, winner = [self._turn(x) for x in (program, self.program)[::order]][::order]
+            if len(ratios) % 2:  # Each goes first in every other round.
+                winner, challenger = self._turn(self.program), self._turn(program)
+            else:
+                challenger, winner = self._turn(program), self._turn(self.program)
             ratios.append(challenger / winner)
             self._default_times.append(winner / self._winner.ratio)
         return statistics.median(ratios)

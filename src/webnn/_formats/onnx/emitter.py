@@ -188,8 +188,8 @@ class Emitter:
 
     def branch(self, node: Node, size: Size, unless_zero: Callable[[], str], if_zero: Callable[[], str]) -> str:
         """An If on a dynamic size. Each function emits the node in one of the branches."""
-        for value in node.inputs:
-            self[value]  # A value that was first emitted inside one branch would be missing outside it.
+        for value in node.inputs:  # A value that was first emitted inside one branch would be missing outside it.
+            _ = self[value]
         return self.choose(self.once("Cast", self.sizes([size]), to=TensorProto.BOOL), unless_zero, if_zero)
 
     def choose(self, condition: str, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> str:

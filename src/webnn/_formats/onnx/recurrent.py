@@ -37,7 +37,7 @@ def without_branch(e: Emitter, node: Node) -> list[str]:
 
 
 def _has_peephole(node: Node) -> bool:
-    """There the kernel differs: ONNX's output gate sees the new cell state, and WebNN's the previous one."""
+    """With a peephole the kernel differs: ONNX's output gate sees the new cell state, and WebNN's the previous one."""
     return "peephole_weight" in node.operands
 
 
@@ -87,7 +87,7 @@ def _directions(node: Node) -> list[bool]:
 
 def _loops(e: Emitter, node: Node) -> list[str]:
     loops = [_loop(e, node, index, backward) for index, backward in enumerate(_directions(node))]
-    direction_axes = [0] * len(_STATES[node.op]) + [1] * node.options["return_sequence"]
+    direction_axes = [0] * len(_STATES[node.op]) + ([1] if node.options["return_sequence"] else [])
     return [
         e("Concat", *(e("Unsqueeze", results[index], e.literal([axis])) for results in loops), axis=axis)
         for index, axis in enumerate(direction_axes)

@@ -281,7 +281,10 @@ def dimensions(size: Size) -> frozenset[Dimension]:
     if size._dimensions is None:
         found: set[Dimension] = set()
         for factor in {factor for monomial in size._terms for factor in monomial}:
-            found.update(*map(dimensions, factor.arguments)) if factor.arguments else found.add(_dimension(factor))
+            if factor.arguments:
+                found.update(*map(dimensions, factor.arguments))
+            else:
+                found.add(_dimension(factor))
         size._dimensions = frozenset(found)
     return size._dimensions
 

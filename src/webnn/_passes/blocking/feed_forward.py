@@ -39,7 +39,9 @@ def block_feed_forward_layers(graph: Graph, target: Target) -> Graph:
 class _Blocker:
     def __init__(self, target: Target) -> None:
         self._target, self._block = target, target.channel_block
-        self._weights: dict[tuple[Value, int], Array] = {}  # Layers may share one.
+        self._weights: dict[
+            tuple[Value, int], Array
+        ] = {}  # The blocked form of each weight, since layers may share one.
 
     def rewrite(self, b: Rewriter, node: Node) -> Replacement:
         last = self._linear_layer(b, node)
@@ -71,7 +73,7 @@ class _Blocker:
         options, rows = layer.node.options, bounds(product(layer.result.shape[:-1]))[1]
         is_plain = not options.get("a_transpose") and options.get("alpha", 1) == 1 and rows >= FEWEST_ROWS
         fills = all(size != 0 and fills_blocks(size, self._block) for size in layer.weight.shape)
-        return layer if is_plain and fills and _has_kernels(b, layer.weight) else None
+        return layer if is_plain and fills and _can_be_evaluated(b, layer.weight) else None
 
     def _steps(self, b: Rewriter, hidden: Value) -> list[Layer | Node] | None:
         """The layers and operators that make the hidden features, in order, if nothing else reads their results."""
@@ -107,10 +109,11 @@ class _Blocker:
             return b.blocked_matmul(blocks, b.array(self._weights[key]), bias=layer.bias)
 
 
-def _has_kernels(b: Rewriter, constant: Value) -> bool:
+def _can_be_evaluated(b: Rewriter, constant: Value) -> bool:
+    """Whether NumPy can compute it now, from floats."""
     node = b.producer(constant)
     is_plain = constant.data_type in ("float16", "float32")
-    return is_plain and (not node or (OPERATORS[node.op].in_spec and all(_has_kernels(b, x) for x in node.inputs)))
+    return is_plain and (not node or (OPERATORS[node.op].in_spec and all(_can_be_evaluated(b, x) for x in node.inputs)))
 
 
 def _evaluated(b: Rewriter, constant: Value) -> Array:

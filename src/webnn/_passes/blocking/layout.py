@@ -13,7 +13,7 @@ from ..matching import is_constant, only_made_by
 ANY_LAYOUT = frozenset("gelu hard_sigmoid hard_swish relu sigmoid silu tanh tanh_gelu".split())
 AFTER_CONVOLUTION = frozenset(("clamp", "leaky_relu"))
 WIDE_BLOCK = 16  # Only with such blocks, those of AVX-512, are its convolutions known to outrun its products.
-FEWEST_ROWS = 8  # A product of fewer gains nothing by it.
+FEWEST_ROWS = 8  # A product of fewer rows gains nothing from becoming a convolution.
 _CHANNEL_ALIGNMENT = 4
 
 
@@ -43,12 +43,12 @@ class BlockedImages:
 
     def has(self, b: Rewriter, value: Value) -> bool:
         for node in b.nodes[self._seen :]:
-            if len(node.output.shape) == 4 and node.output.data_type == "float32" and self._keeps(b, node):
+            if len(node.output.shape) == 4 and node.output.data_type == "float32" and self._gives_blocks(b, node):
                 self._values.add(node.output)
         self._seen = len(b.nodes)
         return value in self._values
 
-    def _keeps(self, b: Rewriter, node: Node) -> bool:
+    def _gives_blocks(self, b: Rewriter, node: Node) -> bool:
         if is_plain_convolution(b, node):
             return self._has_kernel(node)
         images = [x for x in node.inputs if not is_constant(b, x)]

@@ -33,12 +33,13 @@ class _View(NamedTuple):
 
 
 def compute_on_images(graph: Graph, block: int) -> Graph:
-    starts = _starts(graph, block) if block >= WIDE_BLOCK else {}
+    starts = _rows_before_convolutions(graph, block) if block >= WIDE_BLOCK else {}
     return sweep(graph, if_relaxed(_Views(starts, block).rewrite))
 
 
 class _Views:
     def __init__(self, starts: dict[Value, Shape], block: int) -> None:
+        """`starts` has the results of the products that are to become images even if their inputs are not."""
         self._starts, self._block = starts, block
         self._views: dict[Value, _View] = {}
 
@@ -130,13 +131,13 @@ def _is_linear_layer(b: Rewriter, node: Node, block: int) -> bool:
     return has_plain_bias and reads_blocks(layer.input.shape[-1], block)
 
 
-def _starts(graph: Graph, block: int) -> dict[Value, Shape]:
-    """The rows that only activations part from a convolution, each with that image's batch, height and width."""
+def _rows_before_convolutions(graph: Graph, block: int) -> dict[Value, Shape]:
+    """The rows that reach a convolution through only activations, each with that image's batch, height and width."""
     b, readers = reopen(graph), readers_of(graph)
     found: dict[Value, Shape] = {}
 
     def wanted_by(node: Node, value: Value) -> Shape | None:
-        if node.output.shape == value.shape if node.op in _BY_CHANNEL else keeps_rows(node):
+        if keeps_rows(node) or (node.op in _BY_CHANNEL and node.output.shape == value.shape):
             return found.get(node.output)
         last = len(value.shape) - 1
         if node.op == "transpose" and node.options["permutation"] == (0, last, *range(1, last)):

@@ -103,6 +103,6 @@ def _is_cube(b: Rewriter, value: Value, x: Value) -> bool:
 
 
 def _is_near(b: Rewriter, found: float, wanted: float, like: Value) -> bool:
-    """The node that is being replaced may have been in float16, with constants that were rounded to it."""
+    """Whether a constant is a number such as √2, rounded to the type that the user's node had. That may be float16."""
     first = b.replacing.origin or b.replacing
     return math.isclose(found, wanted, rel_tol=_PRECISION.get(first.output.data_type, _PRECISION[like.data_type]))

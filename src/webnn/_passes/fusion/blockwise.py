@@ -66,9 +66,12 @@ def _in_blocks(b: Rewriter, value: Value, transposed: bool) -> dict[str, Value] 
     stored, scales, zeros = (b.constants[x] for x in inputs)
     whole, coarse = (x.shape for x in inputs[:2])
     bits, signed = BITS[data_type], not data_type.startswith("u")
+    middle = 2 ** (bits - 1)
     unsigned: DataType = "uint4" if bits == 4 else "uint8"
-    zeros = (unpack(zeros, coarse, data_type).astype(np.int16) + (signed << bits - 1)).astype(np.uint8)
+    # Kernels take unsigned numbers, so signed ones and their zero points are both shifted.
+    zeros = (unpack(zeros, coarse, data_type).astype(np.int16) + (middle if signed else 0)).astype(np.uint8)
 
+    # The stored order will do if the moves are reshapes, and then a transpose exactly if the caller asks for one.
     flipped = bool(moves) and moves[-1].op == "transpose" and moves[-1].options["permutation"] == (1, 0)
     in_order = flipped == transposed and all(move.op == "reshape" for move in moves[: len(moves) - flipped])
     size = whole[-1] // coarse[-1] if whole else 0
@@ -84,15 +87,15 @@ def _in_blocks(b: Rewriter, value: Value, transposed: bool) -> dict[str, Value] 
         data, scales, zeros = pack(numbers, unsigned), scales[:, ::size], zeros[:, ::size]
     if signed:
         data = data ^ np.uint8(0x88 if bits == 4 else 0x80)
-    each, middle = (rows, length // size, 1), 1 << bits - 1
-    data, scales, zeros = data.reshape(*each[:2], -1), scales.reshape(each), zeros.reshape(each)
+    per_block = rows, length // size, 1
+    data, scales, zeros = data.reshape(*per_block[:2], -1), scales.reshape(per_block), zeros.reshape(per_block)
     operands = {}
     if not ((mirrored := zeros == middle - 1) | (zeros == middle)).all():
-        operands["zero_point"] = b.constant(pack(np.ascontiguousarray(zeros), unsigned), each, unsigned)
+        operands["zero_point"] = b.constant(pack(np.ascontiguousarray(zeros), unsigned), per_block, unsigned)
     elif mirrored.any():  # Kernels are a tenth quicker without zero points, and (q - 7) * s is (~q - 8) * -s.
         data, scales = data ^ (mirrored * np.uint8(255)), np.where(mirrored, -scales, scales)
     stored = np.ascontiguousarray(data).reshape(-1 if bits == 4 else data.shape)
-    return {"weight": b.constant(stored, (*each[:2], size), unsigned), "scale": b.array(scales), **operands}
+    return {"weight": b.constant(stored, (*per_block[:2], size), unsigned), "scale": b.array(scales), **operands}
 
 
 def _moved(array: Array, whole: tuple[int, ...], moves: list[Node], transposed: bool) -> Array:

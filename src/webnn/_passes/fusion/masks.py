@@ -105,11 +105,11 @@ def is_causal(b: Rewriter, mask: Mask, length: Size, total: Size) -> bool:
             return bool(np.all((data != 0) == (seen == mask.keeps)))
         return bool(np.all(np.where(seen, data == 0, data <= _ABSORBING)))
     if mask.fill is not None:
-        return _marks_the_past(b, value, length, total) is mask.keeps
+        return _is_lower_triangle(b, value, length, total) is mask.keeps
     if node := made_by(b, value, "where"):
-        marks = _marks_the_past(b, node.inputs[0], length, total)
-        seen_value, hidden = (_filled_with(b, x) for x in (node.inputs[1:] if marks else node.inputs[:0:-1]))
-        return marks is not None and seen_value == 0 and hidden <= _ABSORBING
+        is_lower = _is_lower_triangle(b, node.inputs[0], length, total)
+        seen_value, hidden = (_filled_with(b, x) for x in (node.inputs[1:] if is_lower else node.inputs[:0:-1]))
+        return is_lower is not None and seen_value == 0 and hidden <= _ABSORBING
     node = made_by(b, value, "triangular")
     hides = node and node.options["upper"] and node.options["diagonal"] == total - length + 1
     return bool(node and hides and _filled_with(b, node.inputs[0]) <= _ABSORBING)
@@ -121,7 +121,7 @@ def _filled_with(b: Rewriter, value: Value) -> float:
     return math.nan if found is None else found
 
 
-def _marks_the_past(b: Rewriter, condition: Value, length: Size, total: Size) -> bool | None:
+def _is_lower_triangle(b: Rewriter, condition: Value, length: Size, total: Size) -> bool | None:
     """True for `key <= past + query`, False for its opposite, and None for anything else.
 
     The sizes are those of the scores. A condition that is broadcast to them may not distinguish every position.
@@ -131,10 +131,10 @@ def _marks_the_past(b: Rewriter, condition: Value, length: Size, total: Size) ->
         return None
     low, high = node.inputs if node.op.startswith("lesser") else node.inputs[::-1]
     strict, past = int(not node.op.endswith("equal")), total - length
-    for keys, queries, marks in ((low, high, True), (high, low, False)):
+    for keys, queries, is_lower in ((low, high, True), (high, low, False)):
         starts = _counts_from(b, keys, (1, total)), _counts_from(b, queries, (length, 1))
         if starts[0] is not None and starts[1] is not None:
-            return marks if starts[1] - starts[0] - (strict if marks else 1 - strict) == past else None
+            return is_lower if starts[1] - starts[0] - (strict if is_lower else 1 - strict) == past else None
     return None
 
 

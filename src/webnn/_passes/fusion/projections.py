@@ -15,7 +15,7 @@ from ..target import Target
 
 
 def merge_projections(graph: Graph, target: Target) -> Graph:
-    """The products that an imported model asks to round are left: merging them slows opening, and gains nothing."""
+    """Products for which an imported model asks reduced precision stay apart: merging those only slows the build."""
     products = [x for x in graph.nodes if x.op == "blockwise_matmul" and (x.origin or not x.options["reduced"])]
     if not products:
         return graph

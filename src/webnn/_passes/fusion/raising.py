@@ -1,4 +1,4 @@
-"""Raising small operators to larger ones of the spec, for a browser. An engine in this process finds these itself."""
+"""The fusions for a browser, which make only operators of the spec. An engine in this process finds these itself."""
 
 from __future__ import annotations
 

@@ -31,8 +31,8 @@ def fuse_rotated_halves(b: Rewriter, node: Node) -> Replacement:
 def fuse_rotate_half(b: Rewriter, node: Node) -> Replacement:
     """`x * cos + concat([-x2, x1]) * sin`, where each table is the same half twice."""
     products = _products(b, node.output, "add", node)
-    for plain, turned in (products, products[::-1]) if products else ():
-        for other, sin in either_way(turned):
+    for plain, rotated in (products, products[::-1]) if products else ():
+        for other, sin in either_way(rotated):
             concat = made_by(b, other, "concat")
             negated = concat and len(concat.inputs) == 2 and made_by(b, concat.inputs[0], "neg")
             if not concat or not negated or concat.options["axis"] != 3:

@@ -21,7 +21,7 @@ def candidate_types(data_type: DataType, allowed: Iterable[str]) -> list[DataTyp
 
 
 def can_produce(b: Rewriter, value: Value, target: Target) -> bool:
-    """False for a constant, or the result of a cast, of a type that the target has no such thing of."""
+    """False for a constant of a type that the target's constants lack, or a cast to one that its casts lack."""
     if value in b.constants:
         return value.data_type in target.allowed_tensor("constant").data_types
     node = b.producer(value)
@@ -57,7 +57,9 @@ def promote_exactly(b: Rewriter, node: Node, role: str, target: Target, ranges: 
             return True  # Whatever wraps in the wider type would have wrapped, to the same low bits.
         if other in FLOATS and node.op == "div":
             return False
-        found = [ranges.of(b, value) for value in operands] + [ranges.before_overflow(b, node)] * includes_output
+        found = [ranges.of(b, value) for value in operands]
+        if includes_output:
+            found.append(ranges.before_overflow(b, node))
         # A float that is cast back saturates where an integer would wrap.
         return all(fits(x, other) and (other not in FLOATS or fits(x, data_type)) for x in found)
 

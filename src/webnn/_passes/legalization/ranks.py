@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 from ..._graph.nodes import Node, Value
 from ..._graph.sizes import Size, product
@@ -37,6 +36,7 @@ def change_rank(b: Rewriter, node: Node) -> Replacement:
 
 
 def _repeat(b: Rewriter, node: Node, shapes: Mapping[str, Sequence[Size]], **options: object) -> list[Value] | None:
+    """Repeat the node on reshaped operands. None if they have those shapes already."""
     operands = node.operands
     if all(operands[name].shape == tuple(shape) for name, shape in shapes.items()):
         return None
@@ -65,7 +65,7 @@ def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[Value] | None:
     cut = rank - kept
     lead = node.output.shape[:cut]
     runs = _runs(
-        lead, [tuple(_role(shape[axis], lead[axis], axis) for shape in shapes.values()) for axis in range(cut)]
+        lead, [tuple(_broadcast_key(shape[axis], lead[axis], axis) for shape in shapes.values()) for axis in range(cut)]
     )
     if len(runs) != cut:
         return _repeat(b, node, {name: [*_merged(shape, runs), *shape[cut:]] for name, shape in shapes.items()})
@@ -75,7 +75,7 @@ def _broadcasting(b: Rewriter, node: Node, kept: int) -> list[Value] | None:
     return b.repeat(node, **{name: b.reshape(x, [product(lead), *x.shape[cut:]]) for name, x in whole.items()})
 
 
-def _role(size: Size, whole: Size, axis: int) -> Hashable:
+def _broadcast_key(size: Size, whole: Size, axis: int) -> Hashable:
     """Whether an operand is broadcast on an axis. Where only a run can tell, the axis is unlike any other."""
     return size == 1 if size in (1, whole) else (axis,)
 
@@ -85,11 +85,11 @@ def _around_axis(b: Rewriter, node: Node) -> list[Value] | None:
     if node.op == "concat":
         parts = [b.shaped(x, around(x.shape, axis)) for x in node.operands["inputs"]]
         return None if len(node.output.shape) == 3 else b.repeat(node, inputs=parts, axis=1)
-    vectors = node.op == "batch_normalization"
+    has_vectors = node.op == "batch_normalization"  # Its other operands have only the one axis.
     shapes = {
         name: [product(value.shape)] if (node.op, name) == ("gather", "indices") else around(value.shape, axis)
         for name, value in node.operands.items()
-        if name == "input" or not vectors
+        if name == "input" or not has_vectors
     }
     return _repeat(b, node, shapes, axis=1)
 
@@ -114,10 +114,10 @@ def _axis_by_axis(b: Rewriter, node: Node) -> list[Value] | None:
     for axis, size in enumerate(node.output.shape):
         if size != shape[axis]:
             view = around(shape, axis)
-            options: dict[str, Any] = {
-                name: [view[0] if idle is None else idle, node.options[name][axis], view[2] if idle is None else idle]
-                for name, idle in _PER_AXIS[node.op].items()
-            }
+            options = {}
+            for name, neutral in _PER_AXIS[node.op].items():
+                before, after = (view[0], view[2]) if neutral is None else (neutral, neutral)
+                options[name] = [before, node.options[name][axis], after]
             (result,), shape[axis] = b.repeat(node, input=b.shaped(result, view), **options), size
     return [result]
 
@@ -166,14 +166,14 @@ def _transpose(b: Rewriter, node: Node) -> list[Value] | None:
 
 def _quantization(b: Rewriter, node: Node) -> list[Value] | None:
     shape, blocks = node.inputs[0].shape, node.operands["scale"].shape
-    keys = [_role(blocks[axis], size, axis) for axis, size in enumerate(shape)]
+    keys = [_broadcast_key(blocks[axis], size, axis) for axis, size in enumerate(shape)]
     runs = _runs(shape, keys)
     return _repeat(b, node, {name: _merged(value.shape, runs) for name, value in node.operands.items()})
 
 
-def _addressed(b: Rewriter, node: Node) -> list[Value] | None:
+def _by_coordinates(b: Rewriter, node: Node) -> list[Value] | None:
     shape, (*lead, depth) = node.inputs[0].shape, node.operands["indices"].shape
-    count, rest = product(lead), [product(shape[depth:])] * (depth < len(shape))
+    count, rest = product(lead), [product(shape[depth:])] if depth < len(shape) else []
     shapes = {"input": [*shape[:depth], *rest], "indices": [count, depth], "updates": [count, *rest]}
     return _repeat(b, node, {name: shapes[name] for name in node.operands})
 
@@ -184,5 +184,5 @@ _OTHERS = {
     "expand": _expand,
     "transpose": _transpose,
     **dict.fromkeys(("quantize_linear", "dequantize_linear"), _quantization),
-    **dict.fromkeys(("gather_nd", "scatter_nd"), _addressed),
+    **dict.fromkeys(("gather_nd", "scatter_nd"), _by_coordinates),
 }

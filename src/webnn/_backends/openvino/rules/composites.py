@@ -30,7 +30,7 @@ lowers("mish", accuracy="relaxed")(direct())
 
 
 def _has_resize_kernel(node: Node) -> bool:
-    """It blends neighbours on the last two axes of an image, and reads the edge for any that lie outside."""
+    """The kernel blends neighbours on the last two axes of an image, and reads the edge for any that lie outside."""
     options, shape = node.options, node.output.shape
     if not is_float(node) or len(shape) != 4 or min(options["axes"], default=0) < 2 or 0 in shape:
         return False

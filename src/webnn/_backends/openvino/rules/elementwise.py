@@ -25,6 +25,7 @@ def _greater(e: Emitter, node: Node) -> str:
 
 
 def _keeping_nan(e: Emitter, node: Node, emit: Emit) -> str:
+    """Emit a kernel that loses NaN, and then restore that from the operands, unless the node is relaxed."""
     result = emit(e, node)
     assert isinstance(result, str)
     for value in node.inputs if is_float(node) and not is_relaxed(node) else ():
@@ -45,7 +46,7 @@ def _clamp(e: Emitter, node: Node) -> str:
 
 
 def _at_full_rank(e: Emitter, node: Node) -> str:
-    """With a constant of one element it becomes a clamp, which would keep the rank of the other operand."""
+    """OpenVINO turns a `max` or `min` with one number into a clamp, which keeps the rank of the other operand."""
     rank = len(node.output.shape)
     return e(onnx_name(node.op), *(e.shaped(value, padded(value.shape, rank)) for value in node.inputs))
 
@@ -53,7 +54,7 @@ def _at_full_rank(e: Emitter, node: Node) -> str:
 lowers("clamp")(functools.partial(_keeping_nan, emit=_clamp))
 lowers("relu", when=is_float)(functools.partial(_keeping_nan, emit=direct()))
 lowers("max", "min")(functools.partial(_keeping_nan, emit=_at_full_rank))
-# The reader takes an attribute of 0 for an absent one.
+# OpenVINO's ONNX reader takes an attribute of 0 for an absent one.
 lowers("hard_sigmoid", when=lambda x: is_relaxed(x) and all(x.options.values()))(direct("alpha", "beta"))
 # No formula in float32 alone meets WPT's tolerance over the whole range of these two, so ONNX Runtime gets them.
 lowers("tan", "softplus", when=lambda node: node.accuracy != "strict")(direct())
@@ -120,5 +121,5 @@ def _div(e: Emitter, node: Node) -> str:
     return _truncated(e, e("Div", *(e.converted(value, "float32") for value in node.inputs)), node.output.data_type)
 
 
-# The reader adds the diagonal to the positions, where a far one would overflow.
+# OpenVINO's ONNX reader adds the diagonal to the positions, where a far one would overflow.
 lowers("triangular")(clamped_triangular)

@@ -59,11 +59,11 @@ def _reshape(e: Emitter, node: Node) -> str | Sequence[str]:
     return e.forms[output].get(output.shape) or standard_rule("reshape")(e, node)
 
 
-OPENVINO.decomposes("l2_pool2d")  # The reader refuses a dynamic batch.
+OPENVINO.decomposes("l2_pool2d")  # OpenVINO's ONNX reader refuses a dynamic batch.
 
 
 def _has_resize_kernel(node: Node) -> bool:
-    """It resizes only the last two axes, and the standard rule moves them there only for the linear mode."""
+    """The kernel resizes only the last two axes, and the standard rule moves them there only for the linear mode."""
     is_placed = node.options["mode"] == "linear" or min(node.options["axes"]) >= 2
     # It finds positions in float32, so on a long axis a strict node must go to ONNX Runtime.
     longest = max((bounds(size)[1] for sizes in resampling.resized_axes(node) for size in sizes), default=0)
@@ -75,7 +75,7 @@ lowers("resample2d", when=_has_resize_kernel)(resampling.resize)
 
 
 def _has_recurrent_kernel(node: Node) -> bool:
-    """Its kernels lose NaN and have no peepholes, and with dynamic sizes it may run a loop at twice the cost."""
+    """The kernels lose NaN and have no peepholes, and with dynamic sizes may run a loop at twice the cost."""
     if not is_static(node.inputs[0].shape):
         return False
     usual = ("sigmoid", "tanh", "tanh")[: len(node.options["activations"])]

@@ -29,7 +29,8 @@ def _extreme(e: Emitter, node: Node, largest: bool) -> str:
     """The kernels skip NaN, and start from the furthest finite number. So a sum counts the other elements."""
     x, axes = e[node.inputs[0]], node.options["axes"]
     result = reduction.reduce(e, "ReduceMax" if largest else "ReduceMin", x, axes, node)
-    if not is_float(node) or (node.origin or node).op == "dynamic_quantize":  # That has no answer for such numbers.
+    # Dynamic quantization has no defined result for numbers that are not finite, so it needs no correction.
+    if not is_float(node) or (node.origin or node).op == "dynamic_quantize":
         return result
     start = e.number(-math.inf if largest else math.inf)
     marks = e("Where", e("IsNaN", x), x, e("Where", e("Equal", x, start), e.number(0), e.number(1)))

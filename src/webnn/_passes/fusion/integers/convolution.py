@@ -47,7 +47,7 @@ def convolve(
 
 
 def convolve_and_normalize(b: Rewriter, node: Node, operands: Operands, result: Encoding) -> Value | None:
-    """Training for quantization leaves a batch normalization after a convolution, and TensorFlow a separate bias."""
+    """Quantization-aware training leaves a batch normalization after a convolution, and TensorFlow a separate bias."""
     found = affine_after_convolution(b, node)
     return convolve(b, found[0], operands, result, found[1]) if found and found[0].accuracy == "relaxed" else None
 
@@ -138,7 +138,9 @@ def _coarsened(b: Rewriter, filter: Filter, bias: Array, ratios: Array) -> Filte
         return None
     centred[full] = coarse
     data = b.array((centred + zero).astype(numbers.dtype).reshape(numbers.shape))
-    return Filter(data, (filter.scales * factors).astype(np.float32), filter.zero, np.rint(bias / factors).astype("i4"))
+    return Filter(
+        data, (filter.scales * factors).astype(np.float32), filter.zero, np.rint(bias / factors).astype(np.int32)
+    )
 
 
 def convolved(

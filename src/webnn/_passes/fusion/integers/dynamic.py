@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...._graph.conditions import at_most
 from ...._graph.descriptor import is_static
@@ -24,8 +24,15 @@ _ZERO_POINT = ("cast", ("round_even", ("neg", ("div", _LOW, "scale"))))
 _SUMMED_AXES = {"matmul": (-1, -2), "conv2d": (1, 1), "conv3d": (1, 1)}
 
 
+class _Centred(NamedTuple):
+    """The float tensor `data - zero_point`, where both are bytes."""
+
+    data: Value
+    zero_point: Value
+
+
 def fuse_integer_operators(graph: Graph, target: Target) -> Graph:
-    """This comes before composites are decomposed, since it looks for `conv3d`."""
+    """Find the composites of dynamic quantization. It looks for `conv3d`, so it must run before decomposition."""
     if not target.has("integer_conv") or not has_quantized_activations(graph):
         return graph
     return sweep(graph, first_of(_fuse_dynamic_quantize, _fuse_integer_sums, _skip_int32, _scale_depthwise_input))
@@ -70,24 +77,25 @@ def _fuse_integer_sums(b: Rewriter, node: Node) -> Replacement:
         return None
     first, left, right = found
     x, weight = _centred(b, left), _centred(b, right)
-    if not x or not weight or product(x[1].shape) != 1 or not is_static(right.shape):
+    if not x or not weight or product(x.zero_point.shape) != 1 or not is_static(right.shape):
         return None
-    zero, zeros = b.shaped(x[1], []), weight[1]
+    zero, zeros = b.shaped(x.zero_point, []), weight.zero_point
     if first.op == "matmul":
         if zeros.shape not in ((1, 1), (1, right.shape[-1])) or at_most(right.shape[0], LONGEST_SUM) is not True:
             return None
-        return b.integer_matmul(x[0], weight[0], zero, b.shaped(zeros, zeros.shape[1:] * (zeros.shape != (1, 1))))
+        zeros = b.shaped(zeros, () if zeros.shape == (1, 1) else zeros.shape[1:])
+        return b.integer_matmul(x.data, weight.data, zero, zeros)
     options = dict(first.options)
     is_plain = (options.pop("input_layout", "nchw"), options.pop("filter_layout", "oihw")) == ("nchw", "oihw")
     if not is_plain or "bias" in first.operands or product(zeros.shape) != 1 or _is_depthwise(first):
         return None
     if at_most(product(right.shape[1:]), LONGEST_SUM) is not True:
         return None
-    return b.integer_conv(x[0], weight[0], zero, b.shaped(zeros, []), **options)
+    return b.integer_conv(x.data, weight.data, zero, b.shaped(zeros, []), **options)
 
 
 def _is_depthwise(node: Node) -> bool:
-    """Then floats are quicker than the integer kernel, and the sums are short enough to be exact in them."""
+    """Whether it is a depthwise convolution whose sums are exact in floats, which are quicker for it than integers."""
     if node.op == "matmul" or node.options.get("filter_layout", "oihw") != "oihw" or "bias" in node.operands:
         return False
     _, per_group, *window = node.inputs[1].shape
@@ -141,8 +149,9 @@ def _scale_depthwise_input(b: Rewriter, node: Node) -> Replacement:
     for sums, scale in either_way(node):
         conv = _depthwise_sums(b, unreshaped(b, sums))
         x = conv and _centred(b, conv.inputs[0])
-        if conv and x and product(scale.shape) == product(x[1].shape) == 1 and node.accuracy == "relaxed":
-            (result,) = b.repeat(conv, input=b.dequantize_linear(x[0], b.shaped(scale, x[1].shape), x[1]))
+        if conv and x and product(scale.shape) == product(x.zero_point.shape) == 1 and node.accuracy == "relaxed":
+            scaled = b.dequantize_linear(x.data, b.shaped(scale, x.zero_point.shape), x.zero_point)
+            (result,) = b.repeat(conv, input=scaled)
             return b.shaped(result, node.output.shape)
     return None
 
@@ -157,10 +166,10 @@ def _sliced(b: Rewriter, value: Value, axis: int, start: int) -> Value | None:
     return whole if all(whole.shape[at] == value.shape[at] for at in others) else None
 
 
-def _centred(b: Rewriter, value: Value) -> tuple[Value, Value] | None:
-    """Match bytes less their zero points, as floats. Returns those two."""
+def _centred(b: Rewriter, value: Value) -> _Centred | None:
+    """Match a `dequantize_linear` of bytes whose scales are all 1."""
     node = made_by(b, value, "dequantize_linear")
     if not node or node.inputs[0].data_type not in BYTES or value.data_type != "float32":
         return None
     scales = constant_data(b, node.inputs[1])
-    return (node.inputs[0], node.inputs[2]) if scales is not None and (scales == 1).all() else None
+    return _Centred(node.inputs[0], node.inputs[2]) if scales is not None and (scales == 1).all() else None

@@ -27,6 +27,8 @@ _GREATEST_SCALE = 2.0**40  # Below this, a long sum of multiples of the product 
 
 
 class Quantized(NamedTuple):
+    """A tensor of bytes, and what they stand for."""
+
     data: Value
     encoding: Encoding
 
@@ -55,7 +57,7 @@ class Weight(NamedTuple):
         """The scales and zero points as scalars or as vectors, if they vary along no other axis."""
         if self.scales.size != self.scales.shape[axis]:
             return None
-        shape = (-1,) * (self.scales.size > 1)
+        shape = (-1,) if self.scales.size > 1 else ()
         return self.scales.reshape(shape), self.zeros.reshape(shape)
 
 
@@ -88,7 +90,7 @@ def clamped(b: Rewriter, data: Value, encoding: Encoding, low: float, high: floa
 
 
 def selects(node: Node) -> bool:
-    """Whether each result is an element of the first operand, which an increasing function would not change."""
+    """Whether each result is an element of the first operand, so that the node commutes with quantization."""
     options = node.options
     if node.op == "max_pool2d":  # A window that misses the input gives 0.
         sizes = options["window_dimensions"]
@@ -113,6 +115,7 @@ class Operands:
         self._found: dict[Value, Quantized | None] = {}
 
     def working_type(self, data_type: DataType) -> DataType:
+        """The type to hold activations in. Only on ARM are the kernels as quick on int8 as on uint8."""
         return data_type if self.target.signed_activations and not self.target.loader else "uint8"
 
     def find(self, b: Rewriter, value: Value, depth: int = 0) -> Quantized | None:

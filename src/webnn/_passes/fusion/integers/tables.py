@@ -17,8 +17,8 @@ from ...encoding import Encoding
 from ...evaluation import constant_data, evaluate
 from .operands import MAX_DEPTH, Operands, Quantized
 
-_EDGES = ("quantize_linear", "dequantize_linear")
-_FREE = frozenset((*_EDGES, "identity", "relu", "clamp"))
+_CONVERSIONS = ("quantize_linear", "dequantize_linear")
+_FREE = frozenset((*_CONVERSIONS, "identity", "relu", "clamp"))
 _CHEAP = frozenset("abs add div hard_sigmoid leaky_relu linear max min mul neg prelu sigmoid sub tanh".split())
 _LOOKUP_COST = 3  # In passes of a cheap operator. Any other operator costs as much.
 _LEAST_ELEMENTS = 4096  # On fewer, the calls of a lookup take longer than the work that they save.
@@ -36,6 +36,7 @@ class Chain(NamedTuple):
         return sum((1 if x.op in _CHEAP else _LOOKUP_COST) + (not results.isdisjoint(x.inputs)) for x in working)
 
     def looked_up(self, b: Rewriter, operands: Operands, result: Encoding) -> Value:
+        """Run the chain on all 256 bytes now, and record a lookup in the results."""
         first, last = self.nodes[0], self.nodes[-1]
         source, current = first.inputs[0], b.producer(first.output)
         least, most = integer_range(source.data_type)
@@ -55,12 +56,11 @@ def chains_to_tabulate(graph: Graph) -> dict[Value, Chain]:
     """The results of `quantize_linear` that are quicker to look up than to compute."""
     b, readers, chains = reopen(graph), reader_counts(graph), dict[Value, Chain]()
     for node in graph.nodes:
+        inner = [chains[x] for x in node.inputs if x in chains]
         is_start = node.op == "dequantize_linear" and node.inputs[0].data_type in BYTES
         if is_start and (node.inputs[0] not in chains or readers[node.inputs[0]] + readers[node.output] > 2):
             found = _extended(b, Chain((), {}), node, {node.inputs[0]}) if b.data(node.inputs[0]) is None else None
-        elif (node.op in _EDGES or _is_elementwise(node)) and (
-            inner := [chains[x] for x in node.inputs if x in chains]
-        ):
+        elif inner and (node.op in _CONVERSIONS or _is_elementwise(node)):
             nodes = tuple(dict.fromkeys(each for chain in inner for each in chain.nodes))
             merged = Chain(nodes, {value: data for chain in inner for value, data in chain.scalars.items()})
             is_unary = all(chain.nodes[0] is nodes[0] for chain in inner) and len(nodes) < 2 * MAX_DEPTH
@@ -90,6 +90,6 @@ def _extended(b: Rewriter, chain: Chain, node: Node, variables: set[Value]) -> C
         if product(value.shape) != 1 or (data := constant_data(b, value)) is None:
             return None
         scalars[value] = data.reshape(1)
-    if node.op in _EDGES and variables != {node.inputs[0]}:
+    if node.op in _CONVERSIONS and variables != {node.inputs[0]}:
         return None
     return Chain((*chain.nodes, node), scalars)
