@@ -12,7 +12,7 @@ from sampling import SPEC_OPERATORS, Draw, Recording, arguments, first_operand
 from support import assert_close
 
 import webnn
-from webnn._backends.ort.fallback import _from_engine, _to_engine
+from webnn._backends.ort.values import from_ort_value, to_ort_value
 from webnn._conformance import graphs
 from webnn._conformance.compare import compare
 from webnn._conformance.values import array
@@ -51,8 +51,8 @@ def in_onnxruntime(folder, feeds):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
-    values = {name: _to_engine(data) for name, data in feeds.items()}  # NumPy cannot pass 4-bit types.
-    return [_from_engine(value) for value in session.run_with_ort_values(None, values)]
+    values = {name: to_ort_value(data) for name, data in feeds.items()}  # NumPy cannot pass 4-bit types.
+    return [from_ort_value(value).copy() for value in session.run_with_ort_values(None, values)]
 
 
 def both_ways(context, folder, feeds):

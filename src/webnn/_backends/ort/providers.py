@@ -90,9 +90,8 @@ def _options(name: str, kind: Kind) -> dict[str, str]:
         return {"ModelFormat": "MLProgram"}  # The other format runs in float16.
     if name == _QNN:
         return {"backend_type": "htp" if kind == "npu" else "gpu"}
-    if (
-        name == OPENVINO_PROVIDER and kind != "npu"
-    ):  # Its defaults are float16 on a GPU, and bfloat16 on some processors.
+    if name == OPENVINO_PROVIDER and kind != "npu":
+        # Its defaults are float16 on a GPU, and bfloat16 on some processors.
         return {"load_config": json.dumps({kind.upper(): {"INFERENCE_PRECISION_HINT": "f32"}})}
     return {}
 
