@@ -16,7 +16,13 @@ from support import python
 import webnn
 
 SOURCE = Path(webnn.__file__).parent
-NOTATION = " ".join([*sorted({*SPEC_OPERATORS} - {"concat"}), "T", "flatten", "squeeze", "unsqueeze"])
+# The names that are both methods and functions of `ops`, beside the spec's operators.
+SHARED = """all amax amin any argmax argmin chunk cumsum flatten flip log_softmax masked_fill mean permute prod
+    repeat_interleave rsqrt square squeeze std sum topk tril triu unbind unsqueeze var"""
+FUNCTIONS = f"""{SHARED} arange cat dropout einsum full full_like interpolate layer_norm ones ones_like rms_norm
+    scaled_dot_product_attention silu stack zeros zeros_like"""
+NOTATION = f"""{" ".join({*SPEC_OPERATORS} - {"concat"})} {SHARED} T astype bool contiguous detach device dim dtype
+    expand_as float half int item long ndim numel repeat size t to tolist type_as view"""
 
 MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "
@@ -46,7 +52,7 @@ def public(thing):
 def test_public_names():
     assert public(webnn) == {*webnn.__all__, "nn", "onnx", "ops"}
     assert public(webnn.nn) == set(webnn.nn.__all__)
-    assert public(webnn.ops) == {*webnn.ops.__all__} == {*SPEC_OPERATORS}
+    assert public(webnn.ops) == {*webnn.ops.__all__, "all", "any", "sum"} == {*SPEC_OPERATORS, *FUNCTIONS.split()}
     assert public(webnn.onnx) == set(webnn.onnx.__all__)
     assert all(getattr(webnn, name).__name__ == name for name in webnn.__all__)
     assert {name: public(getattr(webnn, name)) for name in MEMBERS} == {k: set(v.split()) for k, v in MEMBERS.items()}
@@ -152,9 +158,16 @@ def test_type_checkers_see_the_operators(tmp_path):
         "y: webnn.MLOperand = (x.conv2d(x, strides=[2, 2]) + webnn.ops.pad(x, [1], [1], mode='edge')).relu()\n"
         "x.rleu()\n"
         "webnn.ops.pad(x, [1], [1], mode='wrap')\n"
+        "z: webnn.MLOperand = x.softmax(dim=-1).sum(axis=-1, keepdims=True).view(-1, x.size(0)).max(dim=0).values\n"
+        "z = webnn.ops.interpolate(webnn.ops.cat([z.max(), z[x] % 2], dim=-1), scale_factor=2).float().topk(2)[1]\n"
+        "x.sum(keep=True)\n"
+        "webnn.ops.mean(x, dim='rows')\n"
+        "x.max(dim=1).relu()\n"
+        "webnn.nn.Conv1d(1, 1, 3, padding='full')\n"
     )
     report, _, _ = api.run(["--strict", "--cache-dir", str(tmp_path), str(program)])
-    assert [line.split(":")[1] for line in report.splitlines() if ": error:" in line] == ["5", "6", "8", "9"], report
+    lines = [int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line]
+    assert lines == [5, 6, 8, 9, 12, 13, 14, 15], report
 
 
 def test_names_may_hold_any_character(context, b):

@@ -419,10 +419,30 @@ for size, length in ((7, 4), (5, 9), (130, 130), (131, 131), (200, 262)):
         case("dft", formulas.dft, False, input=normal(3, size, 2, parts), **options)
 
 
+# Python's division, and Einstein summation.
+
+for op, formula in (("floor_divide", lambda a, b: a // b), ("remainder", lambda a, b: a % b)):
+    case(op, formula, False, 0, a=integers("int32", 3, 5), b=np.int32([7, -7, 1, -1, 300]))
+    case(op, formula, False, 0, a=integers("uint8", 3, 5), b=np.uint8([7]))
+    case(op, formula, False, 0, a=f32(np.arange(-7, 8).reshape(3, 5)), b=f32([2, -2, 0.5, 0.75, 9]))
+case(
+    "remainder",
+    lambda a, b: a % b,
+    False,
+    0,
+    a=abs(normal(3, 5)) * f32(10.0 ** np.arange(0, 10, 2)),
+    b=f32([0.1, 7]).reshape(2, 1, 1),
+)
+for equation, shapes in (("ij,jk", [(3, 5), (5, 7)]), ("ii->i", [(3, 3)]), ("...j,j,k->k...", [(3, 2, 5), (1,), (7,)])):
+    for make in (normal, lambda *shape: integers("int32", *shape)):
+        inputs = [make(*shape) for shape in shapes]
+        case("einsum", lambda inputs, equation: np.einsum(equation, *inputs), False, inputs=inputs, equation=equation)
+
+
 def recorded(case, dynamic):
     """The graph of one call, and its inputs."""
-    b, inputs, feeds, arguments = Builder(), {}, {}, dict(case.arguments)
-    for name, item in case.arguments.items():
+    b, inputs, feeds, arguments = Builder(), {}, {}, spread_out(case.arguments)
+    for name, item in dict(arguments).items():
         if isinstance(item, Constant):
             data_type = item.array.dtype.name
             arguments[name] = b.constant(pack(np.array(item.array), data_type), item.array.shape, data_type)
@@ -434,8 +454,21 @@ def recorded(case, dynamic):
             ]
             arguments[name] = inputs[name] = Value(tuple(sizes), item.dtype.name)
             feeds[name] = item
-    results = b.call(case.op, arguments, "the label", "relaxed")
+    results = b.call(case.op, gathered(arguments), "the label", "relaxed")
     return b.finish(inputs, {f"y{i}": y for i, y in enumerate(listed(results))}), feeds
+
+
+def spread_out(arguments):
+    """The arguments, with a name for each item of the list `inputs`."""
+    items = {f"inputs{index}": x for index, x in enumerate(arguments.get("inputs", ()))}
+    return {name: x for name, x in arguments.items() if name != "inputs"} | items
+
+
+def gathered(arguments):
+    """The inverse of `spread_out`."""
+    items = [x for name, x in arguments.items() if name.startswith("inputs")]
+    others = {name: x for name, x in arguments.items() if not name.startswith("inputs")}
+    return others | {"inputs": items} if items else others
 
 
 def listed(results):
@@ -500,15 +533,16 @@ def test_a_composite_is_saved_and_exported_decomposed(reference, op, tmp_path):
 
 
 @pytest.mark.parametrize("op", COMPOSITES)
-def test_a_composite_is_not_public_but_a_users_builder_can_record_it(reference, op):
+def test_a_composite_is_not_a_method_of_a_users_builder_which_can_record_it(reference, op):
     builder, case = webnn.MLGraphBuilder(reference), cases_of(op)[0]
-    assert not any(hasattr(x, op) for x in (builder, webnn.ops, webnn.MLOperand, webnn.MLTensor))
+    assert not hasattr(builder, op)
     graph, feeds = recorded(case, False)
     arguments = {
-        name: builder.constant(x.array) if isinstance(x, Constant) else x for name, x in case.arguments.items()
+        name: builder.constant(x.array) if isinstance(x, Constant) else x
+        for name, x in spread_out(case.arguments).items()
     }
     arguments |= {name: builder.input(name, x.shape, x.dtype) for name, x in feeds.items()}
-    results = listed(builder._call(OPERATORS[op], (), arguments, ""))
+    results = listed(builder._call(OPERATORS[op], (), gathered(arguments), ""))
     actual = reference.compute(builder.build({f"y{i}": y for i, y in enumerate(results)}), feeds)
     assert_all_close(list(actual.values()), run(reference, graph, feeds), 0)
 

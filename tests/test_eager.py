@@ -105,15 +105,15 @@ def test_numbers_and_arrays_find_their_type(context):
 
 
 def test_refusals(reference):
-    x, whole = webnn.tensor(X), webnn.tensor([1, 2], "uint8")
+    x, whole = webnn.tensor(X), webnn.tensor([1, 2], "int8")
     for call, message in [
-        (lambda: whole * 0.5, "mul: b holds floats, but the data type is uint8"),
-        (lambda: whole + 256, "does not fit in uint8"),
+        (lambda: whole * 0.5, "mul: b holds floats, but the data type is int8"),
+        (lambda: whole + 256, "does not fit in int8"),
         (lambda: whole / 2, "would truncate"),
-        (lambda: x + whole, "b is uint8, but a is float32"),
+        (lambda: x + whole, "b is int8, but a is float32"),
         (lambda: ops.add(f32([1]), np.float16([1]), label="sum"), r"add \[sum\]: b is float16"),
         (lambda: x + webnn.tensor(X, context=reference), "b belongs to another context"),
-        (lambda: x[[0, 1]], "use gather"),
+        (lambda: x[1.0], "an index takes whole numbers"),
         (lambda: x[2:], "selects nothing"),
         (lambda: x.reshape(5, -1), "has 24 elements, which do not fill"),
         (lambda: x.reshape(-1, -1), "beside one -1"),

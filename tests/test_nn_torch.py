@@ -1,4 +1,4 @@
-"""Every layer against PyTorch itself, eagerly and traced, and loading PyTorch's own tensors."""
+"""Fully masked attention against PyTorch itself, and loading PyTorch's own tensors. `habit_cases` has every layer."""
 
 import math
 
@@ -27,7 +27,7 @@ def normal(*shape):
     return f32(rng.normal(size=shape))
 
 
-def compare(torch, make, *args, tolerance=1e-4, **kwargs):
+def compare(torch, make, *args, **kwargs):
     """`make` builds the layer from either library's `nn`."""
     theirs = make(torch.nn).eval()
     for name, value in theirs.state_dict().items():
@@ -40,60 +40,10 @@ def compare(torch, make, *args, tolerance=1e-4, **kwargs):
     for run in (ours, webnn.function(ours)):
         for (_, actual), (_, wanted) in zip(leaves(run(*args, **kwargs)), leaves(expected), strict=True):
             if actual is not None or wanted is not None:
-                np.testing.assert_allclose(actual.numpy(), wanted.numpy(), tolerance, tolerance, strict=True)
+                np.testing.assert_allclose(actual.numpy(), wanted.numpy(), 1e-4, 1e-4, strict=True)
 
 
-IMAGE, STEPS, STATE = normal(2, 4, 5, 7), normal(3, 2, 4), normal(4, 3, 5)
-EXTREMES = f32([[math.nan, math.inf, 1], [-0.0, 1e-20, 3], [-3, 6, 100], [-100, 1e4, -1e4]])
-LAYERS = [
-    (lambda nn: nn.Linear(7, 3), IMAGE),
-    (lambda nn: nn.Linear(7, 1, False), IMAGE[0, 0, 0]),
-    (lambda nn: nn.Embedding(5, 3), np.array([[4, 0], [1, 1]])),
-    (lambda nn: nn.Conv2d(4, 6, (3, 2), (2, 1), (3, 0), (1, 2), 2), IMAGE),
-    (lambda nn: nn.Conv2d(4, 8, 3, padding=1, groups=4, bias=False), IMAGE),
-    (lambda nn: nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 0), (1, 2), 2, True, 2), IMAGE),
-    (lambda nn: nn.MaxPool2d(3, 2, 1), IMAGE - 9),
-    (lambda nn: nn.MaxPool2d(2, 3, 1, ceil_mode=True), IMAGE - 9),  # The last window would start in the padding.
-    (lambda nn: nn.MaxPool2d(2, None, 1, 2, ceil_mode=True), IMAGE - 9),
-    (lambda nn: nn.Sequential(nn.MaxPool2d(2, None, 1, 3), nn.Tanh()), IMAGE[:, :, :2]),  # A window misses the image.
-    (lambda nn: nn.AvgPool2d((2, 4), (2, 3), 1, True), IMAGE),
-    (lambda nn: nn.AvgPool2d((2, 4), (2, 3), 1, True, False), IMAGE),
-    (lambda nn: nn.AvgPool2d(6, ceil_mode=True), IMAGE),
-    (lambda nn: nn.AdaptiveAvgPool2d(1), IMAGE),
-    (lambda nn: nn.AdaptiveAvgPool2d((9, 3)), IMAGE),
-    (lambda nn: nn.BatchNorm2d(4, 0.1), IMAGE),
-    (lambda nn: nn.BatchNorm2d(4, affine=False), IMAGE),
-    (lambda nn: nn.LayerNorm([5, 7], 1e-12, bias=False), IMAGE),
-    (lambda nn: nn.LayerNorm(3), EXTREMES),
-    (lambda nn: nn.RMSNorm([5, 7], 0.5), IMAGE),
-    (lambda nn: nn.RMSNorm(7), IMAGE * 1e-4),  # The default `eps` matters here.
-    (lambda nn: nn.RMSNorm(3, elementwise_affine=False), EXTREMES),
-    (lambda nn: nn.LSTM(4, 5, bias=False), STEPS),
-    (lambda nn: nn.LSTM(4, 5, 2, batch_first=True, bidirectional=True), STEPS, (STATE, -STATE)),
-    (lambda nn: nn.GRU(4, 5, 3), STEPS * 100),
-    (lambda nn: nn.GRU(4, 5, 2, False, True, bidirectional=True), STEPS, STATE),
-    (lambda nn: nn.MultiheadAttention(4, 2, bias=False, batch_first=True), STEPS, -STEPS, STEPS * 2),
-    (lambda nn: nn.Sequential(nn.Flatten(-3, -2), nn.Identity(), nn.Softmax(1), nn.Flatten()), IMAGE),
-    (lambda nn: nn.Softmax(-1), EXTREMES),
-    (lambda nn: nn.LeakyReLU(-2), EXTREMES),
-    (lambda nn: nn.GELU("tanh"), EXTREMES),
-    (lambda nn: nn.GELU(), EXTREMES[1:]),
-    *[
-        (lambda nn, name=name: getattr(nn, name)(), EXTREMES)
-        for name in "ReLU ReLU6 SiLU Hardswish Sigmoid Tanh".split()
-    ],
-]
-
-
-@pytest.mark.parametrize("case", LAYERS, ids=lambda case: type(case[0](nn)).__name__)
-def test_layer(torch, case):
-    compare(torch, *case)
-
-
-def test_rms_normalization_of_float16_does_not_overflow(torch):
-    compare(torch, lambda nn: nn.RMSNorm(7, elementwise_affine=False), (IMAGE * 500).astype("f2"), tolerance=2e-3)
-
-
+STEPS = normal(3, 2, 4)
 LEFT_PADDING, CAUSAL = np.array([[1, 0, 0], [0, 0, 0]], bool), np.triu(np.ones((3, 3), bool), 1)
 MASKS = {
     "together": {"key_padding_mask": LEFT_PADDING, "attn_mask": CAUSAL},

@@ -189,6 +189,10 @@ FAULTS = {  # Each gave a wrong value, an error or a crash.
     "a split before a strided pointwise filter": lambda b, x: b.conv2d(
         b.mul(*b.split(x.reshape([1, 4, 4, 6]), 2, axis=1)), ones(b, 3, 2, 1, 1), strides=[2, 2]
     ),
+    "elements of a slice": lambda b, x: [
+        part.gather_elements(b.constant(np.int32([[-1, 0, 2], [1, -2, 9]])), axis=axis)
+        for part, axis in ((x[:, :3], 0), (x[:, :4], 1), (x.reshape(2, 2, -1)[0, :, :4], 1))
+    ],
     "GELU after a max pooling": lambda b, x: negative_maxima(b, x).gelu(),
     "GELU after a max pooling and tanh": lambda b, x: negative_maxima(b, x).tanh().gelu(),
     "a test for NaN in a fused loop": lambda b, x: b.is_nan(y := x * 3).cast("float32") + y,

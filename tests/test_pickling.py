@@ -111,6 +111,30 @@ def test_a_session_never_comes_back_as_another_model(tmp_path, external):
         pickle.dumps(session)
 
 
+def released_layers(nn):
+    """Each layer of the first release that has settings, with an input. That release pickled them for the next test."""
+    image, steps = np.float32(np.arange(40).reshape(1, 2, 4, 5) % 7), np.float32(np.arange(12).reshape(3, 2, 2) / 9)
+    on_images = [
+        nn.Conv2d(2, 2, 3, padding=1), nn.ConvTranspose2d(2, 1, 2, 2, output_padding=1),
+        nn.MaxPool2d(2, ceil_mode=True), nn.AvgPool2d(2, padding=1), nn.AdaptiveAvgPool2d((2, 3)),
+        nn.BatchNorm2d(2), nn.LayerNorm(5), nn.RMSNorm(5),
+        nn.Sequential(nn.Linear(5, 1), nn.LeakyReLU(), nn.GELU(), nn.Softmax(1), nn.Flatten()),
+    ]  # fmt: skip
+    pairs = [(layer, [image]) for layer in on_images]
+    pairs += [(nn.LSTM(2, 1), [steps]), (nn.GRU(2, 1), [steps]), (nn.MultiheadAttention(2, 1), [steps] * 3)]
+    for layer, _ in pairs:
+        shapes = {name: x.shape for name, x in layer.named_parameters()}
+        layer.load_state_dict({name: np.linspace(0.1, 1, np.prod(x)).reshape(x) for name, x in shapes.items()})
+    return pairs
+
+
+def test_each_layer_that_the_first_release_pickled_gives_what_a_new_one_does():
+    stored = pickle.loads((Path(__file__).parent / "data/version-1-layers.pickle").read_bytes())
+    for old, (new, args) in zip(stored, released_layers(webnn.nn), strict=True):
+        assert (type(old), repr(old).partition("(")[0]) == (type(new), type(new).__name__)
+        np.testing.assert_array_equal(old(*args)[0].numpy(), new(*args)[0].numpy())
+
+
 def test_a_module_that_the_first_release_pickled_opens():
     module = pickle.loads((Path(__file__).parent / "data/version-1-module.pickle").read_bytes())
     np.testing.assert_allclose(module(np.float32([[1, 3]])).numpy(), [[0, 1]], atol=1e-4)

@@ -136,7 +136,7 @@ def create_context_async(
     return promise
 
 
-_in_use: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.use", default=None)
+in_use: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.use", default=None)
 _shared: MLContext | None = None
 _shared_lock = new_lock()
 
@@ -144,7 +144,7 @@ _shared_lock = new_lock()
 def default_context() -> MLContext:
     """The context of the innermost `use` block, or else one for the whole process, which is replaced if it is lost."""
     global _shared
-    if (context := _in_use.get()) is not None:
+    if (context := in_use.get()) is not None:
         return context
     if (context := _shared) is not None and timeline_of(context).loss is None:
         return context
@@ -171,11 +171,11 @@ def use(context: MLContext) -> Iterator[MLContext]:
     """Make `context` the default inside a `with` block, for this thread or task. Leaving does not destroy it."""
     if not isinstance(context, MLContext):
         raise ValidationError(f"use: context must be an MLContext, not {brief(context)}")
-    token = _in_use.set(context)
+    token = in_use.set(context)
     try:
         yield context
     finally:
-        _in_use.reset(token)
+        in_use.reset(token)
 
 
 Recipe: TypeAlias = tuple[tuple[str, Any], ...] | None

@@ -33,6 +33,12 @@ def users_line() -> str:
     return "an unknown line"
 
 
+def users_stack_level() -> int:
+    """The `stacklevel` with which the caller's warning names the innermost running line that is not ours."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, frame in enumerate(frames, 1) if _package(frame) != "webnn"), 1)
+
+
 def values_in_traceback(error: BaseException, name: str) -> list[object]:
     """What a local variable held in each frame that the error passed through, the innermost last."""
     return [frame.f_locals.get(name) for frame, _ in traceback.walk_tb(error.__traceback__)]

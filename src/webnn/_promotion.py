@@ -12,6 +12,7 @@ from ._graph.data_types import DataType
 from ._graph.nodes import Accuracy
 from ._operators.definition import OPERATORS
 from ._operators.notation import Notation
+from ._operators.notation.arguments import count_from_start, renamed
 from ._runtime import host_data
 
 
@@ -19,7 +20,7 @@ class Call:
     """An operator's call, parsed. Each of its `operands` is an operand, a tensor, a weight or `HostData`.
 
     `roles` has the name of each operand's parameter. Besides `label`, every operator takes the private keyword
-    `_relaxed`, which gives its node relaxed accuracy.
+    `_relaxed`, which gives its node relaxed accuracy. Unlike the builder's, a call may have negative axes and aliases.
     """
 
     def __init__(self, name: str, args: Sequence[object], kwargs: Mapping[str, Any]) -> None:
@@ -30,8 +31,10 @@ class Call:
             raise ValidationError(f"{name}: label must be a string, not {brief(self.label)}")
         self.what = subject(name, self.label)
         try:
-            self.options = self.op.match(args, options)
+            self.options = self.op.match(args, renamed(options, self.op.parameters) if options else options)
             self._find_operands()
+            if self.options and self.operands:
+                count_from_start(self.options, len(self.operands[0].shape))
         except ValidationError as error:
             raise self.refusal(error) from None
 

@@ -1,19 +1,14 @@
-"""The spec's operators as functions. Given tensors or arrays one runs now; given an operand it adds a node.
+"""Operators as functions. Given tensors or arrays one runs now; given an operand it adds a node.
 
-The arguments are those of the `MLGraphBuilder` method of the same name.
+The spec's take the arguments of the `MLGraphBuilder` method of the same name, with negative axes and PyTorch's aliases
+too. The others have the names and arguments of PyTorch's.
 """
 
-import typing as _typing
+import builtins as _builtins
 
-from ._contexts import default_context as _default_context
-from ._eager.operators import apply as _apply
-from ._operators.calls import described as _described
+from ._functional.table import FUNCTIONS as _FUNCTIONS
 from ._operators.definition import OPERATORS as _OPERATORS
 
-
-def _function(name: str) -> _typing.Callable[..., _typing.Any]:
-    return _described(lambda *args, **options: _apply(name, args, options, _default_context), _OPERATORS[name])
-
-
-__all__ = [name for name, op in _OPERATORS.items() if op.in_spec]
-globals().update({name: _function(name) for name in __all__})
+# `import *` gives the spec's operators, and leaves Python's `sum`, `any` and `all` alone.
+__all__ = [name for name in _FUNCTIONS if name in _OPERATORS or name not in vars(_builtins)]
+globals().update(_FUNCTIONS)

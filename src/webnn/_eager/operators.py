@@ -115,7 +115,7 @@ def _compile(context: MLContext, call: Call) -> tuple[Executable, Plan, bool]:
     )
     values: list[Any] = [*inputs, *node.outputs]
     plain = all(is_static(x.shape) and x.data_type not in FOUR_BIT for x in values)
-    small = plain and sum(math.prod(x.shape) for x in values) <= SMALL
+    small = plain and not call.op.composite and sum(math.prod(x.shape) for x in values) <= SMALL
     program = LoneOperator(node) if small and context.device == CPU else None
     executable = Executable(what, graph, backend_of(context), program=program)
     return executable, executable.plan(what, tuple(x.shape for x in call.operands)), isinstance(result, list)

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from .chained import Chained
 from .definition import OPERATORS, Operator
 from .notation import Notation
+from .notation.chained import Chained
 
 
 def described(function: Callable[..., Any], op: Operator, *, method: bool = False) -> Callable[..., Any]:
@@ -40,5 +40,5 @@ def add_methods() -> None:
         return lambda self, /, *args, **options: self._apply(name, (self, *args), options)
 
     for name, op in OPERATORS.items():
-        if op.in_spec and name != "concat" and name not in vars(Notation):
+        if op.in_spec and name != "concat" and not hasattr(Notation, name):
             setattr(Chained, name, described(chained(name), op, method=True))

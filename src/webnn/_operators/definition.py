@@ -31,7 +31,7 @@ T = TypeVar("T")
 # What a pass may assume of an operator.
 # - "elementwise": each element of the result depends only on the broadcast operands' elements at the same place.
 # - "moves": each element of the result is an element of a data operand, and nothing is computed.
-# - "composite": the spec lacks it, and it is defined by its decomposition. No file or public API names it.
+# - "composite": the spec lacks it, and it is defined by its decomposition. No file names it, nor the builder.
 # - "extension": the spec lacks it, but it is a primitive that graphs with dynamic dimensions need.
 Trait: TypeAlias = Literal["elementwise", "moves", "composite", "extension"]
 

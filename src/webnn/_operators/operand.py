@@ -35,6 +35,11 @@ class MLOperand(Notation):
         """The type of the elements, as the spec's string."""
         return self._value.data_type
 
+    @property
+    def device(self) -> Any:
+        """The `Device` of its builder's context."""
+        return builder_of(self)._context.device
+
     def __repr__(self) -> str:
         return f"<MLOperand {self._value.descriptor}>"
 

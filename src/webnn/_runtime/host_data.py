@@ -29,6 +29,7 @@ from .._graph.data_types import (
 from .._graph.descriptor import MLOperandDescriptor, is_static
 from .._graph.signature import match_shapes
 from .._graph.sizes import Shape
+from .._operators.notation import Notation
 
 Raw: TypeAlias = bytes | bytearray | memoryview
 
@@ -192,4 +193,4 @@ def _holds_arrays(value: object) -> bool:
     """Whether a nested list is of NumPy's values, which carry a type of their own."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
-    return hasattr(value, "dtype")
+    return hasattr(value, "dtype") and not isinstance(value, Notation)

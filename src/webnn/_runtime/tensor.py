@@ -203,11 +203,6 @@ class MLTensor(Resource, Notation):
     def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
         return self._context._run_operator(op, args, options)
 
-    def _item(self, use: str) -> Any:
-        if math.prod(self.shape) != 1:
-            raise ValidationError(f"a tensor of shape {list(self.shape)} is not {use}; reduce it to one element first")
-        return self.numpy().item()
-
     def _check_fits(self, what: str, shape: tuple[int, ...]) -> None:
         if shape != self._shape:
             match_shapes([(what, self._declared, shape)])

@@ -15,6 +15,7 @@ from typing import Any
 
 from .._builder import capture, context_of_builder
 from .._contexts import Recipe, context_from, context_of, default_context, recipe, use
+from .._cpython import users_stack_level
 from .._creation import as_tensor
 from .._eager.numerics import checking
 from .._errors import ValidationError, brief
@@ -177,7 +178,7 @@ class Function(Picklable):
                 f"{_changes(last, summary)}. Pass a number that varies as an array, and give concrete() a dynamic "
                 "dimension for a size that does",
                 RuntimeWarning,
-                stacklevel=6,
+                stacklevel=users_stack_level(),
             )
 
     def _note_change(self, attribute: str | None) -> None:

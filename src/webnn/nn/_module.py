@@ -6,17 +6,21 @@ import importlib
 import os
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 
-from .._contexts import context_of
+from .._contexts import context_of, default_context, in_use
 from .._creation import as_tensor
 from .._errors import NotSupportedError, ValidationError, brief, listed
 from .._graph.data_types import Array
+from .._graph.descriptor import describe
 from .._operators.notation import Notation
+from .._operators.notation.conversions import check_device, is_device
+from .._operators.operand import MLOperand
 from .._runtime import host_data
-from .._runtime.tensor import MLTensor
+from .._runtime.tensor import MLTensor, context_among
 from .._runtime.weights import assign, assign_from
 from .._tracing.nests import is_tensor, leaves, mapped
 from .._tracing.watching import Watched, attributes, outdate_traces
@@ -32,6 +36,8 @@ class Module(Watched):
     """
 
     forward: Callable[..., Any]
+    training = False
+    __buffers: Mapping[str, bool] = MappingProxyType({})  # Whether each registered buffer is in the state dict.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(self, "forward"):
@@ -44,11 +50,22 @@ class Module(Watched):
                 lambda _, x: as_tensor(x, context) if is_tensor(x) and not isinstance(x, Notation) else x,
                 (args, kwargs),
             )
-        return self.forward(*args, **kwargs)
+        if (home := context_among(args)) is None or home is in_use.get():
+            return self.forward(*args, **kwargs)
+        token = in_use.set(home)  # What `forward` makes from weights alone must be where its input is.
+        try:
+            return self.forward(*args, **kwargs)
+        finally:
+            in_use.reset(token)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if isinstance(attributes(self).get(name), Parameter) and is_tensor(value) and not isinstance(value, Parameter):
-            raise ValidationError(f"{name} is a Parameter; assign another, or give it a value with load_state_dict()")
+        if is_tensor(value) and not isinstance(value, Parameter):
+            if name in attributes(self).get("_Module__buffers", ()):
+                value = _as_buffer(name, value)
+            elif isinstance(attributes(self).get(name), Parameter):
+                raise ValidationError(
+                    f"{name} is a Parameter; assign another, or give it a value with load_state_dict()"
+                )
         super().__setattr__(name, value)
 
     def _note_replaced(self, value: object) -> None:
@@ -56,9 +73,51 @@ class Module(Watched):
         for _, parameter in _parameters(value):
             assign_from(parameter, parameter)  # The same value, as a new version.
 
+    def register_buffer(self, name: str, tensor: object, persistent: bool = True) -> None:
+        """Keep a copy of a tensor as a `Parameter`. Unless it is `persistent`, the state dict leaves it out."""
+        buffer = None if tensor is None else _as_buffer(name, tensor)
+        setattr(self, name, buffer)
+        self.__buffers = {**self.__buffers, name: persistent}
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Assign an attribute."""
+        setattr(self, name, param)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Assign an attribute."""
+        setattr(self, name, module)
+
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """Each parameter, with its dotted name."""
-        return ((name[1:], parameter) for name, parameter in _parameters(self))
+        """Each entry of the state dict, with its dotted name. Persistent buffers are among them."""
+        members = list(named_members("", self))
+        transient = {
+            f"{path}.{name}"
+            for path, module in members
+            if isinstance(module, Module)
+            for name, persistent in module.__buffers.items()
+            if not persistent
+        }
+        return ((path[1:], x) for path, x in members if isinstance(x, Parameter) and path not in transient)
+
+    def parameters(self) -> Iterator[Parameter]:
+        """Those of `named_parameters`, with a tied one only once."""
+        return iter({id(x): x for _, x in self.named_parameters()}.values())
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """The module and all those inside it, each once, with its dotted name."""
+        found: dict[int, tuple[str, Module]] = {}
+        for path, member in named_members("", self):
+            if isinstance(member, Module):
+                found.setdefault(id(member), (path[1:], member))
+        return iter(found.values())
+
+    def modules(self) -> Iterator[Module]:
+        """Those of `named_modules`."""
+        return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly inside it, each once."""
+        return iter({id(child): child for _, child in _children(self)}.values())
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of each parameter's value."""
@@ -105,55 +164,85 @@ class Module(Watched):
                 outdate_traces(member, f"the weights of {type(self).__name__}")
         return self
 
+    def eval(self) -> Self:
+        """The module itself, which is always in inference mode."""
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Only `train(False)`, which is `eval()`, is supported."""
+        if mode:
+            raise NotSupportedError(
+                f"{type(self).__name__}: there is no training mode; train in PyTorch, and load the weights"
+            )
+        return self
+
+    def to(self, device: object) -> Self:
+        """The module itself, if `device` is that of the default context. A module runs where its input is."""
+        if not is_device(device):
+            raise NotSupportedError(
+                f"to: a module's weights cannot be converted to {brief(device)}; see webnn.quantize"
+            )
+        check_device("to", device, default_context().device)
+        return self
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows: the attributes that hold plain values, and the parameters' shapes."""
+        shown = {
+            name: describe(value.shape, value.data_type) if isinstance(value, Parameter) else repr(value)
+            for name, value in self._members().items()
+            if not name.startswith("_") and _is_setting(value)
+        }
+        return ", ".join(f"{name}={text}" for name, text in shown.items())
+
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        lines = [f"{name}={value!r}," for name, value in self._members().items() if not name.startswith("_")]
-        if not any(isinstance(x, Module) for _, x in leaves(self._members())):
-            return f"{type(self).__name__}({' '.join(lines).removesuffix(',')})"
-        return "\n".join([f"{type(self).__name__}(", *lines]).replace("\n", "\n    ") + "\n)"
+        children = [f"({name}): {child!r}" for name, child in _children(self)]
+        if not children:
+            return f"{type(self).__name__}({self.extra_repr()})"
+        lines = [f"{type(self).__name__}(", *filter(None, [self.extra_repr()]), *children]
+        return "\n".join(lines).replace("\n", "\n  ") + "\n)"
 
     def _members(self) -> dict[str, Any]:
         return self.__dict__
 
 
-class Sequential(Module):
-    """Applies its layers in turn. Their parameters are named by position, as in "0.weight"."""
+def named_members(
+    name: str, value: object, outer: tuple[int, ...] = (), *, deep: bool = True
+) -> Iterator[tuple[str, object]]:
+    """A value and everything nested in it, by dotted name. A reference back to a parent is not followed.
 
-    def __init__(self, *layers: Callable[[Any], Any]) -> None:
-        for index, layer in enumerate(layers):
-            if not callable(layer):
-                raise ValidationError(f"Sequential: layer {index} must be callable, not {brief(layer)}")
-        self._layers = layers
-
-    def forward(self, x: Any) -> Any:
-        for layer in self._layers:
-            x = layer(x)
-        return x
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self._layers[index]) if isinstance(index, slice) else self._layers[index]
-
-    def __len__(self) -> int:
-        return len(self._layers)
-
-    def _members(self) -> dict[str, Any]:
-        others = {name: value for name, value in self.__dict__.items() if name != "_layers"}
-        return {str(index): layer for index, layer in enumerate(self._layers)} | others
-
-
-def named_members(name: str, value: object, outer: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-    """A value and everything nested in it, by dotted name. A reference back to a parent is not followed."""
+    Only if `deep` does it look inside a module.
+    """
     if id(value) in outer:
         return
     yield name, value
-    inner = value._members() if isinstance(value, Module) else value
+    inner = value._members() if deep and isinstance(value, Module) else value
     if isinstance(inner, list | tuple | dict):
         for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
-            yield from named_members(f"{name}.{key}", item, (*outer, id(value)))
+            yield from named_members(f"{name}.{key}", item, (*outer, id(value)), deep=deep)
 
 
 def _parameters(value: object) -> Iterator[tuple[str, Parameter]]:
     return ((path, member) for path, member in named_members("", value) if isinstance(member, Parameter))
+
+
+def _children(module: Module) -> list[tuple[str, Module]]:
+    """The modules among the attributes and in their plain containers, by dotted name."""
+    members = named_members("", module._members(), deep=False)
+    return [(path[1:], member) for path, member in members if isinstance(member, Module)]
+
+
+def _is_setting(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(isinstance(item, int | float | None) for item in value)
+    return isinstance(value, Parameter | int | float | str)
+
+
+def _as_buffer(name: str, value: Any) -> Parameter:
+    if isinstance(value, MLOperand):
+        raise ValidationError(f"the buffer {name} cannot hold an operand, which has no data; return it instead")
+    data = host_data.read(f"the buffer {name}", value, None, None)
+    return Parameter(data.shape, data.data_type, value=data.source)
 
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:
@@ -172,3 +261,10 @@ def _read_weights(path: str | os.PathLike[str]) -> dict[str, Array]:
         raise ValidationError(f"load_state_dict: {path} cannot be read as safetensors: {error}") from None
     except (AttributeError, TypeError) as error:
         raise NotSupportedError(f"load_state_dict: {path} holds a type that WebNN lacks: {error}") from None
+
+
+def __getattr__(name: str) -> object:
+    """The pickles of earlier releases look for `Sequential` here."""
+    if name == "Sequential":
+        return importlib.import_module("webnn.nn").Sequential
+    raise AttributeError(name)

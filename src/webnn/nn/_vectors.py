@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from .. import ops
 from .._errors import ValidationError
-from .._graph.sizes.public import plain_shape
+from .._functional.layers import FLOAT32_EPSILON
 from ._module import Module, filled
 from ._parameter import Parameter
 
@@ -23,6 +22,7 @@ class Linear(Module):
     """`x @ weight.T + bias`, on the last axis."""
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = in_features, out_features
         self.weight = Parameter([out_features, in_features])
         self.bias = Parameter([out_features]) if bias else None
 
@@ -33,9 +33,13 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """Looks up rows of `weight`. As in `gather`, an index out of range is clamped."""
+    """Looks up rows of `weight`. As in `gather`, an index out of range is clamped.
 
-    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+    `padding_idx` matters only to training: its row is read from `weight` like any other.
+    """
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
+        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
         self.weight = Parameter([num_embeddings, embedding_dim])
 
     def forward(self, indices: Any) -> Any:
@@ -49,13 +53,6 @@ class _Norm(Module):
         )
         self.eps = eps
         self.weight = filled(self.normalized_shape, 1) if elementwise_affine else None
-
-    def _axes(self, x: Any) -> list[int]:
-        first = len(x.shape) - len(self.normalized_shape)
-        if plain_shape(x.shape[first:]) != self.normalized_shape:
-            wanted = list(self.normalized_shape)
-            raise ValidationError(f"{type(self).__name__}: the input's shape, {list(x.shape)}, must end in {wanted}")
-        return list(range(first, len(x.shape)))
 
 
 class LayerNorm(_Norm):
@@ -72,7 +69,7 @@ class LayerNorm(_Norm):
         self.bias = filled(self.normalized_shape, 0) if elementwise_affine and bias else None
 
     def forward(self, x: Any) -> Any:
-        return x.layer_normalization(scale=self.weight, bias=self.bias, axes=self._axes(x), epsilon=self.eps)
+        return ops.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(_Norm):
@@ -81,10 +78,7 @@ class RMSNorm(_Norm):
     def __init__(
         self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True
     ) -> None:
-        super().__init__(normalized_shape, float(np.finfo(np.float32).eps) if eps is None else eps, elementwise_affine)
+        super().__init__(normalized_shape, FLOAT32_EPSILON if eps is None else eps, elementwise_affine)
 
     def forward(self, x: Any) -> Any:
-        y = x.cast("float32") if x.data_type == "float16" else x  # In float16, the square of 256 overflows.
-        y = y / ((y * y).reduce_mean(axes=self._axes(x), keep_dimensions=True) + self.eps).sqrt()
-        y = y if y.data_type == x.data_type else y.cast(x.data_type)
-        return y if self.weight is None else y * self.weight
+        return ops.rms_norm(x, self.normalized_shape, self.weight, self.eps)

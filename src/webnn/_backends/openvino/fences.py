@@ -16,7 +16,7 @@ _BY_CHANNEL = "add", "sub", "mul", "div", "prelu", "batch_normalization", "quant
 
 
 def place_fences(graph: Graph, target: Target) -> Graph:
-    return _fence_reductions(_fence_max_pooling(_fence_convolutions(graph)))
+    return _fence_gathers(_fence_reductions(_fence_max_pooling(_fence_convolutions(graph))))
 
 
 def fenced(b: Rewriter, x: Value) -> Value:
@@ -79,6 +79,30 @@ def _fence_reductions(graph: Graph) -> Graph:
             return None
         operand = node.inputs[positions[node.output]]
         return b.repeat(node, **map_operands(node, lambda x: fenced(b, x) if x is operand else x))
+
+    return sweep(graph, fence)
+
+
+def _fence_gathers(graph: Graph) -> Graph:
+    """It drops a slice from 0 before `gather_elements`, which then fails, or counts back from the wrong end.
+
+    A reshape keeps them apart, if it is to a rank at which it cannot cancel with those between them.
+    """
+    ranks: dict[Value, int] = {}  # The rank of the slice that each value may be a mere copy of.
+    for node in graph.nodes:
+        if node.op == "slice":
+            ranks[node.output] = len(node.output.shape)
+        elif node.op in ("reshape", "transpose", "expand") or OPERATORS[node.op].elementwise:
+            ranks.update((node.output, ranks[x]) for x in node.inputs if x in ranks)
+    exposed = {x.output: ranks[x.inputs[0]] for x in graph.nodes if x.op == "gather_elements" and x.inputs[0] in ranks}
+
+    @on("gather_elements")
+    def fence(b: Rewriter, node: Node) -> Replacement:
+        if node.output not in exposed:
+            return None
+        added = 1 + (exposed[node.output] == len(node.output.shape) + 1)
+        input, indices = (b.reshape(x, (1,) * added + x.shape) for x in node.inputs)
+        return b.reshape(b.gather_elements(input, indices, axis=node.options["axis"] + added), node.output.shape)
 
     return sweep(graph, fence)
 

@@ -6,12 +6,14 @@ other composites inside its decomposition, but not in its validation.
 """
 
 from ..arguments import Operand
+from .einsum import Einsum
 from .filtered_resize import FilteredResize
 from .fourier import Fourier
 from .grid_sample import GridSample
 from .group_query_attention import GroupQueryAttention
 from .layers import Layers
 from .quantized import Quantized
+from .remainders import Remainders
 from .requantizing import Requantizing
 from .scatter import Scatter
 from .sequences import Sequences
@@ -19,12 +21,14 @@ from .trigonometry import Trigonometry
 
 
 class Composites(
+    Einsum[Operand],
     FilteredResize[Operand],
     Fourier[Operand],
     GridSample[Operand],
     GroupQueryAttention[Operand],
     Layers[Operand],
     Quantized[Operand],
+    Remainders[Operand],
     Requantizing[Operand],
     Scatter[Operand],
     Sequences[Operand],

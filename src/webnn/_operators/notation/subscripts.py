@@ -1,13 +1,16 @@
-"""NumPy's basic indexing, as the arguments of `reverse`, `slice` and `reshape`."""
+"""Subscripts, as the arguments of `reverse`, `slice` and `reshape`, and the arrays of indices to apply after those."""
 
 from __future__ import annotations
 
 import numbers
 from typing import Any
 
-from .._errors import ValidationError, brief
-from .._graph.sizes import DynamicSize, Shape, Size, bounds, ceil_div, maximum, minimum, never_negative
-from .._graph.sizes.public import plain_size
+import numpy as np
+
+from ..._errors import ValidationError, brief
+from ..._graph.sizes import DynamicSize, Shape, Size, bounds, ceil_div, maximum, minimum, never_negative
+from ..._graph.sizes.public import plain_size
+from .base import is_data
 
 
 class Selection:
@@ -16,12 +19,16 @@ class Selection:
         self.starts: list[Size] = []
         self.sizes: list[Size] = []
         self.strides: list[int] = []
+        self.arrays: dict[int, Any] = {}  # By the axis of `shape` that each picks from.
         kept: list[Size] = []
         for item in _expanded_index(index, len(shape)):
             if item is None:
                 kept.append(1)
             elif isinstance(item, slice):
                 kept.append(self._take_range(item, shape[len(self.starts)]))
+            elif is_data(item) and not isinstance(item, numbers.Real | np.bool_):
+                self.arrays[len(kept)] = item
+                kept.append(self._take_range(slice(None), shape[len(self.starts)]))
             else:
                 self._take_one(_position(item), shape[len(self.starts)])
         self.shape = tuple(kept)
@@ -76,7 +83,7 @@ def _position(item: object) -> Size:
     if isinstance(item, numbers.Integral) and not isinstance(item, bool):
         return int(item)
     raise ValidationError(
-        f"an index takes whole numbers, sizes, slices, None and ..., not {brief(item)}; use gather() or where()"
+        f"an index takes whole numbers, arrays of them, sizes, slices, None and ..., not {brief(item)}"
     )
 
 

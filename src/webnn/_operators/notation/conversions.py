@@ -1,0 +1,123 @@
+"""Other data types, and Python's and NumPy's values."""
+
+from __future__ import annotations
+
+import abc
+import builtins
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ..._errors import ValidationError, brief
+from ..._graph.data_types import ALL, Array, numpy_type
+from .arguments import either, parse_dtype, type_name
+from .base import Base
+
+# NumPy's functions that need no values, and those that write into their first argument, which must not be a copy.
+_NOT_READING = {"shape", "ndim", "squeeze", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+
+
+class Conversions(Base):
+    __slots__ = ()
+
+    @property
+    @abc.abstractmethod
+    def device(self) -> Any: ...
+
+    @abc.abstractmethod
+    def numpy(self) -> Array: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements, as NumPy's. It equals the string `data_type`."""
+        return numpy_type(self.data_type)
+
+    def astype(self, dtype: Any) -> Self:
+        """`cast`, to a type of WebNN, NumPy, PyTorch or Python. A boolean type gives uint8 zeros and ones."""
+        data_type = parse_dtype("astype", dtype)
+        return self.not_equal(0) if _is_bool(dtype) else self.cast(data_type)
+
+    def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
+        """Convert to a data type, or to that of another tensor. A device must be the one that it is on already."""
+        for target in targets:
+            if is_device(target):
+                device = either("to", a_device=target, device=device)
+            else:
+                is_tensor = isinstance(target, Base | np.ndarray)
+                dtype = either("to", a_data_type=target.dtype if is_tensor else target, dtype=dtype)
+        if device is not None:
+            check_device("to", device, self.device)
+        if dtype is None:
+            return self
+        return self.bool() if _is_bool(dtype) else self._as(parse_dtype("to", dtype))
+
+    def type_as(self, other: Any) -> Self:
+        """Convert to the data type of `other`."""
+        return self.to(other.dtype)
+
+    def float(self) -> Self:
+        """Convert to float32."""
+        return self._as("float32")
+
+    def half(self) -> Self:
+        """Convert to float16."""
+        return self._as("float16")
+
+    def int(self) -> Self:
+        """Convert to int32."""
+        return self._as("int32")
+
+    def long(self) -> Self:
+        """Convert to int64."""
+        return self._as("int64")
+
+    def bool(self) -> Self:
+        """1 where an element is not 0, else 0, as uint8."""
+        return self.not_equal(0)
+
+    def detach(self) -> Self:
+        """The tensor itself, since tensors keep no history."""
+        return self
+
+    def item(self) -> Any:
+        """Wait, and return the only element as a Python number."""
+        return self._item("a number")
+
+    def tolist(self) -> Any:
+        """Wait, and return the elements as nested lists."""
+        return self.numpy().tolist()
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, args: tuple[Any, ...], options: Mapping[str, Any]
+    ) -> Any:
+        """Make NumPy's functions read the values. `numpy.var(x)` would otherwise call `x.var`, which is PyTorch's."""
+        if function.__name__ not in _NOT_READING:
+            args = tuple(np.asarray(x) if isinstance(x, Base) else x for x in args[:1]) + args[1:]
+            options = {name: np.asarray(x) if name == "a" and isinstance(x, Base) else x for name, x in options.items()}
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, options)
+
+    def _item(self, use: str) -> Any:
+        if (values := self.numpy()).size != 1:
+            raise ValidationError(f"a tensor of shape {list(self.shape)} is not {use}; reduce it to one element first")
+        return values.item()
+
+
+def _is_bool(dtype: object) -> builtins.bool:
+    return isinstance(name := type_name(dtype), str) and name == "bool"
+
+
+def is_device(value: object) -> builtins.bool:
+    """Whether an argument of `to` names a device rather than a data type."""
+    if isinstance(value, str):
+        return value not in ALL and not value.startswith(("bool", "float", "bfloat", "int", "uint"))
+    return type(value).__name__ in ("Device", "device")
+
+
+def check_device(what: str, wanted: object, actual: Any) -> None:
+    """Code written for PyTorch names a device wherever it makes a tensor. Here a context decides that."""
+    if wanted != actual and str(wanted) not in (actual.name, actual.kind):
+        raise ValidationError(
+            f"{what}: the device is {actual.name!r}, not {brief(getattr(wanted, 'name', wanted))}; "
+            "choose one with webnn.use(webnn.create_context(device=...))"
+        )
