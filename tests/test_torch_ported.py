@@ -59,8 +59,8 @@ def test_a_ported_network_agrees(context, name):
 def test_a_ported_network_agrees_in_a_browser(name, tmp_path):
     (original, ported), (shape, inputs) = both(name), NETWORKS[name]
     any_size = webnn.function(ported).concrete(webnn.MLOperandDescriptor(shape, inputs[0].dtype))
-    webnn.export_js(any_size, tmp_path)
     with chrome_with_webnn() as chrome, chrome.tab(tmp_path) as tab:
+        webnn.export_js(any_size, tmp_path, limits=chrome.limits())
         results = tab.run_each([dict.fromkeys(any_size.graph.inputs, x) for x in inputs], "/model.mjs", backend="webnn")
     for x, result in zip(inputs, results, strict=True):
         np.testing.assert_allclose(result["output"], original(torch.from_numpy(x)).detach(), 1e-4, 1e-4)
