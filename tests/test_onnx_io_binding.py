@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_support import assert_same, model, peer
-from onnxruntime import OrtValue
+from onnxruntime import IOBinding, OrtValue
 from support import f32
 
 import webnn
@@ -104,6 +104,19 @@ def test_bound_memory_is_read_and_written_at_each_run(both):
         return seen
 
     assert both(PAIR, program)[-1][:2] == [[18, 12, 22], [True] * 3]
+
+
+def test_onnxruntimes_own_constructor_makes_a_binding(both):
+    def program(session):
+        binding = IOBinding(session=session)
+        binding.bind_cpu_input("x", X)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        return isinstance(binding, IOBinding), binding.copy_outputs_to_cpu()[0].tolist()
+
+    assert both(PAIR, program) == (True, [2, -4, 6])
+    assert type(IOBinding(peer(PAIR))) is IOBinding
+    assert {name for name in vars(IOBinding) if name[0] != "_"} <= vars(webnn.onnx.IOBinding).keys()
 
 
 def test_the_engine_writes_straight_into_bound_memory(cpu, monkeypatch):

@@ -21,6 +21,7 @@ from .._runtime.tensor import MLTensor
 from ._drop_in.arguments import RunOptions, SessionOptions, check_keywords, one_of, split_positions
 from ._drop_in.callbacks import Callback, report_to
 from ._drop_in.errors import opening_error, running_error
+from ._drop_in.redirection import redirect_io_binding
 from ._imported import ImportedModel
 from ._loaded import LoadedModel, Settings
 from ._metadata import ModelMetadata, NodeArg
@@ -301,6 +302,9 @@ class InferenceSession(Resource):
         loaded = self._loaded_model
         state = "destroyed" if loaded.is_destroyed else f"on {loaded.context.device.name}"
         return f"<InferenceSession {state}, in partitions: {', '.join(x.kind for x in loaded.partitions)}>"
+
+
+redirect_io_binding(InferenceSession)
 
 
 def session_from(imported: ImportedModel, context: MLContext) -> InferenceSession:

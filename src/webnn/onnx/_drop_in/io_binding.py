@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import helper
+from onnxruntime import IOBinding as EngineBinding
 from onnxruntime import OrtValue
 
 from ..._backends.ort.values import NATIVE_ELEMENTS
@@ -32,7 +33,7 @@ class _Output:
     result: Any = None  # The last run's array or tensor, while there is no `value`.
 
 
-class IOBinding:
+class IOBinding(EngineBinding):  # type: ignore[misc]
     """The inputs and outputs of a session's runs, as `onnxruntime.IOBinding`. An `MLTensor` counts as an `OrtValue`.
 
     Memory that is bound is read and written at each run, and must stay alive for as long as it is bound.
