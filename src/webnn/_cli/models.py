@@ -8,15 +8,14 @@ from pathlib import Path
 import webnn
 
 from .._backends.base import Backend
-from .._errors import check_dimension_names
-from .._export.dimensions import Dims
+from .._export.dimensions import Dims, narrowed_sizes
 from .._export.sources import import_with_dims
 from .._formats.container import is_safetensors
 from .._formats.graphs import read_graph
 from .._graph.descriptor import parse_descriptor
 from .._graph.nodes import Graph, Value, without_unused_inputs
-from .._graph.sizes import Dimension, Size, bounds
-from .._passes.specialization import dynamic_dimensions, specialize
+from .._graph.sizes import Dimension
+from .._passes.specialization import specialize
 from .._torch.conversion import graph_from_pt2, is_pt2
 from ..onnx._hub import HUB_PREFIX, download
 from ..onnx._imported import ImportedModel
@@ -63,7 +62,9 @@ class Model:
         """The whole model as one graph, not yet compiled. `NotSupportedError` lists the nodes that would fall back."""
         if self.is_graph:
             graph = self.converted or read_graph(self.path)[0]
-            graph = specialize(graph, self._sizes_for(graph))
+            sizes = narrowed_sizes("--dim", graph, self.dims)
+            # A graph has no fixed size of 0, so that stays dynamic.
+            graph = specialize(graph, {name: Dimension(name, 0, 1) if x == 0 else x for name, x in sizes.items()})
             for value in graph.inputs.values():
                 parse_descriptor(value.shape, value.data_type)  # It refuses an input that has become too large.
             return graph if keep_unused else without_unused_inputs(graph)
@@ -75,16 +76,3 @@ class Model:
             except webnn.ValidationError as error:
                 raise webnn.ValidationError(f"input {name!r}: {error}") from None
         return graph_of(imported, keep_unused=keep_unused)
-
-    def _sizes_for(self, graph: Graph) -> dict[str, Size]:
-        """Each dimension becomes a number, or gets a least and a greatest size. A size of 0 stays dynamic."""
-        known, sizes = dynamic_dimensions(graph), dict[str, Size]()
-        check_dimension_names("--dim", self.dims, known)
-        for name, wanted in self.dims.items():
-            old = known[name]
-            low, high = (wanted, wanted) if isinstance(wanted, int) else wanted
-            if not bounds(old)[0] <= low <= high <= bounds(old)[1]:
-                limits = f"min_size={old.min_size}, max_size={old.max_size}"
-                raise webnn.ValidationError(f"{name!r} cannot be {wanted}: it has {limits}")
-            sizes[name] = low if low == high > 0 else Dimension(name, low, max(high, 1))
-        return sizes

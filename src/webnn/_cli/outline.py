@@ -17,8 +17,9 @@ from .._operators.windows import rearranged
 from .._passes.decomposition import without_composites
 from .._passes.sizing import Partition
 from ..onnx._foreign import Foreign, Scope
-from ..onnx._model import nested_graphs, stored_length
+from ..onnx._model import stored_length
 from ..onnx._partition import stages, subgraph
+from ..onnx._protos import nested_graphs
 from ..onnx._tensor import ImportBuilder
 from .models import Model
 from .output import UserError

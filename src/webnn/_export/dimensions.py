@@ -36,14 +36,24 @@ def parse_dims(dims: object) -> Dims:
     return parsed
 
 
+def narrowed_sizes(what: str, graph: Graph, dims: Dims) -> dict[str, Size]:
+    """Each of these dimensions as a number, or with its new bounds. Either must lie within the graph's own."""
+    known, sizes = dynamic_dimensions(graph), dict[str, Size]()
+    check_dimension_names(what, dims, known)
+    for name, item in dims.items():
+        old, (low, high) = known[name], (item, item) if isinstance(item, int) else item
+        try:
+            for end in (low, high):
+                whole_number(end, f"{what}[{name!r}]", old.min_size or 0, old.max_size or MAX_DIMENSION)
+        except ValidationError as error:
+            raise ValidationError(f"{error}; the graph has min_size={old.min_size}, max_size={old.max_size}") from None
+        sizes[name] = low if low == high else Dimension(name, low, high)
+    return sizes
+
+
 def with_dims(graph: Graph, dims: Dims) -> Graph:
     """Fix or bound dimensions. A size that a run would refuse is refused here."""
-    known, sizes = dynamic_dimensions(graph), dict[str, Size]()
-    check_dimension_names("dims", dims, known)
-    for name, item in dims.items():
-        for end in item if isinstance(item, tuple) else (item,):
-            whole_number(end, f"dims[{name!r}]", known[name].min_size or 0, known[name].max_size or MAX_DIMENSION)
-        sizes[name] = Dimension(name, *item) if isinstance(item, tuple) else item
+    sizes = narrowed_sizes("dims", graph, dims)
     Signature(graph).check_some({name: size for name, size in sizes.items() if isinstance(size, int)})
     return specialize(graph, sizes)
 

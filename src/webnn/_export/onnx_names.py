@@ -11,7 +11,7 @@ from .._errors import ValidationError, printable
 from .._graph.nodes import Graph, Node
 from .._graph.sizes import Dimension, DynamicSize
 from .._passes.specialization import dynamic_dimensions
-from ..onnx._model import nested_graphs
+from ..onnx._protos import nested_graphs
 
 
 class _Namespace:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from .._backends.base import Backend
 from .._errors import Error
@@ -25,9 +25,10 @@ from .._graph.sizes import bounds, product
 from .._passes.decomposition import without_composites
 from .._passes.evaluation import evaluate_graph
 from ._foreign import Foreign, ForeignModel, ForeignSession, onnx_inferred_types
-from ._model import Model, nested_graphs, subgraphs
+from ._model import Model
+from ._protos import nested_graphs, subgraphs
 from ._shape_arithmetic import SMALL
-from ._tensor import NUMERIC, ImportBuilder, Tensor
+from ._tensor import NUMERIC, WHOLE_BYTES, ImportBuilder, Tensor
 
 # docs/security.md states these three limits, each of which is for a whole model.
 FREE_ELEMENTS = 1 << 25
@@ -35,7 +36,6 @@ ELEMENTS_PER_WEIGHT = 8
 LOOP_SECONDS = 3.0
 
 _MAX_RESULT_ELEMENTS = 1 << 20
-_HELD_AS_ARRAYS = NUMERIC - {TensorProto.INT4, TensorProto.UINT4}
 _RANDOM = frozenset(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
     "BiasDropout BiasSoftmaxDropout BitmaskBiasDropout BitmaskDropout Sampling".split()
@@ -80,7 +80,7 @@ class Evaluator:
     def evaluate_mapped(self, outputs: Iterable[Tensor | None]) -> None:
         """Evaluate the outputs of a foldable node that was mapped to WebNN, unless those are large."""
         computed = [x for x in outputs if x is not None and self._may_be_computed(x)]
-        if all(x.element in _HELD_AS_ARRAYS and _most_elements(x) <= _MAX_RESULT_ELEMENTS for x in computed):
+        if all(x.element in WHOLE_BYTES and _most_elements(x) <= _MAX_RESULT_ELEMENTS for x in computed):
             self._evaluate(computed, is_charged=False)
 
     def evaluate_resized(self, tensor: Tensor) -> Tensor:

@@ -20,7 +20,8 @@ from .._errors import NotSupportedError, OperationError, abridged
 from .._formats.onnx.emitter import add_initializer
 from .._graph.data_types import Array, pack
 from .._graph.sizes import Dimension
-from ._model import ENGINE_OPSETS, Model, local_names, stored_tensors, subgraphs
+from ._model import Model
+from ._protos import ENGINE_OPSETS, domain_of, local_names, stored_tensors, subgraphs
 from ._tensor import DATA_TYPES, Tensor
 
 _PASSED_AS_IS = {0, TensorProto.STRING, *NATIVE_ELEMENTS}
@@ -116,7 +117,7 @@ class ForeignModel:
 
 def _detach(node: onnx.NodeProto, renamed: Mapping[str, str], source: Model, domains: set[str]) -> None:
     """Rename a node's values, down into its subgraphs, and bring in the external data that it refers to."""
-    node.domain = "" if node.domain == "ai.onnx" else node.domain
+    node.domain = domain_of(node)
     domains.add(node.domain)
     for names in (node.input, node.output):
         names[:] = [renamed.get(name, name) for name in names]

@@ -15,7 +15,7 @@ from onnx import helper
 
 from .._graph.sizes import Size, product
 from ._foreign import Foreign
-from ._model import domain_of, subgraphs
+from ._protos import domain_of, fixed_size, subgraphs
 from ._tensor import Tensor, Unsupported
 
 PartialShape: TypeAlias = Sequence["Size | None"]  # None stands for a size that is known only at run time.
@@ -52,9 +52,7 @@ def _shape_of(type: onnx.TypeProto, sizes: Mapping[str, Size]) -> PartialShape |
     if not type.tensor_type.HasField("shape"):
         return None
     dims = type.tensor_type.shape.dim
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else sizes.get(dim.dim_param) for dim in dims
-    ]
+    return [sizes.get(dim.dim_param) if fixed_size(dim) is None else dim.dim_value for dim in dims]
 
 
 def _by_rule(foreign: Foreign) -> dict[str, PartialShape]:

@@ -15,7 +15,7 @@ from onnx import helper
 from .._graph.conditions import equal
 from .._graph.sizes import Shape, Size, dimensions
 from ._foreign import Foreign
-from ._model import domain_of
+from ._protos import domain_of
 from ._tensor import BOOL, Tensor, Unsupported
 
 ELEMENTWISE = frozenset(
@@ -30,14 +30,7 @@ _RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _DETERMINISTIC = (
     *ELEMENTWISE,
     *_RESHAPING,
-    "Concat",
-    "Expand",
-    "Gather",
-    "ReduceMax",
-    "ReduceMin",
-    "ReduceSum",
-    "Slice",
-    "Transpose",
+    *"Concat Expand Gather ReduceMax ReduceMin ReduceSum Slice Transpose".split(),
 )
 
 

@@ -21,16 +21,16 @@ from ._foreign_shapes import PartialShape, output_shapes
 from ._fractions import note_fraction, round_fraction
 from ._functions import bound_nodes, checked_version, function_body, mistyped_attribute, schema_of
 from ._masks import MaskedAssignments
-from ._model import Model, domain_of, names_read, opsets_of
+from ._model import Model
+from ._protos import domain_of, names_read, opsets_of
 from ._registry import CONVERTERS
 from ._shape_arithmetic import fold
 from ._sixteen_bits import SixteenBitPairs
-from ._tensor import NUMERIC, ImportBuilder, Tensor, Unsupported
+from ._tensor import MALFORMED, NUMERIC, ImportBuilder, Tensor, Unsupported
 
 Names: TypeAlias = MutableMapping[str, Tensor]
 
 _SHOWN_REASONS = 10
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Importer:
@@ -239,7 +239,7 @@ class Importer:
             outputs = converter(self.b, inputs, attributes, version=version, output_count=len(names))
         except ValidationError as error:
             raise Unsupported(f"WebNN refuses it ({error})") from None
-        except _MALFORMED as error:  # The fallback explains such a node.
+        except MALFORMED as error:  # The fallback explains such a node.
             raise Unsupported(f"its inputs or attributes do not fit together ({error})") from None
         for index, name in enumerate(names):
             if name and (index >= len(outputs) or outputs[index] is None):

@@ -9,8 +9,11 @@ import onnx
 from .._errors import ValidationError, brief, check_dimension_names
 from .._graph.descriptor import parse_sequence
 from .._graph.sizes import MAX_DIMENSION, Dimension, Size, whole_number
-from ._model import Model, constant_names
+from ._model import Model
+from ._protos import constant_names, fixed_size
 from ._tensor import ImportBuilder, Tensor
+
+_NAMELESS = ("", "?")
 
 
 def graph_inputs(model: Model) -> list[onnx.ValueInfoProto]:
@@ -28,23 +31,21 @@ def overridable_initializers(model: Model) -> list[onnx.ValueInfoProto]:
 def axis_name(info: onnx.ValueInfoProto, axis: int) -> str | None:
     """The name of an input's dimension, or None if its size is fixed. One with no name goes by its input."""
     dim = info.type.tensor_type.shape.dim[axis]
-    if dim.HasField("dim_value") and dim.dim_value >= 0:
+    if fixed_size(dim) is not None:
         return None
-    return f"{info.name}[{axis}]" if _is_nameless(dim) else dim.dim_param
+    return f"{info.name}[{axis}]" if dim.dim_param in _NAMELESS else dim.dim_param
 
 
 def free_dimensions(inputs: Iterable[onnx.ValueInfoProto]) -> list[str]:
     names = (dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim)
-    return list(dict.fromkeys(name for name in names if name not in ("", "?")))
+    return list(dict.fromkeys(name for name in names if name not in _NAMELESS))
 
 
 def dimension_names(model: Model) -> list[str]:
     """The dimensions that can be given a size. An axis with no name goes by the name of its input."""
-    names = free_dimensions(graph_inputs(model))
-    for info in graph_inputs(model):
-        free = (axis for axis, dim in enumerate(info.type.tensor_type.shape.dim) if _is_nameless(dim))
-        names += [f"{info.name}[{axis}]" for axis in free]
-    return names
+    infos = graph_inputs(model)
+    by_axis = (axis_name(info, axis) for info in infos for axis in range(len(info.type.tensor_type.shape.dim)))
+    return list(dict.fromkeys([*free_dimensions(infos), *filter(None, by_axis)]))
 
 
 def chosen_sizes(model: Model, overrides: object, bounds: object) -> dict[str, Size]:
@@ -88,10 +89,6 @@ def declare_input(b: ImportBuilder, info: onnx.ValueInfoProto, sizes: Mapping[st
         tensor.type = onnx.TypeProto()
         tensor.type.CopyFrom(info.type)
     return tensor
-
-
-def _is_nameless(dim: onnx.TensorShapeProto.Dimension) -> bool:
-    return dim.dim_param in ("", "?") and not (dim.HasField("dim_value") and dim.dim_value >= 0)
 
 
 def _by_name(what: str, given: object, names: list[str]) -> Mapping[str, object]:

@@ -18,7 +18,7 @@ from .._graph.conditions import equal
 from .._graph.sizes import bounds, maximum, product
 from ._foreign import Foreign, Scope
 from ._idioms import DEEPEST, ELEMENTWISE, Idioms, NoMatch, attribute, may_be_equal
-from ._model import domain_of
+from ._protos import domain_of
 from ._tensor import BOOL, ImportBuilder, Operand, Tensor, Unsupported
 
 Convert: TypeAlias = Callable[[onnx.NodeProto, Mapping[str, Tensor]], Sequence[Tensor | None]]

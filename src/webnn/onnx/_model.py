@@ -11,7 +11,7 @@ import functools
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
@@ -27,14 +27,12 @@ from .._formats.spilling import spilled
 from .._graph.data_types import Array, unpack
 from ._hub import HUB_PREFIX, blob_folders, download, download_beside, pinned
 from ._parsing import parse_model
+from ._protos import ENGINE_OPSETS, custom_domains, nested_graphs, opsets_of
 from ._validation import validate
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 # Given a model and its path, the values that take the place of some of its initializers, by name.
 Supplier: TypeAlias = Callable[[onnx.ModelProto, Path | None], Mapping[str, Array]]
-
-# The engine's own domains, each with the version that onnxruntime 1.32 assumes if a model does not import it.
-ENGINE_OPSETS = {"": 28, "ai.onnx.ml": 5, "com.microsoft": 1, "com.microsoft.nchwc": 1, "com.microsoft.experimental": 1}
 
 _COMMON_TYPES: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.INT64: "<i8"}
 _SUB_BYTE_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
@@ -43,7 +41,6 @@ _ELEMENT_BITS = {
     or 8 * helper.tensor_dtype_to_np_dtype(element).itemsize
     for element in helper.get_all_tensor_dtypes()
 }
-_GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 _EMBEDDED = "webnn.initializer"  # The key in `external_data` of a weight that came from the model's own file.
 _HELD = "webnn.array"  # The same, for a weight that came as an array.
 _LFS_POINTER = b"version https://git-lfs"
@@ -63,13 +60,10 @@ class Model:
     @property
     def opsets(self) -> dict[str, int]:
         """The version of each domain that its nodes may be of."""
-        implied = dict.fromkeys(custom_domains(self.proto), 1) if self.custom_operators else {}
-        return (
-            ENGINE_OPSETS
-            | {"": min(ENGINE_OPSETS[""], onnx.defs.onnx_opset_version())}
-            | implied
-            | opsets_of(self.proto)
-        )
+        implied = ENGINE_OPSETS | {"": min(ENGINE_OPSETS[""], onnx.defs.onnx_opset_version())}
+        if self.custom_operators is not None:
+            implied |= dict.fromkeys(custom_domains(self.proto), 1)
+        return implied | opsets_of(self.proto)
 
     def array(self, tensor: TensorProto) -> Array:
         """The values of a tensor."""
@@ -230,65 +224,6 @@ def model_with_weights(name: str, proto: onnx.ModelProto, weights: Mapping[str, 
     for key, array in zip(weights, copies, strict=True):
         model._hold(proto.graph.initializer.add(name=key), array)
     return model
-
-
-def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in proto.opset_import}
-
-
-def custom_domains(proto: onnx.ModelProto) -> set[str]:
-    """The domains of its nodes that the engine has no operators for."""
-    return {domain_of(node) for graph in nested_graphs(proto.graph) for node in graph.node} - ENGINE_OPSETS.keys()
-
-
-def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
-    return "" if item.domain == "ai.onnx" else item.domain
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute[:]:  # Protobuf's own iterator is slow.
-        if attribute.type in _GRAPH_TYPES:
-            yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """A graph and its subgraphs at any depth, each before those inside it."""
-    yield graph
-    for node in graph.node:
-        for body in subgraphs(node):
-            yield from nested_graphs(body)
-
-
-def stored_tensors(node: onnx.NodeProto) -> Iterator[TensorProto]:
-    """The tensors in a node's attributes, and the initializers of its subgraphs, but not what their nodes hold."""
-    sparse: list[onnx.SparseTensorProto] = []
-    for attribute in node.attribute:
-        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-    for graph in subgraphs(node):
-        yield from graph.initializer
-        sparse += graph.sparse_initializer
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
-
-
-def constant_names(graph: onnx.GraphProto) -> set[str]:
-    return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
-
-
-def local_names(graph: onnx.GraphProto) -> set[str]:
-    made = {name for node in graph.node for name in node.output}
-    return made | {info.name for info in graph.input} | constant_names(graph)
-
-
-def names_read(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, and what its subgraphs take from the scopes around them."""
-    names = [name for name in node.input[:] if name]
-    for graph in subgraphs(node):
-        inner = [name for child in graph.node for name in names_read(child)] + [info.name for info in graph.output]
-        local = local_names(graph)
-        names += [name for name in inner if name not in local]
-    return names
 
 
 def stored_length(count: int, element: int) -> int:

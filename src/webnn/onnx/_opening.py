@@ -15,8 +15,9 @@ from ._drop_in.providers import context_for, parse_providers
 from ._drop_in.session_options import check_options, check_placement, context_wishes, write_optimized_model
 from ._imported import ImportedModel
 from ._loaded import LoadedModel, Settings
-from ._model import ModelSource, custom_domains, open_model
+from ._model import ModelSource, open_model
 from ._origin import Origin
+from ._protos import custom_domains
 
 
 def chosen_context(options: Any, providers: object, provider_options: object) -> MLContext:

@@ -15,7 +15,8 @@ import numpy as np
 import onnx
 
 from .._graph.sizes import Dimension
-from ._model import Model, nested_graphs
+from ._model import Model
+from ._protos import nested_graphs
 from ._tensor import Tensor
 
 

@@ -17,7 +17,7 @@ from onnx import TensorProto
 from .._graph.conditions import Condition, at_most, equal
 from .._graph.data_types import Array
 from .._graph.sizes import Size, maximum, minimum, never_negative
-from ._tensor import BOOL, NUMERIC, ImportBuilder, Tensor, Unsupported
+from ._tensor import BOOL, MALFORMED, WHOLE_BYTES, ImportBuilder, Tensor, Unsupported
 
 SMALL = 256  # Shape arithmetic has fewer elements than this.
 
@@ -43,7 +43,7 @@ def fold(
         if op_type in _ARITHMETIC and element in (*_INTEGERS, BOOL) and all(array.size <= SMALL for array in arrays):
             result = np.asarray(_ARITHMETIC[op_type](*(array.astype(object) for array in arrays), **attributes), object)
             return b.known(result, BOOL if op_type in _COMPARISONS else element)
-    except (Unsupported, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except (Unsupported, *MALFORMED):
         pass  # The node has a dynamic index or is malformed. Its converter maps it, or says what is wrong.
     return None
 
@@ -53,7 +53,7 @@ def _cast(b: ImportBuilder, tensor: Tensor, element: int) -> Tensor | None:
         return tensor
     if tensor.symbolic:  # As floats they stay whole numbers, for Range or a cast back.
         return b.known(tensor.data, element) if element in (*_INTEGERS, TensorProto.FLOAT) else None
-    exact = tensor.element in (*_INTEGERS, BOOL) and element in NUMERIC - {TensorProto.INT4, TensorProto.UINT4}
+    exact = tensor.element in (*_INTEGERS, BOOL) and element in WHOLE_BYTES
     with np.errstate(over="ignore"):
         return b.known(tensor.data, element) if exact else None
 

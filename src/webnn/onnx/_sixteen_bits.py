@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from ._model import domain_of, names_read
+from ._protos import domain_of, names_read
 from ._registry import MICROSOFT
 from ._tensor import ImportBuilder, Tensor
 

@@ -24,6 +24,9 @@ BOOL = TensorProto.BOOL
 DATA_TYPES: dict[int, DataType] = {BOOL: "uint8", **{ELEMENT_TYPES[name]: name for name in ALL}}
 # The element types whose constants are held as arrays.
 NUMERIC = {*DATA_TYPES, TensorProto.DOUBLE, TensorProto.INT16, TensorProto.UINT16}
+WHOLE_BYTES = NUMERIC - {TensorProto.INT4, TensorProto.UINT4}  # Those of them that are stored unpacked.
+# What a converter raises, by accident, for a node whose inputs or attributes do not fit together.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Unsupported(Exception):

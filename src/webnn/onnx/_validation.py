@@ -13,6 +13,7 @@ from onnx import defs
 
 from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.nodes import MAX_NODES
+from ._protos import domain_of
 
 MAX_NESTING = 30  # Protobuf itself refuses a model that is nested much deeper.
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
@@ -94,7 +95,7 @@ class _Validator:
 
     def _check_variadic(self, node: onnx.NodeProto) -> None:
         """The engine dereferences a null pointer if a variadic input has no name."""
-        domain = "" if node.domain == "ai.onnx" else node.domain
+        domain = domain_of(node)
         formal = defs.get_schema(node.op_type, domain).inputs if defs.has(node.op_type, domain) else []
         first = 1 if node.op_type == "Scan" else len(formal) - 1  # In opset 8, Scan's first input was optional.
         if formal and formal[-1].option == _VARIADIC and "" in node.input[first:]:

@@ -19,7 +19,7 @@ from ..._backends.ort.values import from_ort_value
 from ..._errors import OperationError
 from ..._graph.data_types import Array
 from .._inputs import axis_name
-from .._model import constant_names, nested_graphs
+from .._protos import constant_names, nested_graphs
 from .nodeless import nodeless_model, nodeless_session
 from .session_options import NO_CPU_ENTRY, config_entry, engine_refusals
 
