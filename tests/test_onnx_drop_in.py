@@ -305,6 +305,20 @@ def test_add_initializer_replaces_a_weight(size):
     assert (expected[:3].tolist(), proto.SerializeToString()) == ([2, 4, 6], before)
 
 
+def test_add_initializer_reaches_constant_nodes_and_subgraphs():
+    proto = model("""g (float[3] x, bool c) => (y) {
+        w = Constant<value_floats = [1.0, 1.0, 1.0]>()
+        a = Add(x, w)
+        y = If(c) <then_branch = p () => (float[3] t) <float[3] v = {1, 1, 1}> { t = Mul(a, v) },
+                   else_branch = q () => (float[3] e) { e = Neg(a) }>
+    }""").SerializeToString()
+    given, value = options(), onnxruntime.OrtValue.ortvalue_from_numpy(X)
+    for name in "wv":
+        given.add_initializer(name, value)
+    (y,) = both(lambda ort: ort.InferenceSession(proto, given).run(None, {"x": X, "c": np.array(True)}))
+    assert y.tolist() == [2, 8, 18]
+
+
 @pytest.mark.parametrize("form", ["one of two", "all", "files", "files beside others", "folder", "none"])
 def test_external_data_may_come_from_the_options(tmp_path, form):
     w, v = np.arange(2000, dtype="f"), np.full(2000, 2, "f")

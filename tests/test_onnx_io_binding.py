@@ -52,6 +52,18 @@ def test_run_with_ort_values(both, proto, names):
     assert both(proto, program)
 
 
+@pytest.mark.parametrize(
+    "dtype", "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 double".split()
+)
+def test_ort_values_keep_their_type_and_shape(dtype):
+    for x in (np.array(1, dtype), np.ones((2, 1), dtype), np.ones((0, 2), dtype)):
+        proto = model("g (float x) => (y) { y = Identity(x) }")
+        element = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        proto.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("x", element, x.shape))
+        value = OrtValue.ortvalue_from_numpy(x)
+        assert facts(InferenceSession(proto).run_with_ort_values(None, {"x": value})) == facts([value])
+
+
 def test_ort_values_carry_the_types_that_numpy_lacks(context):
     proto = model("g (bfloat16[n] x) => (bfloat16[n] y) { a = Cast<to = 1>(x)  b = Neg(a)  y = Cast<to = 16>(b) }")
     bits = X.astype(ml_dtypes.bfloat16).view(np.uint16)
@@ -120,16 +132,44 @@ def test_onnxruntimes_own_constructor_makes_a_binding(both):
 
 
 def test_the_engine_writes_straight_into_bound_memory(cpu, monkeypatch):
-    session, y = InferenceSession(PAIR, cpu), np.zeros(3, "f")
+    session, x, y = InferenceSession(PAIR, cpu), np.tile(X, 100_000), np.zeros(300_000, "f")
     program, seen = steps_of(session)[0][0].executable.program, []
     dispatch = program.dispatch
     monkeypatch.setattr(program, "dispatch", lambda i, o, plan: (seen.extend([*i, *o]), dispatch(i, o, plan)))
     binding = session.io_binding()
-    binding.bind_input("x", *at(X))
+    binding.bind_input("x", *at(x))
     binding.bind_output("y", *at(y))
     session.run_with_iobinding(binding)
-    assert {buffer.identity[0] for buffer in seen} >= {X.ctypes.data, y.ctypes.data}
-    assert y.tolist() == [2, -4, 6]
+    assert {buffer.identity[0] for buffer in seen} >= {x.ctypes.data, y.ctypes.data}
+    assert np.array_equal(y, 2 * x)
+
+
+def test_large_bound_memory_may_be_an_input_too_and_must_fit(context):
+    proto = model(
+        "g (float[n] x) => (y, z) { y = Slice(x, a, b, c, a)  z = Greater(x, w) }",
+        a=[-1],
+        b=[-(2**62)],
+        c=[0],
+        w=f32(9),
+    )
+    session, x, z = InferenceSession(proto, context), np.arange(2**20, dtype="f"), np.zeros(2**20, bool)
+    binding, before = session.io_binding(), x.copy()
+    binding.bind_input("x", *at(x))
+    binding.bind_output("y", *at(x))
+    binding.bind_output("z", *at(z))
+    session.run_with_iobinding(binding)
+    assert_same([x, z], [before[::-1], before > 9])
+    binding.bind_output("y", *at(before[1:]))
+    with pytest.raises(webnn.ValidationError, match=r"output 'y' .*shape \[1048576\].*\[1048575\]"):
+        session.run_with_iobinding(binding)
+
+
+def test_an_array_outlives_the_value_that_it_came_from(context):
+    session, x = InferenceSession(PAIR, context), np.full(1000, 3, "f")
+    arrays = [value.numpy() for value in session.run_with_ort_values(None, {"x": OrtValue.ortvalue_from_numpy(x)})]
+    gc.collect()
+    others = [session.run(None, {"x": -x}) for _ in range(5)]
+    assert_same([*arrays, *others[-1]], [2 * x, x > 2, -2 * x, x < 2])
 
 
 def test_a_later_run_writes_into_the_values_that_were_handed_out(both):

@@ -11,7 +11,7 @@ import functools
 import math
 import mmap
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
@@ -27,7 +27,7 @@ from .._formats.spilling import spilled
 from .._graph.data_types import Array, unpack
 from ._hub import HUB_PREFIX, blob_folders, download, download_beside, pinned
 from ._parsing import parse_model
-from ._protos import ENGINE_OPSETS, custom_domains, nested_graphs, opsets_of
+from ._protos import ENGINE_OPSETS, constant_nodes, custom_domains, nested_graphs, opsets_of
 from ._validation import validate
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
@@ -104,13 +104,18 @@ class Model:
         tensor.external_data.add(key=_HELD, value=name)
         self.weights[_weight_key(tensor)] = array.reshape(-1).view(np.uint8)
 
-    def _copy_weights(self, embedded: Mapping[int, memoryview], supplied: Mapping[str, Array]) -> None:
-        """Fill `weights` with one copy each, straight from the files. `embedded` is what `parse_model` left out."""
-        views, contents = {}, functools.cache(_contents)  # Each mapping takes a file descriptor.
-        for graph in nested_graphs(self.proto.graph) if supplied else ():
+    def _replace_constants(self, supplied: Mapping[str, Array]) -> None:
+        for graph in nested_graphs(self.proto.graph):
             for tensor in graph.initializer:
                 if tensor.name in supplied:
                     self._hold(tensor, supplied[tensor.name])
+            for node in constant_nodes(graph):
+                if (name := node.output[0]) in supplied:
+                    node.attribute[0].CopyFrom(helper.make_attribute("value", numpy_helper.from_array(supplied[name])))
+
+    def _copy_weights(self, embedded: Mapping[int, memoryview], supplied: Container[str]) -> None:
+        """Fill `weights` with one copy each, straight from the files. `embedded` is what `parse_model` left out."""
+        views, contents = {}, functools.cache(_contents)  # Each mapping takes a file descriptor.
         for index, tensor in enumerate(self.proto.graph.initializer):
             if tensor.name in supplied:
                 continue
@@ -208,6 +213,8 @@ def open_model(source: ModelSource | Model, supplier: Supplier | None = None) ->
     if (supplied := supplier(proto, path) if supplier else {}) and proto is source:
         proto = copy.deepcopy(proto)  # It is the caller's.
     model = Model(proto, name, path, address)
+    if supplied:
+        model._replace_constants(supplied)
     model._copy_weights(embedded, supplied)
     if proto.functions:
         try:

@@ -57,6 +57,11 @@ def constant_names(graph: onnx.GraphProto) -> set[str]:
     return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
 
 
+def constant_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The engine treats these as initializers."""
+    return (x for x in graph.node if x.op_type == "Constant" and not domain_of(x) and x.output and x.attribute)
+
+
 def local_names(graph: onnx.GraphProto) -> set[str]:
     made = {name for node in graph.node for name in node.output}
     return made | {info.name for info in graph.input} | constant_names(graph)

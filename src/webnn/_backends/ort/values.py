@@ -19,9 +19,13 @@ NATIVE_ELEMENTS = frozenset(
 
 
 def to_ort_value(array: Array) -> Any:
-    """It shares the array's memory if it can. Strings are refused."""
-    if helper.np_dtype_to_tensor_dtype(array.dtype) in NATIVE_ELEMENTS:
-        return OrtValue.ortvalue_from_numpy(np.require(array, requirements="C"))
+    """It shares the array's memory if it can. Strings are refused.
+
+    With `ortvalue_from_numpy`, the result of `numpy()` would point at freed memory once the value itself is gone.
+    """
+    is_shared = array.size and array.dtype != np.bool_  # The engine would read DLPack's booleans as bytes.
+    if is_shared and helper.np_dtype_to_tensor_dtype(array.dtype) in NATIVE_ELEMENTS:
+        return OrtValue.from_dlpack(np.require(array, requirements=["C", "W"]))
     proto = numpy_helper.from_array(array)
     value = OrtValue.ortvalue_from_shape_and_type(list(array.shape), proto.data_type)
     if proto.data_type == TensorProto.STRING or len(data := proto.raw_data) != value.tensor_size_in_bytes():

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import helper
-from onnxruntime import IOBinding as EngineBinding
 from onnxruntime import OrtValue
 
 from ..._backends.ort.values import NATIVE_ELEMENTS
@@ -19,10 +18,13 @@ from ..._runtime.tensor import MLTensor, Storage, new_tensor
 from .._tensor import BOOL, DATA_TYPES, element_name
 from .errors import running_error
 from .ort_values import TensorValue, as_feed, as_ort_value, as_vector, value_at, write_into
+from .redirection import IOBinding as EngineBinding
 
 if TYPE_CHECKING:
     from .._loaded import LoadedModel
     from .._session import InferenceSession
+
+_LEAST_SHARED_BYTES = 1 << 20  # Copying smaller results takes less time than making tensors of their memory.
 
 
 @dataclasses.dataclass
@@ -204,7 +206,11 @@ def _written_in_place(
     feeds, backend = list(feeds), backend_of(context)
     tensors = {name: x for name, x in given.items() if isinstance(x, MLTensor) and not any(x is y for y in feeds)}
     arrays = {name: x.array for name, x in given.items() if isinstance(x, _Memory) and x.array is not None}
-    if not arrays or not backend.adopts_arrays or backend.isolated:
+    if (
+        sum(array.nbytes for array in arrays.values()) < _LEAST_SHARED_BYTES
+        or not backend.adopts_arrays
+        or backend.isolated
+    ):
         return tensors
     bounds = np.lib.array_utils.byte_bounds
     read = np.array([bounds(x) for x in feeds if isinstance(x, np.ndarray)], np.uint64).reshape(-1, 2)

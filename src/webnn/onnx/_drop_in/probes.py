@@ -19,7 +19,7 @@ from ..._backends.ort.values import from_ort_value
 from ..._errors import OperationError
 from ..._graph.data_types import Array
 from .._inputs import axis_name
-from .._protos import constant_names, nested_graphs
+from .._protos import constant_names, constant_nodes, nested_graphs
 from .nodeless import nodeless_model, nodeless_session
 from .session_options import NO_CPU_ENTRY, config_entry, engine_refusals
 
@@ -70,8 +70,11 @@ class ModelProbe:
 
     def _initializers(self, proto: onnx.ModelProto, path: Path | None) -> dict[str, TensorProto]:
         """Placeholders, except for external data that only the engine can find."""
-        tensors = {x.name: x for graph in nested_graphs(proto.graph) for x in graph.initializer}
-        placeholders = {name: _placeholder(name, x.data_type) for name, x in tensors.items()}
+        graphs = list(nested_graphs(proto.graph))
+        tensors = {x.name: x for graph in graphs for x in graph.initializer}
+        elements = {x.output[0]: x.attribute[0].t.data_type for graph in graphs for x in constant_nodes(graph)}
+        elements |= {name: x.data_type for name, x in tensors.items()}
+        placeholders = {name: _placeholder(name, x or TensorProto.FLOAT) for name, x in elements.items() if name}
         external = {name: x for name, x in tensors.items() if x.data_location == TensorProto.EXTERNAL}
         has_folder = path is None and config_entry(self._options, _FOLDER_ENTRY)
         return (

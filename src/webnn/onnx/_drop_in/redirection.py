@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnxruntime import IOBinding
+from onnxruntime import IOBinding as IOBinding
 
 
 def redirect_io_binding(session_class: type[Any]) -> None:
