@@ -143,6 +143,7 @@ def test_docstring_examples():
     [
         "README.md",
         *(f"docs/{name}.md" for name in "guide eager nn onnx saving quantization tuning openvino processes".split()),
+        "docs/drop-in.md",
     ],
 )
 def test_the_code_in_the_docs_runs(page, model):
