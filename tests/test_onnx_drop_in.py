@@ -20,6 +20,7 @@ import webnn
 from webnn._backends.devices import Device
 from webnn.onnx import InferenceSession
 from webnn.onnx._drop_in import providers
+from webnn.onnx._session import _reopened
 
 CPU = "CPUExecutionProvider"
 X = f32([1, -2, 3])
@@ -422,6 +423,12 @@ def test_overridable_initializers_can_be_fed(context, tmp_path):
         session.run(None, FEEDS | {"v": X})
 
 
+def test_a_later_change_to_the_callers_proto_is_not_compiled():
+    session = InferenceSession(proto := onnx.load_from_string(TUNABLE))
+    proto.graph.node[0].op_type = "Sub"
+    assert session.run(None, FEEDS | {"w": X})[0].tolist() == [4, -8, 12]
+
+
 def test_the_weights_of_an_old_model_cannot_be_fed():
     proto = onnx.load_from_string(TUNABLE)
     proto.ir_version = 3
@@ -566,6 +573,15 @@ class Picklable(InferenceSession):
 
     def __setstate__(self, state):
         self.__init__(state["source"])
+
+
+def test_a_pickle_of_an_earlier_release_opens():
+    class Earlier:
+        def __reduce__(self):
+            return _reopened, (SHIFT, None, {"n": 3}, None, "cpu", True)
+
+    session = pickle.loads(pickle.dumps(Earlier()))
+    assert (session.get_inputs()[0].shape, session.run(None, FEEDS)[0].tolist()) == ([3], [11, 18, 33])
 
 
 def test_subclasses_run_and_are_pickled():

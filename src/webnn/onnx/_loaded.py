@@ -72,7 +72,7 @@ class LoadedModel(Resource):
         self._weight_names = {info.name for info in imported.model.proto.graph.input} - imported.inputs.keys()
         self.feed_names = dict.fromkeys([*imported.inputs, *self._initializers])
         # Feeding an initializer is an ordinary use of such a model, so it must not depend on the file staying in place.
-        self._model = imported.model if self._initializers else None
+        self._model = imported.model if self._initializers and imported.model.path else None
         self._main: Runner | None = Runner(imported, context, settings.location, settings.fallback)
         self._partitions, self.settings = self._main.compiled.partitions, settings.frozen()
         self._redeclared: dict[Redeclaration, Runner] = {}

@@ -26,7 +26,9 @@ def open_with_copy(model: bytes, options: Any, config: Mapping[str, str]) -> Any
     _discard_profile(unopened)
     copy = unopened.session_options
     copy.enable_profiling, copy.optimized_model_filepath, copy.log_severity_level = False, "", FATAL_ONLY
-    copy.graph_optimization_level, copy.intra_op_num_threads = GraphOptimizationLevel.ORT_DISABLE_ALL, 1
+    copy.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    if copy.use_per_session_threads:
+        copy.intra_op_num_threads = 1
     for key, value in config.items():
         copy.add_session_config_entry(key, value)
     return open_with_options(model, copy)
