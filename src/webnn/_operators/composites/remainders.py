@@ -17,13 +17,8 @@ class Remainders(Helpers[Operand]):
     @operator("composite", "elementwise", a=STANDARD)
     def remainder(self, a: Operand, b: Operand) -> Result[Operand]:
         """`a % b`. For floats it is C's exact `fmod` while `|a / b|` is below 2⁴⁰, and beyond that exact or NaN."""
-
-        def decompose() -> Operand:
-            x, y = self._widened_floats(a, b)
-            rest = self.truncated_remainder(x, y)
-            return self.to(self.where(self._was_rounded_up(rest, y), self.add(rest, y), rest), a.data_type)
-
-        return one(self._broadcast(a=a.shape, b=b.shape), decompose)
+        shape = self._broadcast(a=a.shape, b=b.shape)
+        return one(shape, lambda: self.to(self.floored_remainder(*self._widened_floats(a, b)), a.data_type))
 
     @operator("composite", "elementwise", a=STANDARD)
     def floor_divide(self, a: Operand, b: Operand) -> Result[Operand]:
@@ -44,6 +39,11 @@ class Remainders(Helpers[Operand]):
             return self.to(self.where(self.is_nan(rest), otherwise, whole), a.data_type)
 
         return one(self._broadcast(a=a.shape, b=b.shape), decompose)
+
+    def floored_remainder(self, a: Operand, b: Operand) -> Operand:
+        """The remainder with the sign of the divisor, of integers or float32."""
+        rest = self.truncated_remainder(a, b)
+        return self.where(self._was_rounded_up(rest, b), self.add(rest, b), rest)
 
     def truncated_remainder(self, a: Operand, b: Operand) -> Operand:
         """The remainder with the sign of the dividend, as in C, of integers or float32."""

@@ -84,12 +84,8 @@ def _pow(b: ImportBuilder, x: Tensor, y: Tensor) -> Operand:
 @converts("Mod", note="integers")
 def _mod(b: ImportBuilder, x: Tensor, y: Tensor, *, fmod: int = 0) -> Operand:
     if x.data_type in FLOATS:
-        raise Unsupported("WebNN has no exact remainder of floats")
-    rest, zero = b.sub(x, b.mul(b.div(x, y), y)), b.like(0, x)
-    if fmod or x.data_type.startswith("u"):
-        return rest
-    wrong_sign = b.logical_and(b.not_equal(rest, zero), b.logical_xor(b.lesser(rest, zero), b.lesser(y, zero)))
-    return b.where(wrong_sign, b.add(rest, y), rest)
+        raise Unsupported("WebNN has no remainder that is exact for all floats")
+    return b.truncated_remainder(x, y) if fmod or x.data_type.startswith("u") else b.floored_remainder(x, y)
 
 
 @converts("Clip")
