@@ -61,7 +61,7 @@ class _Traces(Cache):
     def __init__(self) -> None:
         super().__init__(_KEPT_TRACES)
         self.count = self.misses_in_a_row = self.changes_in_a_row = 0
-        self.last: dict[str, str] = {}
+        self.last: dict[str, str] = {}  # The `_summary` of the newest trace, to say what differs in the next.
         self.signature: tuple[object, inspect.Signature] | None = None  # Cached, with the function that it describes.
 
 
@@ -75,7 +75,7 @@ class Function(Picklable):
         super().__init__(body)
         self._traces, self._eager = _Traces(), os.environ.get("WEBNN_EAGER", "") not in ("", "0")
         self._name: str = getattr(body, "__qualname__", type(body).__name__)
-        self._owners: dict[int, _Traces] = {}
+        self._owners: dict[int, _Traces] = {}  # For a method, the traces of each object, by its `id`.
 
     @property
     def _signature(self) -> inspect.Signature:
@@ -133,6 +133,7 @@ class Function(Picklable):
     def _bind(
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[inspect.BoundArguments, Hashable, Any]:
+        """The bound arguments, a key for all but the tensors among them, and those tensors in order."""
         given: list[Any] = []
         try:
             bound = self._signature.bind(*args, **kwargs)
@@ -146,6 +147,7 @@ class Function(Picklable):
         return [x if isinstance(x, kept) else host_data.read(f"{self._name}: an array", x, None, None) for x in given]
 
     def _trace(self, bound: inspect.BoundArguments, structure: Hashable, values: Sequence[Any]) -> Trace:
+        """The trace for these arguments: a cached one, or a new one if there is none or it is outdated."""
         context, traces = context_of(values), self._traces
         count = traces.count
 
@@ -169,6 +171,7 @@ class Function(Picklable):
         return trace
 
     def _note_miss(self, summary: dict[str, str]) -> None:
+        """Count a new trace, and warn if call after call has needed one."""
         traces = self._traces
         last, traces.last = traces.last, summary
         traces.misses_in_a_row += 1
@@ -182,6 +185,7 @@ class Function(Picklable):
             )
 
     def _note_change(self, attribute: str | None) -> None:
+        """Count a trace that a change to a module outdated, and warn if call after call has met one."""
         traces = self._traces
         traces.changes_in_a_row = 1 + (traces.changes_in_a_row if attribute and traces.misses_in_a_row else 0)
         if traces.changes_in_a_row == _RETRACES_IN_A_ROW:
@@ -251,6 +255,19 @@ class ConcreteFunction:
         trace, (key, _, tensors) = self._trace, call_key("", args, kwargs)
         if (known := self._calls.shortcuts.get(key)) and not self._function._bypasses_trace(()):
             return trace.run(tensors, *known)
+        function = self._function
+        bound, given = self._bind(args, kwargs)
+        values, sizes = self._read(given)
+        if function._bypasses_trace(values):
+            return function._call_body(bound, values)
+        plan = trace.plan(values)
+        unconverted = key and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
+        if unconverted and _is_repeatable(function._signature, kwargs):
+            self._calls.remember(key, (sizes, plan))
+        return trace.run(values, sizes, plan)
+
+    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[inspect.BoundArguments, list[Any]]:
+        """Add the fixed arguments, and check that all are as they were traced. Returns them, and their tensors."""
         function, name = self._function, self._function._name
         try:
             partial = function._signature.bind_partial(*args, **kwargs)
@@ -266,6 +283,10 @@ class ConcreteFunction:
             changes = _changes(self._summary, _summary(bound, None))
             hint = ". Pass data as arrays, not lists" * (len(given) < len(self._wanted))
             raise ValidationError(f"{name}: the arguments do not fit the concrete function: {changes}{hint}")
+        return bound, given
+
+    def _read(self, given: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
+        """Check each tensor against its descriptor. Returns them, and the size of each dynamic dimension."""
         values: list[Any] = []
         shapes: list[Any] = []
         for item, (what, wanted) in zip(given, self._wanted, strict=True):
@@ -276,14 +297,7 @@ class ConcreteFunction:
             values.append(value)
             if type(value) is not MLOperand or is_static(value.shape):  # Operators check the dynamic ones.
                 shapes.append((what, plain_shape(wanted.shape), value.shape))
-        sizes = match_shapes(shapes)
-        if function._bypasses_trace(values):
-            return function._call_body(bound, values)
-        plan = trace.plan(values)
-        unconverted = key and [x.data_type for x in function._read(tensors)] == [x.data_type for x in values]
-        if unconverted and _is_repeatable(function._signature, kwargs):
-            self._calls.remember(key, (sizes, plan))
-        return trace.run(values, sizes, plan)
+        return values, match_shapes(shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _traced_again, (self._function, self._bound.args, self._bound.kwargs, recipe(self._latest.context))
@@ -321,6 +335,7 @@ def _stands_for_tensor(value: object) -> bool:
 
 
 def _summary(bound: inspect.BoundArguments, descriptors: Sequence[MLOperandDescriptor] | None) -> dict[str, str]:
+    """A short description of each leaf of the arguments, by its path."""
     remaining = iter(descriptors or ())
     return {
         path: str(next(remaining, "a tensor")) if _stands_for_tensor(x) else brief(x)
