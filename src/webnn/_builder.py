@@ -46,6 +46,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         self._built = False
         self._inputs: dict[str, Value] = {}
         self._tensors: dict[Value, MLTensor] = {}
+        # For each constant that a tensor or a weight holds too, the function that tells it where its data has moved.
         self._owners: dict[Value, Callable[[Array], None]] = {}
         self._held = self._timeline.adopt("MLGraphBuilder", _HeldConstants(self._lock, self._constants, self._owners))
 
@@ -225,7 +226,7 @@ class MLGraphBuilder(Operators[MLOperand]):
         return Graph(inputs, {value: data for value, data in self._constants.items() if value in used}, nodes, results)
 
 
-# What other front ends may do with a user's builder, on which only the spec's methods can be public.
+# Other front ends call these on a user's builder. They are private there, since it shows only the spec's methods.
 record_call = MLGraphBuilder._record_call
 capture = MLGraphBuilder._capture
 constant_data = MLGraphBuilder._constant_data

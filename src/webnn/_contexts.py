@@ -1,4 +1,4 @@
-"""Making contexts, each from a back end, the runtime and eager mode; and the default context."""
+"""Making contexts, finding the default one, and making one again when something that used it is unpickled."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def create_context(
 
 
 def _tuning(cache_dir: Path | None, is_named: bool) -> Tuning:
-    """A device that the user names is the only engine."""
+    """The settings of the tuner. If the user named a device, it tries no other engine."""
     from ._runtime.graph_cache import cache_folder
 
     text = os.environ.get("WEBNN_TUNING_SECONDS", "").strip() or str(_TUNING_SECONDS)
@@ -190,7 +190,7 @@ def recipe(context: MLContext) -> Recipe:
     options = {"compute_policy": context.compute_policy, "device": context.device.name, "threads": settings.threads}
     options |= {"precision": settings.precision, "isolated": backend_of(context).isolated}
     if settings.tuning and settings.tuning.other_engines and context.device.kind == "cpu":
-        options |= {"device": None, "accelerated": False}  # A device by name would be the only engine.
+        options |= {"device": None, "accelerated": False}  # Naming it would keep the tuner from other engines.
     elif backend_of(context).defers_to_cpu:
         options |= {"device": None}
     return tuple(options.items())

@@ -13,7 +13,7 @@ from ._cpython import never_free, reset_lock_after_fork
 T = TypeVar("T")
 
 
-class Living(Generic[T]):
+class SafeWeakSet(Generic[T]):
     """A weak set. Unlike `WeakSet`, it can be listed while threads add to it, and it has no callback in Python.
 
     Python swallows a KeyboardInterrupt that is raised in the callback of a weak reference.
@@ -33,8 +33,8 @@ class Living(Generic[T]):
         return [member for reference in self._references.copy() if (member := reference()) is not None]
 
 
-_locks: Living[threading.RLock] = Living()
-_kept: Living[Any] = Living()
+_locks: SafeWeakSet[threading.RLock] = SafeWeakSet()
+_kept: SafeWeakSet[Any] = SafeWeakSet()
 _forking = threading.local()
 
 
@@ -56,12 +56,12 @@ def keep_after_fork(thing: T) -> T:
     return thing
 
 
-def _hold() -> None:
+def _hold_before_fork() -> None:
     """Take references before the fork, since the child frees other threads' local data before it calls any hook."""
     _forking.held = _kept.members()
 
 
-def _release() -> None:
+def _release_in_parent() -> None:
     del _forking.held
 
 
@@ -72,4 +72,4 @@ def _repair_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_repair_child)
+    os.register_at_fork(before=_hold_before_fork, after_in_parent=_release_in_parent, after_in_child=_repair_child)

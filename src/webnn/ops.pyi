@@ -190,7 +190,7 @@ def pad(input: Any, pad: Sequence[Size], mode: str = 'constant', value: float | 
 def permute(input: Any, dims: Axes, *more: int) -> Any:
     """Reorder the axes: axis `i` of the result is axis `dims[i]`. They may be separate arguments."""
 def pow(a: Any, b: Any, *, label: str = '') -> Any:
-    """`a` to the power `b`, with broadcasting. Integers wrap; a negative power of one is truncated toward zero."""
+    """`a` to the power `b`, with broadcasting. Integers wrap, and their negative powers truncate toward zero."""
 def prelu(input: Any, slope: Any, *, label: str = '') -> Any:
     """`x` where it is not negative, else `slope * x`. The two broadcast together."""
 def prod(input: Any, dim: Axes | None = None, keepdim: bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:

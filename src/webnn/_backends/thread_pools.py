@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
-from .._forking import Living, new_lock
+from .._forking import SafeWeakSet, new_lock
 from .._graph.data_types import Array
 from .settings import Settings
 
@@ -45,8 +45,8 @@ class ThreadPools:
         self.settings = settings
         self._threads = settings.threads or os.cpu_count() or 1
         self.limited = self._threads > 1  # A pool of one is the calling thread.
-        self._holders: Living[PooledSession[Any]] = Living()
-        self._reservations: Living[Reservation] = Living()
+        self._holders: SafeWeakSet[PooledSession[Any]] = SafeWeakSet()
+        self._reservations: SafeWeakSet[Reservation] = SafeWeakSet()
         self._lock = new_lock()
 
     def for_weights(self, weights: Iterable[Array]) -> ThreadPools:

@@ -128,6 +128,6 @@ class Convolution(Recorder[Operand]):
 
     def _check_convolution(self, input: Operand, filter: Operand, groups: int) -> None:
         self._require(groups > 0, "groups must be at least 1")
-        self._require_filled(input, [1, 2, 3])
+        self._require_nonempty(input, [1, 2, 3])
         for size in filter.shape:
             self._require(at_most(1, size), f"the filter, of shape {list(filter.shape)}, must not be empty")

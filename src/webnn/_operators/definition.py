@@ -31,7 +31,8 @@ T = TypeVar("T")
 # What a pass may assume of an operator.
 # - "elementwise": each element of the result depends only on the broadcast operands' elements at the same place.
 # - "moves": each element of the result is an element of a data operand, and nothing is computed.
-# - "composite": the spec lacks it, and it is defined by its decomposition. No file names it, nor the builder.
+# - "composite": the spec lacks it, and it is defined by its decomposition. Saved graphs hold that
+#   decomposition, and `MLGraphBuilder` has no method for it.
 # - "extension": the spec lacks it, but it is a primitive that graphs with dynamic dimensions need.
 Trait: TypeAlias = Literal["elementwise", "moves", "composite", "extension"]
 
@@ -88,6 +89,8 @@ def many(
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """One parameter of an operator, as its signature declares it."""
+
     convert: Converter
     default: object
     positional: bool
@@ -185,6 +188,7 @@ class Operator:
         return {**options, **{name: math.copysign(sys.float_info.max, options[name]) for name in overflowed}}
 
     def check_limits(self, name: str, operand: Described, arguments: Mapping[str, Any], what: str) -> None:
+        """Refuse an operand of the wrong data type or rank. `arguments` holds the operands that come before it."""
         limits = self.limits[name]
         if isinstance(limits.data_types, str):
             if operand.data_type != (expected := arguments[limits.data_types].data_type):

@@ -47,7 +47,7 @@ class Elementwise(Recorder[Operand]):
 
     @operator("elementwise", a=STANDARD)
     def pow(self, a: Operand, b: Operand, *, label: str = "") -> Result[Operand]:
-        """`a` to the power `b`, with broadcasting. Integers wrap; a negative power of one is truncated toward zero."""
+        """`a` to the power `b`, with broadcasting. Integers wrap, and their negative powers truncate toward zero."""
         shape = self._broadcast(a=a.shape, b=b.shape)
         return one(shape, None if a.data_type in FLOATS else lambda: self._integer_power(a, b))
 

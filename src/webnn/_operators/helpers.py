@@ -15,7 +15,7 @@ from .recorder import replaced
 
 
 class Helpers(Operators[Operand]):
-    # Constants and sizes. A few of these have private forms in `Recorder`, as `MLGraphBuilder` may gain no public name.
+    # Constants and sizes. A few also have private forms in `Recorder`, so that `MLGraphBuilder` does not show them.
 
     def constant(self, stored: Array, shape: Shape, data_type: DataType) -> Operand:
         """A constant in stored form, which is not copied."""

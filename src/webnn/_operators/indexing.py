@@ -20,7 +20,7 @@ class Indexing(Recorder[Operand]):
     def gather(self, input: Operand, indices: Operand, *, axis: int = 0, label: str = "") -> Result[Operand]:
         """Pick slices along `axis`, as `numpy.take` does. Indices out of range are clamped."""
         check_axis(axis, input)
-        self._require_targets(input, indices, [axis])
+        self._require_indexable(input, indices, [axis])
         return one(replaced(input.shape, axis, *indices.shape))
 
     @operator("moves", input=Limits(STANDARD, 1), indices=Limits(INDICES, 1))
@@ -54,7 +54,7 @@ class Indexing(Recorder[Operand]):
         complaint = f"indices has shape {list(indices.shape)}, but must have the rank of input, {list(input.shape)}"
         self._require(len(indices.shape) == len(input.shape), complaint)
         self._require_shape("indices", indices, replaced(input.shape, axis, indices.shape[axis]))
-        self._require_targets(input, indices, [axis])
+        self._require_indexable(input, indices, [axis])
 
     def _addressed_shape(self, input: Operand, indices: Operand) -> Shape:
         depth = indices.shape[-1]
@@ -62,12 +62,12 @@ class Indexing(Recorder[Operand]):
             raise ValidationError(f"the last dimension of indices sets the output's rank, so it cannot be {depth}")
         complaint = f"indices holds coordinates of {depth} axes, but the input has shape {list(input.shape)}"
         self._require(depth <= len(input.shape), complaint)
-        self._require_targets(input, indices, range(depth))
+        self._require_indexable(input, indices, range(depth))
         return indices.shape[:-1] + input.shape[depth:]
 
-    def _require_targets(self, input: Operand, indices: Operand, axes: Iterable[int]) -> None:
+    def _require_indexable(self, input: Operand, indices: Operand, axes: Iterable[int]) -> None:
         """An index into an empty axis has nothing to be clamped to."""
         for axis in axes:
-            if (filled := at_most(1, input.shape[axis])) is not True:
+            if (nonempty := at_most(1, input.shape[axis])) is not True:
                 complaint = f"there are indices, but axis {axis} of the input, of shape {list(input.shape)}, is empty"
-                self._require(either(filled, equal(product(indices.shape), 0)), complaint)
+                self._require(either(nonempty, equal(product(indices.shape), 0)), complaint)

@@ -56,7 +56,7 @@ class Normalization(Reduction[Operand]):
         channel, image = layout.index("c"), [layout.index("h"), layout.index("w")]
         self._require_shape("scale", scale, [input.shape[channel]])
         self._require_shape("bias", bias, [input.shape[channel]])
-        self._require_filled(input, image)
+        self._require_nonempty(input, image)
         return one(
             input.shape, lambda: self._scale_and_shift(self._standardize(input, image, epsilon), scale, bias, [channel])
         )
@@ -79,7 +79,7 @@ class Normalization(Reduction[Operand]):
         chosen = check_axes("axes", axes, input, range(1, len(input.shape)))
         self._require_shape("scale", scale, [input.shape[axis] for axis in chosen])
         self._require_shape("bias", bias, [input.shape[axis] for axis in chosen])
-        self._require_filled(input, chosen)
+        self._require_nonempty(input, chosen)
 
         def decompose() -> Operand:
             return self._scale_and_shift(self._standardize(input, chosen, epsilon), scale, bias, chosen)

@@ -92,7 +92,7 @@ class Pooling(Reduction[Operand]):
     ) -> Result[Operand]:
         batch, channels, *image = rearranged(input.shape, layout, "nchw")
         axes = layout.index("h"), layout.index("w")
-        self._require_filled(input, [1, 2, 3])
+        self._require_nonempty(input, [1, 2, 3])
         kernel = tuple(image) if window_dimensions is None else self._sizes("window_dimensions", window_dimensions, 2)
         sliding = windows(kernel, **options)
         counts = {
@@ -141,8 +141,8 @@ class Pooling(Reduction[Operand]):
         taps = self.where(inside, self.gather(input, positions, axis=axis), neutral)
         if kind == "max":
             greatest = self.reduce_max(taps, axes=[axis + 1])
-            is_met = self.reduce_max(self.cast(inside, "int32"), axes=[1])  # Not every browser reduces bytes.
-            return self.where(self.cast(is_met, "uint8"), greatest, self._scalar(0, data_type))
+            any_inside = self.reduce_max(self.cast(inside, "int32"), axes=[1])  # Not every browser reduces bytes.
+            return self.where(self.cast(any_inside, "uint8"), greatest, self._scalar(0, data_type))
         total = self.reduce_sum(taps, axes=[axis + 1])
         if kind == "l2":
             return total

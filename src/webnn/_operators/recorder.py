@@ -189,7 +189,7 @@ class Recorder(abc.ABC, Generic[Operand]):
         for actual, size in zip(operand.shape, expected, strict=True):
             self._require(equal(actual, size), complaint)
 
-    def _require_filled(self, operand: Described, axes: Iterable[int]) -> None:
+    def _require_nonempty(self, operand: Described, axes: Iterable[int]) -> None:
         """Refuse an empty axis, for an operator that has no result there."""
         for axis in axes:
             if (condition := at_most(1, operand.shape[axis])) is not True:

@@ -48,10 +48,10 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         starts at zero by default. Returns the last hidden state and, with `return_sequence`, that of every step:
         `[steps, directions, batch, hidden_size]`.
         """
-        count, lead = self._check_steps(input, steps, direction)
+        count, directions = self._check_steps(input, steps, direction)
         weights = weight, recurrent_weight, bias, recurrent_bias
         state = self._check_cell(
-            layout, lead, input, hidden_size, weights, {"initial_hidden_state": initial_hidden_state}
+            layout, directions, input, hidden_size, weights, {"initial_hidden_state": initial_hidden_state}
         )
         shapes = [state, (count, *state)] if return_sequence else [state]
         return many(shapes, steps=count, activations=self._activations(activations, 2))
@@ -133,10 +133,10 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         start at zero by default. Returns the last hidden state, the last cell state and, with `return_sequence`, the
         hidden state of every step: `[steps, directions, batch, hidden_size]`.
         """
-        count, lead = self._check_steps(input, steps, direction)
+        count, directions = self._check_steps(input, steps, direction)
         weights = weight, recurrent_weight, bias, recurrent_bias
         states = {"initial_hidden_state": initial_hidden_state, "initial_cell_state": initial_cell_state}
-        state = self._check_cell(layout, lead, input, hidden_size, weights, states, peephole_weight)
+        state = self._check_cell(layout, directions, input, hidden_size, weights, states, peephole_weight)
         shapes = [state, state, (count, *state)] if return_sequence else [state, state]
         return many(shapes, steps=count, activations=self._activations(activations, 3))
 
@@ -187,6 +187,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         return many([state, state], decompose, activations=chosen)
 
     def _check_steps(self, input: Operand, steps: Extent, direction: Direction) -> tuple[Size, Shape]:
+        """Returns the number of steps, and the axis for the directions, with which weights and states begin."""
         count = self._size("steps", steps)
         self._require(at_most(1, count), f"steps={count} must be at least 1")
         self._require(equal(count, input.shape[0]), f"steps={count}, but the input has shape {list(input.shape)}")
@@ -195,7 +196,7 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
     def _check_cell(
         self,
         layout: str,
-        lead: Shape,
+        directions: Shape,
         input: Operand,
         hidden_size: int,
         weights: Sequence[Operand | None],
@@ -207,16 +208,16 @@ class Recurrent(Activation[Operand], Matrix[Operand]):
         rows = len(layout) * hidden_size
         most = MAX_DIMENSION // (2 * len(layout))  # The spec leaves room for engines that join the two biases.
         self._require(1 <= hidden_size <= most, f"hidden_size={hidden_size} is outside the range 1 to {most}")
-        self._require_filled(input, range(len(input.shape)))
+        self._require_nonempty(input, range(len(input.shape)))
         weight, recurrent_weight, bias, recurrent_bias = weights
-        self._require_shape("weight", weight, (*lead, rows, features))
-        self._require_shape("recurrent_weight", recurrent_weight, (*lead, rows, hidden_size))
-        self._require_shape("bias", bias, (*lead, rows))
-        self._require_shape("recurrent_bias", recurrent_bias, (*lead, rows))
-        self._require_shape("peephole_weight", peephole_weight, (*lead, 3 * hidden_size))
+        self._require_shape("weight", weight, (*directions, rows, features))
+        self._require_shape("recurrent_weight", recurrent_weight, (*directions, rows, hidden_size))
+        self._require_shape("bias", bias, (*directions, rows))
+        self._require_shape("recurrent_bias", recurrent_bias, (*directions, rows))
+        self._require_shape("peephole_weight", peephole_weight, (*directions, 3 * hidden_size))
         for name, operand in states.items():
-            self._require_shape(name, operand, (*lead, batch, hidden_size))
-        return (*lead, batch, hidden_size)
+            self._require_shape(name, operand, (*directions, batch, hidden_size))
+        return (*directions, batch, hidden_size)
 
     def _activations(self, activations: Activations | None, count: int) -> Activations:
         if activations is None:

@@ -75,28 +75,28 @@ class Reduction(Movement[Operand]):
         self, input: Operand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
     ) -> Result[Operand]:
         """The logarithm of the sum of the exponentials over `axes`, by default all. Large inputs do not overflow."""
-        return self._reduction(input, axes, keep_dimensions, filled=True)
+        return self._reduction(input, axes, keep_dimensions, nonempty=True)
 
     @operator(input=FLOATS)
     def reduce_mean(
         self, input: Operand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
     ) -> Result[Operand]:
         """The mean over `axes`, by default all."""
-        return self._reduction(input, axes, keep_dimensions, filled=True)
+        return self._reduction(input, axes, keep_dimensions, nonempty=True)
 
     @operator(input=STANDARD)
     def reduce_max(
         self, input: Operand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
     ) -> Result[Operand]:
         """The greatest element over `axes`, by default all. NaN propagates."""
-        return self._reduction(input, axes, keep_dimensions, filled=True)
+        return self._reduction(input, axes, keep_dimensions, nonempty=True)
 
     @operator(input=STANDARD)
     def reduce_min(
         self, input: Operand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
     ) -> Result[Operand]:
         """The least element over `axes`, by default all. NaN propagates."""
-        return self._reduction(input, axes, keep_dimensions, filled=True)
+        return self._reduction(input, axes, keep_dimensions, nonempty=True)
 
     @operator(input=SUMMABLE)
     def reduce_product(
@@ -115,11 +115,11 @@ class Reduction(Movement[Operand]):
 
     def _product_by_halves(self, input: Operand, axis: int) -> Operand:
         """Multiply the two halves of an axis until one element is left."""
-        nothing = (0,) * len(input.shape)
+        zeros = (0,) * len(input.shape)
         most = int(min(bounds(input.shape[axis])[1], MAX_DIMENSION))
         for _ in range(max(1, (most - 1).bit_length())):
             half = maximum(ceil_div(input.shape[axis], 2), 1)
-            even = self.pad(input, nothing, replaced(nothing, axis, 2 * half - input.shape[axis]), value=1)
+            even = self.pad(input, zeros, replaced(zeros, axis, 2 * half - input.shape[axis]), value=1)
             input = self.mul(*self.split(even, [half, half], axis=axis))
         return input
 
@@ -164,16 +164,17 @@ class Reduction(Movement[Operand]):
         keep_dimensions: bool,
         decompose: Callable[[], Operand] | None = None,
         *,
-        filled: bool = False,
+        nonempty: bool = False,
     ) -> Result[Operand]:
+        """With `nonempty`, the operator has no result for an empty axis, so it refuses one."""
         axes = check_axes("axes", axes, input, range(len(input.shape)))
-        if filled:
-            self._require_filled(input, axes)
+        if nonempty:
+            self._require_nonempty(input, axes)
         return one(_reduced(input.shape, axes, keep_dimensions), decompose, axes=axes)
 
     def _position(self, input: Operand, axis: int, keep_dimensions: bool, data_type: TypeName) -> Result[Operand]:
         check_axis(axis, input)
-        self._require_filled(input, [axis])
+        self._require_nonempty(input, [axis])
         if (target := parse_data_type(data_type)) not in POSITIONS:
             raise ValidationError(f"output_data_type is {target}, but must be one of {', '.join(POSITIONS)}")
         return one(_reduced(input.shape, [axis], keep_dimensions), output_type=target)

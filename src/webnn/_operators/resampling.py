@@ -37,7 +37,7 @@ class Resampling(Recorder[Operand]):
         self._require(len(scales) == 2 and min(scales) > 0, f"scales={list(scales)} must be two positive numbers")
         chosen = check_axes("axes", axes, input, (2, 3))
         self._require(len(chosen) == 2, f"axes={list(chosen)} must have 2 items")
-        self._require_filled(input, chosen)
+        self._require_nonempty(input, chosen)
         if sizes is None:
             ratios = [scale.as_integer_ratio() for scale in scales]
             targets = tuple(input.shape[axis] * up // down for axis, (up, down) in zip(chosen, ratios, strict=True))

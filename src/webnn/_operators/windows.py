@@ -42,6 +42,9 @@ class Window(NamedTuple):
         return (length - 1) * self.stride + self.span - self.before - self.after
 
 
+UNIT_WINDOW = Window(1, 0, 0, 1, 1)  # For an axis of size 1, which is added so that a signal can pass as an image.
+
+
 def windows(
     sizes: Sequence[Size], padding: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> list[Window]:

@@ -130,7 +130,7 @@ def check_byte_length(what: str, view: memoryview, shape: tuple[int, ...], data_
 
 
 def _unflattened(shape: Shape, count: int) -> tuple[int, ...] | None:
-    """The declared shape, with a single dynamic size taking what is left of `count`. None if there are several."""
+    """The declared shape, where a single dynamic size is inferred from `count`. None if there are several."""
     fixed = [size for size in shape if isinstance(size, int)]
     if len(shape) - len(fixed) > 1:
         return None

@@ -10,12 +10,12 @@ from typing import Any, ParamSpec, TypeVar
 
 from .._cpython import make_interrupt_safe, remove_done_callback, reset_future_after_fork
 from .._errors import Error
-from .._forking import Living
+from .._forking import SafeWeakSet
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_promises: Living[Promise[Any]] = Living()
+_promises: SafeWeakSet[Promise[Any]] = SafeWeakSet()
 
 
 class Promise(Future[T]):

@@ -31,14 +31,14 @@ Members: TypeAlias = "weakref.WeakValueDictionary[int, MLTensor]"
 scopes: contextvars.ContextVar[tuple[Members, ...]] = contextvars.ContextVar("webnn.scopes", default=())
 
 _DLPACK_CPU = (1, 0)
-_new, _current_scopes = object.__new__, scopes.get
+_new, _current_scopes = object.__new__, scopes.get  # Looked up once, since every eager call makes a tensor.
 
 
 class Storage:
-    """A tensor's memory. Queued work holds this rather than the `MLTensor`, so `destroy()` leaves that work whole.
+    """A tensor's memory. Queued work holds this rather than the `MLTensor`, so `destroy()` does not disturb it.
 
     `buffer` changes when a call is made, ahead of the timeline, so each piece of work keeps the buffer of its own call.
-    The other two change when the work runs. `failure` is the cause, while the contents come from a failed run.
+    The other two change when the work runs. `failure` says why, if the contents come from a failed run or write.
     `writes` is a version counter, by which a trace tells that the tensor has changed.
     """
 
@@ -208,6 +208,7 @@ class MLTensor(Resource, Notation):
             match_shapes([(what, self._declared, shape)])
 
     def _resize(self, storage: Storage, shape: tuple[int, ...]) -> Buffer:
+        """Give a tensor with bounded dimensions another shape, and return the buffer for it."""
         buffer = storage.buffer = storage.buffer.reshaped(shape)
         self._shape = shape
         return buffer

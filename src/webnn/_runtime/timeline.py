@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .._errors import InvalidStateError, UnknownError
-from .._forking import Living, after_fork, new_lock
+from .._forking import SafeWeakSet, after_fork, new_lock
 from .promise import Promise, orphans
 from .resource import Resource
 
@@ -250,7 +250,7 @@ class Timeline:
             promise.set_exception(error)
 
 
-_TIMELINES: Living[Timeline] = Living()
+_TIMELINES: SafeWeakSet[Timeline] = SafeWeakSet()
 
 
 @atexit.register

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
-from .._forking import Living, new_lock
+from .._forking import SafeWeakSet, new_lock
 from .names import Names, reporting_names
 from .snapshots import GrowingSnapshot, Snapshot, read_slot, slot_names
 from .states import Change, FieldNames, Fields, Guard, State, guards_hold
@@ -26,7 +26,7 @@ _RECORDS = "_Watched__records"
 _current: contextvars.ContextVar[Reads | None] = contextvars.ContextVar("webnn.reads", default=None)
 _in_progress: set[Reads] = set()
 _hook_lock = new_lock()
-_writers: Living[Reads] = Living()  # The traces that modified some of the state that they read.
+_writers: SafeWeakSet[Reads] = SafeWeakSet()  # The traces that modified some of the state that they read.
 
 
 class Watched:

@@ -19,7 +19,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from ..._forking import Living
+from ..._forking import SafeWeakSet
 from ..base import EngineError
 from . import child
 from .channel import Channel
@@ -41,7 +41,7 @@ class Process:
         self._control: Channel | None
         self._control, theirs = Channel.pair(socket.SOCK_SEQPACKET)
         self._unsent: collections.deque[int] = collections.deque()
-        self._channels: Living[Channel] = Living()
+        self._channels: SafeWeakSet[Channel] = SafeWeakSet()
         self._channels.add(self._control)
         self._idle: list[Channel] = []
         self._keys = itertools.count(-1, -1)
@@ -197,7 +197,7 @@ def _ending(status: int) -> str:
     return f"was killed by {name}" + (", as happens when memory runs out" if -status == signal.SIGKILL else "")
 
 
-_PROCESSES: Living[Process] = Living()
+_PROCESSES: SafeWeakSet[Process] = SafeWeakSet()
 
 
 @atexit.register

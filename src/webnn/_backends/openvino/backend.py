@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import NotSupportedError
-from ..._forking import Living
+from ..._forking import SafeWeakSet
 from ..._graph.data_types import DataType
 from ..._graph.nodes import Graph
 from .. import ort
@@ -41,7 +41,7 @@ class OpenVinoBackend(Backend):
         if device.kind != "cpu" and not library.may_use_threads():
             raise NotSupportedError("OpenVINO was used before this process was forked; start it with spawn instead")
         self.float_type = self._float_type()
-        self.programs: Living[OpenVinoProgram] = Living()
+        self.programs: SafeWeakSet[OpenVinoProgram] = SafeWeakSet()
         self.interrupted = threading.Event()
         self.onnxruntime = ort.open_backend(CPU, settings)  # For the nodes that OpenVINO lacks or gets wrong.
         self.onnxruntime.thread_pools = self.thread_pools

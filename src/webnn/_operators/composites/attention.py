@@ -42,8 +42,8 @@ class Attention(Helpers[Operand]):
     ) -> Result[Operand]:
         """`softmax(query @ key.T * scale + mask) @ value`. The scale is `1 / sqrt(size)` by default.
 
-        Each head of the key and value serves a run of the query's heads. `causal`, in place of a mask, hides the keys
-        after each query, where the last query is at the last key.
+        Consecutive query heads may share a key and value head (grouped-query attention). `causal`, in place of a mask,
+        hides the keys after each query, where the last query is at the last key.
 
         A query that may see no key has weights of NaN, and models guard against that in two ways. The weights are 0 for
         each query that `blank` marks, or with `safe` wherever they would be NaN.

@@ -126,8 +126,8 @@ class Convolution3d(Helpers[Operand]):
 def _check_volumes(b: Recorder[Operand], input: Operand, filter: Operand, groups: int, channels: Size) -> None:
     """`channels` is the number that the filter takes."""
     b._require(groups > 0, "groups must be at least 1")
-    b._require_filled(input, range(1, 5))
-    b._require_filled(filter, range(5))
+    b._require_nonempty(input, range(1, 5))
+    b._require_nonempty(filter, range(5))
     complaint = f"the filter {list(filter.shape)} with groups={groups} does not fit the input {list(input.shape)}"
     b._require(equal(input.shape[1], channels), complaint)
     b._require(divides(groups, filter.shape[0]), complaint)

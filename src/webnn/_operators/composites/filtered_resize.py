@@ -12,7 +12,7 @@ from ..definition import Limits, Result, one, operator
 from ..dynamic import AnySize
 from ..recorder import replaced
 from .interpolation import SUPPORT, Filter, Interpolation
-from .resize import Resize, Sampling, checked_samplings, in_turn
+from .resize import Resize, Sampling, checked_samplings, in_cheapest_order
 
 _FLOAT_PRECISION = 2**20  # A few operations in float32 are off by less than one part in this many.
 
@@ -49,16 +49,16 @@ class FilteredResize(Interpolation[Operand], Resize[Operand]):
 
         def decompose() -> Operand:
             x = self.to(input, "float32")
-            for sampling in in_turn(samplings, input.shape):
+            for sampling in in_cheapest_order(samplings, input.shape):
                 axis, length, (up, down) = sampling.axis, x.shape[sampling.axis], scales[sampling.axis]
                 indices, offsets = self._filter_taps(sampling, SUPPORT[mode], up, maximum(up, down))
                 weights = self._filter_weights(offsets, mode, cubic_coefficient)
-                limited = self._limited(indices, 0, length - 1)
+                clamped = self._clamped(indices, 0, length - 1)
                 if exclude_outside:
-                    weights = self._unless_outside(weights, indices, limited)
-                limited = self._skipping_unweighted(limited, weights, length)
+                    weights = self._zeroed_outside(weights, indices, clamped)
+                clamped = self._redirect_zero_weights(clamped, weights, length)
                 weights = self.div(weights, self.reduce_sum(weights, axes=[1], keep_dimensions=True))
-                x = self._weighted_sums(x, axis, limited, weights)
+                x = self._weighted_sums(x, axis, clamped, weights)
             return self._filled_outside(self.to(x, input.data_type), input, samplings, fill)
 
         return one(shape, decompose, sizes=tuple(x.length for x in samplings))

@@ -38,7 +38,7 @@ class Fourier(Helpers[Operand]):
         self._require(1 <= length <= MAX_LENGTH, f"its length is {length}, but must be 1 to {MAX_LENGTH}")
         allowed = [1 + inverse] if onesided else [1, 2]
         self._require(parts in allowed, f"the last axis has {parts} parts, but must have one of {allowed}")
-        self._require_filled(input, [axis])
+        self._require_nonempty(input, [axis])
         half = length // 2 + 1
         taken, given = (half if onesided and inverse else length), (half if onesided and not inverse else length)
         result_shape = (*replaced(tuple(shape), axis, given), 1 if onesided and inverse else 2)
@@ -81,25 +81,27 @@ class Fourier(Helpers[Operand]):
         rows, length, parts = x.shape
         x = self.swap_middle_axes(self.reshape(x, [rows, height, width, parts]))
         x = self.reshape(self._fft(self.reshape(x, [rows * width, height, parts]), sign), [rows, length, 2])
-        x = self._times(x, _roots(sign * np.outer(np.arange(width), np.arange(height)).ravel(), height * width))
+        x = self._complex_mul(x, _roots(sign * np.outer(np.arange(width), np.arange(height)).ravel(), height * width))
         x = self.swap_middle_axes(self.reshape(x, [rows, width, height, 2]))
         x = self.reshape(self._fft(self.reshape(x, [rows * height, width, 2]), sign), [rows, height, width, 2])
         return self.reshape(self.swap_middle_axes(x), [rows, length, 2])
 
     def _bluestein(self, x: Operand, sign: int, length: int, count: int) -> Operand:
-        """Since 2jk = j² + k² - (k - j)², it is a convolution with a chirp, between two products with one."""
-        room = 1 << (length + count - 2).bit_length()
+        """Since 2jk = j² + k² - (k - j)², it multiplies by a chirp, convolves with one, and multiplies again."""
+        padded_length = 1 << (length + count - 2).bit_length()
         chirp = _roots(sign * np.arange(length, dtype=np.int64) ** 2, 2 * length)
-        kernel = np.concatenate([chirp[:count], np.zeros(room - count - length + 1), chirp[:0:-1]]).conj()
-        spectrum = self._fft(self.pad(self._times(x, chirp), [0, 0, 0], [0, room - length, 0]), -1)
-        return self._times(self._fft(self._times(spectrum, np.fft.fft(kernel) / room), 1, count), chirp[:count])
+        kernel = np.concatenate([chirp[:count], np.zeros(padded_length - count - length + 1), chirp[:0:-1]]).conj()
+        spectrum = self._fft(self.pad(self._complex_mul(x, chirp), [0, 0, 0], [0, padded_length - length, 0]), -1)
+        return self._complex_mul(
+            self._fft(self._complex_mul(spectrum, np.fft.fft(kernel) / padded_length), 1, count), chirp[:count]
+        )
 
-    def _times(self, x: Operand, factors: Array) -> Operand:
+    def _complex_mul(self, x: Operand, factors: Array) -> Operand:
         """Multiply each row of `[rows, length, parts]` by a complex vector."""
         if x.shape[2] == 1:
             return self.mul(x, self.array(_pairs(factors)))
         rows, length, _ = x.shape
-        turned = self.matmul(self.reshape(x, [rows * length, 2]), self.array(_pairs(np.array([1j, -1]))))  # Times i.
+        turned = self.matmul(self.reshape(x, [rows * length, 2]), self.array(_pairs(np.array([1j, -1]))))  # `x * 1j`.
         # Each part of a factor is stored twice, since broadcasting over so short an axis is slow.
         real, imaginary = (self.array(_pairs(part * (1 + 1j))) for part in (factors.real, factors.imag))
         return self.add(self.mul(x, real), self.mul(self.reshape(turned, x.shape), imaginary))

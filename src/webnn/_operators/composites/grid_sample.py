@@ -16,7 +16,7 @@ from .interpolation import SUPPORT, Interpolation
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Padding: TypeAlias = Literal["zeros", "border", "reflection"]
 
-# From this coordinate on every tap is outside the input. Unless it is reflected, an infinite one can be limited to it.
+# From this coordinate on every tap is outside the input. Unless it is reflected, an infinite one can be clamped to it.
 FAR_OUTSIDE = 16
 _CUBIC_COEFFICIENT = -0.75
 _LONGEST = 2**22  # Up to this length, float32 holds every index and every half in a period of reflection.
@@ -41,7 +41,7 @@ class GridSample(Interpolation[Operand]):
         (batch, channels, *image), points = input.shape, grid.shape[1:-1]
         self._require(len(points) == len(image), f"grid {list(grid.shape)} must have the rank of {list(input.shape)}")
         self._require_shape("grid", grid, [batch, *points, len(image)])
-        self._require_filled(input, range(2, len(input.shape)))
+        self._require_nonempty(input, range(2, len(input.shape)))
         for length in image:
             self._require(at_most(length, _LONGEST), f"an axis of {length} is longer than the limit, {_LONGEST}")
 
@@ -64,7 +64,7 @@ class GridSample(Interpolation[Operand]):
             def term(taps: tuple[tuple[Operand, Operand], ...]) -> Operand:
                 rows = functools.reduce(self.add, (index for index, _ in taps), first_rows)
                 weights = functools.reduce(self.mul, (weight for _, weight in taps))
-                values = self.gather(table, self._skipping_unweighted(rows, weights, batch * area))
+                values = self.gather(table, self._redirect_zero_weights(rows, weights, batch * area))
                 return values if mode == "nearest" else self.mul(values, self.along(weights, 1, 3))
 
             total = self.to(functools.reduce(self.add, map(term, itertools.product(*by_axis))), input.data_type)
@@ -90,14 +90,14 @@ class GridSample(Interpolation[Operand]):
             weights = [self._filter_weights(self.sub(step, fraction), mode, _CUBIC_COEFFICIENT) for step in steps]
         if padding == "reflection":
             places = [self._reflected(place, length, align_corners) for place in places]
-        limited = [self._limited(place, 0, length - 1) for place in places]
+        clamped = [self._clamped(place, 0, length - 1) for place in places]
         if padding == "zeros":
-            weights = list(map(self._unless_outside, weights, places, limited))
-        return [(self.cast(place, "int32"), weight) for place, weight in zip(limited, weights, strict=True)]
+            weights = list(map(self._zeroed_outside, weights, places, clamped))
+        return [(self.cast(place, "int32"), weight) for place, weight in zip(clamped, weights, strict=True)]
 
     def _reflected(self, place: Operand, length: Size, align_corners: bool) -> Operand:
         period = self.size(maximum(2 * (length - align_corners), 1), "float32")
-        # The half keeps an inexact division from falling short of a whole number.
+        # Adding 0.5 keeps an inexact division from falling just short of a whole number.
         turns = self.floor(self.div(self.add(place, self.like(0.5, place)), period))
         middle = self.mul(self.size(2 * length - 1 - align_corners, "float32"), self.like(0.5, place))
         return self.sub(middle, self.abs(self.sub(self.sub(place, self.mul(turns, period)), middle)))

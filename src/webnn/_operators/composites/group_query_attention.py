@@ -1,4 +1,4 @@
-"""The attention of onnxruntime-genai's models, whose KV cache is a buffer with a length for each of the batch."""
+"""The attention of onnxruntime-genai's models, whose KV cache is a buffer with a length for each sequence."""
 
 from __future__ import annotations
 
@@ -54,21 +54,24 @@ class GroupQueryAttention(Attention[Operand]):
         room to spare. Scores are limited to `softcap`, and a query sees only the newest `window` keys, unless those
         are 0. The rotary embedding is that of `rotate_by_position`, by default at the queries' own positions.
 
-        With `engine_limits`, the caller accepts those of ONNX Runtime's kernel: the query must not be empty, and a run
-        may fail if it has several queries after a past in a batch of several.
+        With `engine_limits`, the caller accepts the limits of ONNX Runtime's kernel: the query must not be empty, and a
+        run may fail if it has a past, several queries and a batch of more than 1.
         """
         q, k = projection_shapes(self, query, key, value, heads, kv_heads)
         batch, _, length, size = q
-        total, held = self._size("total", total), 0 if past_key is None else past_key.shape[2]
+        total, past_length = self._size("total", total), 0 if past_key is None else past_key.shape[2]
         for side in (batch, length) if engine_limits else ():
             self._require(at_most(1, side), f"its query, of shape {list(query.shape)}, must not be empty")
         complaint = f"its total_sequence_length, {total}, is less than its sequence length, {length}"
         self._require(at_most(length, total), complaint)
-        self._require(at_most(total, held + length), f"its past of {held} is too short for a total length of {total}")
+        self._require(
+            at_most(total, past_length + length),
+            f"its past of {past_length} is too short for a total length of {total}",
+        )
         self._require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
         self._require((cos is None) == (sin is None), "cos and sin must be given together")
         for name, past in (("past_key", past_key), ("past_value", past_value)):
-            self._require_shape(name, past, replaced(k, 2, held))
+            self._require_shape(name, past, replaced(k, 2, past_length))
         self._require_shape("last", last, [batch])
         self._require_shape("position_ids", position_ids, [batch, length])
         if cos is not None:
@@ -77,7 +80,7 @@ class GroupQueryAttention(Attention[Operand]):
         if mask is not None:
             self._require_shape("mask", mask, (*mask.shape[:2], length, total))
         options = check_attention(self, q, replaced(k, 2, total), replaced(k, 2, total), mask, False, scale)
-        capacity = maximum(held, total)
+        capacity = maximum(past_length, total)
 
         def decompose() -> list[Operand]:
             queries, keys, values = self.projections(query, key, value, heads, kv_heads)
@@ -114,9 +117,9 @@ class GroupQueryAttention(Attention[Operand]):
             result = self.grouped_matmul(self.softmax(scores, 3), values)
             if tiled and (window or mask is not None):
                 best = self.reduce_max(scores, axes=[3], keep_dimensions=True)
-                blind = self.lesser_or_equal(best, self.like(LOWEST, scores))
+                sees_nothing = self.lesser_or_equal(best, self.like(LOWEST, scores))
                 several = self.greater(self.size(total, "int64"), self.size(1, "int64"))  # One key is never tiled.
-                result = self.where(self.logical_and(blind, several), self.like(0, result), result)
+                result = self.where(self.logical_and(sees_nothing, several), self.like(0, result), result)
             return [self.to(self.merge_heads(result), query.data_type), keys, values]
 
         present = replaced(k, 2, capacity)

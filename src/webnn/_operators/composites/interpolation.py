@@ -28,14 +28,14 @@ class Interpolation(Helpers[Operand]):
         far = self.mul(self.mul(rest, rest), self.like(a, unit))
         return self.mul(self.sub(distance, unit), self.where(self.lesser(distance, unit), near, far))
 
-    def _limited(self, x: Operand, low: int, high: Size) -> Operand:
+    def _clamped(self, x: Operand, low: int, high: Size) -> Operand:
         """`clamp`, for any type and an upper bound that may be dynamic."""
         return self.min(self.max(x, self.like(low, x)), self.size(high, x.data_type))
 
-    def _unless_outside(self, weights: Operand, indices: Operand, limited: Operand) -> Operand:
-        """The weights, with 0 for each tap whose index had to be limited."""
-        return self.mul(weights, self.cast(self.equal(indices, limited), weights.data_type))
+    def _zeroed_outside(self, weights: Operand, indices: Operand, clamped: Operand) -> Operand:
+        """The weights, with 0 for each tap whose index had to be clamped."""
+        return self.mul(weights, self.cast(self.equal(indices, clamped), weights.data_type))
 
-    def _skipping_unweighted(self, indices: Operand, weights: Operand, spare: Size) -> Operand:
+    def _redirect_zero_weights(self, indices: Operand, weights: Operand, spare: Size) -> Operand:
         """Send each tap of weight 0 to a `spare` element that holds 0, since 0 times an infinity would be NaN."""
         return self.where(self.equal(weights, self.like(0, weights)), self.size(spare, indices.data_type), indices)

@@ -10,9 +10,7 @@ from ..arguments import Float32, Operand
 from ..definition import Limits, Result, of, one, operator
 from ..helpers import Helpers
 from ..recorder import check_axis
-from ..windows import Window, options_of, windows
-
-_ONE_ROW = Window(1, 0, 0, 1, 1)
+from ..windows import UNIT_WINDOW, options_of, windows
 
 
 class Layers(Helpers[Operand]):
@@ -45,7 +43,7 @@ class Layers(Helpers[Operand]):
     def log_softmax(self, input: Operand, axis: int) -> Result[Operand]:
         """The logarithm of `softmax`, without its underflow."""
         check_axis(axis, input)
-        self._require_filled(input, [axis])
+        self._require_nonempty(input, [axis])
 
         def decompose() -> Operand:
             shifted = self.sub(input, self.reduce_max(input, axes=[axis], keep_dimensions=True))
@@ -56,7 +54,7 @@ class Layers(Helpers[Operand]):
     @operator("composite", input=Limits(FLOATS, 2), weight=of("input", rank=2))
     def fully_connected(self, input: Operand, weight: Operand) -> Result[Operand]:
         """`input @ weight.T`, for a weight of shape [outputs, inputs] as PyTorch stores it."""
-        self._require_chained(input.shape, weight.shape[::-1], " after transposing")
+        self._require_inner_sizes(input.shape, weight.shape[::-1], " after transposing")
         return one([*input.shape[:-1], weight.shape[0]], lambda: self.matmul(input, self.transpose(weight)))
 
     @operator("composite", input=of(FLOATS, rank=3), weight=of("input", rank=3), bias=of("input", rank=1))
@@ -92,7 +90,7 @@ class Layers(Helpers[Operand]):
 
         def decompose() -> Operand:
             image, kernel = (self.reshape(x, [*x.shape[:2], 1, x.shape[2]]) for x in (input, filter))
-            return self.reshape(self.conv2d(image, kernel, bias=bias, **options_of([_ONE_ROW, window])), shape)
+            return self.reshape(self.conv2d(image, kernel, bias=bias, **options_of([UNIT_WINDOW, window])), shape)
 
         return one(shape, decompose)
 
@@ -102,7 +100,7 @@ class Layers(Helpers[Operand]):
     ) -> Result[Operand]:
         """`x / sqrt(mean(x * x) + epsilon) * scale`, over the last axis."""
         last = len(input.shape) - 1
-        self._require_filled(input, [last])
+        self._require_nonempty(input, [last])
         self._require_shape("scale", scale, input.shape[last:])
 
         def decompose() -> Operand:

@@ -27,6 +27,7 @@ from ..recurrent import Direction
 from .requantizing import BYTES, convolved_shape
 
 EXACT_IN_FLOAT32 = 2**24  # float32 holds every whole number up to this.
+_EXACT_TERMS = EXACT_IN_FLOAT32 // 255**2  # A sum of this many products of bytes is exact in float32.
 _FLOAT: tuple[DataType, ...] = ("float32",)
 _BLOCKWISE = {
     "weight": of(("uint4", "uint8"), rank=3),
@@ -99,7 +100,7 @@ class Quantized(Helpers[Operand]):
     def dynamic_quantize(self, input: Operand) -> Result[list[Operand]]:
         """Quantize to uint8, over the input's range widened to hold 0. Returns the scale and the zero point too."""
         ones = [1] * len(input.shape)
-        self._require_filled(input, range(len(ones)))
+        self._require_nonempty(input, range(len(ones)))
 
         def decompose() -> list[Operand]:
             low, high = self.clamp(self.reduce_min(input), max_value=0), self.clamp(self.reduce_max(input), min_value=0)
@@ -121,8 +122,8 @@ class Quantized(Helpers[Operand]):
     def integer_matmul(
         self, input: Operand, weight: Operand, zero_point: Operand, weight_zero_point: Operand
     ) -> Result[Operand]:
-        """`(input - zero_point) @ (weight - weight_zero_point)`, exactly. The weight may have one for each column."""
-        self._require_chained(input.shape, weight.shape)
+        """`(input - zero_point) @ (weight - weight_zero_point)`, exactly. `weight_zero_point` may be per column."""
+        self._require_inner_sizes(input.shape, weight.shape)
         self._require_broadcasts_to("weight_zero_point", weight_zero_point.shape, weight.shape[1:])
         length: Any = weight.shape[0]
         self._require(isinstance(length, int), f"the weight must have a fixed number of rows, not {length}")
@@ -131,9 +132,9 @@ class Quantized(Helpers[Operand]):
             """The spec multiplies only floats, so the sum is cut into pieces that are exact in float32."""
             left = self.sub(self.cast(input, "float32"), self.cast(zero_point, "float32"))
             right = self.sub(self.cast(weight, "float32"), self.cast(weight_zero_point, "float32"))
-            step, pieces = EXACT_IN_FLOAT32 // 255**2, []
-            for start in range(0, length, step):
-                span = start, min(step, length - start)
+            pieces = []
+            for start in range(0, length, _EXACT_TERMS):
+                span = start, min(_EXACT_TERMS, length - start)
                 piece = self.matmul(self.narrowed(left, len(left.shape) - 1, *span), self.narrowed(right, 0, *span))
                 pieces.append(self.cast(piece, "int32"))
             return functools.reduce(self.add, pieces)
@@ -169,11 +170,11 @@ class Quantized(Helpers[Operand]):
             """As in `integer_matmul`, but each piece is a whole convolution, with the other taps set to 0."""
             image = self.sub(self.cast(input, "float32"), self.cast(zero_point, "float32"))
             filter = self.sub(self.cast(weight, "float32"), self.cast(weight_zero_point, "float32"))
-            owners: Any = np.arange(length) // (EXACT_IN_FLOAT32 // 255**2)
+            piece_of_tap: Any = np.arange(length) // _EXACT_TERMS
             builder: Any = self  # Only a `Builder` decomposes, and it has every composite.
             convolve, pieces = builder.conv2d if len(shape) == 4 else builder.conv3d, []
-            for piece in np.unique(owners):
-                taps = self.mul(filter, self.shaped(self.array(np.float32(owners == piece)), weight.shape[1:]))
+            for piece in np.unique(piece_of_tap):
+                taps = self.mul(filter, self.shaped(self.array(np.float32(piece_of_tap == piece)), weight.shape[1:]))
                 pieces.append(self.cast(convolve(image, taps, groups=groups, **options), "int32"))
             return functools.reduce(self.add, pieces)
 
@@ -225,7 +226,7 @@ class Quantized(Helpers[Operand]):
             return self.transpose(self.dequantize_linear(data, scale, zero_point), permutation=[0, 2, 1])
 
         def decompose() -> list[Operand]:
-            builder: Any = self
+            builder: Any = self  # Only a `Builder` decomposes, and it has every composite.
             matrices = (floats(*each) for each in weights)
             return list(builder.recurrent_layer(input, *matrices, "lstm", direction=direction, **options))
 

@@ -15,7 +15,7 @@ from ..arguments import Float32, Operand
 from ..convolution import window_options
 from ..definition import Limits, Result, of, one, operator
 from ..recorder import Recorder, padded, replaced
-from ..windows import Window, options_of, windows
+from ..windows import UNIT_WINDOW, options_of, windows
 from .convolution3d import Convolution3d
 
 BYTES: tuple[DataType, ...] = ("uint8", "int8")
@@ -50,11 +50,11 @@ class Requantizing(Convolution3d[Operand]):
     def quantized_sigmoid(
         self, input: Operand, scale: Operand, zero_point: Operand, result_scale: Operand, result_zero_point: Operand
     ) -> Result[Operand]:
-        """`sigmoid`."""
+        """`sigmoid`, from bytes to bytes."""
 
         def decompose() -> Operand:
-            floats = self.sigmoid(self._floats(input, scale, zero_point))
-            return self._bytes(floats, result_scale, result_zero_point)
+            floats = self.sigmoid(self._dequantize(input, scale, zero_point))
+            return self._quantize(floats, result_scale, result_zero_point)
 
         return one(input.shape, decompose)
 
@@ -69,11 +69,11 @@ class Requantizing(Convolution3d[Operand]):
         *,
         alpha: Float32 = 0.01,
     ) -> Result[Operand]:
-        """`leaky_relu`."""
+        """`leaky_relu`, from bytes to bytes."""
 
         def decompose() -> Operand:
-            floats = self.leaky_relu(self._floats(input, scale, zero_point), alpha=alpha)
-            return self._bytes(floats, result_scale, result_zero_point)
+            floats = self.leaky_relu(self._dequantize(input, scale, zero_point), alpha=alpha)
+            return self._quantize(floats, result_scale, result_zero_point)
 
         return one(input.shape, decompose)
 
@@ -93,9 +93,9 @@ class Requantizing(Convolution3d[Operand]):
 
         def decompose() -> Operand:
             floats = self.add(
-                self._floats(input, scale, zero_point), self._floats(other, other_scale, other_zero_point)
+                self._dequantize(input, scale, zero_point), self._dequantize(other, other_scale, other_zero_point)
             )
-            return self._bytes(floats, result_scale, result_zero_point)
+            return self._quantize(floats, result_scale, result_zero_point)
 
         return one(self._broadcast(input=input.shape, other=other.shape), decompose)
 
@@ -111,13 +111,13 @@ class Requantizing(Convolution3d[Operand]):
         result_scale: Operand,
         result_zero_point: Operand,
     ) -> Result[Operand]:
-        """`mul`."""
+        """`mul`, from bytes to bytes."""
 
         def decompose() -> Operand:
             floats = self.mul(
-                self._floats(input, scale, zero_point), self._floats(other, other_scale, other_zero_point)
+                self._dequantize(input, scale, zero_point), self._dequantize(other, other_scale, other_zero_point)
             )
-            return self._bytes(floats, result_scale, result_zero_point)
+            return self._quantize(floats, result_scale, result_zero_point)
 
         return one(self._broadcast(input=input.shape, other=other.shape), decompose)
 
@@ -127,11 +127,11 @@ class Requantizing(Convolution3d[Operand]):
     ) -> Result[Operand]:
         """The mean over every axis after the batch and the channels. Those axes stay, with size 1."""
         axes = range(2, len(input.shape))
-        self._require_filled(input, axes)
+        self._require_nonempty(input, axes)
 
         def decompose() -> Operand:
-            floats = self.reduce_mean(self._floats(input, scale, zero_point), axes=axes, keep_dimensions=True)
-            return self._bytes(floats, result_scale, result_zero_point)
+            floats = self.reduce_mean(self._dequantize(input, scale, zero_point), axes=axes, keep_dimensions=True)
+            return self._quantize(floats, result_scale, result_zero_point)
 
         return one([*input.shape[:2], *[1] * len(axes)], decompose)
 
@@ -162,7 +162,7 @@ class Requantizing(Convolution3d[Operand]):
         A weight of rank 2 may have a scale and a zero point for each column, and a bias. That is float32 for a
         float result, and otherwise int32 with a scale of `scale * weight_scale`.
         """
-        self._require_chained(input.shape, weight.shape)
+        self._require_inner_sizes(input.shape, weight.shape)
         columns, is_matrix = weight.shape[-1], len(weight.shape) == 2
         self._require_broadcasts_to("weight_scale", weight_scale.shape, (columns,) * is_matrix)
         self._require_shape("weight_zero_point", weight_zero_point, weight_scale.shape)
@@ -174,13 +174,13 @@ class Requantizing(Convolution3d[Operand]):
             self._require(is_matrix and bias.data_type == bias_type, f"a bias must be {bias_type}, and needs a matrix")
 
         def decompose() -> Operand:
-            right = self._floats(weight, weight_scale, weight_zero_point)
-            floats = self.matmul(self._floats(input, scale, zero_point), right)
+            right = self._dequantize(weight, weight_scale, weight_zero_point)
+            floats = self.matmul(self._dequantize(input, scale, zero_point), right)
             if bias is not None:
                 floats = self.add(floats, self._bias(bias, scale, weight_scale) if is_quantized else bias)
             if result_scale is None or result_zero_point is None:
                 return floats
-            return self._bytes(floats, result_scale, result_zero_point)
+            return self._quantize(floats, result_scale, result_zero_point)
 
         batch = self._broadcast(input=input.shape[:-2], weight=weight.shape[:-2])
         return one([*batch, input.shape[-2], columns], decompose, input.data_type if is_quantized else "float32")
@@ -219,30 +219,30 @@ class Requantizing(Convolution3d[Operand]):
         self._require_shape("bias", bias, weight.shape[:1])
 
         def decompose() -> Operand:
-            def lifted(sizes: Shape) -> Shape:
+            def with_two_spatial_axes(sizes: Shape) -> Shape:
                 return (*sizes[:2], *padded(sizes[2:], 2))
 
-            x, filter = (self.shaped(value, lifted(value.shape)) for value in (input, weight))
+            x, filter = (self.shaped(value, with_two_spatial_axes(value.shape)) for value in (input, weight))
             zeros = self.expand(weight_zero_point, weight_scale.shape)
             convolve: Any = self.conv3d if len(kernel) == 3 else self.conv2d
             floats = convolve(
-                self._floats(x, scale, zero_point),
-                self._floats(filter, weight_scale, zeros, axis=0),
+                self._dequantize(x, scale, zero_point),
+                self._dequantize(filter, weight_scale, zeros, axis=0),
                 bias=None if bias is None else self._bias(bias, scale, weight_scale),
                 groups=groups,
-                **options_of([Window(1, 0, 0, 1, 1)] * (len(kernel) == 1) + windows(kernel, **options)),
+                **options_of([UNIT_WINDOW] * (len(kernel) == 1) + windows(kernel, **options)),
             )
-            return self.shaped(self._bytes(floats, result_scale, result_zero_point), shape)
+            return self.shaped(self._quantize(floats, result_scale, result_zero_point), shape)
 
         return one(shape, decompose, **options)
 
-    def _floats(self, input: Operand, scale: Operand, zero_point: Operand, axis: int = -1) -> Operand:
+    def _dequantize(self, input: Operand, scale: Operand, zero_point: Operand, axis: int = -1) -> Operand:
         """Dequantize. Vectors of scales and zero points lie along `axis`."""
         ones = (1,) * len(input.shape)
         shape = replaced(ones, axis % len(ones), product(scale.shape)) if ones else ()
         return self.dequantize_linear(input, self.shaped(scale, shape), self.shaped(zero_point, shape))
 
-    def _bytes(self, input: Operand, scale: Operand, zero_point: Operand) -> Operand:
+    def _quantize(self, input: Operand, scale: Operand, zero_point: Operand) -> Operand:
         ones = (1,) * len(input.shape)
         return self.quantize_linear(input, self.shaped(scale, ones), self.shaped(zero_point, ones))
 

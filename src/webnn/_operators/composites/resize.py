@@ -30,14 +30,17 @@ class Sampling(NamedTuple):
         return cls(axis, length, down - up, 2 * down, 2 * up)
 
 
-def in_turn(samplings: Sequence[Sampling], shape: Shape) -> list[Sampling]:
-    """A gather costs most on the last axis, so that axis takes its turn when the tensor is smallest."""
+def in_cheapest_order(samplings: Sequence[Sampling], shape: Shape) -> list[Sampling]:
+    """The axes that shrink, and then those that grow.
 
-    def turn(sampling: Sampling) -> tuple[bool, int]:
+    A gather costs most on the last axis, so that one is resized when the tensor is smallest.
+    """
+
+    def priority(sampling: Sampling) -> tuple[bool, int]:
         grows = bounds(sampling.length - shape[sampling.axis])[1] > 0
         return grows, -sampling.axis if grows else sampling.axis
 
-    return sorted(samplings, key=turn)
+    return sorted(samplings, key=priority)
 
 
 class Resize(Helpers[Operand]):
@@ -68,7 +71,7 @@ class Resize(Helpers[Operand]):
 
         def decompose() -> Operand:
             x = self.to(input, "int64" if exact else "float32") if mode == "linear" else input
-            for sampling in in_turn(samplings, input.shape):
+            for sampling in in_cheapest_order(samplings, input.shape):
                 x = self._linear(x, sampling) if mode == "linear" else self._nearest(x, sampling, mode)
             if exact:  # `div` truncates, so the numerator is shifted to be positive.
                 shifted = self.add(self.add(x, x), self.size(257 * denominator, "int64"))
@@ -92,7 +95,7 @@ class Resize(Helpers[Operand]):
         return self.gather(x, self.to(below, "int32"), axis=sampling.axis)
 
     def _linear(self, x: Operand, sampling: Sampling) -> Operand:
-        """Blend along one axis. For int64 the result is times the unit, which makes every weight a whole number."""
+        """Blend along one axis. An int64 result is scaled by the unit, so that every weight is a whole number."""
         below, remainder = self._neighbours(x, sampling)
         above = self.add(below, self.min(remainder, self.like(1, remainder)))
         weight, whole = self.to(remainder, x.data_type), self.size_vector([sampling.unit], x.data_type)

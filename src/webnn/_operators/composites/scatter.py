@@ -16,7 +16,7 @@ from .sorting import MOST_SORTED, Sorting
 
 Combination: TypeAlias = Literal["add", "mul", "max", "min"]
 
-# What changes no number. For a sum that is -0, since adding +0 would change -0.
+# The identity element of each combination. That of a sum is -0, since adding +0 would turn -0 into +0.
 _IDENTITIES = {"add": -0.0, "mul": 1, "max": -math.inf, "min": math.inf}
 
 
@@ -31,7 +31,7 @@ class Scatter(Sorting[Operand]):
         """
         by_slices = len(indices.shape) == 1 and axis == 0
         if by_slices:
-            self._require_targets(input, indices, [0])
+            self._require_indexable(input, indices, [0])
         else:
             self._check_element_indices(input, indices, axis)
         self._require_shape(
@@ -71,18 +71,18 @@ class Scatter(Sorting[Operand]):
         an infinity or a NaN reaches no other.
         """
         combine, (rows, per_row), (count, width) = getattr(self, reduction), places.shape, updates.shape
-        order = self.shaped(self._sorted_order([(places, _most(length))]), [count])
+        order = self.shaped(self._sorted_order([(places, _upper_bound(length))]), [count])
         starts = self.mul(self.coordinates(rows, 0, 2, "int32"), self.size(length, "int32"))
         keys = self._flat_gather(self.add(places, starts), order)
         # Row 0 holds the identity, for whatever has nothing to be combined with. No other row has its key.
         zero, none = self.scalar(0, "int32"), self.expand(self.scalar(-1, "int32"), [1])
         identity = self.expand(self.like(_IDENTITIES[reduction], updates), [1, width])
         totals, all_keys = self.concat([identity, self.gather(updates, order)], 0), self.concat([none, keys], 0)
-        for step in range((_most(per_row) - 1).bit_length()):
+        for step in range((_upper_bound(per_row) - 1).bit_length()):
             earlier = self.max(self.sub(self.range(0, count + 1), self.like(2**step, zero)), zero)
             partners = self.where(self.equal(self.gather(all_keys, earlier), all_keys), earlier, zero)
             totals = combine(totals, self.gather(totals, partners))
-        # The last of a run has its total. The others are sent to spare places, since a scatter must name none twice.
+        # The last update of a run has the total. The others go to spare slots, as a scatter must not repeat an index.
         size, numbers = targets.shape[0], self.range(1, count + 1)
         is_last = self.not_equal(keys, self.narrowed(self.concat([keys, none], 0), 0, 1, count))
         slots = self.where(is_last, keys, self.range(size, size + count))
@@ -91,5 +91,5 @@ class Scatter(Sorting[Operand]):
         return result
 
 
-def _most(size: Size) -> int:
+def _upper_bound(size: Size) -> int:
     return int(max(min(bounds(size)[1], MAX_DIMENSION), 1))

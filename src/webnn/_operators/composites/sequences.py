@@ -51,13 +51,13 @@ class Sequences(Helpers[Operand]):
         Each sequence ends at its length, which is clamped to the steps, and a backward pass starts there. Later steps
         give zeros, and so do the last states of an empty sequence.
         """
-        steps, lead = self._check_steps(input, input.shape[0], direction)
+        steps, directions = self._check_steps(input, input.shape[0], direction)
         hidden_size: Any = recurrent_weight.shape[2]
         self._require(isinstance(hidden_size, int), f"the hidden size, {hidden_size}, must be fixed")
         weights = {"weight": weight, "recurrent_weight": recurrent_weight, "bias": bias}
         weights["recurrent_bias"] = recurrent_bias
         states = {"initial_hidden_state": initial_hidden_state, "initial_cell_state": initial_cell_state}
-        state = self._check_cell(_GATES[cell], lead, input, hidden_size, list(weights.values()), states)
+        state = self._check_cell(_GATES[cell], directions, input, hidden_size, list(weights.values()), states)
         self._require_shape("lengths", lengths, input.shape[1:2])
         self._require(cell == "lstm" or initial_cell_state is None, "only an LSTM has a cell state")
         chosen = self._activations(activations or (("tanh",) if cell == "rnn" else None), _ACTIVATION_COUNTS[cell])
@@ -110,7 +110,7 @@ class Sequences(Helpers[Operand]):
         mirrored = self.max(self.sub(last, times), first)
         x = self.where(is_live, self._at_times(input, mirrored) if backward else input, zero)
         if cell == "lstm":
-            x, weight = self._holding_the_cell(x, operands["weight"], is_live, options["hidden_size"])
+            x, weight = self._freeze_cell_after_end(x, operands["weight"], is_live, options["hidden_size"])
             _, *cells, sequence = self.lstm(x, **{**operands, "weight": weight}, **options)
         else:
             cells, (_, sequence) = [], self.gru(x, **operands, **options)
@@ -126,7 +126,9 @@ class Sequences(Helpers[Operand]):
         rows = self.add(self.mul(times, self.size(batch, "int32")), self.range(0, batch))
         return self.gather(self.reshape(x, [steps * batch, width]), rows)
 
-    def _holding_the_cell(self, x: Operand, weight: Operand, is_live: Operand, size: Size) -> tuple[Operand, Operand]:
+    def _freeze_cell_after_end(
+        self, x: Operand, weight: Operand, is_live: Operand, size: Size
+    ) -> tuple[Operand, Operand]:
         """Add a feature that is 1 after a sequence's end, and there shuts every gate but the forget gate.
 
         `lstm` returns only the cell state of its last step, which is then that of each sequence's own last step.

@@ -20,7 +20,7 @@ Word: TypeAlias = tuple[Operand, int]
 MOST_ROUNDS = 64  # Picking this many elements one at a time takes about as long as sorting.
 _RADIX = 16
 MOST_SORTED = MAX_DIMENSION // _RADIX  # The sort has a tensor with an element for each digit that each key may have.
-_HALF = 2**31  # Of the numbers that 32 bits hold.
+_INT32_LIMIT = 2**31  # One more than the greatest int32.
 
 
 class Sorting(Helpers[Operand]):
@@ -43,7 +43,7 @@ class Sorting(Helpers[Operand]):
             rows = self._as_rows(input, axis)
             keys = self._comparable(rows)
             if is_few and isinstance(count, int):
-                indices = self._picked(keys, count, largest)
+                indices = self._selected_indices(keys, count, largest)
             else:
                 words = [(self.sub(self.like(n - 1, x), x) if largest else x, n) for x, n in self._words(keys)]
                 indices = self.sub(self.narrowed(self._sorted_order(words), 1, 0, count), self._row_starts(rows))
@@ -54,7 +54,7 @@ class Sorting(Helpers[Operand]):
 
         return many([shape, shape], decompose, [input.data_type, "int64"], k=count)
 
-    # Rows.
+    # Treating the axis to sort as the rows of a matrix.
 
     def _as_rows(self, x: Operand, axis: int) -> Operand:
         """A matrix whose rows lie along the axis."""
@@ -73,14 +73,14 @@ class Sorting(Helpers[Operand]):
     def _flat_gather(self, x: Operand, positions: Operand) -> Operand:
         return self.gather(self.shaped(x, [product(x.shape)]), positions)
 
-    # Keys.
+    # Turning elements into sort keys.
 
     def _comparable(self, x: Operand) -> Operand:
         """The elements in float32, int32 or int64, in the same order."""
         if x.data_type == "uint64":
             return self.add(self.cast(x, "int64"), self.scalar(-(2**63), "int64"))
         if x.data_type == "uint32":
-            return self.add(self.cast(x, "int32"), self.scalar(-_HALF, "int32"))
+            return self.add(self.cast(x, "int32"), self.scalar(-_INT32_LIMIT, "int32"))
         return x if x.data_type == "int64" else self.to(x, "float32" if x.data_type in FLOATS else "int32")
 
     def _words(self, keys: Operand) -> list[Word[Operand]]:
@@ -96,8 +96,8 @@ class Sorting(Helpers[Operand]):
         if keys.data_type == "float32":
             keys = self._ordered_bits(keys)
         is_negative = self.lesser(keys, self.like(0, keys))
-        low = self.sub(keys, self.where(is_negative, self.like(-_HALF, keys), self.like(0, keys)))
-        return [(low, _HALF), (self.cast(self.logical_not(is_negative), "int32"), 2)]
+        low = self.sub(keys, self.where(is_negative, self.like(-_INT32_LIMIT, keys), self.like(0, keys)))
+        return [(low, _INT32_LIMIT), (self.cast(self.logical_not(is_negative), "int32"), 2)]
 
     def _ordered_bits(self, x: Operand) -> Operand:
         """The bits of each float's magnitude, with its sign. WebNN has no bit cast, so a binary search finds them."""
@@ -113,14 +113,17 @@ class Sorting(Helpers[Operand]):
         significand = self.where(self.lesser(magnitude, self.like(math.inf, x)), scaled, self.like(1, x))
         bits = self.add(exponent, self.cast(self.mul(significand, self.like(2.0**23, x)), "int32"))
         signed = self.where(self.lesser(x, self.like(0, x)), self.neg(bits), bits)
-        return self.where(self.is_nan(x), self.like(_HALF - 1, zero), signed)
+        return self.where(self.is_nan(x), self.like(_INT32_LIMIT - 1, zero), signed)
 
-    # The two algorithms.
+    # The two algorithms: selection for a few elements, and a radix sort for more.
 
-    def _picked(self, keys: Operand, count: int, largest: bool) -> Operand:
-        """The indices of the best in each row, by selection: each round finds one, and takes it out."""
+    def _selected_indices(self, keys: Operand, count: int, largest: bool) -> Operand:
+        """The indices of the `count` most extreme keys in each row. Each round finds one, and takes it out."""
         length = self.size(keys.shape[1], "int32")
-        ranks, taken = self.range(0, keys.shape[1]), self.scalar(_HALF - 1, "int32")  # The least rank wins a tie.
+        ranks, taken = (
+            self.range(0, keys.shape[1]),
+            self.scalar(_INT32_LIMIT - 1, "int32"),
+        )  # The least rank wins a tie.
         best, worst = (self.reduce_max, self.reduce_min) if largest else (self.reduce_min, self.reduce_max)
         is_float = keys.data_type == "float32"
         if is_float:  # NaN becomes an infinity, with a rank beyond those of the true ones.

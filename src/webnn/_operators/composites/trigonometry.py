@@ -24,7 +24,7 @@ _ASINH = (-0.16666624, 0.07498577, -0.044476487, 0.029411264, -0.019086009, 0.01
 _ATANH = (0.33333725, 0.19978528, 0.14664823, 0.08265983, 0.1813547)
 _SINH = (0.16666716, 0.008330254, 0.00020374203)
 
-_LARGE = 2.0**12  # From here on, 1 is lost beside the square.
+_LARGE = 2.0**12  # From here on, `a * a + 1` rounds to `a * a` in float32.
 _LARGEST_EXPONENT = 89  # sinh and cosh overflow at 89.4.
 
 
@@ -111,7 +111,7 @@ class Trigonometry(Helpers[Operand]):
     def _exponentials(self, a: Operand, sign: int) -> Operand:
         """`(exp(a) + sign * exp(-a)) / 2`, for `a >= 0`.
 
-        A table has the power of the whole part, since `exp` overflows too soon, and in Chromium loses up to 7 bits.
+        The whole part is looked up in a table, since `exp` overflows too soon, and in Chromium loses up to 7 bits.
         """
         whole = self.round_even(self.clamp(a, max_value=_LARGEST_EXPONENT))
         table = self.array((np.exp(np.arange(_LARGEST_EXPONENT + 1)) / 2).astype(np.float32))

@@ -111,7 +111,7 @@ class Chained:
     def pad(self, beginning_padding: Sequence[Extent], ending_padding: Sequence[Extent], *, mode: Literal['constant', 'edge', 'reflection'] = 'constant', value: MLNumber = 0, label: str = '') -> Self:
         """Add elements before and after each axis: `value`, copies of the edge, or a mirror image without the edge."""
     def pow(self, b: Any, *, label: str = '') -> Self:
-        """`a` to the power `b`, with broadcasting. Integers wrap; a negative power of one is truncated toward zero."""
+        """`a` to the power `b`, with broadcasting. Integers wrap, and their negative powers truncate toward zero."""
     def prelu(self, slope: Any, *, label: str = '') -> Self:
         """`x` where it is not negative, else `slope * x`. The two broadcast together."""
     def quantize_linear(self, scale: Any, zero_point: Any, *, label: str = '') -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 from ..._graph.descriptor import is_static
 from ..._graph.sizes import Size, ceil_div, maximum
 from ..._operators.recorder import padded, replaced
-from ..._operators.windows import Window, options_of
+from ..._operators.windows import UNIT_WINDOW, Window, options_of
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
@@ -32,7 +32,7 @@ def windows_of(
     count = len(kernel)
     pads, strides, dilations = pads or [0] * 2 * count, strides or [1] * count, dilations or [1] * count
     found = list(map(Window._make, zip(kernel, pads[:count], pads[count:], strides, dilations, strict=True)))
-    return [Window(1, 0, 0, 1, 1)] * (2 - count) + found
+    return [UNIT_WINDOW] * (2 - count) + found
 
 
 def _halves(total: Any, auto_pad: str) -> tuple[Any, Any]:

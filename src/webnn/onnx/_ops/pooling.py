@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._graph.conditions import at_most
 from ..._graph.sizes import product
-from ..._operators.windows import Window, options_of
+from ..._operators.windows import UNIT_WINDOW, Window, options_of
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 from .convolution import as_image, as_rank, auto_padded, windows_of
@@ -43,7 +43,7 @@ def _separably(
 ) -> Operand:
     """Pooling is separable, so beyond two dimensions pool the last two axes, and then those before them."""
     if len(x.shape) <= 4:
-        return as_rank(b, flat(as_image(b, x), [Window(1, 0, 0, 1, 1), *sliding][-2:]), len(x.shape))
+        return as_rank(b, flat(as_image(b, x), [UNIT_WINDOW, *sliding][-2:]), len(x.shape))
     batch, channels, *outer, height, width = x.shape
     planes = flat(b.reshape(x, [batch, channels * product(outer), height, width]), sliding[-2:])
     area = planes.shape[2:]
