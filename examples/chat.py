@@ -19,19 +19,20 @@ SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face" 
 class Chat:
     def __init__(self, model: SmolLM) -> None:
         self.step, self.cache, self.end = model.compile(), model.empty_cache(), model.config["eos_token_id"]
-        self.room = model.config["max_position_embeddings"]
+        self.context_length = model.config["max_position_embeddings"]
         self.tokenizer = load_tokenizer(REPOSITORY)
+        # The tokens that the model has not read yet, and so are not in the cache.
         self.unseen = self.encode(f"<|im_start|>system\n{SYSTEM}")
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text).ids)
 
     def reply(self, question: str, limit: int) -> Iterator[int]:
-        """The likeliest token, again and again."""
+        """The tokens of the reply, by greedy decoding."""
         self.unseen += self.encode(f"<|im_end|>\n<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n")
         for _ in range(limit):
-            if self.cache[0].shape[2] + len(self.unseen) > self.room:
-                raise ValueError(f"the conversation has outgrown the model's {self.room} tokens")
+            if self.cache[0].shape[2] + len(self.unseen) > self.context_length:
+                raise ValueError(f"the conversation has outgrown the model's {self.context_length} tokens")
             scores, self.cache = self.step(np.array([self.unseen], np.int32), self.cache)
             token = int(scores.numpy().argmax())
             self.unseen = [] if token == self.end else [token]

@@ -40,7 +40,7 @@ class ResNet18(nn.Module):
     def forward(self, pixels: Any) -> Any:
         x = self.pool(self.bn1(self.conv1(pixels)).relu())
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        return self.fc(x.reduce_mean(axes=[2, 3]))
+        return self.fc(x.mean((2, 3)))
 
 
 def load() -> ResNet18:

@@ -33,12 +33,10 @@ class Layer(nn.Module):
         self.intermediate, self.output = {"dense": nn.Linear(width, inner)}, Residual(inner, width, eps)
 
     def forward(self, x: Any, penalty: Any) -> Any:
-        q, k, v = (
-            project(x).reshape(*x.shape[:2], self.heads, -1).transpose(permutation=[0, 2, 1, 3])
-            for project in self.attention["self"].values()
-        )
-        scores = q @ k.transpose(permutation=[0, 1, 3, 2]) / q.shape[3] ** 0.5
-        attended = ((scores + penalty).softmax(3) @ v).transpose(permutation=[0, 2, 1, 3]).flatten(2)
+        projections = self.attention["self"].values()
+        q, k, v = (project(x).view(*x.shape[:2], self.heads, -1).transpose(1, 2) for project in projections)
+        scores = q @ k.transpose(2, 3) / q.shape[3] ** 0.5
+        attended = ((scores + penalty).softmax(3) @ v).transpose(1, 2).flatten(2)
         x = self.attention["output"](attended, x)
         return self.output(self.activation(self.intermediate["dense"](x)), x)
 
@@ -63,9 +61,9 @@ class MiniLM(nn.Module):
         penalty = ops.where(attention_mask[:, None, None], 0.0, -1e30)
         for layer in self.encoder["layer"]:
             x = layer(x, penalty)
-        # The mean over the real tokens, at unit length. Scaling it makes the mean's own divisor needless.
-        total = (x * attention_mask.cast("float32")[..., None]).reduce_sum(axes=[1])
-        return total / total.reduce_l2(axes=[1], keep_dimensions=True)
+        # The mean over the real tokens, at unit length. The sum will do, since it is normalized anyway.
+        total = (x * attention_mask.float()[..., None]).sum(1)
+        return total / total.reduce_l2(axes=[1], keepdim=True)
 
     @classmethod
     def load(cls) -> MiniLM:

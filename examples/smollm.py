@@ -28,16 +28,14 @@ class Attention(nn.Module):
             first, second = y.split(2, axis=3)
             return ops.concat([first * cos - second * sin, first * sin + second * cos], 3)
 
-        q, k, v = (
-            project(x).reshape(*x.shape[:2], -1, self.size).transpose(permutation=[0, 2, 1, 3])
-            for project in (self.q_proj, self.k_proj, self.v_proj)
-        )
+        projections = self.q_proj, self.k_proj, self.v_proj
+        q, k, v = (project(x).view(*x.shape[:2], -1, self.size).transpose(1, 2) for project in projections)
         keys, values = ops.concat([past[0], rotated(k)], 2), ops.concat([past[1], v], 2)
-        # The queries that share a head of keys are more rows of one product.
-        scores = rotated(q).reshape(*keys.shape[:2], -1, self.size) @ keys.transpose(permutation=[0, 1, 3, 2])
+        # Query heads that share a key head are stacked as rows of one product, so the keys need not be repeated.
+        scores = rotated(q).reshape(*keys.shape[:2], -1, self.size) @ keys.transpose(2, 3)
         weights = (scores.reshape(*q.shape[:3], -1) / math.sqrt(self.size) + mask).softmax(3)
         attended = (weights.reshape(scores.shape) @ values).reshape(q.shape)
-        return self.o_proj(attended.transpose(permutation=[0, 2, 1, 3]).flatten(2)), [keys, values]
+        return self.o_proj(attended.transpose(1, 2).flatten(2)), [keys, values]
 
 
 class Layer(nn.Module):
@@ -52,7 +50,7 @@ class Layer(nn.Module):
         attended, present = self.self_attn(self.input_layernorm(x), *context)
         x = x + attended
         (gate, up, down), y = self.mlp.values(), self.post_attention_layernorm(x)
-        return x + down(nn.SiLU()(gate(y)) * up(y)), present
+        return x + down(ops.silu(gate(y)) * up(y)), present
 
 
 class SmolLM(nn.Module):
@@ -77,7 +75,7 @@ class SmolLM(nn.Module):
         embed, layers, norm = self.model.values()
         x, past, count = embed(tokens), cache[0].shape[2], tokens.shape[1]
         cos, sin = (ops.slice(table, [past, 0], [count, self.size // 2]) for table in self.tables)
-        mask, presents = ops.expand(-math.inf, [count, past + count]).triangular(diagonal=past + 1), []
+        mask, presents = ops.expand(-math.inf, [count, past + count]).triu(past + 1), []
         for index, layer in enumerate(layers):
             x, present = layer(x, cache[2 * index : 2 * index + 2], cos, sin, mask)
             presents += present

@@ -29,8 +29,8 @@ def settings(filename: str) -> Any:
     return json.loads(download(REPOSITORY, filename).read_text(encoding="utf-8"))
 
 
-def lean(filename: str) -> onnx.ModelProto:
-    """A model without its attention weights as outputs. Attention is fused only where nothing reads them."""
+def without_attention_outputs(filename: str) -> onnx.ModelProto:
+    """Load a model and drop those outputs, since attention is fused only where nothing reads its weights."""
     model = onnx.load(download(REPOSITORY, f"onnx/{filename}"))
     for output in [output for output in model.graph.output if "attentions" in output.name]:
         model.graph.output.remove(output)
@@ -54,7 +54,7 @@ class Decoding:
 
     def step(self, token: int) -> Floats:
         """Take a token, and return the scores of the next."""
-        # The first step makes the cross-attention cache. Later ones have only empty dummies to offer for it.
+        # The first step makes the cross-attention cache. Later steps return only empty placeholders for it.
         renewed = [name for name in self.past if ".decoder." in name or not self.cache]
         logits, *present = self.decoder.run(
             ["logits", *(name.replace("past_key_values", "present") for name in renewed)],
@@ -84,10 +84,13 @@ class Whisper:
         self.bands = settings("preprocessor_config.json")["feature_size"]
         self.tokenizer = load_tokenizer(REPOSITORY)
         self.encoder = InferenceSession(
-            lean("encoder_model.onnx"), context, {"batch_size": 1}, preferred_output_location="ml-tensor"
+            without_attention_outputs("encoder_model.onnx"),
+            context,
+            {"batch_size": 1},
+            preferred_output_location="ml-tensor",
         )
         self.decoder = InferenceSession(
-            lean("decoder_model_merged.onnx"),
+            without_attention_outputs("decoder_model_merged.onnx"),
             context,
             {"batch_size": 1, "decoder_sequence_length": 1},  # Then the cache can grow in place.
             {"past_decoder_sequence_length": (0, config["max_target_positions"] - 1)},
@@ -145,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="a WAV file of any length; FLAC, Ogg and MP3 work too")
     parser.add_argument("--language", help="what is spoken, as a code such as en or de (default: detect it)")
-    parser.add_argument("--device", help="cpu (the default) or reference")
+    parser.add_argument("--device", help="one that `webnn devices` lists")
     options = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Its encoding may lack a character.
     try:
