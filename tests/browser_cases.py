@@ -1,12 +1,11 @@
 """The graphs that the browser's fuzzer draws, each from a seed."""
 
-import dataclasses
-
 import numpy as np
 from patterns import PATTERNS, pattern
 from quantized_graphs import quantized_dag
 from random_graphs import dag
 from sampling import Draw
+from support import as_relaxed
 
 KINDS = "ordinary", "extreme", "quantized", "neighbours", "dynamic"
 # Browsers fuse these, or move them past one another.
@@ -59,5 +58,4 @@ def draw_case(reference, kind, seed):
 
 def relaxed(case):
     """The graph as if it had been imported."""
-    nodes = [dataclasses.replace(node, accuracy="relaxed") for node in case.graph.nodes]
-    return case._replace(graph=dataclasses.replace(case.graph, nodes=nodes))
+    return case._replace(graph=as_relaxed(case.graph))

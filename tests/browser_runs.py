@@ -17,7 +17,7 @@ from webnn._export.limits import required_target
 from webnn._operators.support import camel_case
 
 _RUNS_IN_A_TAB = 250  # A page never unloads a module.
-_MEMORY = "/dev/shm"  # An export waits for the disk, which takes longer than all else.
+_RAM_DISK = "/dev/shm"  # On a real disk, syncing an export's files takes most of the time.
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def open_runner():
     with (
         chrome_with_webnn() as chrome,
         webnn.create_context(device="reference") as reference,
-        tempfile.TemporaryDirectory(dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None) as root,
+        tempfile.TemporaryDirectory(dir=_RAM_DISK if os.access(_RAM_DISK, os.W_OK) else None) as root,
         Runner(chrome, reference, Path(root)) as runner,
     ):
         yield runner

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from onnx import helper
 from onnx_support import model, peer
+from support import seeded_generator
 
 from webnn._conformance.compare import ulp_distance
 
 TRIGONOMETRY = {"Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan, "Sinh": np.sinh, "Cosh": np.cosh}
 TRIGONOMETRY |= {"Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh}
 COMBINATIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-rng = np.random.default_rng(0)
+rng = seeded_generator()
 
 
 class Case(NamedTuple):

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 import wpt
+from support import reseed
 
 import webnn
 
@@ -17,6 +18,7 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    reseed(item.name)
     for mark in item.iter_markers("test_data"):
         wpt.require(*mark.args)
 
@@ -48,6 +50,19 @@ def context(request, isolated_on):
 @pytest.fixture
 def cpu():
     with webnn.create_context(device="cpu") as context:
+        yield context
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    with webnn.create_context(device="cpu", threads=1) as context:
+        yield context
+
+
+@pytest.fixture
+def cached(tmp_path):
+    """A context on the CPU whose cache of graphs is in `tmp_path`."""
+    with webnn.create_context(device="cpu", cache_dir=tmp_path) as context:
         yield context
 
 

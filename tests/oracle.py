@@ -26,13 +26,14 @@ _EXACT = set(
 _ROUNDED_ONCE = {"add", "sub", "mul", "div"}
 _ROUNDING = {"cast", "ceil", "floor", "round_even", "sign"}
 _SQUARING = {"instance_normalization", "l2_pool2d", "layer_normalization", "reduce_l2"}
-_NEAR_ZERO = set("cos elu erf gelu gru gru_cell lstm lstm_cell sigmoid sin softplus tanh".split())  # Off absolutely.
+# Near zero, the error of these is absolute rather than relative.
+_NEAR_ZERO = set("cos elu erf gelu gru gru_cell lstm lstm_cell sigmoid sin softplus tanh".split())
 
-# docs/spec.md lists what is left open for NaN and infinities: here, the operands that it concerns.
+# For these operands, docs/spec.md leaves open what NaN and infinities give.
 FINITE_ONLY = {"conv2d": "filter", "instance_normalization": "scale", "resample2d": "input", "max_pool2d": "input"}
-# And docs/devices.md what WebGPU leaves open.
+# docs/devices.md leaves that open for these operators on WebGPU.
 _FINITE_ON_WEBGPU = set("clamp gru gru_cell hard_sigmoid lstm lstm_cell pow relu sigmoid softmax".split())
-# And docs/browser.md what Chromium's kernels do, where no exact rewrite is cheap: in any node, and in a relaxed one.
+# docs/browser.md leaves it to Chromium where no exact rewrite is cheap: in any node of these, and in a relaxed one.
 _FINITE_IN_BROWSERS = {"conv2d", "conv_transpose2d"}
 _FINITE_IF_RELAXED = {"average_pool2d", "gemm", "quantize_linear"}
 _PERIODIC, _GREATEST_ANGLE, _GREATEST_SQUARE = {"cos", "sin", "tan"}, 2.0**24, 2.0**126
@@ -93,7 +94,7 @@ def _trial(case, seed, device):
 
     for node in graph.nodes:
         inputs = [arrays[value] for value in node.inputs]
-        if _is_open(node, arrays, device) or (attends and _hides_no_number(node.op, inputs)):
+        if _is_open(node, arrays, device) or (attends and _masks_non_finite(node.op, inputs)):
             raise Open
         if rounds_float16 and (node.op in _ROUNDING or node.output.data_type != "float16"):
             inputs = [
@@ -150,7 +151,7 @@ def _is_open_in_browsers(node, inputs, result):
     return False
 
 
-def _hides_no_number(op, inputs):
+def _masks_non_finite(op, inputs):
     """Whether it masks a score that is NaN or infinite, or gives such a value a weight of 0."""
     if op == "matmul":
         return ((inputs[0] == 0).astype(float) @ ~np.isfinite(inputs[1])).any()

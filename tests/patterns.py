@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 from random_graphs import Case, near_miss
-from test_rewrites import FORMS, LOWEST, causal, halves, heads, turned
+from transformer_parts import FORMS, LOWEST, causal, heads, rotate_halves, transposed
 
 import webnn
 from webnn import MLDynamicDimension, ops
@@ -112,7 +112,7 @@ def attention_of_any_rank(d):
     theirs = d.choice([outer, d.smaller(outer)])
 
     def attend(q, k, v, m):
-        scores = _masked(d, q @ turned(k) * d.choice([1, 0.25]), m)
+        scores = _masked(d, q @ transposed(k) * d.choice([1, 0.25]), m)
         return scores.softmax(len(scores.shape) - 1) @ v
 
     shapes = [*outer, length, size], [*theirs, total, size], [*theirs, total, d.choice([size, 1, 5])]
@@ -121,7 +121,7 @@ def attention_of_any_rank(d):
 
 def _rotated(d, x, cos, sin):
     if d.flip():
-        return halves(x, cos, sin)
+        return rotate_halves(x, cos, sin)
     cos, sin, half = ops.concat([cos, cos], 1), ops.concat([sin, sin], 1), x.shape[3] // 2
     return x * cos + ops.concat([-x[..., half:], x[..., :half]], 3) * sin
 
@@ -131,7 +131,7 @@ def rotary(d):
 
     def rotate(x, cos, sin):
         y = _rotated(d, heads(x, 2 * half), cos, sin)
-        return y if d.flip() else (y @ turned(y)).softmax(3) @ y
+        return y if d.flip() else (y @ transposed(y)).softmax(3) @ y
 
     return rotate, [_input(d, _free(d, 1, 2), length, 2 * half * count), *(_input(d, length, half) for _ in "cs")]
 
@@ -247,7 +247,7 @@ def one_row(d):
         lambda x, y: y + d.choice([x, y, _weight(d, size), y[:, :1], y[:1]]),
         lambda x, y: y * y.sigmoid(),
         lambda x, y: y.layer_normalization(axes=d.choice([[2], [1, 2], [1]]), epsilon=0.1),
-        lambda x, y: (y @ turned(d.choice([x, y]))).softmax(2) @ x,
+        lambda x, y: (y @ transposed(d.choice([x, y]))).softmax(2) @ x,
     ]
 
     def block(x):

@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from sampling import SPEC_OPERATORS, Recording, arguments, first_operand, leader
+from sampling import SPEC_OPERATORS, Recording, arguments, first_operand, fits
 
 import webnn
 from webnn._graph.data_types import numpy_type
 from webnn._graph.nodes import Graph, Value
 from webnn._graph.signature import evaluate_shape, match_shapes
 from webnn._graph.sizes import DynamicSize, evaluate
-from webnn._operators.definition import OPERATORS
 
 _MOST_ELEMENTS = 6000
 
@@ -27,11 +26,6 @@ class Case(NamedTuple):
     @property
     def sizes(self):
         return match_shapes((name, value.shape, self.feeds[name].shape) for name, value in self.graph.inputs.items())
-
-
-def fits(op, x):
-    limits = OPERATORS[op].limits[leader(op)]
-    return x.dtype.name in OPERATORS[op].data_types(leader(op)) and limits.min_rank <= x.ndim <= limits.max_rank
 
 
 def dag(d, reference, length, *, dynamic, ops=SPEC_OPERATORS, recorder=Recording):
@@ -76,6 +70,13 @@ def converted(item, values, sizes=None):
     if isinstance(item, Value):
         return values[item]
     return evaluate(item, sizes) if sizes is not None and isinstance(item, DynamicSize) else item
+
+
+def redeclared(b, graph):
+    """Declare a graph's inputs and constants on another builder. Returns the operand for each value."""
+    values = {value: b.input(name, value.shape, value.data_type) for name, value in graph.inputs.items()}
+    values |= {value: b._stored_constant(data, value.shape, value.data_type) for value, data in graph.constants.items()}
+    return values
 
 
 def replay(graph, values, call, sizes=None):
@@ -129,8 +130,7 @@ def _changed(d, b, op, kwargs, known):
 def near_miss(d, reference, case):
     """The graph with one call changed, or with an intermediate value as another output. None if that is not valid."""
     b, graph = webnn.MLGraphBuilder(reference), case.graph
-    values = {value: b.input(name, value.shape, value.data_type) for name, value in graph.inputs.items()}
-    values |= {value: b._stored_constant(data, value.shape, value.data_type) for value, data in graph.constants.items()}
+    values = redeclared(b, graph)
     target, exposes = d.choice(graph.nodes), d.random() < 0.2
 
     def call(node, kwargs):

@@ -75,6 +75,12 @@ def leader(op):
     return "true_value" if op == "where" else next(iter(OPERATORS[op].limits))
 
 
+def fits(op, x):
+    """Whether an array has a data type and a rank that the operator's `leader` may have."""
+    limits = OPERATORS[op].limits[leader(op)]
+    return x.dtype.name in OPERATORS[op].data_types(leader(op)) and limits.min_rank <= x.ndim <= limits.max_rank
+
+
 def first_operand(d, op, rank=None):
     limits = OPERATORS[op].limits[leader(op)]
     rank = d.randint(limits.min_rank, min(limits.max_rank, 5)) if rank is None else rank
@@ -432,8 +438,7 @@ def chain(d, reference, ops, length):
     calls, x = [], first_operand(d, d.choice(ops))
     for _ in range(20 * length):
         op = d.choice(ops)
-        limits = OPERATORS[op].limits[leader(op)]
-        if x.dtype.name not in OPERATORS[op].data_types(leader(op)) or not limits.min_rank <= x.ndim <= limits.max_rank:
+        if not fits(op, x):
             continue
         kwargs = arguments(d, op, x)
         if "b" in kwargs and op not in ("matmul", "gemm"):  # Engines look for shared operands and for plain numbers.

@@ -1,10 +1,13 @@
 """Helpers that several test files share."""
 
+import dataclasses
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import time
+import zlib
 
 import numpy as np
 import pytest
@@ -27,6 +30,24 @@ source, target = (context.create_tensor([4096, 4096], readable=True) for _ in ra
 """
 
 
+_generators = []
+
+
+def seeded_generator():
+    """A generator for a module's own use. `reseed` restarts it before each test."""
+    _generators.append(generator := np.random.default_rng(0))
+    return generator
+
+
+def reseed(test_name):
+    """Make a test's random data and PyTorch's weights depend on its name alone, and not on the tests before it."""
+    seed = zlib.crc32(ascii(test_name).encode())
+    for generator in _generators:
+        generator.bit_generator.state = np.random.PCG64(seed).state
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
@@ -47,6 +68,17 @@ def run(context, function, **arrays):
     graph = b.build({str(i): y for i, y in enumerate(result if isinstance(result, list) else [result])})
     results = list(context.compute(graph, {name: arrays[name] for name in graph.inputs}).values())
     return results if isinstance(result, list) else results[0]
+
+
+def as_relaxed(graph):
+    """The graph as if it had been imported from a model."""
+    nodes = [dataclasses.replace(node, accuracy="relaxed") for node in graph.nodes]
+    return dataclasses.replace(graph, nodes=nodes)
+
+
+def refuses(message, error=webnn.ValidationError):
+    """As `pytest.raises`, for an error that holds this very text."""
+    return pytest.raises(error, match=re.escape(message))
 
 
 def f32(values):

@@ -6,7 +6,7 @@ import pytest
 from support import assert_close, f32, run
 from test_kv_cache import CACHE, compiled
 from test_onnx_microsoft import group_query, same_numbers, step  # noqa: F401
-from test_rewrites import causal, dequantized, halves, heads, normal, turned
+from transformer_parts import causal, dequantized, heads, normal, rotate_halves, transposed
 
 import webnn
 from webnn import MLDynamicDimension, MLOperandDescriptor, ops
@@ -138,7 +138,8 @@ def test_a_size_that_would_overflow_is_refused_before_anything_runs(context, fun
     with pytest.raises(webnn.ValidationError):
         function(b, b.input("x", [2, 2]), 2**31 - 1)
     n = b.input("n", ["n"], "uint8").shape[0]
-    graph = b.build({"y": function(b, b.input("z", [2, 2]), n * n if "pad" in function.__code__.co_names else n)})
+    size = n * n if "pad" in function.__code__.co_names else n  # Padding only adds, so `n` itself would not overflow.
+    graph = b.build({"y": function(b, b.input("z", [2, 2]), size)})
     feeds = {"z": np.ones((2, 2)), "n": np.zeros(2**16, np.uint8)}
     with pytest.raises(webnn.ValidationError, match="n = 65536"):
         context.compute(graph, {name: feeds[name] for name in graph.inputs})
@@ -157,9 +158,12 @@ def test_a_position_beyond_the_rotary_tables_is_refused(context):
 
     def layer(x, keys, values):
         cos, sin = (ops.slice(table, [keys.shape[2], 0], [x.shape[1], 8]) for table in tables)
-        q = halves(heads(x, 16), cos, sin)
-        keys, values = ops.concat([keys, halves(heads(-x, 16), cos, sin)], 2), ops.concat([values, heads(x, 16)], 2)
-        return causal(q @ turned(keys)).softmax(3) @ values, keys, values
+        q = rotate_halves(heads(x, 16), cos, sin)
+        keys, values = (
+            ops.concat([keys, rotate_halves(heads(-x, 16), cos, sin)], 2),
+            ops.concat([values, heads(x, 16)], 2),
+        )
+        return causal(q @ transposed(keys)).softmax(3) @ values, keys, values
 
     with webnn.use(context):
         step = webnn.function(layer).concrete(*map(MLOperandDescriptor, ([1, "n", 16], *[[1, 1, "past", 16]] * 2)))

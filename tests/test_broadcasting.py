@@ -10,11 +10,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from oracle import judge
 from patterns import PATTERNS, pattern
-from random_graphs import Case, replay
+from random_graphs import Case, redeclared, replay
 from routes import computed
 from sampling import Draw
 from support import assert_close, f32
-from test_rewrites import normal, turned
+from transformer_parts import normal, transposed
 
 import webnn
 from webnn._graph.data_types import FOUR_BIT
@@ -75,8 +75,7 @@ def changed(b, x, change, extra):
 def varied(reference, case, variation):
     """None if that is not valid."""
     (target, name, change), b, graph = variation, webnn.MLGraphBuilder(reference), case.graph
-    values = {value: b.input(name, value.shape, value.data_type) for name, value in graph.inputs.items()}
-    values |= {value: b._stored_constant(data, value.shape, value.data_type) for value, data in graph.constants.items()}
+    values = redeclared(b, graph)
     fresh = "_".join([*case.feeds, "size"])
     extra = b.input(fresh, [webnn.MLDynamicDimension(fresh, 0)]).shape[0]
     size = evaluate_shape(target.operands[name].shape, case.sizes)[change[1]] if change[0] == "dynamic whole" else 1
@@ -120,7 +119,7 @@ def test_a_mask_is_causal_only_if_its_condition_has_every_query_and_key(contexts
         length, zero, hidden = x.shape[2], b.constant(f32(0)), b.constant(f32(-math.inf))
         queries, keys = (b.range(0, length if whole else 1) for whole in (rows, columns))
         seen = keys[:, None] <= queries[None] if swapped else keys[None] <= queries[:, None]
-        scores, square = x @ turned(x), [length, length]
+        scores, square = x @ transposed(x), [length, length]
         if form == "selected":
             return b.where(seen, scores, hidden).softmax(3) @ x
         zero = zero.expand(square) if form == "whole when seen" else zero

@@ -15,12 +15,6 @@ from webnn._backends.ort import compilation
 
 
 @pytest.fixture
-def cached(tmp_path):
-    with webnn.create_context(device="cpu", cache_dir=tmp_path) as context:
-        yield context
-
-
-@pytest.fixture
 def compiles(monkeypatch):
     calls, real = [], compilation.compile_graph
     monkeypatch.setattr(compilation, "compile_graph", lambda *args: calls.append(1) or real(*args))

@@ -13,9 +13,9 @@ import onnxruntime
 import pytest
 import requantizing_cases
 import signal_formulas as formulas
-from support import f32
+from support import f32, seeded_generator
 from test_onnx_microsoft import GROWING, PROMPTS, Model, group_query, octets, same_numbers, step  # noqa: F401
-from test_resize import ROUNDINGS
+from test_resize import HALF, ROUNDINGS
 
 import webnn
 import webnn.onnx
@@ -31,7 +31,7 @@ from webnn._operators.definition import OPERATORS
 from webnn._passes.pipeline import optimize
 from webnn._runtime.graph import compile_graph
 
-rng = np.random.default_rng(0)
+rng = seeded_generator()
 COMPOSITES = sorted(name for name, op in OPERATORS.items() if op.composite)
 NAMES = {3: "batch", 5: "length", 7: "past"}  # In a dynamic graph, these sizes of the inputs have names.
 EXTREMES = f32([np.nan, np.inf, -np.inf, -0.0, 1e-20, -30, 100, 1])
@@ -370,7 +370,6 @@ def resize(input, axes, sizes, starts=None, steps=None, units=None, mode="round_
     return (result if input.dtype.kind == "f" else (result + HALF) // 1).astype(float)
 
 
-HALF = Fraction(1, 2)
 for mode in ("linear", *ROUNDINGS):
     case("resize", resize, False, input=normal(3, 5, 7), axes=[2, 0, 1], sizes=[4, 6, 10], mode=mode)
     case("resize", resize, False, 0, input=integers(np.int8, 5, 7), axes=[0, 1], sizes=[10, 4], mode=mode)

@@ -1,16 +1,10 @@
 """Dynamic dimensions, from the builder to the dispatch."""
 
-import re
-
 import numpy as np
 import pytest
+from support import refuses
 
-import webnn
 from webnn import MLDynamicDimension as Dimension
-
-
-def refuses(message):
-    return pytest.raises(webnn.ValidationError, match=re.escape(message))
 
 
 def test_one_compilation_serves_every_size(context, b, monkeypatch):

@@ -1,20 +1,15 @@
 """Bad arguments: the spec's error at the call that caused it, with a message that names the cause."""
 
 import math
-import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from sampling import SPEC_OPERATORS, Draw, Recording, arguments, first_operand
+from support import refuses
 
 import webnn
 from webnn._operators.definition import OPERATORS
-
-
-def refuses(message, error=webnn.ValidationError):
-    return pytest.raises(error, match=re.escape(message))
-
 
 BUILDER_CALLS = [
     (

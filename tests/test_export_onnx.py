@@ -21,12 +21,6 @@ from webnn._graph.data_types import integer_range
 
 
 @pytest.fixture(scope="module")
-def one_thread():
-    with webnn.create_context(device="cpu", threads=1) as context:
-        yield context
-
-
-@pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("exports")
 

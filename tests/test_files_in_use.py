@@ -43,12 +43,6 @@ def windows(request, monkeypatch):
         monkeypatch.setattr(os, name, refusing(getattr(os, name)))
 
 
-@pytest.fixture
-def cached(tmp_path):
-    with webnn.create_context(device="cpu", cache_dir=tmp_path) as context:
-        yield context
-
-
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
 

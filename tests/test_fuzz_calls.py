@@ -42,12 +42,6 @@ def spoil(d, kwargs, names):
     return kwargs
 
 
-@pytest.fixture(scope="module")
-def one_thread():
-    with webnn.create_context(device="cpu", threads=1) as context:
-        yield context
-
-
 @contextlib.contextmanager
 def refused_or_done():
     """An OperationError would mean that validation let through what the engine cannot do."""

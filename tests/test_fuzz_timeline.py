@@ -3,7 +3,6 @@
 It is seeded and quick, unless WEBNN_FUZZ is set.
 """
 
-import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+from budget import LONG
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -19,7 +19,6 @@ from support import PATIENCE
 import webnn
 from webnn._backends.base import EngineError
 
-LONG = bool(os.environ.get("WEBNN_FUZZ"))
 THREADS, TENSORS = 3, 6
 LENGTH = webnn.MLDynamicDimension("n", 1, 3)
 

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import f32
+from support import as_relaxed, f32
 
 import webnn
 from webnn._backends.ort import compilation, integers, probes
@@ -59,10 +59,6 @@ class Quantizer:
         scales = self.scales.ravel() * f32(0.031) * f32(factor)
         numbers = self.rng.integers(-most, most, scales.shape).astype("i4")
         return self.b.dequantize_linear(*map(self.b.constant, (numbers, scales, np.zeros_like(numbers))))
-
-
-def as_relaxed(graph):
-    return dataclasses.replace(graph, nodes=[dataclasses.replace(x, accuracy="relaxed") for x in graph.nodes])
 
 
 @pytest.fixture(params=TYPES)

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from test_rewrites import by_rows, causal, heads, normal
+from transformer_parts import by_rows, causal, heads, normal
 
 import webnn
 from webnn import MLDynamicDimension, MLOperandDescriptor, ops
@@ -60,7 +60,7 @@ def test_a_context_that_took_openvino_for_bfloat16_leaves_it_to_the_cpu(referenc
         np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
-def test_bounded_tensors_take_turns_without_a_copy(cpu, arenas, tmp_path):
+def test_bounded_tensors_take_turns_without_a_copy(arenas, tmp_path):
     with webnn.create_context(device="cpu", cache_dir=tmp_path) as context:
         context.save_graph("step", compiled(context).graph)
         graph, x, y = context.load_graph("step"), context.create_tensor([1, 1, 32]), context.create_tensor([1, 4, 1, 8])

@@ -14,6 +14,7 @@ import tarfile
 import threading
 
 import pytest
+from export_support import files_in
 from support import unavailable
 
 import webnn
@@ -108,10 +109,6 @@ def port():
 
 def url_of(port):
     return f"http://127.0.0.1:{port.getsockname()[1]}/"
-
-
-def files_in(folder):
-    return sorted(x.relative_to(folder).as_posix() for x in folder.rglob("*") if x.is_file())
 
 
 def assert_fails(package, cause):

@@ -1,7 +1,6 @@
 """What is particular to the OpenVINO back end. `make test-openvino` gives it the shared suites too."""
 
 import concurrent.futures
-import dataclasses
 import os
 import pickle
 import time
@@ -11,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx_support import model
-from support import ENDLESS, assert_close, f32, linux_only, run, unary
+from support import ENDLESS, as_relaxed, assert_close, f32, linux_only, run, seeded_generator, unary
 
 import webnn
 from webnn._backends import thread_pools
@@ -20,7 +19,7 @@ from webnn._backends.openvino import compilation, feeds, library
 from webnn._graph.sizes import Dimension
 from webnn._runtime.graph import compile_graph, executable_of
 
-NUMBERS = np.random.default_rng(0)
+NUMBERS = seeded_generator()
 TABLE = f32(NUMBERS.normal(size=(5, 4)))
 MIDDLE = np.uint8(128)
 WIDE = np.array([[0, 3, -2, 2**32 + 1, -(2**40), 2**63 - 1, 2**24 + 1]])
@@ -39,9 +38,7 @@ def build(context, function, shapes=None, relaxed=False, **arrays):
     built = b.build({str(i): y for i, y in enumerate(result if isinstance(result, list) else [result])})
     if not relaxed:
         return built
-    graph = executable_of("test", built).graph
-    nodes = [dataclasses.replace(node, accuracy="relaxed") for node in graph.nodes]
-    return compile_graph("test", context, dataclasses.replace(graph, nodes=nodes))
+    return compile_graph("test", context, as_relaxed(executable_of("test", built).graph))
 
 
 @pytest.fixture

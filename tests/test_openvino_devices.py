@@ -83,7 +83,7 @@ def test_a_forked_child_runs_on_one_thread_and_says_so():
 
 
 @pytest.fixture(autouse=True)
-def forgetful():
+def _fresh_device_search():
     def forget():
         devices.trials.clear()
         for cached in (discovery._search, device_choice._warn_once):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from test_cli import cli
 from test_eager import default, refuses  # noqa: F401  (One is a fixture.)
-from test_rewrites import normal
+from transformer_parts import normal
 
 import webnn
 from webnn import nn

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx_support import assert_matches_peer, model
 from support import assert_close, f32, run
-from test_rewrites import normal, turned
+from transformer_parts import normal, transposed
 
 import webnn
 from webnn import ops
@@ -108,7 +108,7 @@ def test_an_input_that_only_a_check_on_shapes_needs_is_kept(context, b):
         context.compute(graph, {"x": [0, 0], "y": [1, 2, 3]})
 
 
-def test_a_fallback_whose_shape_another_tells(context):
+def test_a_fallback_whose_shape_comes_from_another_fallback(context):
     text = """g (float[4] x) => (float y) {
         where = NonZero(x) wide = Cast<to = 11>(where) narrow = Cast<to = 1>(wide) y = ReduceSum<keepdims = 0>(narrow)
     }"""
@@ -117,12 +117,12 @@ def test_a_fallback_whose_shape_another_tells(context):
 
 def test_very_low_masks_keep_their_order(agree):
     mask = f32([[-1.2e38, -0.9e38], [-3e38, -1.6e38]])
-    agree(lambda b, x, m: (x @ turned(x) + m).softmax(2) @ x, x=normal(1, 2, 8), m=mask)
+    agree(lambda b, x, m: (x @ transposed(x) + m).softmax(2) @ x, x=normal(1, 2, 8), m=mask)
 
 
 def test_a_scale_of_attention_that_is_0_in_float32(agree):
     def attend(b, x):
-        scores = x @ turned(x)
+        scores = x @ transposed(x)
         for _ in range(10):
             scores *= 1e-5
         return scores.softmax(2) @ x

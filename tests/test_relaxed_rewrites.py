@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import f32
-from test_rewrites import LOWEST, heads, turned
+from support import as_relaxed, f32
+from transformer_parts import LOWEST, heads, normal, transposed
 
 import webnn
 from webnn import MLDynamicDimension, ops
@@ -19,14 +19,9 @@ from webnn._backends.ort.processor import channel_block
 from webnn._passes.pipeline import optimize
 from webnn._runtime.graph import compile_graph
 
-rng = np.random.default_rng(0)
 # The CPU's target, as it is on a processor with AVX-512 and two cores.
 TARGET = dataclasses.replace(target_for("cpu"), channel_block=16, threads=2)
 MAYBE_EMPTY = {0: MLDynamicDimension("empty", 0)}
-
-
-def normal(*shape):
-    return f32(rng.normal(size=shape))
 
 
 def weights(*shape):
@@ -38,9 +33,8 @@ def relaxed(context, function, arrays, sizes=None):
     described = [webnn.MLOperandDescriptor([(sizes or {}).get(n, n) for n in x.shape], x.dtype) for x in arrays]
     with webnn.use(context):
         graph = webnn.function(function).concrete(*described).graph._executable.graph
-    nodes = [dataclasses.replace(node, accuracy="relaxed") for node in graph.nodes]
     feeds = dict(zip(inspect.signature(function).parameters, arrays, strict=True))
-    return dataclasses.replace(graph, nodes=nodes), feeds
+    return as_relaxed(graph), feeds
 
 
 @pytest.fixture
@@ -122,18 +116,9 @@ GUARDS = {
 }
 
 
-def test_an_output_that_is_also_transposed_and_quantized_is_not_rounded(check):
-    def both(x):
-        step = f32([[0.5]]), np.uint8([[3]])
-        y = x.dequantize_linear(*step).sin()
-        return y, y.transpose().quantize_linear(*step)
-
-    check(both, np.uint8([[4, 5, 6], [7, 8, 9]]))
-
-
 def keys_through_a_reshape(k):
     """As PyTorch's exporter transposes them."""
-    return turned(k.flatten(0, 1)).reshape([*k.shape[:2], k.shape[3], k.shape[2]])
+    return transposed(k.flatten(0, 1)).reshape([*k.shape[:2], k.shape[3], k.shape[2]])
 
 
 @pytest.mark.parametrize("guard", GUARDS)
@@ -164,12 +149,12 @@ def test_attention_with_guarded_weights(check, guard, odd, merged):
     ],
 )
 def test_what_only_looks_like_a_guard(check, guard):
-    assert "softmax" in check(lambda x: guard((x @ turned(x)).softmax(3)) @ x, normal(2, 2, 3, 8))
+    assert "softmax" in check(lambda x: guard((x @ transposed(x)).softmax(3)) @ x, normal(2, 2, 3, 8))
 
 
 def test_attention_whose_lengths_are_named_apart(cpu, reference):
     def attend(q, k, v, m):
-        return (q @ turned(k) + m).softmax(3) @ v
+        return (q @ transposed(k) + m).softmax(3) @ v
 
     arrays = normal(1, 2, 3, 8), normal(1, 2, 5, 8), normal(1, 2, 6, 8), normal(1, 1, 3, 7)
     same = *arrays[:2], arrays[2][:, :, :5], arrays[3][..., :5]
@@ -184,14 +169,14 @@ def test_attention_whose_lengths_are_named_apart(cpu, reference):
 
 def test_a_mask_that_would_make_subnormal_weights(check):
     mask = f32(np.tri(3) * 100 - 100)
-    found = check(lambda x: (x @ turned(x) + mask).softmax(3) @ x, normal(2, 2, 3, 8))
+    found = check(lambda x: (x @ transposed(x) + mask).softmax(3) @ x, normal(2, 2, 3, 8))
     assert found[-3:] == ["softmax", "add", "matmul"]
 
 
 @pytest.mark.parametrize("guard", GUARDS)
 def test_only_the_first_token_attends_if_no_other_is_read(check, guard):
     def classify(x, m):
-        y = GUARDS[guard]((heads(linear(x, 16)) @ turned(heads(x)) + m).softmax(3), m) @ heads(x)
+        y = GUARDS[guard]((heads(linear(x, 16)) @ transposed(heads(x)) + m).softmax(3), m) @ heads(x)
         return (x + y.transpose(permutation=[0, 2, 1, 3]).flatten(2)).gather(np.array(0), axis=1)
 
     mask = normal(2, 1, 5, 5)
@@ -212,6 +197,15 @@ def test_rotary_embedding_with_positions_for_each_sequence(check, batch, table):
 
 
 # Data movement.
+
+
+def test_an_output_that_is_also_transposed_and_quantized_is_not_rounded(check):
+    def both(x):
+        step = f32([[0.5]]), np.uint8([[3]])
+        y = x.dequantize_linear(*step).sin()
+        return y, y.transpose().quantize_linear(*step)
+
+    check(both, np.uint8([[4, 5, 6], [7, 8, 9]]))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -8,19 +8,25 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import f32
+from transformer_parts import (
+    FORMS,
+    LOWEST,
+    by_rows,
+    causal,
+    dequantized,
+    heads,
+    normal,
+    repeated,
+    rng,
+    rotate_halves,
+    transposed,
+)
 
 import webnn
 from webnn import MLDynamicDimension, ops
 from webnn._backends.ort.lowering import target_for
 from webnn._passes.pipeline import optimize
 from webnn._runtime.graph import compile_graph
-
-rng = np.random.default_rng(0)
-LOWEST = float(np.finfo(np.float32).min)
-
-
-def normal(*shape):
-    return f32(rng.normal(size=shape))
 
 
 @pytest.fixture
@@ -59,48 +65,6 @@ def check(cpu, reference):
 # Attention.
 
 
-def heads(x, size=8):
-    return x.reshape(*x.shape[:2], x.shape[2] // size, size).transpose(permutation=[0, 2, 1, 3])
-
-
-def turned(x):
-    rank = len(x.shape)
-    return x.transpose(permutation=[*range(rank - 2), rank - 1, rank - 2])
-
-
-def repeated(x, q):
-    (batch, count, *rest), wanted = x.shape, q.shape[1]
-    return x[:, :, None].expand([batch, count, wanted // count, *rest]).reshape([batch, wanted, *rest])
-
-
-def by_repeating(q, k, v, mask):
-    return mask((q * 0.5) @ (turned(repeated(k, q)) * 0.7)).softmax(3) @ repeated(v, q)
-
-
-def by_rows(q, k, v, mask):
-    rows = q.reshape([*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2], q.shape[3]]) @ turned(k)
-    weights = mask(rows.reshape([*q.shape[:3], k.shape[2]]) / 3).softmax(3)
-    return (weights.reshape(rows.shape) @ v).reshape(q.shape)
-
-
-def by_broadcasting(q, k, v, mask):
-    groups = q.reshape([*k.shape[:2], q.shape[1] // k.shape[1], *q.shape[2:]]) @ turned(k[:, :, None])
-    weights = mask(groups.reshape([*q.shape[:3], k.shape[2]])).softmax(3)
-    return (weights.reshape(groups.shape) @ v[:, :, None]).reshape(q.shape)
-
-
-def by_flat_batches(q, k, v, mask):
-    flat, keys, values = (x.flatten(0, 1) for x in (q, repeated(k, q), repeated(v, q)))
-    scores = flat @ turned(keys)
-    weights = mask(scores.reshape([*q.shape[:3], k.shape[2]])).reshape(scores.shape).softmax(2)
-    return (weights @ values).reshape(q.shape)
-
-
-def causal(scores, shift=0):
-    length, total = scores.shape[-2:]
-    return scores + ops.expand(-math.inf, [length, total]).triangular(diagonal=total - length + 1 + shift)
-
-
 def by_positions(op, fill_first):
     def mask(scores, m):
         b, (length, total) = scores._builder, scores.shape[-2:]
@@ -124,7 +88,6 @@ MASKS = {
     ">": by_positions("greater", True),
     ">=": by_positions("greater_or_equal", True),
 }
-FORMS = by_repeating, by_rows, by_broadcasting, by_flat_batches
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -150,25 +113,25 @@ def test_attention_keeps_what_softmax_makes_of_rows_that_see_nothing(check, leng
     mask = np.zeros((length, length), np.float32)
     mask[0], mask[1], mask[2], mask[2, 0] = -np.inf, LOWEST, -np.inf, LOWEST
     arrays = *(normal(1, 2, length, 8) for _ in "qkv"), mask
-    assert "attention" in check(lambda q, k, v, m: (q @ turned(k) + m).softmax(3) @ v, *arrays)
+    assert "attention" in check(lambda q, k, v, m: (q @ transposed(k) + m).softmax(3) @ v, *arrays)
 
 
 @pytest.mark.parametrize("length", [3, 600])
 def test_attention_on_no_batch(check, length):
     sizes = {0: MLDynamicDimension("batch", 0)}
-    found = check(lambda q: (q @ turned(q)).softmax(2) @ q, normal(0, length, 8), sizes=sizes)
+    found = check(lambda q: (q @ transposed(q)).softmax(2) @ q, normal(0, length, 8), sizes=sizes)
     assert "attention" in found
 
 
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: (x @ turned(x)).softmax(2) @ x,
-        lambda x: ((weights := (x @ turned(x)).softmax(3)) @ x, weights),
-        lambda x: ops.where(x[..., :1] > 0, x @ turned(x), -10.0).softmax(3) @ x,
-        lambda x: (x @ turned(x[:1])).softmax(3) @ x,
-        lambda x: (x @ turned(x[:, :1])).softmax(3) @ x,
-        lambda x: ((x @ turned(x)) * -1.0).softmax(3) @ x,
+        lambda x: (x @ transposed(x)).softmax(2) @ x,
+        lambda x: ((weights := (x @ transposed(x)).softmax(3)) @ x, weights),
+        lambda x: ops.where(x[..., :1] > 0, x @ transposed(x), -10.0).softmax(3) @ x,
+        lambda x: (x @ transposed(x[:1])).softmax(3) @ x,
+        lambda x: (x @ transposed(x[:, :1])).softmax(3) @ x,
+        lambda x: ((x @ transposed(x)) * -1.0).softmax(3) @ x,
     ],
 )
 def test_what_only_looks_like_attention(check, function):
@@ -180,25 +143,20 @@ def test_what_only_looks_like_attention(check, function):
 def test_attention_with_a_cache(check, mask, batch, length, past):
     def attend(q, new, keys, values, m):
         keys, values = ops.concat([keys, heads(new)], 2), ops.concat([values, heads(-new)], 2)
-        m = m[..., : keys.shape[2]] if m.shape[3] is keys.shape[2] else m.slice([0] * 4, [*m.shape[:3], keys.shape[2]])
+        m = m.slice([0] * 4, [*m.shape[:3], keys.shape[2]])
         return by_rows(heads(q), keys, values, lambda scores: MASKS[mask](scores, m)), keys, values
 
     caches = normal(batch, 2, past, 8), normal(batch, 2, past, 8)
     arrays = normal(batch, length, 32), normal(batch, length, 16), *caches, normal(batch, 1, length, 20)
     found = check(attend, *arrays, sizes={past: MLDynamicDimension("past", 0), 5: "length"})
-    assert (
-        {"attention", "concat"} <= {*found}
-        if batch > 1 and length > 1
-        else "cached_attention" in found and "concat" not in found
-    )
+    if batch > 1 and length > 1:
+        assert {"attention", "concat"} <= {*found}
+    else:
+        assert "cached_attention" in found
+        assert "concat" not in found
 
 
-def halves(x, cos, sin):
-    first, second = x.split(2, axis=3)
-    return ops.concat([first * cos - sin * second, second * cos + first * sin], 3)
-
-
-def rotate_half(x, cos, sin, other=None):
+def rotate_by_negating(x, cos, sin, other=None):
     cos, sin = ops.concat([cos, cos], 1)[None, None], ops.concat([sin, sin if other is None else other], 1)
     return x * cos + ops.concat([-x[..., 4:], x[..., :4]], 3) * sin
 
@@ -206,16 +164,16 @@ def rotate_half(x, cos, sin, other=None):
 @pytest.mark.parametrize(
     ("rotate", "fused"),
     [
-        (halves, True),
-        (rotate_half, True),
-        (lambda x, cos, sin: rotate_half(x, cos, sin, cos), False),
-        (lambda x, cos, sin: halves(x, cos[:1], sin), False),
+        (rotate_halves, True),
+        (rotate_by_negating, True),
+        (lambda x, cos, sin: rotate_by_negating(x, cos, sin, cos), False),
+        (lambda x, cos, sin: rotate_halves(x, cos[:1], sin), False),
     ],
 )
 def test_rotary(check, rotate, fused):
     def attend(x, cos, sin):
         y = rotate(heads(x), cos, sin)
-        return y, (y @ turned(y)).softmax(3) @ heads(x)
+        return y, (y @ transposed(y)).softmax(3) @ heads(x)
 
     assert ("rotary_embedding" in check(attend, normal(2, 5, 24), normal(5, 4), normal(5, 4), sizes={5: "n"})) == fused
 
@@ -254,7 +212,7 @@ def test_what_is_left(check, function, expected):
 @pytest.mark.parametrize("take", [lambda y: y[:, -1], lambda y: y.gather(np.array(-9), axis=1)])
 def test_only_the_row_that_is_read_is_computed(check, take):
     def block(x, whole=False):
-        y = x + ((x @ MATRIX) @ turned(x)).softmax(2) @ x
+        y = x + ((x @ MATRIX) @ transposed(x)).softmax(2) @ x
         y = y + (y.layer_normalization(axes=[2]) @ MATRIX + WEIGHT).gelu()
         return (take(y), y) if whole else take(y)
 
@@ -276,13 +234,6 @@ def test_float16_is_cast_only_at_the_edges_and_before_comparisons(check):
 
 
 # Quantized weights.
-
-
-def dequantized(data_type, shape, blocks, zero=None):
-    low, high = ml_dtypes.iinfo(data_type).min, ml_dtypes.iinfo(data_type).max
-    numbers, zeros = (rng.integers(low, high + 1, size).astype(data_type) for size in (shape, blocks))
-    arrays = numbers, f32(rng.uniform(0.5, 1, blocks) / high), zeros if zero is None else np.full_like(zeros, zero)
-    return lambda x: ops.dequantize_linear(*map(x._builder.constant, arrays))
 
 
 ARRANGEMENTS = [  # Each makes [96, 6] of a weight of some shape, with some number of blocks.
@@ -355,8 +306,8 @@ def test_a_quantized_decoder_layer_is_a_product_and_one_kernel(check, batch, len
     def layer(x, keys, values):
         q, k, v = (heads(x @ weight(x).T, 16) for weight in weights)
         cos, sin = (ops.slice(table, [keys.shape[2], 0], [x.shape[1], 8]) for table in tables)
-        keys, values = ops.concat([keys, halves(k, cos, sin)], 2), ops.concat([values, v], 2)
-        y = causal(halves(q, cos, sin) @ turned(repeated(keys, q)) / 16).softmax(3) @ repeated(values, q)
+        keys, values = ops.concat([keys, rotate_halves(k, cos, sin)], 2), ops.concat([values, v], 2)
+        y = causal(rotate_halves(q, cos, sin) @ transposed(repeated(keys, q)) / 16).softmax(3) @ repeated(values, q)
         return y.transpose(permutation=[0, 2, 1, 3]).flatten(2), keys, values
 
     arrays = normal(batch, length, 32), normal(batch, 1, 6, 16), normal(batch, 1, 6, 16)

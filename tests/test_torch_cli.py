@@ -33,6 +33,7 @@ class Classifier(torch.nn.Module):
         return Output(self.layer(x) + (self.shift if x.shape[0] % 4 else 0))
 
 
+torch.manual_seed(0)
 MODULE = Classifier()
 
 

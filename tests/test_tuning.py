@@ -14,7 +14,7 @@ import onnxruntime
 import pytest
 from click.testing import CliRunner
 from onnx import parser
-from support import linux_only, python
+from support import linux_only, python, seeded_generator
 
 import webnn
 from webnn._backends.base import EngineError, Program
@@ -27,7 +27,7 @@ from webnn._cli import main
 from webnn._passes.winograd import winograd
 from webnn._runtime.graph import compile_graph
 
-RANDOM = np.random.default_rng(0)
+RANDOM = seeded_generator()
 WEIGHT = RANDOM.normal(size=(8, 8)).astype(np.float32)
 
 

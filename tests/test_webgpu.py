@@ -10,7 +10,8 @@ import webnn
 def test_it_is_reported_truthfully(context):
     device = context.device
     assert (device in webnn.devices(), device.kind, context.accelerated) == (True, "gpu", not device.software)
-    assert (webnn.create_context().device == device) <= (not device.software)
+    if device.software:
+        assert webnn.create_context().device != device
     assert context.op_support_limits()["preferredInputLayout"] == "nhwc"
 
 
