@@ -14,6 +14,7 @@ from support import f32
 
 import webnn
 from webnn import nn
+from webnn._functional.table import FUNCTIONS
 
 X = f32([[1, 2]])
 MODEL = """<ir_version: 10, opset_import: ["": 21]>
@@ -77,6 +78,13 @@ def again(thing):
 
 def test_a_function_that_can_be_imported_keeps_its_traces():
     assert again(negated) is negated
+
+
+def test_every_function_of_ops_is_pickled_by_its_public_name():
+    for name in FUNCTIONS:
+        function = getattr(webnn.ops, name)
+        assert again(function) is function
+        assert pickle.dumps(function, 0).startswith(f"cwebnn.ops\n{name}\n".encode())
 
 
 def test_the_device_and_the_options_travel(reference):

@@ -80,3 +80,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _method(name) for name in METHODS},
     **{function.__name__: function for function in _OTHERS},
 }
+for _name, _function in FUNCTIONS.items():  # Pickles find a function by these, so they must be its public name.
+    _function.__module__, _function.__qualname__ = "webnn.ops", _name
