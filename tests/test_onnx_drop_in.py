@@ -116,6 +116,11 @@ def test_our_own_arguments_keep_their_positions(reference):
         ((DOUBLE,), {"providers": [(CPU, 3)]}, "a provider must be a name"),
         ((DOUBLE,), {"providers": [CPU], "provider_options": [{}, {}]}, "as long as providers"),
         ((DOUBLE,), {"free_dimension_overrides": [("n", 3)]}, "free_dimension_overrides must map names"),
+        ((DOUBLE,), {"fallbak": False}, "there is no argument 'fallbak' .did you mean 'fallback'"),
+        ((DOUBLE,), {"contxt": None, "providers": [CPU]}, "did you mean 'context'"),
+        ((DOUBLE,), {"free_dimension_override": {"n": 3}}, "did you mean 'free_dimension_overrides'"),
+        ((DOUBLE,), {"dimension_bounds": {"n": (1, 3)}}, "did you mean 'free_dimension_bounds'"),
+        ((DOUBLE,), {"output_location": "ml-tensor"}, "did you mean 'preferred_output_location'"),
     ],
 )
 def test_bad_arguments(by_position, by_name, message):
@@ -123,9 +128,12 @@ def test_bad_arguments(by_position, by_name, message):
         InferenceSession(*by_position, **by_name)
 
 
-def test_an_unknown_argument_is_passed_over_with_a_warning():
-    with pytest.warns(UserWarning, match="'provider' .did you mean 'providers'") as caught:
-        assert InferenceSession(DOUBLE, provider=[CPU]).run(None, FEEDS)[0].tolist() == [2, -4, 6]
+@pytest.mark.parametrize(
+    ("name", "hint"), [("provider", ".did you mean 'providers'"), ("use_gpu", "is"), ("disable_fallback", ".did you")]
+)
+def test_an_unknown_argument_is_passed_over_with_a_warning(name, hint):
+    with pytest.warns(UserWarning, match=f"'{name}' {hint}") as caught:
+        assert InferenceSession(DOUBLE, **{name: True}).run(None, FEEDS)[0].tolist() == [2, -4, 6]
     assert caught[0].filename == __file__
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import copyreg
 import functools
-import inspect
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -71,11 +70,10 @@ class InferenceSession(Resource):
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
-        **ignored: object,
+        **unknown: object,
     ) -> None:
         what = "InferenceSession"
-        if ignored:
-            check_keywords(ignored, inspect.signature(InferenceSession).parameters)
+        check_keywords(unknown)
         source = one_of(what, "model", model, "path_or_bytes", path_or_bytes)
         (own_context, overrides, bounds), theirs = split_positions(
             context, free_dimension_overrides, free_dimension_bounds

@@ -15,6 +15,22 @@ from onnxruntime import SessionOptions as SessionOptions
 from ..._errors import ValidationError, brief, suggestion
 
 _IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+_OWN_KEYWORDS = (
+    "context",
+    "free_dimension_overrides",
+    "free_dimension_bounds",
+    "preferred_output_location",
+    "fallback",
+)
+_KEYWORDS = (
+    *_OWN_KEYWORDS,
+    *_IGNORED_KEYWORDS,
+    "model",
+    "path_or_bytes",
+    "sess_options",
+    "providers",
+    "provider_options",
+)
 _PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 
 
@@ -37,11 +53,18 @@ def split_positions(second: Any, third: Any, fourth: Any) -> tuple[tuple[Any, ..
     )
 
 
-def check_keywords(given: Iterable[str], known: Iterable[str]) -> None:
-    """onnxruntime ignores an argument that it does not know, so there are working programs that pass one."""
+def check_keywords(given: Iterable[str]) -> None:
+    """Refuse a misspelling of one of our own arguments, and warn of any other unknown one.
+
+    onnxruntime ignores an argument that it does not know, so there are working programs that pass one.
+    """
     for name in given:
-        if name not in _IGNORED_KEYWORDS:
-            warn(f"InferenceSession: the unknown argument {brief(name)}{suggestion(name, known)} is ignored")
+        if name in _IGNORED_KEYWORDS:
+            continue
+        hint = suggestion(name, _KEYWORDS)
+        if hint and hint == suggestion(name, _OWN_KEYWORDS):
+            raise ValidationError(f"InferenceSession: there is no argument {brief(name)}{hint}")
+        warn(f"InferenceSession: the unknown argument {brief(name)}{hint} is ignored")
 
 
 def warn(message: str) -> None:
