@@ -457,6 +457,9 @@ def test_an_active_adapter_feeds_its_parameters(tmp_path):
         return [session.run(None, FEEDS, x)[0].tolist() for x in (run_options, ort.RunOptions(), run_options)]
 
     assert both(program) == [(2 * (X + value.numpy())).tolist(), [22, 16, 26], [4, 0, 12]]
+    for ort in (onnxruntime, webnn.onnx):
+        with pytest.raises(engine.InvalidArgument, match="Invalid input name: w"):
+            ort.InferenceSession(SHIFT, options()).run(None, FEEDS, run_options)
 
 
 def test_feeds_may_be_ort_values_or_none():

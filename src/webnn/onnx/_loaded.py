@@ -213,9 +213,8 @@ class LoadedModel(Resource):
             return feeds
         if not isinstance(run_options, RunOptions):
             raise ValidationError(f"run: run_options must be a RunOptions, not {brief(run_options)}")
-        if not self._initializers or not isinstance(feeds, Mapping) or run_options.terminate:
-            return feeds
-        return {**feeds, **self._adapter_probe.feeds(run_options)}
+        parameters = self._adapter_probe.feeds(run_options)
+        return {**feeds, **parameters} if parameters and isinstance(feeds, Mapping) else feeds
 
     @functools.cached_property
     def _adapter_probe(self) -> AdapterProbe:

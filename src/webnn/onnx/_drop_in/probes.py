@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 from ..._backends.ort.engine import explained
 from ..._backends.ort.user_options import open_with_copy, open_with_options
 from ..._backends.ort.values import from_ort_value
-from ..._errors import OperationError
+from ..._errors import ValidationError
 from ..._graph.data_types import Array
 from .._inputs import axis_name
 from .._protos import constant_names, constant_nodes, nested_graphs
@@ -83,19 +83,26 @@ class ModelProbe:
 
 
 class AdapterProbe:
-    """Finds the parameters of a run's active LoRA adapters, which are feeds for overridable initializers."""
+    """Finds the parameters of a run's active LoRA adapters, which are feeds for overridable initializers.
+
+    The engine refuses a parameter that is not one of those, so even a model that has none is probed.
+    """
 
     def __init__(self, elements: Mapping[str, int]) -> None:
+        elements = {**elements, _MARKER: TensorProto.FLOAT}  # A model must have an output.
         self._names = list(elements)
         inputs = [helper.make_tensor_value_info(name, element, None) for name, element in elements.items()]
         self._session = nodeless_session(inputs, [_placeholder(*pair) for pair in elements.items()])
 
     def feeds(self, run_options: Any) -> dict[str, Array]:
         try:
-            values = self._session.run_with_ort_values(None, {}, run_options)
+            # The session beneath takes 3 microseconds, and its wrapper 70.
+            values = self._session._sess.run_with_ort_values({}, self._names, run_options)
         except Exception as error:
-            raise OperationError(f"run: {explained(error, {})}") from error
-        return _replaced(self._names, (value._ortvalue for value in values))
+            if run_options.terminate:  # The run itself reports that.
+                return {}
+            raise ValidationError(f"run: an active adapter does not fit the model: {explained(error, {})}") from error
+        return _replaced(self._names, values)
 
 
 def _replaced(names: Iterable[str], values: Iterable[Any]) -> dict[str, Array]:
