@@ -419,6 +419,15 @@ def test_one_name_may_stand_for_two_sizes(cpu):
             strict.run(None, uneven)
 
 
+def test_uneven_feeds_are_refused_as_such_once_the_file_is_gone(tmp_path):
+    onnx.save(model("g (float[n] x, float[n] z) => (y) { y = Add(x, z) }"), path := tmp_path / "m.onnx")
+    session = InferenceSession(path)
+    path.unlink()
+    with pytest.raises(webnn.ValidationError, match="n is 3") as caught:
+        session.run(None, {"x": X, "z": X[:2]})
+    assert "has changed or gone" in str(caught.value.__cause__)
+
+
 def test_overridable_initializers_can_be_fed(context, tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(TUNABLE)
     session, theirs = InferenceSession(path, context), peer(TUNABLE)

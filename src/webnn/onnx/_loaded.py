@@ -180,7 +180,7 @@ class LoadedModel(Resource):
                 raise
             try:
                 runner = runner if widened == wanted else self._runner_for(widened)
-            except (ValidationError, NotSupportedError) as error:
+            except (ValidationError, NotSupportedError, InvalidStateError) as error:  # The file may be gone.
                 raise refusal from error
         return runner, *runner.call(names, given, outputs, as_tensors, capture)
 
