@@ -476,6 +476,15 @@ def test_feeds_may_be_ort_values_or_none():
     assert both(lambda ort: ort.InferenceSession(DOUBLE).run([], feeds))[0].tolist() == [2, -4, 6]
 
 
+def test_output_names_may_be_a_view_or_a_generator():
+    def program(ort):
+        session, values = ort.InferenceSession(DOUBLE), {"x": ort.OrtValue.ortvalue_from_numpy(X)}
+        results = [session.run(names, FEEDS) for names in ({"y": 0}.keys(), (x.name for x in session.get_outputs()))]
+        return [*results, [x.numpy() for x in session.run_with_ort_values(map(str, "y"), values)]]
+
+    assert np.array_equal(both(program), [[2 * X]] * 3)
+
+
 # Run options.
 
 

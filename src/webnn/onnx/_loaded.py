@@ -18,6 +18,7 @@ from .._runtime.chain_call import ChainCall
 from .._runtime.context import MLContext, backend_of, timeline_of
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource
+from ._drop_in.arguments import as_names
 from ._drop_in.termination import run_until
 from ._imported import ImportedModel
 from ._inputs import overridable_initializers
@@ -160,7 +161,7 @@ class LoadedModel(Resource):
     def _call(
         self, names: Any, feeds: Any, outputs: Any, as_tensors: Container[str] | None, capture: bool
     ) -> tuple[Runner, ChainCall, Work]:
-        runner, wanted = self.main("run"), _AS_DECLARED
+        runner, wanted, names = self.main("run"), _AS_DECLARED, as_names(names)
         if self._weight_names and isinstance(feeds, Mapping):
             fed = frozenset(name for name in self._weight_names.intersection(feeds) if feeds[name] is not None)
             for name in fed - self._initializers.keys():

@@ -17,7 +17,7 @@ from .._runtime.context import MLContext
 from .._runtime.promise import Promise
 from .._runtime.resource import Resource
 from .._runtime.tensor import MLTensor
-from ._drop_in.arguments import RunOptions, SessionOptions, check_keywords, one_of, split_positions
+from ._drop_in.arguments import RunOptions, SessionOptions, as_names, check_keywords, one_of, split_positions
 from ._drop_in.callbacks import Callback, report_to
 from ._drop_in.errors import opening_error, running_error
 from ._drop_in.redirection import redirect_io_binding
@@ -215,9 +215,9 @@ class InferenceSession(Resource):
         if not isinstance(values := input_dict_ort_values, Mapping):
             raise ValidationError(f"run: the inputs must map names to OrtValues, not be {brief(values)}")
         feeds = {name: as_feed(f"run: input {name!r}", value, self.context) for name, value in values.items()}
-        results = InferenceSession.run(self, output_names, feeds, run_options=run_options)
+        results = InferenceSession.run(self, names := as_names(output_names), feeds, run_options=run_options)
         elements = self._loaded_model.output_elements
-        pairs = zip(output_names or elements, results, strict=True)
+        pairs = zip(names or elements, results, strict=True)
         return [as_ort_value(f"run: output {name!r}", result, elements[name]) for name, result in pairs]
 
     def io_binding(self) -> IOBinding:

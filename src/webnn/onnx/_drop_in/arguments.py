@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,11 @@ def check_keywords(given: Iterable[str]) -> None:
         if hint and hint == suggestion(name, _OWN_KEYWORDS):
             raise ValidationError(f"InferenceSession: there is no argument {brief(name)}{hint}")
         warn(f"InferenceSession: the unknown argument {brief(name)}{hint} is ignored")
+
+
+def as_names(output_names: Any) -> Any:
+    """onnxruntime also takes the keys of a dictionary, or a generator."""
+    return list(output_names) if isinstance(output_names, MappingView | Iterator) else output_names  # type: ignore[call-overload]
 
 
 def warn(message: str) -> None:
