@@ -182,6 +182,8 @@ def test_an_ort_file_is_named_as_such(tmp_path):
 def test_errors_are_also_of_the_classes_that_onnxruntime_raises(tmp_path):
     unknown = model("g (float[3] x) => (y) { y = local.Mystery(x) }").SerializeToString()
     reshape = model("g (float[n] x, int64[1] to) => (y) { y = Reshape(x, to) }").SerializeToString()
+    old = onnx.load_from_string(TUNABLE)
+    old.ir_version = 3
     for fail in [
         lambda ort: ort.InferenceSession(tmp_path / "absent.onnx"),
         lambda ort: ort.InferenceSession(b"not a model"),
@@ -193,6 +195,8 @@ def test_errors_are_also_of_the_classes_that_onnxruntime_raises(tmp_path):
         lambda ort: ort.InferenceSession(DOUBLE).run_async(None, {}, print, None),
         lambda ort: ort.InferenceSession(reshape, options()).run(None, {"x": X, "to": np.array([2])}),
         lambda ort: ort.InferenceSession(DOUBLE).io_binding().bind_cpu_input("z", X),
+        lambda ort: ort.InferenceSession(DOUBLE).io_binding().bind_output("y", "cann"),
+        lambda ort: ort.InferenceSession(old.SerializeToString()).run(None, FEEDS | {"w": X}),
     ]:
         with pytest.raises(Exception) as theirs:  # noqa: PT011
             fail(onnxruntime)

@@ -255,6 +255,7 @@ def test_a_sequence_can_only_be_copied_out(context):
     binding.bind_cpu_input("x", X)
     binding.bind_output("y")
     session.run_with_iobinding(binding)
+    binding.copy_outputs_to_cpu()[0][0].fill(0)
     assert_same(binding.copy_outputs_to_cpu()[0], [X, X])
     with pytest.raises(webnn.NotSupportedError, match="'y' is a sequence"):
         binding.get_outputs()

@@ -19,6 +19,7 @@ _OPENING: Counterparts = {
 }
 _RUNNING: Counterparts = {
     ValidationError: (engine.InvalidArgument, engine.Fail, ValueError, RuntimeError),
+    NotSupportedError: (engine.InvalidArgument, engine.Fail, RuntimeError),
     OperationError: (engine.Fail, engine.RuntimeException, RuntimeError),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -114,7 +115,7 @@ class IOBinding(EngineBinding):  # type: ignore[misc]
             if isinstance(held, MLTensor):
                 copies.append(held.numpy().view(np.bool_) if self._element(name) == BOOL else held.numpy())
             else:
-                copies.append(None if held is None else held.copy())
+                copies.append(copy.deepcopy(held) if isinstance(held, list) else copy.copy(held))
         return copies
 
     def clear_binding_inputs(self) -> None:
@@ -143,9 +144,11 @@ class IOBinding(EngineBinding):  # type: ignore[misc]
         device = self._session.context.device
         own = {"directml": "dml", "tensorrt": "cuda"}.get(device.name, device.name)
         if device_type != "cpu" and (device_id or device_type not in (own, device.kind)):
-            raise NotSupportedError(f"IOBinding: the session runs on {device.name}, not on {device_type}:{device_id}")
+            problem = f"the session runs on {device.name}, not on {device_type}:{device_id}"
+            raise running_error(NotSupportedError(f"IOBinding: {problem}"))
         if has_address and device_type not in ("cpu", "cuda"):
-            raise NotSupportedError(f"IOBinding: an address on {device_type} cannot be bound; bind an MLTensor")
+            problem = f"an address on {device_type} cannot be bound; bind an MLTensor"
+            raise running_error(NotSupportedError(f"IOBinding: {problem}"))
 
     def _check_has_run(self, name: str, output: _Output) -> None:
         if output.value is None and output.result is None:
