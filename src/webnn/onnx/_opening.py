@@ -25,7 +25,6 @@ def chosen_context(options: Any, providers: object, provider_options: object) ->
     requests = parse_providers(providers, provider_options)
     if options is None:
         return context_for(requests, {})
-    check_options(options)
     return context_for(requests or added_providers(options), context_wishes(options))
 
 
@@ -33,13 +32,14 @@ def load_for_onnxruntime(
     source: ModelSource, given: object, settings: Settings, options: Any, providers: object, provider_options: object
 ) -> LoadedModel:
     """A context that is `given` decides the device and the threads, whatever the other arguments ask for."""
+    if options is not None:
+        check_options(options)
     if given is None:
         context = chosen_context(options, providers, provider_options)
     else:
         context = context_or_default("InferenceSession", given)
     if options is None:
         return LoadedModel.open(source, context, settings)
-    check_options(options)
     timeline_of(context).check("InferenceSession")
     if not options.enable_profiling:
         return _load(source, context, settings, options)

@@ -48,7 +48,7 @@ def parse_providers(given: object, options: object) -> Requests:
             case (str(name), Mapping() as entries):
                 requests[name] = {str(key): str(value) for key, value in entries.items()}
             case _:
-                raise ValidationError(f"a provider must be a name, with a dictionary of options or none: {brief(item)}")
+                raise ValidationError(f"a provider must be a name, or a pair of a name and a dict, not {brief(item)}")
     return requests
 
 
@@ -62,13 +62,11 @@ def context_for(requests: Requests, wishes: Mapping[str, Any]) -> MLContext:
     if device.kind != "cpu" and changes.pop("compute_policy", None) == "fallback":
         raise NotSupportedError(f"use_deterministic_compute is honoured on the CPU alone, and not on {device.name}")
     if device != default.device:
-        policy = default.compute_policy
-        changes.setdefault("compute_policy", "default" if policy == "fallback" else policy)
+        policy = "default" if default.compute_policy == "fallback" else default.compute_policy
+        changes = {"compute_policy": policy, **changes, "device": device.name, "accelerated": True}
     if not changes:
         return default
     options = {"device": device.name} | dict(recipe(default) or ()) | changes
-    if device != default.device:
-        options |= {"device": device.name, "accelerated": True}
     key = tuple(sorted(options.items()))
     context = _contexts[key] = context_from(key)
     return context
