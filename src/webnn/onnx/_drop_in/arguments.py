@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, MappingView
+from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ def check_keywords(given: Iterable[str]) -> None:
 
 def as_names(output_names: Any) -> Any:
     """onnxruntime also takes the keys of a dictionary, or a generator."""
-    return list(output_names) if isinstance(output_names, MappingView | Iterator) else output_names  # type: ignore[call-overload]
+    return list(output_names) if isinstance(output_names, KeysView | ValuesView | Iterator) else output_names
 
 
 def warn(message: str) -> None:
