@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import pickle
 import queue
 import threading
@@ -195,7 +196,7 @@ def test_errors_are_also_of_the_classes_that_onnxruntime_raises(tmp_path):
         lambda ort: ort.InferenceSession(DOUBLE).run_async(None, {}, print, None),
         lambda ort: ort.InferenceSession(reshape, options()).run(None, {"x": X, "to": np.array([2])}),
         lambda ort: ort.InferenceSession(DOUBLE).io_binding().bind_cpu_input("z", X),
-        lambda ort: ort.InferenceSession(DOUBLE).io_binding().bind_output("y", "cann"),
+        lambda ort: ort.InferenceSession(DOUBLE).io_binding().bind_output("y", "gup"),
         lambda ort: ort.InferenceSession(old.SerializeToString()).run(None, FEEDS | {"w": X}),
     ]:
         with pytest.raises(Exception) as theirs:  # noqa: PT011
@@ -579,6 +580,49 @@ def test_a_callback_may_block_raise_or_outlive_its_session(monkeypatch):
         InferenceSession(DOUBLE, options(intra_op_num_threads=5)).run_async(None, FEEDS, callback, None)
     gc.collect()
     assert [raised.get(timeout=30).args for _ in range(2)] == [([2, -4, 6],)] * 2
+
+
+# Forks.
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This platform cannot fork.")
+def test_a_forked_process_opens_its_inherited_sessions_again():
+    script = f"""
+        import multiprocessing, numpy as np, webnn, webnn.onnx as ort
+        from concurrent.futures import ThreadPoolExecutor
+        source, feeds, options = {SHIFT!r}, dict(x=np.ones(3, "f")), ort.SessionOptions()
+        options.intra_op_num_threads = 2
+        options.add_initializer("w", value := ort.OrtValue.ortvalue_from_numpy(np.full(3, 4, "f")))
+        plain, tuned, bound, awaited, dropped, ended = (ort.InferenceSession(source, x) for x in [None, *[options] * 5])
+        strict, binding = ort.InferenceSession(source, webnn.default_context()), bound.io_binding()
+        binding.bind_cpu_input("x", feeds["x"])
+        binding.bind_output("y")
+        ended.destroy()
+
+        def outcome(session):
+            try:
+                return int(session.run(None, feeds, ort.RunOptions())[0][0])
+            except webnn.InvalidStateError:
+                return "lost"
+
+        def work():
+            dropped.destroy()
+            bound.run_with_iobinding(binding)
+            with ThreadPoolExecutor(4) as pool:
+                print(*pool.map(outcome, [tuned] * 4), tuned.context._backend.settings.threads)
+            results = plain.run(None, feeds), binding.copy_outputs_to_cpu(), awaited.run_async(None, feeds).result()
+            print(*(int(y[0]) for (y,) in results), *map(outcome, (strict, dropped, ended)), flush=True)
+
+        def in_child(target, *args):
+            (child := multiprocessing.get_context("fork").Process(target=target, args=args)).start()
+            child.join()
+
+        plain.run(None, feeds), outcome(tuned)
+        in_child(work)
+        in_child(in_child, work)
+        print(*map(outcome, (plain, tuned, strict, dropped)))
+    """
+    assert python(script).splitlines() == ["5 5 5 5 2", "11 5 5 lost lost lost"] * 2 + ["11 5 11 5"]
 
 
 # Subclasses.

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import os
 from collections.abc import Container, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,9 @@ class Settings:
     bounds: Any = None
     location: Any = "cpu"
     fallback: Any = True
-    splits_names: bool = False  # Whether one name may stand for dimensions of different sizes.
+    # Whether the program may be one for onnxruntime. Then one name may stand for dimensions of different sizes, and the
+    # session outlives a fork.
+    is_drop_in: bool = False
     weights: Mapping[str, Array] = dataclasses.field(default_factory=dict)  # In place of the model's own.
     custom_operators: Any = None
 
@@ -79,6 +82,8 @@ class LoadedModel(Resource):
         self._redeclared: dict[Redeclaration, Runner] = {}
         self._compiling = new_lock()
         self.shortcuts: dict[Hashable, Shortcut] = {}  # By `shortcut_key`.
+        self.is_inherited = False  # Whether a fork destroyed it, and the session is to open it again.
+        self._process = os.getpid()
         self.timeline.adopt("InferenceSession", self)
 
     @classmethod
@@ -151,10 +156,15 @@ class LoadedModel(Resource):
 
     def destroy(self) -> None:
         runners = [self._main, *self._redeclared.values()]
+        # A fork loses every context, so the first call in a new process is the fork's.
+        is_forked, self._process = self._process != os.getpid(), os.getpid()
+        outlives_forks = self.settings.is_drop_in and self.context.device.kind == "cpu"
+        self.is_inherited = is_forked and outlives_forks and (self.is_inherited or not self.is_destroyed)
         self._main, self._model, self._redeclared = None, None, {}
-        self.settings = dataclasses.replace(self.settings, weights={})
         self.shortcuts.clear()
-        self.origin.forget()
+        if not self.is_inherited:
+            self.settings = dataclasses.replace(self.settings, weights={})
+            self.origin.forget()
         for runner in filter(None, runners) if self.timeline.loss is not None else ():
             runner.compiled.interrupt()
 
@@ -176,7 +186,7 @@ class LoadedModel(Resource):
             # onnxruntime passes over a feed of None, whatever its name.
             given = {name: x for name, x in feeds.items() if x is not None or name in runner.inputs}
             fixed = {*(self.settings.overrides or ()), *(self.settings.bounds or ())}
-            widened = wanted.widened(runner.inputs, given, fixed if self.settings.splits_names else None)
+            widened = wanted.widened(runner.inputs, given, fixed if self.settings.is_drop_in else None)
             if widened == wanted and len(given) == len(feeds):
                 raise
             try:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._contexts import Recipe, context_from, context_or_default, recipe
 from .._errors import Error, InvalidStateError, NotSupportedError, ValidationError, brief
+from .._forking import new_lock
 from .._runtime.chain import Step
 from .._runtime.context import MLContext
 from .._runtime.promise import Promise
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 _ON_DEMAND = ("_providers", "_provider_options", "_inputs_meta", "_outputs_meta")
 _OWN_ATTRIBUTES = ("_loaded_model", "_shortcuts", "_timeline", "_sess_options", "_model_path", *_ON_DEMAND)
+_reopening = new_lock()
 
 
 class InferenceSession(Resource):
@@ -103,6 +105,23 @@ class InferenceSession(Resource):
         if loaded.profile:
             weakref.finalize(self, loaded.profile.end)
 
+    def _reopen(self, context: MLContext) -> None:
+        old = self._loaded_model
+        new = LoadedModel.open(old.origin.source(), context, old.settings)
+        new.profile = old.profile
+        # The model is set last, since a thread that finds the new one must find its timeline too.
+        self._timeline, self._shortcuts, self._loaded_model = new.timeline, new.shortcuts, new
+        for name in _ON_DEMAND:
+            vars(self).pop(name, None)
+
+    def _model_to_run(self) -> LoadedModel:
+        """The model, which a forked process first opens again. Servers and pools of workers inherit their sessions."""
+        if self._loaded_model.is_inherited:
+            with _reopening:
+                if self._loaded_model.is_inherited:
+                    self._reopen(context_from(recipe(self._loaded_model.context)))
+        return self._loaded_model
+
     # Published packages read these private attributes of onnxruntime's class, and `_model_path` and `_sess_options`.
     _providers = functools.cached_property(lambda self: self.get_providers())
     _provider_options = functools.cached_property(lambda self: self.get_provider_options())
@@ -112,7 +131,7 @@ class InferenceSession(Resource):
     @property
     def context(self) -> MLContext:
         """The context that it runs on, and that its tensors belong to."""
-        return self._loaded_model.context
+        return self._model_to_run().context
 
     @property
     def partitions(self) -> list[Partition]:
@@ -156,11 +175,11 @@ class InferenceSession(Resource):
             if outputs is None and run_options is None:
                 key = shortcut_key(output_names, feeds)
                 shortcut = self._shortcuts.get(key)
-                results = shortcut(feeds) if shortcut else self._loaded_model.run_checked(output_names, feeds, key)
+                results = shortcut(feeds) if shortcut else self._model_to_run().run_checked(output_names, feeds, key)
             else:
                 if isinstance(outputs, RunOptions):
                     outputs, run_options = None, one_of("run", "run_options", run_options, "a third argument", outputs)
-                results = self._loaded_model.run(output_names, feeds, outputs, run_options)
+                results = self._model_to_run().run(output_names, feeds, outputs, run_options)
         except Exception as error:  # Not `finally`, where a loss would take the place of a KeyboardInterrupt.
             self._timeline.check("run")
             running_error(error)
@@ -192,7 +211,7 @@ class InferenceSession(Resource):
             raise ValidationError(f"run_async: callback must be a function, not {brief(callback)}")
         try:
             given = one_of("run", "feeds", feeds, "input_feed", input_feed)
-            promise = self._loaded_model.start(output_names, given, outputs, run_options)
+            promise = self._model_to_run().start(output_names, given, outputs, run_options)
         except Error as error:
             if callback is not None and self._loaded_model.lacks_a_feed(feeds or input_feed):  # So does onnxruntime.
                 running_error(error)
@@ -254,14 +273,11 @@ class InferenceSession(Resource):
         """Open the model again on the device that these providers choose, unless it is there already."""
         from ._opening import chosen_context
 
-        old = self._loaded_model
+        old = self._model_to_run()
         old.main("set_providers")
         context = chosen_context(self._sess_options, providers, provider_options)
         if context.device != old.context.device:
-            self._loaded_model = new = LoadedModel.open(old.origin.source(), context, old.settings)
-            self._shortcuts, self._timeline, new.profile = new.shortcuts, new.timeline, old.profile
-            for name in _ON_DEMAND:
-                vars(self).pop(name, None)
+            self._reopen(context)
 
     def get_session_options(self) -> SessionOptions:
         """The `sess_options` that it was given, or else default ones. Changing them now has no effect."""
@@ -288,7 +304,7 @@ class InferenceSession(Resource):
     def __reduce__(self) -> tuple[Any, ...]:
         if hasattr(self, "__setstate__"):  # onnxruntime's class cannot be pickled, so subclasses have their own ways.
             return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
-        loaded = self._loaded_model
+        loaded = self._model_to_run()
         if loaded.is_destroyed:
             raise InvalidStateError("the session was destroyed, so it cannot be pickled")
         if loaded.settings.custom_operators is not None:
@@ -298,7 +314,7 @@ class InferenceSession(Resource):
 
     def __repr__(self) -> str:
         loaded = self._loaded_model
-        state = "destroyed" if loaded.is_destroyed else f"on {loaded.context.device.name}"
+        state = "destroyed" if loaded.is_destroyed and not loaded.is_inherited else f"on {loaded.context.device.name}"
         return f"<InferenceSession {state}, in partitions: {', '.join(x.kind for x in loaded.partitions)}>"
 
 
@@ -314,7 +330,7 @@ def session_from(imported: ImportedModel, context: MLContext) -> InferenceSessio
 
 def imported_again(what: str, session: InferenceSession) -> ImportedModel:
     """A session's model with the same dimensions, since a session keeps only its compiled form."""
-    loaded = session._loaded_model
+    loaded = session._model_to_run()
     loaded.main(what)
     return ImportedModel(
         loaded.settings.open(loaded.origin.source()), loaded.settings.overrides, loaded.settings.bounds

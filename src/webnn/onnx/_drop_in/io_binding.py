@@ -128,7 +128,7 @@ class IOBinding(EngineBinding):  # type: ignore[misc]
 
     @property
     def _model(self) -> LoadedModel:
-        return self._session._loaded_model
+        return self._session._model_to_run()
 
     def _element(self, name: str) -> int:
         return self._model.output_elements[name]
