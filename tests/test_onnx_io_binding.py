@@ -249,6 +249,15 @@ def test_an_output_on_the_device_is_fed_back_without_leaving_it(context):
     assert value.numpy().tolist() == [2, -4, 6]
 
 
+def test_an_output_for_a_gpu_is_left_on_the_host_by_a_session_on_the_cpu(cpu):
+    for session in (InferenceSession(PAIR, cpu), peer(PAIR)):
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", X)
+        binding.bind_output("y", "cuda")
+        session.run_with_iobinding(binding)
+        assert facts(binding.get_outputs()) == [([3], "tensor(float)", "cpu", True, [2, -4, 6])]
+
+
 def test_a_sequence_can_only_be_copied_out(context):
     session = InferenceSession(model("g (float[n] x) => (seq(float[n]) y) { y = SequenceConstruct(x, x) }"), context)
     binding = session.io_binding()
@@ -271,7 +280,8 @@ SHORT, WIDE = np.zeros(2, "f"), np.zeros(3, "d")
         (lambda b: b.bind_output("x"), webnn.ValidationError, "there is no output 'x'"),
         (lambda b: b.bind_ortvalue_input("x", X), webnn.ValidationError, "must be bound to an OrtValue or an MLTensor"),
         (lambda b: b.bind_output("y", buffer_ptr=8), webnn.ValidationError, "needs an element_type and a shape"),
-        (lambda b: b.bind_output("y", "cann"), webnn.NotSupportedError, "not on cann:0"),
+        (lambda b: b.bind_output("y", "gup"), webnn.NotSupportedError, "not on gup:0"),
+        (lambda b: b.bind_output("y", "cann", *at(X)[1:]), webnn.NotSupportedError, "not on cann:0"),
         (lambda b: b.bind_input("x", "cpu", 0, "f", [-1], 8), webnn.ValidationError, "cannot be bound"),
         (lambda b: b.bind_input("x", "cpu", 0, "f", [3], 0), webnn.ValidationError, "cannot be bound"),
         (lambda b: b.bind_output("y", *at(SHORT)), webnn.ValidationError, r"output 'y' .*shape \[3\].*\[2\]"),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .._loaded import LoadedModel
     from .._session import InferenceSession
 
+_ACCELERATORS = ("cann", "cuda", "dml", "gpu", "npu", "webgpu")
 _LEAST_SHARED_BYTES = 1 << 20  # Copying smaller results takes less time than making tensors of their memory.
 
 
@@ -72,6 +73,8 @@ class IOBinding(EngineBinding):  # type: ignore[misc]
         buffer_ptr: int | None = None,
     ) -> None:
         """Bind an output to the memory at an address, or without one have a run allocate it on a device."""
+        if buffer_ptr is None and device_type in _ACCELERATORS and self._session.context.device.kind == "cpu":
+            device_type = "cpu"  # So does onnxruntime, which lets a program for a GPU run without one.
         self._check_device(device_type, device_id, has_address=buffer_ptr is not None)
         if buffer_ptr is None:
             self._outputs[self._checked("output", name)] = _Output(device_type)
