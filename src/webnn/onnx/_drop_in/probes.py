@@ -6,7 +6,7 @@ The engine opens a model without nodes under those options, and the inputs and o
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,6 @@ class AdapterProbe:
 
     def feeds(self, run_options: Any) -> dict[str, Array]:
         try:
-            # The session beneath takes 3 microseconds, and its wrapper 70.
             values = self._session._sess.run_with_ort_values({}, self._names, run_options)
         except Exception as error:
             if run_options.terminate:  # The run itself reports that.
@@ -105,9 +104,10 @@ class AdapterProbe:
         return _replaced(self._names, values)
 
 
-def _replaced(names: Iterable[str], values: Iterable[Any]) -> dict[str, Array]:
+def _replaced(names: Iterable[str], values: Sequence[Any]) -> dict[str, Array]:
     """The outputs that are no longer placeholders."""
-    return {name: from_ort_value(value) for name, value in zip(names, values, strict=True) if value.shape() != [0]}
+    # Iterating over the engine's vector ends in a C++ exception, which takes several times as long as a small run.
+    return {name: from_ort_value(values[at]) for at, name in enumerate(names) if values[at].shape() != [0]}
 
 
 def _has_external_data(options: Any) -> bool:
