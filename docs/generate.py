@@ -13,7 +13,7 @@ import onnx
 
 import webnn
 from webnn._functional.padding import pad_last_axes
-from webnn._functional.table import EXTENDED, FUNCTIONS, METHODS
+from webnn._functional.table import DATA_TYPES, FUNCTIONS, METHODS, WRITTEN_OUT, first_parameter
 from webnn._graph.data_types import STANDARD
 from webnn._operators.definition import OPERATORS
 from webnn._operators.notation import Notation
@@ -109,26 +109,29 @@ def _operator_stub(name: str, result: str) -> list[str]:
 
 def _function_stubs(name: str) -> list[str]:
     """A function of `webnn.ops`, which has the arguments of a method, of an operator, or its own."""
-    if name in OPERATORS and OPERATORS[name].in_spec and name not in EXTENDED:
-        stubs = [_operator_stub(name, "Any")]
-        stubs += [_plain_stub(name, pad_last_axes)] * (name == "pad")
-    elif name in (*METHODS, *EXTENDED):
+    if name in METHODS:
         method = getattr(Notation, name)
         stubs = [_plain_stub(name, form) for form in typing.get_overloads(method) or [method]]
-    else:
+    elif FUNCTIONS[name] in WRITTEN_OUT:
         stubs = [_plain_stub(name, FUNCTIONS[name])]
+    else:
+        stubs = [_operator_stub(name, "Any"), *[_plain_stub(name, pad_last_axes)] * (name == "pad")]
     return [line for stub in stubs for line in ["@overload"] * (len(stubs) > 1) + stub]
 
 
 def _plain_stub(name: str, source: Callable[..., Any]) -> list[str]:
     signature = inspect.signature(source)
-    first = {"name": next(iter(OPERATORS[name].parameters)) if name in EXTENDED else "input", "annotation": "Any"}
-    parameters = [p.replace(**first) if p.name == "self" else p for p in signature.parameters.values()]  # type: ignore[arg-type]
-    return _stub(name, source, parameters, signature.return_annotation.replace("Self", "Any"))
+    own, *rest = signature.parameters.values()
+    first = own.replace(name=first_parameter(name), annotation="Any") if own.name == "self" else own
+    return _stub(name, source, [first, *rest], signature.return_annotation.replace("Self", "Any"))
 
 
 def ops_stubs() -> str:
-    return "\n".join([_STUB_HEAD, *(line for name in sorted(FUNCTIONS) for line in _function_stubs(name)), ""])
+    """Two of the data types hide Python's `bool` and `float`, which the annotations therefore name in full."""
+    lines = [line for name in sorted(FUNCTIONS) for line in _function_stubs(name)]
+    functions = [re.sub(r"\b(bool|float)\b", r"builtins.\1", x) if x.startswith("def") else x for x in lines]
+    imports = ["import builtins", "import numpy", "from webnn._runtime.tensor import MLTensor", "", "Tensor = MLTensor"]
+    return "\n".join([_STUB_HEAD, *imports, *(f"{name}: numpy.dtype[Any]" for name in DATA_TYPES), *functions, ""])
 
 
 def method_stubs() -> str:

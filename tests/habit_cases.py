@@ -85,7 +85,7 @@ SHAPES = [
     "torch.stack([v[0], v[1]]), torch.stack([x, y], dim=3), torch.concat([x, y], dim=-1)",
     *each("F.pad(image, {}, {!r})", "(1, 2)|(0, 1, 2, 0)|(2, -1, -1, 1)|(1, 1, 0, 0, 0, 2)", ["constant"]),
     *each("F.pad(image, {}, mode={!r})", "(1, 2, 3, 0)|(-1, 2, 1, -2)", "reflect|replicate"),
-    *each("F.pad(image, {}, mode='circular')", "(1, 2, 3, 0)|(0, 7, 5, 0)"),
+    *each("F.pad(image, {}, mode='circular')", "(1, 2, 3, 0)|(0, 7, 5, 0)|(2, -1, -2, 1)"),
     "F.pad(x, [0, x.size(1) - 1], value=1.5), F.pad(x, pad=[x.size(1) - x.size(2), x.size(2) - x.size(1)])",
 ]
 
@@ -94,7 +94,10 @@ INDEXING = [
     *each("x[{}]", "ids, ids|:, ids, ids[0]|ids[0], :, ids[1]|ids[:, :1], ids, [0, 1, 3]|[0, 1], [2, 0]|ids.int()"),
     "x[torch.arange(x.size(0)), ids[:, 0]], image[:, ids, ids, 1:], image[ids, None, ids]",
     *each("x.gather({})", "2, picks|-1, picks|dim=1, index=picks|1, picks[:1, :, :1]"),
-    "torch.gather(x, 1, picks)",
+    "torch.gather(x, 1, picks), torch.gather(input=x, dim=2, index=picks), torch.clamp(input=x, min=0)",
+    "x[range(2), ids[:, 0]], image[:, ids[0, 0], :, [0, 1]], image[ids[0, 0], :, ids[0, 1]]",
+    "F.pad(x, (0, -x.size(2) % 3)), x[:, : 7 % (x.size(1) + 2)]",
+    "x.clone().cpu(), x.size(1) / x, x.size(0) % whole[:1, :1].square().clamp(1)",
 ]
 
 ARITHMETIC = [
@@ -112,6 +115,12 @@ ARITHMETIC = [
     *each("x.clamp({})", "0|-1, 0.5|min=-0.1|max=0.2|min=y|y - 1, y + 1"),
     "whole.clamp(0, whole.size(1) - 1), torch.clamp(x, min=0)",
     "x.square(), x.abs().rsqrt(), torch.square(x), torch.rsqrt(x.abs()), F.silu(x), F.dropout(x, 0.5, training=False)",
+    "F.relu(x + 0, inplace=True), F.leaky_relu(x, 0.2), F.leaky_relu(x, negative_slope=2), F.silu(x, False)",
+    "F.gelu(x), F.gelu(x, approximate='tanh'), torch.einsum('ij->ji', [w])",
+    *each(
+        "torch.tensor({}), x",
+        "[1, 2]|[[0.5]]|True|[0.5, -2.5], dtype=torch.long|[0.5, 0], dtype=torch.bool|3, dtype=torch.half",
+    ),
     "x.max(y), x.min(y), torch.max(x, y), torch.min(x, y)",
     *each(
         "(x * 3).to({})", "torch.float16|torch.int32|torch.long|torch.bool|dtype=torch.int8|whole|whole.dtype|x.device"
@@ -286,6 +295,7 @@ LAYERS = [
     "nn.Sequential(nn.Linear(4, 3), nn.Softmax(1), nn.Flatten()) -> layer(steps), layer[:2](steps), layer[0](steps)",
     "nn.Sequential(OrderedDict(a=nn.Linear(4, 3), b=nn.ReLU())).append(nn.PReLU()) -> layer(steps), layer.a(steps)",
     "nn.ModuleList(nn.Linear(4, n) for n in (1, 2)).append(nn.PReLU()) -> [f(steps) for f in (*layer, *layer[1:])]",
+    "nn.Sequential(nn.Tanh()).insert(0, nn.Linear(4, 2)).extend([nn.Linear(2, 1)]) -> layer(steps), layer[1](v)",
     "nn.ModuleDict(dict(a=nn.Linear(4, 1), b=nn.PReLU())) -> layer.a(steps), [layer[name](steps) for name in layer]",
 ]
 

@@ -20,9 +20,10 @@ SOURCE = Path(webnn.__file__).parent
 SHARED = """all amax amin any argmax argmin chunk cumsum flatten flip log_softmax masked_fill mean permute prod
     repeat_interleave rsqrt square squeeze std sum topk tril triu unbind unsqueeze var"""
 FUNCTIONS = f"""{SHARED} arange cat dropout einsum full full_like interpolate layer_norm ones ones_like rms_norm
-    scaled_dot_product_attention silu stack zeros zeros_like"""
-NOTATION = f"""{" ".join({*SPEC_OPERATORS} - {"concat"})} {SHARED} T astype bool contiguous detach device dim dtype
-    expand_as float half int item long ndim numel repeat size t to tolist type_as view"""
+    scaled_dot_product_attention silu stack tensor zeros zeros_like
+    Tensor bool float float16 float32 half int8 int32 int64 long uint8 uint32 uint64"""
+NOTATION = f"""{" ".join({*SPEC_OPERATORS} - {"concat"})} {SHARED} T astype bool clone contiguous cpu detach
+    device dim dtype expand_as float half int item long ndim numel repeat size t to tolist type_as view"""
 
 MEMBERS = {
     "MLContext": "accelerated compute compute_async compute_policy create_constant_tensor create_constant_tensor_async "
@@ -52,7 +53,8 @@ def public(thing):
 def test_public_names():
     assert public(webnn) == {*webnn.__all__, "nn", "onnx", "ops"}
     assert public(webnn.nn) == set(webnn.nn.__all__)
-    assert public(webnn.ops) == {*webnn.ops.__all__, "all", "any", "sum"} == {*SPEC_OPERATORS, *FUNCTIONS.split()}
+    assert public(webnn.ops) == {*SPEC_OPERATORS, *FUNCTIONS.split()}
+    assert sorted(webnn.ops.__all__) == SPEC_OPERATORS
     assert public(webnn.onnx) == set(webnn.onnx.__all__)
     assert all(getattr(webnn, name).__name__ == name for name in webnn.__all__)
     assert {name: public(getattr(webnn, name)) for name in MEMBERS} == {k: set(v.split()) for k, v in MEMBERS.items()}

@@ -2,6 +2,8 @@
 
 import collections
 import copy
+import inspect
+import math
 import pickle
 
 import numpy as np
@@ -76,7 +78,7 @@ def test_numpys_functions_still_read_a_tensor_as_an_array():
         np.transpose,
         np.flip,
     ):
-        for actual in (function(x), *([] if function is np.flip else [function(a=x)])):
+        for actual in (function(x), function(m=x) if function is np.flip else function(a=x)):
             np.testing.assert_array_equal(actual, function(X), strict=True)
             assert type(actual) is type(function(X))
     np.testing.assert_array_equal(np.repeat(x, 2, axis=1), np.repeat(X, 2, axis=1))
@@ -86,15 +88,36 @@ def test_numpys_functions_still_read_a_tensor_as_an_array():
         np.copyto(x, 0)
 
 
-def test_importing_every_function_leaves_pythons_sum_alone():
+def test_importing_every_operator_leaves_pythons_and_numpys_names_alone():
     names = {}
-    exec("from webnn.ops import *\ntotal = sum([1, 2]), any([0]), stack([[1], [2]]).shape", names)
-    assert names["total"] == (3, False, (2, 1))
+    exec("from numpy import var\nfrom webnn.ops import *\nfound = sum([1, 2]), var([1, 3]), relu([-1]).shape", names)
+    assert names["found"] == (3, 1, (1,))
+
+
+def test_every_function_pickles_and_describes_itself():
+    for name in (name for name in dir(ops) if not name.startswith("_")):
+        assert pickle.loads(pickle.dumps(getattr(ops, name))) == getattr(ops, name)
+    assert list(inspect.signature(ops.transpose).parameters)[:3] == ["input", "dim0", "dim1"]
+
+
+def test_bytes_still_wrap_beside_integers_that_are_not_in_a_tensor():
+    x = webnn.tensor([1, 200], "uint8")
+    assert [(x - other).tolist() for other in (2, [2, 2], np.array([2, 2]))] == [[255, 198]] * 3
+    assert [(x - other).tolist() for other in (2.0, f32([2, 2]), webnn.tensor([2, 2]))] == [[-1, 198]] * 3
+
+
+@pytest.mark.parametrize("use", [lambda n: n**-0.5, lambda n: 1 / n, lambda n: n * 1.5, lambda n: n / n, math.sqrt])
+def test_a_dynamic_size_says_how_to_compute_in_floats(use):
+    with refuses(r"make it a tensor: ops.full"):
+        webnn.function(lambda x: x * use(x.size(0))).concrete(webnn.MLOperandDescriptor(["n"]))
+    results = three_ways(lambda x: x * ops.full((), x.size(2), dtype="float32") ** -0.5)
+    assert [y.tolist() for y in results] == [(X / 2).tolist()] * 3
 
 
 def test_numpys_spellings():
     x = webnn.tensor(X)
     assert (x.dtype, x.dtype, x.astype(np.int8).dtype, x.astype(int).dtype) == (np.float32, "float32", "int8", "int64")
+    assert (f"{x.mean():.2f}", f"{x}") == ("12.50", str(x))
     assert x.transpose((1, -1, 0)).tolist() == X.transpose(1, 2, 0).tolist()
     assert (x - 2).astype(bool).tolist() == (X - 2).astype(bool).tolist()
     assert ops.sum(X, axis=1).tolist() == ops.einsum("abc->ac", X).tolist() == X.sum(1).tolist()
@@ -189,6 +212,9 @@ def test_buffers():
     for twin in (traced, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         assert twin(x).tolist() == [6, 7]
     assert list(pickle.loads(pickle.dumps(module)).state_dict()) == ["0.scale", "0.shift"]
+    module.register_buffer("ready", ops.zeros(1))
+    for twin in (module, copy.deepcopy(module)):
+        assert (bool(twin.ready), float(twin.ready), bool(nn.Parameter(ops.zeros(1), False))) == (False, 0, True)
 
 
 def test_a_module_runs_where_its_input_is(reference):
@@ -197,6 +223,28 @@ def test_a_module_runs_where_its_input_is(reference):
     )
     y = module(webnn.tensor([[1.0, 1.0]], context=reference))
     assert (y.tolist(), y.device.name) == ([[6, 2]], "reference")
+    assert module(x=y).device.name == "reference"
+    module.forward = lambda x: (webnn.default_context(), ops.ones(1).device)
+    assert module(y) == (webnn.default_context(), reference.device)
+
+
+def test_a_container_runs_what_its_state_dict_names():
+    def slopes(container):
+        assert list(container.state_dict()) == [f"{name}.weight" for name, _ in container.named_modules() if name]
+        assert list(container.children()) == list(container)
+        return {name: float(x[0]) for name, x in container.state_dict().items()}
+
+    for container in (nn.Sequential(), nn.ModuleList()):
+        container += [nn.PReLU(init=1), nn.PReLU(init=2)]
+        setattr(container, "0", nn.PReLU(init=3))
+        container.add_module("last", nn.PReLU(init=4))
+        assert slopes(container) == {"0.weight": 3, "1.weight": 2, "last.weight": 4}
+        delattr(container, "1")
+        assert slopes(container) == slopes(copy.deepcopy(container)) == {"0.weight": 3, "last.weight": 4}
+        del container[0]
+        assert slopes(container) == {"0.weight": 4}
+    with pytest.warns(UserWarning, match="Sequential will not run extra"):
+        nn.Sequential().extra = nn.ReLU()
 
 
 def test_a_change_to_a_container_reaches_its_traces():

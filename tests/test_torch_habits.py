@@ -13,6 +13,7 @@ from test_eager import default  # noqa: F401  (It is a fixture.)
 
 import webnn
 from webnn import nn, ops
+from webnn._functional.table import FUNCTIONS
 from webnn._tracing.nests import leaves
 
 try:
@@ -21,14 +22,7 @@ except ImportError:
     unavailable("PyTorch is not installed")
 
 
-class WithTypes:
-    """`ops`, with the data types of PyTorch as well."""
-
-    def __getattr__(self, name):
-        return found if isinstance(found := getattr(torch, name, None), torch.dtype) else getattr(ops, name)
-
-
-OURS = {"torch": WithTypes(), "F": ops, "nn": nn, "OrderedDict": collections.OrderedDict}
+OURS = {"torch": ops, "F": ops, "nn": nn, "OrderedDict": collections.OrderedDict}
 THEIRS = {**OURS, "torch": torch, "F": torch.nn.functional, "nn": torch.nn}
 
 
@@ -77,6 +71,6 @@ def test_the_table_has_every_method_function_and_layer():
     text = "\n".join(CASES)
     methods = {name for name in dir(webnn.MLOperand) if hasattr(torch.Tensor, name)} - {"numpy"}
     wanted = [rf"\.{name}\b" for name in methods - {*SPEC_OPERATORS} if not name.startswith("_")]
-    wanted += [rf"\b(torch|F)\.{name}\(" for name in {*dir(ops)} - {*SPEC_OPERATORS} if not name.startswith("_")]
+    wanted += [rf"\b(torch|F)\.{name}\(" for name in FUNCTIONS.keys() - {*SPEC_OPERATORS}]
     wanted += [rf"\bnn\.{name}\(" for name in {*nn.__all__} - {"Module", "Parameter"}]
     assert [pattern for pattern in wanted if not re.search(pattern, text)] == []

@@ -136,7 +136,8 @@ def create_context_async(
     return promise
 
 
-in_use: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.use", default=None)
+_in_use: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.use", default=None)
+inputs_context: contextvars.ContextVar[MLContext | None] = contextvars.ContextVar("webnn.inputs", default=None)
 _shared: MLContext | None = None
 _shared_lock = new_lock()
 
@@ -144,7 +145,7 @@ _shared_lock = new_lock()
 def default_context() -> MLContext:
     """The context of the innermost `use` block, or else one for the whole process, which is replaced if it is lost."""
     global _shared
-    if (context := in_use.get()) is not None:
+    if (context := _in_use.get()) is not None:
         return context
     if (context := _shared) is not None and timeline_of(context).loss is None:
         return context
@@ -152,6 +153,11 @@ def default_context() -> MLContext:
         if _shared is None or timeline_of(_shared).loss is not None:
             _shared = create_context()
         return _shared
+
+
+def working_context() -> MLContext:
+    """Where an operator with no tensor runs: with the input of the module being called, or on the default context."""
+    return inputs_context.get() or default_context()
 
 
 def context_or_default(what: str, context: object) -> MLContext:
@@ -171,11 +177,12 @@ def use(context: MLContext) -> Iterator[MLContext]:
     """Make `context` the default inside a `with` block, for this thread or task. Leaving does not destroy it."""
     if not isinstance(context, MLContext):
         raise ValidationError(f"use: context must be an MLContext, not {brief(context)}")
-    token = in_use.set(context)
+    token, outer = _in_use.set(context), inputs_context.set(None)
     try:
         yield context
     finally:
-        in_use.reset(token)
+        inputs_context.reset(outer)
+        _in_use.reset(token)
 
 
 Recipe: TypeAlias = tuple[tuple[str, Any], ...] | None

@@ -7,31 +7,48 @@ from webnn._operators.arguments import Extent, Float32, Layout, MLNumber, Offset
 from webnn._operators.notation.arguments import Axes
 from webnn._operators.notation.reductions import Extremes, NumPyNames
 
+import builtins
+import numpy
+from webnn._runtime.tensor import MLTensor
+
+Tensor = MLTensor
+float32: numpy.dtype[Any]
+float16: numpy.dtype[Any]
+int32: numpy.dtype[Any]
+uint32: numpy.dtype[Any]
+int64: numpy.dtype[Any]
+uint64: numpy.dtype[Any]
+int8: numpy.dtype[Any]
+uint8: numpy.dtype[Any]
+float: numpy.dtype[Any]
+half: numpy.dtype[Any]
+long: numpy.dtype[Any]
+bool: numpy.dtype[Any]
 def abs(input: Any, *, label: str = '') -> Any:
     """The absolute value of each element."""
 def add(a: Any, b: Any, *, label: str = '') -> Any:
     """`a + b`, with broadcasting. Integers wrap."""
-def all(input: Any, dim: Axes | None = None, keepdim: bool | None = None, **names: Unpack[NumPyNames]) -> Any:
+def all(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, **names: Unpack[NumPyNames]) -> Any:
     """1 where no element over some axes, by default all, is 0."""
-def amax(input: Any, dim: Axes | None = None, keepdim: bool | None = None, **names: Unpack[NumPyNames]) -> Any:
+def amax(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, **names: Unpack[NumPyNames]) -> Any:
     """The greatest element over some axes, by default all."""
-def amin(input: Any, dim: Axes | None = None, keepdim: bool | None = None, **names: Unpack[NumPyNames]) -> Any:
+def amin(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, **names: Unpack[NumPyNames]) -> Any:
     """The least element over some axes, by default all."""
-def any(input: Any, dim: Axes | None = None, keepdim: bool | None = None, **names: Unpack[NumPyNames]) -> Any:
+def any(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, **names: Unpack[NumPyNames]) -> Any:
     """1 where any element over some axes, by default all, is not 0."""
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None) -> Any:
     """The numbers from `start` up to, but without, `end`; with one argument, from 0 up to that."""
-def arg_max(input: Any, axis: int = ..., *, keep_dimensions: bool = False, output_data_type: TypeName = 'int32', label: str = '', dim: int = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def arg_max(input: Any, axis: int = ..., *, keep_dimensions: builtins.bool = False, output_data_type: TypeName = 'int32', label: str = '', dim: int = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The index of the greatest element along `axis`: the first one in a tie, or the first NaN if there is any."""
-def arg_min(input: Any, axis: int = ..., *, keep_dimensions: bool = False, output_data_type: TypeName = 'int32', label: str = '', dim: int = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def arg_min(input: Any, axis: int = ..., *, keep_dimensions: builtins.bool = False, output_data_type: TypeName = 'int32', label: str = '', dim: int = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The index of the least element along `axis`: the first one in a tie, or the first NaN if there is any."""
-def argmax(input: Any, dim: int | None = None, keepdim: bool | None = None, **names: Unpack[NumPyNames]) -> Any:
+def argmax(input: Any, dim: int | None = None, keepdim: builtins.bool | None = None, **names: Unpack[NumPyNames]) -> Any:
     """The int64 index of the greatest element along an axis, by default that of the flattened tensor."""
-def argmin(input: Any, dim: int | None = None, keepdim: bool | None = None, **names: Unpack[NumPyNames]) -> Any:
+def argmin(input: Any, dim: int | None = None, keepdim: builtins.bool | None = None, **names: Unpack[NumPyNames]) -> Any:
     """The int64 index of the least element along an axis, by default that of the flattened tensor."""
 def average_pool2d(input: Any, *, window_dimensions: Sequence[Extent] | None = None, padding: Sequence[int] | None = None, strides: Sequence[int] | None = None, dilations: Sequence[int] | None = None, layout: Layout = 'nchw', output_shape_rounding: Literal['floor', 'ceil'] = 'floor', output_sizes: Sequence[Extent] | None = None, label: str = '') -> Any:
     """The mean of each window, not counting positions outside the input. The options are those of `max_pool2d`."""
-def batch_normalization(input: Any, mean: Any, variance: Any, *, scale: Any = None, bias: Any = None, axis: int = 1, epsilon: float = 1e-05, label: str = '', dim: int = ...) -> Any:
+def batch_normalization(input: Any, mean: Any, variance: Any, *, scale: Any = None, bias: Any = None, axis: int = 1, epsilon: builtins.float = 1e-05, label: str = '', dim: int = ...) -> Any:
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with the four vectors laid along `axis`."""
 def cast(input: Any, data_type: TypeName, *, label: str = '') -> Any:
     """Convert each element to `data_type`."""
@@ -53,17 +70,17 @@ def cos(input: Any, *, label: str = '') -> Any:
     """The cosine of each element, in radians."""
 def cumsum(input: Any, dim: int | None = None, *, dtype: Any = None, axis: int | None = None) -> Any:
     """The running sum along an axis. Integers are added as int64."""
-def cumulative_sum(input: Any, axis: int = ..., *, exclusive: bool = False, reversed: bool = False, label: str = '', dim: int = ...) -> Any:
+def cumulative_sum(input: Any, axis: int = ..., *, exclusive: builtins.bool = False, reversed: builtins.bool = False, label: str = '', dim: int = ...) -> Any:
     """The running sum along `axis`. `exclusive` leaves out the current element; `reversed` starts at the end."""
 def dequantize_linear(input: Any, scale: Any, zero_point: Any, *, label: str = '') -> Any:
     """`(input - zero_point) * scale`, in the type of `scale`. Blocks are as in `quantize_linear`."""
 def div(a: Any, b: Any, *, label: str = '') -> Any:
     """`a / b`, with broadcasting. Integers are truncated toward zero, and give 0 when divided by 0."""
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
+def dropout(input: Any, p: builtins.float = 0.5, training: builtins.bool = True, inplace: builtins.bool = False) -> Any:
     """The input as it is. It needs `training=False` or `p=0`, since nothing here is random."""
 def einsum(equation: str, *operands: Any) -> Any:
     """Einstein summation, as in NumPy and PyTorch. The operands are multiplied from left to right."""
-def elu(input: Any, *, alpha: float = 1.0, label: str = '') -> Any:
+def elu(input: Any, *, alpha: builtins.float = 1.0, label: str = '') -> Any:
     """`max(0, x) + alpha * (exp(min(0, x)) - 1)`."""
 def equal(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where `a == b`, else 0, with broadcasting."""
@@ -89,27 +106,27 @@ def gather_elements(input: Any, indices: Any, *, axis: int = 0, label: str = '',
     """Pick single elements along `axis`, as `numpy.take_along_axis` does. Indices out of range are clamped."""
 def gather_nd(input: Any, indices: Any, *, label: str = '') -> Any:
     """Pick the slices whose coordinates lie along the last axis of `indices`. Those out of range are clamped."""
-def gelu(input: Any, *, label: str = '') -> Any:
-    """`0.5 * x * (1 + erf(x / sqrt(2)))`: the exact form, not the tanh approximation."""
-def gemm(a: Any, b: Any, *, c: Any = None, alpha: float = 1.0, beta: float = 1.0, a_transpose: bool = False, b_transpose: bool = False, label: str = '') -> Any:
+def gelu(input: Any, approximate: Literal['none', 'tanh'] = 'none', **options: Any) -> Any:
+    """`0.5 * x * (1 + erf(x / sqrt(2)))`, or its approximation with tanh."""
+def gemm(a: Any, b: Any, *, c: Any = None, alpha: builtins.float = 1.0, beta: builtins.float = 1.0, a_transpose: builtins.bool = False, b_transpose: builtins.bool = False, label: str = '') -> Any:
     """`alpha * a @ b + beta * c`, with `a` or `b` transposed first if asked. `c` broadcasts to the result."""
 def greater(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where `a > b`, else 0, with broadcasting."""
 def greater_or_equal(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where `a >= b`, else 0, with broadcasting."""
-def gru(input: Any, weight: Any, recurrent_weight: Any, steps: Extent, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, initial_hidden_state: Any = None, reset_after: bool = True, return_sequence: bool = False, direction: Literal['forward', 'backward', 'both'] = 'forward', layout: Literal['zrn', 'rzn'] = 'zrn', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> list[Any]:
+def gru(input: Any, weight: Any, recurrent_weight: Any, steps: Extent, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, initial_hidden_state: Any = None, reset_after: builtins.bool = True, return_sequence: builtins.bool = False, direction: Literal['forward', 'backward', 'both'] = 'forward', layout: Literal['zrn', 'rzn'] = 'zrn', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> list[Any]:
     """Run `gru_cell` over an input of shape `[steps, batch, features]`."""
-def gru_cell(input: Any, weight: Any, recurrent_weight: Any, hidden_state: Any, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, reset_after: bool = True, layout: Literal['zrn', 'rzn'] = 'zrn', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> Any:
+def gru_cell(input: Any, weight: Any, recurrent_weight: Any, hidden_state: Any, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, reset_after: builtins.bool = True, layout: Literal['zrn', 'rzn'] = 'zrn', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> Any:
     """One step of a gated recurrent unit, on an input of shape `[batch, features]`. Returns the new hidden state."""
-def hard_sigmoid(input: Any, *, alpha: float = 0.2, beta: float = 0.5, label: str = '') -> Any:
+def hard_sigmoid(input: Any, *, alpha: builtins.float = 0.2, beta: builtins.float = 0.5, label: str = '') -> Any:
     """`alpha * x + beta`, clamped to the range 0 to 1."""
 def hard_swish(input: Any, *, label: str = '') -> Any:
     """`x * clamp(x + 3, 0, 6) / 6`."""
 def identity(input: Any, *, label: str = '') -> Any:
     """A copy of the input. It lets a graph return one of its inputs or constants."""
-def instance_normalization(input: Any, *, scale: Any = None, bias: Any = None, epsilon: float = 1e-05, layout: Layout = 'nchw', label: str = '') -> Any:
+def instance_normalization(input: Any, *, scale: Any = None, bias: Any = None, epsilon: builtins.float = 1e-05, layout: Layout = 'nchw', label: str = '') -> Any:
     """Bring each channel of each image to mean 0 and variance 1, then apply `scale` and `bias` by channel."""
-def interpolate(input: Any, size: Any = None, scale_factor: float | Sequence[float] | None = None, mode: str = 'nearest', align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False) -> Any:
+def interpolate(input: Any, size: Any = None, scale_factor: builtins.float | Sequence[builtins.float] | None = None, mode: str = 'nearest', align_corners: builtins.bool | None = None, recompute_scale_factor: builtins.bool | None = None, antialias: builtins.bool = False) -> Any:
     """Resize the axes after the batch and the channels, to `size` or by `scale_factor`."""
 def is_infinite(a: Any, *, label: str = '') -> Any:
     """1 where `a` is an infinity of either sign, else 0."""
@@ -117,17 +134,17 @@ def is_nan(a: Any, *, label: str = '') -> Any:
     """1 where `a` is NaN, else 0."""
 def l2_pool2d(input: Any, *, window_dimensions: Sequence[Extent] | None = None, padding: Sequence[int] | None = None, strides: Sequence[int] | None = None, dilations: Sequence[int] | None = None, layout: Layout = 'nchw', output_shape_rounding: Literal['floor', 'ceil'] = 'floor', output_sizes: Sequence[Extent] | None = None, label: str = '') -> Any:
     """The square root of the sum of the squares in each window. The options are those of `max_pool2d`."""
-def layer_norm(input: Any, normalized_shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-05) -> Any:
+def layer_norm(input: Any, normalized_shape: Sequence[int], weight: Any = None, bias: Any = None, eps: builtins.float = 1e-05) -> Any:
     """Normalize the last axes, whose sizes are `normalized_shape`, to mean 0 and variance 1; then scale and shift."""
-def layer_normalization(input: Any, *, scale: Any = None, bias: Any = None, axes: Axes | None = None, epsilon: float = 1e-05, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ...) -> Any:
+def layer_normalization(input: Any, *, scale: Any = None, bias: Any = None, axes: Axes | None = None, epsilon: builtins.float = 1e-05, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ...) -> Any:
     """Bring the input to mean 0 and variance 1 over `axes`, by default all but the first."""
-def leaky_relu(input: Any, *, alpha: float = 0.01, label: str = '') -> Any:
-    """`max(0, x) + alpha * min(0, x)`."""
+def leaky_relu(input: Any, negative_slope: builtins.float | None = None, inplace: builtins.bool = False, *, alpha: builtins.float | None = None, **options: Any) -> Any:
+    """`max(0, x) + alpha * min(0, x)`. The slope has two names, and is 0.01 by default."""
 def lesser(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where `a < b`, else 0, with broadcasting."""
 def lesser_or_equal(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where `a <= b`, else 0, with broadcasting."""
-def linear(input: Any, *, alpha: float = 1.0, beta: float = 0.0, label: str = '') -> Any:
+def linear(input: Any, *, alpha: builtins.float = 1.0, beta: builtins.float = 0.0, label: str = '') -> Any:
     """`alpha * x + beta`."""
 def log(input: Any, *, label: str = '') -> Any:
     """The natural logarithm of each element."""
@@ -141,32 +158,32 @@ def logical_or(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where `a` or `b` is non-zero, else 0, with broadcasting."""
 def logical_xor(a: Any, b: Any, *, label: str = '') -> Any:
     """1 where exactly one of `a` and `b` is non-zero, else 0, with broadcasting."""
-def lstm(input: Any, weight: Any, recurrent_weight: Any, steps: Extent, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, peephole_weight: Any = None, initial_hidden_state: Any = None, initial_cell_state: Any = None, return_sequence: bool = False, direction: Literal['forward', 'backward', 'both'] = 'forward', layout: Literal['iofg', 'ifgo'] = 'iofg', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> list[Any]:
+def lstm(input: Any, weight: Any, recurrent_weight: Any, steps: Extent, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, peephole_weight: Any = None, initial_hidden_state: Any = None, initial_cell_state: Any = None, return_sequence: builtins.bool = False, direction: Literal['forward', 'backward', 'both'] = 'forward', layout: Literal['iofg', 'ifgo'] = 'iofg', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> list[Any]:
     """Run `lstm_cell` over an input of shape `[steps, batch, features]`."""
 def lstm_cell(input: Any, weight: Any, recurrent_weight: Any, hidden_state: Any, cell_state: Any, hidden_size: int, *, bias: Any = None, recurrent_bias: Any = None, peephole_weight: Any = None, layout: Literal['iofg', 'ifgo'] = 'iofg', activations: Sequence[Literal['relu', 'sigmoid', 'tanh']] | None = None, label: str = '') -> list[Any]:
     """One step of an LSTM, on an input of shape `[batch, features]`. Returns the new hidden and cell states."""
 def masked_fill(input: Any, mask: Any, value: Any) -> Any:
     """A copy with `value` wherever `mask`, which broadcasts, is not 0."""
 def matmul(a: Any, b: Any, *, label: str = '') -> Any:
-    """The matrix product over the last two axes. The axes before them broadcast."""
+    """The matrix product over the last two axes. The axes before them broadcast. Either side may be a vector."""
 @overload
-def max(a: Any, *, dim: int, keepdim: bool = ...) -> Extremes[Any]:
+def max(a: Any, *, dim: int, keepdim: builtins.bool = ...) -> Extremes[Any]:
     ...
 @overload
-def max(a: Any, b: int, keepdim: bool) -> Extremes[Any]:
+def max(a: Any, b: int, keepdim: builtins.bool) -> Extremes[Any]:
     ...
 @overload
 def max(a: Any, b: Any = ..., *, label: str = ..., **names: Unpack[NumPyNames]) -> Any:
     ...
 def max_pool2d(input: Any, *, window_dimensions: Sequence[Extent] | None = None, padding: Sequence[int] | None = None, strides: Sequence[int] | None = None, dilations: Sequence[int] | None = None, layout: Layout = 'nchw', output_shape_rounding: Literal['floor', 'ceil'] = 'floor', output_sizes: Sequence[Extent] | None = None, label: str = '') -> Any:
     """The greatest element of each window. Positions outside the input are ignored; a window with no other gives 0."""
-def mean(input: Any, dim: Axes | None = None, keepdim: bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:
+def mean(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:
     """The mean over some axes, by default all."""
 @overload
-def min(a: Any, *, dim: int, keepdim: bool = ...) -> Extremes[Any]:
+def min(a: Any, *, dim: int, keepdim: builtins.bool = ...) -> Extremes[Any]:
     ...
 @overload
-def min(a: Any, b: int, keepdim: bool) -> Extremes[Any]:
+def min(a: Any, b: int, keepdim: builtins.bool) -> Extremes[Any]:
     ...
 @overload
 def min(a: Any, b: Any = ..., *, label: str = ..., **names: Unpack[NumPyNames]) -> Any:
@@ -185,7 +202,7 @@ def ones_like(input: Any, *, dtype: Any = None, device: Any = None) -> Any:
 def pad(input: Any, beginning_padding: Sequence[Extent], ending_padding: Sequence[Extent], *, mode: Literal['constant', 'edge', 'reflection'] = 'constant', value: MLNumber = 0, label: str = '') -> Any:
     """Add elements before and after each axis: `value`, copies of the edge, or a mirror image without the edge."""
 @overload
-def pad(input: Any, pad: Sequence[Size], mode: str = 'constant', value: float | None = None) -> Any:
+def pad(input: Any, pad: Sequence[Size], mode: str = 'constant', value: builtins.float | None = None) -> Any:
     """Pad as `torch.nn.functional.pad` does. A negative amount crops."""
 def permute(input: Any, dims: Axes, *more: int) -> Any:
     """Reorder the axes: axis `i` of the result is axis `dims[i]`. They may be separate arguments."""
@@ -193,33 +210,33 @@ def pow(a: Any, b: Any, *, label: str = '') -> Any:
     """`a` to the power `b`, with broadcasting. Integers wrap, and their negative powers truncate toward zero."""
 def prelu(input: Any, slope: Any, *, label: str = '') -> Any:
     """`x` where it is not negative, else `slope * x`. The two broadcast together."""
-def prod(input: Any, dim: Axes | None = None, keepdim: bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:
+def prod(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:
     """The product over some axes, by default all. Integers are multiplied as int64."""
 def quantize_linear(input: Any, scale: Any, zero_point: Any, *, label: str = '') -> Any:
     """`round_even(input / scale) + zero_point`, saturated to the type of `zero_point`. NaN becomes 0."""
 def reciprocal(input: Any, *, label: str = '') -> Any:
     """1 divided by each element."""
-def reduce_l1(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_l1(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The sum of the absolute values over `axes`, by default all."""
-def reduce_l2(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_l2(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The square root of the sum of the squares over `axes`, by default all."""
-def reduce_log_sum(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_log_sum(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The logarithm of the sum over `axes`, by default all."""
-def reduce_log_sum_exp(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_log_sum_exp(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The logarithm of the sum of the exponentials over `axes`, by default all. Large inputs do not overflow."""
-def reduce_max(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_max(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The greatest element over `axes`, by default all. NaN propagates."""
-def reduce_mean(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_mean(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The mean over `axes`, by default all."""
-def reduce_min(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_min(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The least element over `axes`, by default all. NaN propagates."""
-def reduce_product(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_product(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The product over `axes`, by default all."""
-def reduce_sum(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_sum(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The sum over `axes`, by default all. With `keep_dimensions` they remain, with size 1."""
-def reduce_sum_square(input: Any, *, axes: Axes | None = None, keep_dimensions: bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: bool = ..., keepdims: bool = ...) -> Any:
+def reduce_sum_square(input: Any, *, axes: Axes | None = None, keep_dimensions: builtins.bool = False, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ..., keepdim: builtins.bool = ..., keepdims: builtins.bool = ...) -> Any:
     """The sum of the squares over `axes`, by default all."""
-def relu(input: Any, *, label: str = '') -> Any:
+def relu(input: Any, inplace: builtins.bool = False, **options: Any) -> Any:
     """`max(0, x)`."""
 def repeat_interleave(input: Any, repeats: Size, dim: int | None = None) -> Any:
     """Repeat each element along an axis, by default that of the flattened tensor."""
@@ -229,13 +246,13 @@ def reshape(input: Any, new_shape: Any, *more: Size, label: str = '') -> Any:
     """The `reshape` operator. The sizes may be separate arguments, and one of them may be -1."""
 def reverse(input: Any, *, axes: Axes | None = None, label: str = '', axis: Axes | None = ..., dim: Axes | None = ..., dims: Axes | None = ...) -> Any:
     """Reverse the order of the elements along `axes`, by default all of them."""
-def rms_norm(input: Any, normalized_shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+def rms_norm(input: Any, normalized_shape: Sequence[int], weight: Any = None, eps: builtins.float | None = None) -> Any:
     """Divide by the root mean square of the last axes, then scale. `eps` is by default float32's epsilon."""
 def round_even(input: Any, *, label: str = '') -> Any:
     """Round each element to the nearest whole number, and halves to the even one."""
 def rsqrt(input: Any) -> Any:
     """1 divided by the square root of each element."""
-def scaled_dot_product_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Any:
+def scaled_dot_product_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: builtins.float = 0.0, is_causal: builtins.bool = False, *, scale: builtins.float | None = None, enable_gqa: builtins.bool = False) -> Any:
     """`softmax(query @ key.transpose(-2, -1) * scale + mask) @ value`. The scale is `1 / sqrt(size)` by default."""
 def scatter_elements(input: Any, indices: Any, updates: Any, *, axis: int = 0, label: str = '', dim: int = ...) -> Any:
     """Copy the input, with `updates` in place of the elements that `gather_elements` would pick."""
@@ -245,7 +262,7 @@ def sigmoid(input: Any, *, label: str = '') -> Any:
     """`1 / (1 + exp(-x))`."""
 def sign(input: Any, *, label: str = '') -> Any:
     """1 for a positive element, -1 for a negative one, and 0 for any other, NaN included."""
-def silu(input: Any) -> Any:
+def silu(input: Any, inplace: builtins.bool = False) -> Any:
     """`x * sigmoid(x)`."""
 def sin(input: Any, *, label: str = '') -> Any:
     """The sine of each element, in radians."""
@@ -267,23 +284,25 @@ def squeeze(input: Any, axis: Axes | None = None, *, dim: Axes | None = None) ->
     """Drop axes of size 1: the given ones, or all that are fixed at 1."""
 def stack(tensors: Sequence[Any], dim: int | None = None, *, axis: int | None = None) -> Any:
     """Join tensors of one shape along a new axis, by default the first."""
-def std(input: Any, dim: Axes | None = None, unbiased: bool | None = None, keepdim: bool | None = None, *, correction: int | None = None, **names: Unpack[NumPyNames]) -> Any:
+def std(input: Any, dim: Axes | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool | None = None, *, correction: int | None = None, **names: Unpack[NumPyNames]) -> Any:
     """The square root of `var`."""
 def sub(a: Any, b: Any, *, label: str = '') -> Any:
     """`a - b`, with broadcasting. Integers wrap."""
-def sum(input: Any, dim: Axes | None = None, keepdim: bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:
+def sum(input: Any, dim: Axes | None = None, keepdim: builtins.bool | None = None, *, dtype: Any = None, **names: Unpack[NumPyNames]) -> Any:
     """The sum over some axes, by default all. Integers are added as int64, so a mask's sum is a count."""
 def tan(input: Any, *, label: str = '') -> Any:
     """The tangent of each element, in radians."""
 def tanh(input: Any, *, label: str = '') -> Any:
     """The hyperbolic tangent."""
+def tensor(data: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """A copy of host data. Unlike `webnn.tensor`, it makes Python's integers int64, and converts as `astype` does."""
 def tile(input: Any, repetitions: Sequence[Extent], *, label: str = '') -> Any:
     """Repeat the whole input, `repetitions[i]` times along axis `i`."""
-def topk(input: Any, k: Size, dim: int | None = None, largest: bool = True, sorted: bool = True, *, axis: int | None = None) -> Extremes[Any]:
+def topk(input: Any, k: Size, dim: int | None = None, largest: builtins.bool = True, sorted: builtins.bool = True, *, axis: int | None = None) -> Extremes[Any]:
     """The `k` largest or smallest elements along an axis, by default the last. They are always sorted."""
 def transpose(input: Any, dim0: int | Sequence[int] | None = None, dim1: int | None = None, *, permutation: Sequence[int] | None = None, label: str = '') -> Any:
     """Swap two axes. Given a `permutation` instead, reorder them all; given nothing, reverse them."""
-def triangular(input: Any, *, upper: bool = True, diagonal: Offset = 0, label: str = '') -> Any:
+def triangular(input: Any, *, upper: builtins.bool = True, diagonal: Offset = 0, label: str = '') -> Any:
     """Keep the upper or lower triangle of each matrix, and zero the rest."""
 def tril(input: Any, diagonal: Size = 0) -> Any:
     """Keep the lower triangle of each matrix, and zero the rest."""
@@ -293,7 +312,7 @@ def unbind(input: Any, dim: int | None = None, *, axis: int | None = None) -> tu
     """The slices along an axis of fixed size, by default the first."""
 def unsqueeze(input: Any, axis: int | None = None, *, dim: int | None = None) -> Any:
     """Insert an axis of size 1, which becomes axis `axis` of the result."""
-def var(input: Any, dim: Axes | None = None, unbiased: bool | None = None, keepdim: bool | None = None, *, correction: int | None = None, **names: Unpack[NumPyNames]) -> Any:
+def var(input: Any, dim: Axes | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool | None = None, *, correction: int | None = None, **names: Unpack[NumPyNames]) -> Any:
     """The variance over some axes. As in PyTorch and unlike NumPy, it divides by one less than their count."""
 def where(condition: Any, true_value: Any, false_value: Any, *, label: str = '') -> Any:
     """`true_value` where `condition` is non-zero, else `false_value`. All three broadcast together."""

@@ -11,7 +11,7 @@ from .._graph.sizes import Shape, broadcast, product
 from .._graph.sizes.public import plain_shape
 from .._operators.recorder import padded
 from .calling import call, tensors
-from .creation import filled
+from .creation import broadcast_number
 
 
 def scaled_dot_product_attention(
@@ -42,7 +42,7 @@ def scaled_dot_product_attention(
     rank = max(q.ndim, k.ndim, v.ndim)
     # The composite aligns the last query with the last key, and PyTorch the first with the first.
     is_square = plain_shape(q.shape)[-2] == plain_shape(k.shape)[-2]
-    bias = causal_mask(q, k) if is_causal and not is_square else None if mask is None else _additive(mask, q)
+    bias = causal_mask(q, k) if is_causal and not is_square else None if mask is None else _bias_of_visible(mask, q)
     if bias is not None and bias.ndim > rank:
         raise ValidationError(f"{what}: attn_mask has shape {list(bias.shape)}, but the scores have {rank} axes")
 
@@ -76,10 +76,12 @@ def scaled_dot_product_attention(
 
 def causal_mask(query: Any, key: Any) -> Any:
     """The mask to add to the scores, so that query `i` sees the keys up to `i`. The positions are on axis -2."""
-    return filled("a causal mask", (query.shape[-2], key.shape[-2]), -math.inf, query.data_type, like=query).triu(1)
+    return broadcast_number(
+        "a causal mask", (query.shape[-2], key.shape[-2]), -math.inf, query.data_type, like=query
+    ).triu(1)
 
 
-def _additive(mask: Any, query: Any) -> Any:
+def _bias_of_visible(mask: Any, query: Any) -> Any:
     return (mask.where(0.0, -math.inf) if mask.data_type == "uint8" else mask).type_as(query)
 
 

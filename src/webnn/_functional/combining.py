@@ -29,5 +29,7 @@ def stack(tensors: Sequence[Any], dim: int | None = None, *, axis: int | None = 
 
 def einsum(equation: str, *operands: Any) -> Any:
     """Einstein summation, as in NumPy and PyTorch. The operands are multiplied from left to right."""
-    is_list = len(operands) == 1 and isinstance(operands[0], list | tuple) and "," in str(equation)
+    is_list = (
+        len(operands) == 1 and isinstance(operands[0], list | tuple) and all(hasattr(x, "shape") for x in operands[0])
+    )
     return call("einsum", operands[0] if is_list else operands, equation)

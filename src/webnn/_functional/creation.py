@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._contexts import default_context
-from .._creation import tensor
+from .. import _creation
+from .._contexts import working_context
 from .._errors import ValidationError, brief
-from .._graph.data_types import FLOATS, DataType
+from .._graph.data_types import FLOATS, DataType, numpy_type
 from .._graph.descriptor import MLOperandDescriptor
 from .._graph.sizes import MAX_DIMENSION, DynamicSize, Size
 from .._operators.arguments import parse_number
@@ -24,20 +24,31 @@ from .._runtime.tensor import context_among
 from .calling import tensors
 
 
+def tensor(data: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """A copy of host data. Unlike `webnn.tensor`, it makes Python's integers int64, and truncates floats."""
+    _check_device("tensor", device, None)
+    values = host_data.as_array("tensor: data", data, None)
+    if dtype is not None:
+        values = values.astype(bool if type_name(dtype) == "bool" else numpy_type(parse_dtype("tensor", dtype)))
+    return _creation.tensor(values, context=working_context())
+
+
 def zeros(size: Any, *more: Size, dtype: Any = None, device: Any = None) -> Any:
     """Zeros, by default in float32. The sizes are separate arguments or one list."""
-    return filled("zeros", spread("zeros: size", size, more), 0, "float32" if dtype is None else dtype, device)
+    return broadcast_number(
+        "zeros", spread("zeros: size", size, more), 0, "float32" if dtype is None else dtype, device
+    )
 
 
 def ones(size: Any, *more: Size, dtype: Any = None, device: Any = None) -> Any:
     """Ones, by default in float32. The sizes are separate arguments or one list."""
-    return filled("ones", spread("ones: size", size, more), 1, "float32" if dtype is None else dtype, device)
+    return broadcast_number("ones", spread("ones: size", size, more), 1, "float32" if dtype is None else dtype, device)
 
 
 def full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
     """Copies of one number. By default a float gives float32, an integer int64, and a truth value uint8."""
     dtype = _type_of(fill_value) if dtype is None else dtype
-    return filled("full", spread("full: size", size, ()), fill_value, dtype, device)
+    return broadcast_number("full", spread("full: size", size, ()), fill_value, dtype, device)
 
 
 def zeros_like(input: Any, *, dtype: Any = None, device: Any = None) -> Any:
@@ -53,7 +64,7 @@ def ones_like(input: Any, *, dtype: Any = None, device: Any = None) -> Any:
 def full_like(input: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
     """Copies of one number in the shape, and by default the type, of `input`."""
     (x,) = tensors(input)
-    return filled("full_like", x.shape, fill_value, x.data_type if dtype is None else dtype, device, x)
+    return broadcast_number("full_like", x.shape, fill_value, x.data_type if dtype is None else dtype, device, x)
 
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None) -> Any:
@@ -75,7 +86,9 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
         raise ValidationError(f"arange: from {first} to {last} in steps of {delta} is not 1 to {MAX_DIMENSION} numbers")
     count = len(range(start, end, step)) if is_whole else math.ceil(span)
     values = np.arange(count) * delta + first
-    return tensor(values if data_type in FLOATS else values.astype(np.int64), data_type)
+    return _creation.tensor(
+        values if data_type in FLOATS else values.astype(np.int64), data_type, context=working_context()
+    )
 
 
 def _type_of(number: object) -> DataType:
@@ -84,7 +97,7 @@ def _type_of(number: object) -> DataType:
     return "int64" if isinstance(number, numbers.Integral | DynamicSize) else "float32"
 
 
-def filled(what: str, shape: Any, number: Any, dtype: Any, device: Any = None, like: Any = None) -> Any:
+def broadcast_number(what: str, shape: Any, number: Any, dtype: Any, device: Any = None, like: Any = None) -> Any:
     """Copies of a number, in the graph or on the context of `like` if that is given."""
     data_type = parse_dtype(what, dtype)
     _check_device(what, device, like)
@@ -106,9 +119,11 @@ def filled(what: str, shape: Any, number: Any, dtype: Any, device: Any = None, l
         return builder_of(like).constant(value).expand(shape)
     if dynamic := [size for size in shape if isinstance(size, DynamicSize)]:
         return trace_builder(dynamic[0]).constant(value).expand(shape)
-    return tensor(np.broadcast_to(value, shape), data_type, context=context_among([like]))
+    return _creation.tensor(
+        np.broadcast_to(value, shape), data_type, context=context_among([like]) or working_context()
+    )
 
 
 def _check_device(what: str, device: object, like: Any) -> None:
     if device is not None:
-        check_device(what, device, (default_context() if like is None else like).device)
+        check_device(what, device, (working_context() if like is None else like).device)

@@ -27,11 +27,17 @@ def pad_last_axes(input: Any, pad: Sequence[Size], mode: str = "constant", value
     amounts += [0] * (2 * x.ndim - len(amounts))
     before, after = amounts[-2::-2], amounts[::-2]
     grown = [[maximum(amount, 0) for amount in side] for side in (before, after)]
-    y = _wrapped(x, *grown) if spec_mode is None else x.pad(*grown, mode=spec_mode, value=value or 0)
-    if grown == [before, after]:
-        return y
-    starts = [maximum(-amount, 0) for amount in before]
-    return y.slice(starts, [first + size + last for first, size, last in zip(before, x.shape, after, strict=True)])
+    if spec_mode is None:  # PyTorch crops before it wraps, but after it pads in any other mode.
+        return _wrapped(_cropped(x, before, after), *grown)
+    return _cropped(x.pad(*grown, mode=spec_mode, value=value or 0), before, after)
+
+
+def _cropped(x: Any, before: Sequence[Size], after: Sequence[Size]) -> Any:
+    """Cut off what the negative amounts say."""
+    starts, ends = ([maximum(-amount, 0) for amount in side] for side in (before, after))
+    if all(amount == 0 for amount in starts + ends):
+        return x
+    return x.slice(starts, [size - start - end for start, size, end in zip(starts, x.shape, ends, strict=True)])
 
 
 def _wrapped(x: Any, before: Sequence[Size], after: Sequence[Size]) -> Any:

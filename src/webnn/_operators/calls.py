@@ -15,24 +15,28 @@ def described(function: Callable[..., Any], op: Operator, *, method: bool = Fals
     """Give a function the name, documentation and parameters of an operator."""
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = op.rule.__doc__
-    function.__dict__["__wrapped__"] = _LazySignature(op, method)
+    function.__dict__["__wrapped__"] = LazySignature(lambda: _signature(op, method))
     return function
 
 
-class _LazySignature:
+def _signature(op: Operator, method: bool) -> inspect.Signature:
+    signature = inspect.signature(op.rule)
+    own, first, *rest = signature.parameters.values()
+    return signature.replace(parameters=[own if method else first, *rest])
+
+
+class LazySignature:
     """Computes a signature only when `inspect` asks for it, which keeps importing fast."""
 
-    def __init__(self, op: Operator, method: bool) -> None:
-        self._op, self._method = op, method
+    def __init__(self, compute: Callable[[], inspect.Signature]) -> None:
+        self._compute = compute
 
     def __call__(self) -> None:
         """`inspect.signature` accepts only callables."""
 
     @property
     def __signature__(self) -> inspect.Signature:
-        signature = inspect.signature(self._op.rule)
-        own, first, *rest = signature.parameters.values()
-        return signature.replace(parameters=[own if self._method else first, *rest])
+        return self._compute()
 
 
 def add_methods() -> None:

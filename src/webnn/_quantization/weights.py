@@ -17,6 +17,7 @@ from .._operators.quantization import dequantized
 from .._runtime.weights import assign, assign_from, contents_of
 from ..nn import Embedding, Linear, Module, Parameter
 from ..nn._module import named_members
+from ..nn._parameter import Buffer
 
 LEAST_ELEMENTS = 4096  # A smaller weight saves little memory, and is often one that every result is sensitive to.
 
@@ -51,7 +52,9 @@ class _BlockQuantizer:
 def quantized_module(module: Module, bits: int, block_size: int) -> Module:
     quantizer, copies = _BlockQuantizer(bits, block_size), dict[int, Any]()
     for _, parameter in module.named_parameters():
-        copies[id(parameter)] = twin = Parameter(parameter.shape, parameter.data_type)
+        copies[id(parameter)] = twin = (Buffer if isinstance(parameter, Buffer) else Parameter)(
+            parameter.shape, parameter.data_type
+        )
         assign_from(twin, parameter)
     for name, member in named_members("", module):
         if isinstance(member, Linear | Embedding):

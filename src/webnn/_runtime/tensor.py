@@ -186,11 +186,8 @@ class MLTensor(Resource, Notation):
     def __bool__(self) -> bool:
         return bool(self._item("a truth value"))
 
-    def __float__(self) -> float:
-        return float(self._item("a number"))
-
-    def __int__(self) -> int:
-        return int(self._item("a number"))
+    def __format__(self, spec: str) -> str:
+        return format(self._item("a number"), spec) if spec else str(self)
 
     def __str__(self) -> str:
         """With the values, for which it waits, if they can be read."""

@@ -5,7 +5,6 @@ A layer need not meet WPT's tolerance. Where the engine's own kernel is faster, 
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal
 
 from .. import ops
@@ -106,12 +105,11 @@ class GELU(Module):
     """The Gaussian error linear unit, exact or in its "tanh" approximation."""
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
-        self.approximate = parse_choice(approximate, "GELU: approximate", ("none", "tanh"))
+        parse_choice(approximate, "GELU: approximate", ("none", "tanh"))
+        self.approximate = approximate
 
     def forward(self, x: Any) -> Any:
-        if self.approximate == "none":
-            return x.gelu(_relaxed=True)
-        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh(_relaxed=True))
+        return ops.gelu(x, self.approximate, _relaxed=True)
 
 
 class SiLU(_Activation):

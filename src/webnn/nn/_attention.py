@@ -107,11 +107,11 @@ class MultiheadAttention(Module):
             if is_static(attn_mask.shape + shapes[1]) and attn_mask.shape not in shapes:
                 wanted = " or ".join(str(list(shape)) for shape in shapes)
                 raise ValidationError(f"MultiheadAttention: attn_mask has shape {list(attn_mask.shape)}, not {wanted}")
-            bias = _additive(attn_mask)
+            bias = _bias_of_hidden(attn_mask)
             bias = bias.reshape([batch, self.num_heads, *bias.shape[1:]]) if bias.ndim == 3 else bias
         if key_padding_mask is None:
             return bias
-        padding = _additive(key_padding_mask)[:, None, None]
+        padding = _bias_of_hidden(key_padding_mask)[:, None, None]
         return padding if bias is None else bias + padding
 
     def _with_added_steps(self, x: Any, learned: Parameter | None) -> Any:
@@ -122,5 +122,5 @@ class MultiheadAttention(Module):
         return ops.pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
 
 
-def _additive(mask: Any) -> Any:
+def _bias_of_hidden(mask: Any) -> Any:
     return ops.where(mask, -math.inf, 0.0) if mask.data_type == "uint8" else mask

@@ -58,7 +58,7 @@ class _Convolution(_Filtering):
             padding = edges([reach // 2 for reach in reaches], [reach - reach // 2 for reach in reaches])
         else:
             padding = edges(self.padding, self.padding)
-        if self.padding_mode != "zeros":
+        if self.padding_mode != "zeros" and any(padding):
             x, padding = pad_last_axes(x, padding[2:] + padding[:2], self.padding_mode), (0, 0, 0, 0)
         return x.conv2d(self._filter(), bias=self.bias, groups=self.groups, padding=padding, **self._steps())
 

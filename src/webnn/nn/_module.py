@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._contexts import context_of, default_context, in_use
+from .._contexts import context_of, default_context, inputs_context
 from .._creation import as_tensor
 from .._errors import NotSupportedError, ValidationError, brief, listed
 from .._graph.data_types import Array
@@ -20,11 +20,11 @@ from .._operators.notation import Notation
 from .._operators.notation.conversions import check_device, is_device
 from .._operators.operand import MLOperand
 from .._runtime import host_data
-from .._runtime.tensor import MLTensor, context_among
+from .._runtime.tensor import MLTensor
 from .._runtime.weights import assign, assign_from
 from .._tracing.nests import is_tensor, leaves, mapped
 from .._tracing.watching import Watched, attributes, outdate_traces
-from ._parameter import Parameter
+from ._parameter import Buffer, Parameter
 
 _TRAINING_ONLY = "num_batches_tracked"
 
@@ -44,19 +44,20 @@ class Module(Watched):
             raise ValidationError(f"{type(self).__name__} has no forward method")
         if args and type(args[0]) is list and type(self).__module__.startswith("webnn."):  # Our layers take a tensor.
             args = as_tensor(args[0], context_of(args)), *args[1:]
-        if not all(type(x) is MLTensor for x in (*args, *kwargs.values())):
+        given = (*args, *kwargs.values())
+        if given and all(type(x) is MLTensor for x in given):
+            context = context_of(given)
+        else:
             context = context_of(leaf for _, leaf in leaves((args, kwargs)))
             args, kwargs = mapped(
                 lambda _, x: as_tensor(x, context) if is_tensor(x) and not isinstance(x, Notation) else x,
                 (args, kwargs),
             )
-        if (home := context_among(args)) is None or home is in_use.get():
-            return self.forward(*args, **kwargs)
-        token = in_use.set(home)  # What `forward` makes from weights alone must be where its input is.
+        token = inputs_context.set(context)  # What `forward` makes from weights alone must be where its input is.
         try:
             return self.forward(*args, **kwargs)
         finally:
-            in_use.reset(token)
+            inputs_context.reset(token)
 
     def __setattr__(self, name: str, value: object) -> None:
         if is_tensor(value) and not isinstance(value, Parameter):
@@ -242,7 +243,7 @@ def _as_buffer(name: str, value: Any) -> Parameter:
     if isinstance(value, MLOperand):
         raise ValidationError(f"the buffer {name} cannot hold an operand, which has no data; return it instead")
     data = host_data.read(f"the buffer {name}", value, None, None)
-    return Parameter(data.shape, data.data_type, value=data.source)
+    return Buffer(data.shape, data.data_type, value=data.source)
 
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.devices import Device
-from .._contexts import default_context
+from .._contexts import working_context
 from .._eager.operators import apply
 from .._errors import ValidationError
 from .._graph.blocks import Blocks
@@ -29,8 +29,15 @@ class Parameter(Weight):
     __slots__ = ()
 
     def __init__(
-        self, shape: Any, data_type: DataTypeLike | None = None, *, value: object = None, requires_grad: bool = False
+        self,
+        shape: Any,
+        data_type: DataTypeLike | bool | None = None,
+        *,
+        value: object = None,
+        requires_grad: bool = False,
     ) -> None:
+        if is_tensor(shape) and isinstance(data_type, bool):  # It is PyTorch's second argument, `requires_grad`.
+            data_type = None
         if is_tensor(shape) and not (isinstance(shape, np.ndarray) and shape.ndim == 1 and shape.dtype.kind in "iu"):
             if value is not None:
                 raise ValidationError(
@@ -47,8 +54,8 @@ class Parameter(Weight):
 
     @property
     def device(self) -> Device:
-        """That of the default context, where an operator runs if it is given only parameters."""
-        return default_context().device
+        """Where an operator runs that is given only parameters: with a module's input, or on the default context."""
+        return working_context().device
 
     def __bool__(self) -> bool:
         return True  # `if self.bias:` asks whether there is one.
@@ -63,17 +70,29 @@ class Parameter(Weight):
         return np.asarray(self.numpy(), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.shape, self.data_type, self._contents and (self._contents.blocks or self.numpy()))
+        value = self._contents and (self._contents.blocks or self.numpy())
+        return _restored, (self.shape, self.data_type, value, Buffer if isinstance(self, Buffer) else Parameter)
 
     def __repr__(self) -> str:
         return f"<Parameter {describe(self.shape, self.data_type)}{'' if self._contents else ', with no value'}>"
 
     def _apply(self, op: str, args: tuple[object, ...], options: dict[str, object]) -> Any:
-        return apply(op, args, options, default_context)
+        return apply(op, args, options, working_context)
 
 
-def _restored(shape: Sequence[int], data_type: DataType, value: Array | Blocks | None) -> Parameter:
-    parameter = Parameter(shape, data_type, value=None if isinstance(value, Blocks) else value)
+class Buffer(Parameter):
+    """What `register_buffer` keeps. It may be a flag, so its truth is that of its value."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return bool(self._item("a truth value"))
+
+
+def _restored(
+    shape: Sequence[int], data_type: DataType, value: Array | Blocks | None, kind: type[Parameter] = Parameter
+) -> Parameter:
+    parameter = kind(shape, data_type, value=None if isinstance(value, Blocks) else value)
     if isinstance(value, Blocks):
         assign(parameter, value)
     return parameter

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import ops
 from .._errors import ValidationError
-from .._functional.layers import FLOAT32_EPSILON
+from .._functional.normalization import FLOAT32_EPSILON
 from ._module import Module, filled
 from ._parameter import Parameter
 

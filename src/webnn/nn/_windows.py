@@ -19,13 +19,10 @@ class Spatial(Module):
     _axes: ClassVar[int]  # How many follow the channels.
 
     def forward(self, x: Any) -> Any:
-        missing = [0] * (not has_batch(self, x, self._axes + 2)) + [2] * (self._axes == 1)
-        if not missing:
-            return self._on_images(x)
-        shape = list(x.shape)
-        for axis in missing:
-            shape.insert(axis, 1)
-        return self._on_images(x.reshape(shape)).squeeze(missing)
+        is_batch, is_signal = has_batch(self, x, self._axes + 2), self._axes == 1
+        y = x if is_batch else x.unsqueeze(0)
+        y = self._on_images(y.unsqueeze(2)).squeeze(2) if is_signal else self._on_images(y)
+        return y if is_batch else y.squeeze(0)
 
     def _on_images(self, x: Any) -> Any:
         raise NotImplementedError

@@ -9,9 +9,21 @@ from __future__ import annotations
 import contextvars
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
-from .polynomials import Dimension, DynamicSize, Shape, bounds, dimensions, normal_form, substitute, undecided
+from ..._errors import ValidationError
+from .polynomials import (
+    Dimension,
+    DynamicSize,
+    Shape,
+    Size,
+    bounds,
+    dimensions,
+    maximum,
+    normal_form,
+    substitute,
+    undecided,
+)
 from .proofs import Polynomial
 
 T = TypeVar("T")
@@ -21,11 +33,22 @@ in_trace = contextvars.ContextVar("webnn.in_trace", default=False)
 
 
 def _on_plain_sizes(method: Method) -> Method:
-    return cast(Method, lambda *sizes: public_size(method(*map(plain_size, sizes))))
+    def on_public_sizes(size: PublicSize, *others: Any) -> Any:
+        if others and isinstance(others[0], float):
+            size.__float__()
+        return public_size(method(plain_size(size), *map(plain_size, others)))
+
+    return cast(Method, on_public_sizes)
+
+
+def _remainder(a: Size, b: Size) -> Size:
+    """The `maximum` changes nothing, but it lets an index prove that the remainder is not negative."""
+    rest = plain_size(a - a // b * b)
+    return public_size(maximum(rest, 0) if bounds(b)[0] >= 0 else rest)
 
 
 class PublicSize(DynamicSize):
-    """A size that is known only when the graph runs. Combine it with `+`, `-`, `*` and `//`."""
+    """A size that is known only when the graph runs. Combine it with `+`, `-`, `*`, `//` and `%`."""
 
     __slots__ = ()
 
@@ -37,6 +60,24 @@ class PublicSize(DynamicSize):
     __rfloordiv__ = _on_plain_sizes(DynamicSize.__rfloordiv__)
     __neg__ = _on_plain_sizes(DynamicSize.__neg__)
     __hash__ = DynamicSize.__hash__
+
+    def __mod__(self, other: Size) -> Size:
+        return _remainder(self, other) if isinstance(other, numbers.Real | DynamicSize) else NotImplemented
+
+    def __rmod__(self, other: int) -> Size:
+        return _remainder(other, self)
+
+    def __float__(self) -> NoReturn:
+        raise ValidationError(
+            f"the size {self} is dynamic, so it takes only +, -, *, // and % with whole numbers. For other arithmetic, "
+            "make it a tensor: ops.full((), size, dtype='float32')"
+        )
+
+    def __truediv__(self, other: object) -> Any:
+        """A tensor on the other side does the arithmetic. With a number there is no result."""
+        return self.__float__() if isinstance(other, numbers.Real | DynamicSize) else NotImplemented
+
+    __rtruediv__ = __pow__ = __rpow__ = __truediv__
 
     def __eq__(self, other: object) -> bool:
         if super().__eq__(other):

@@ -16,7 +16,7 @@ _ROUNDS = 4  # Each finds at least 11 bits of a float quotient.
 class Remainders(Helpers[Operand]):
     @operator("composite", "elementwise", a=STANDARD)
     def remainder(self, a: Operand, b: Operand) -> Result[Operand]:
-        """`a % b`. For floats it is C's exact `fmod` while `|a / b|` is below 2⁴⁰, and beyond that exact or NaN."""
+        """`a % b`. For floats it is Python's to the bit while `|a / b|` is below 2⁴⁰, and beyond that so or NaN."""
         shape = self._broadcast(a=a.shape, b=b.shape)
         return one(shape, lambda: self.to(self.floored_remainder(*self._widened_floats(a, b)), a.data_type))
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._errors import ValidationError
-from ..._graph.data_types import FLOATS, DataType, parse_data_type
+from ..._graph.data_types import FLOATS, DataType
 from ..._graph.sizes import DynamicSize
 from .arguments import either
 from .base import Base, is_data
@@ -19,13 +19,12 @@ _HOLDING_UINT8 = (*FLOATS, "int32", "uint32", "int64", "uint64")
 
 
 def _type_of(value: object) -> DataType | None:
-    """The type that a value would give a uint8 operand beside it. A Python integer gives none."""
+    """The type that a value would give a uint8 operand beside it. Integers that are not in a tensor give none."""
     if isinstance(value, Base):
         return value.data_type
-    if isinstance(value, np.ndarray) and value.dtype.name in _HOLDING_UINT8:
-        return parse_data_type(value.dtype)
-    is_float = value.dtype == np.float64 if isinstance(value, np.ndarray) else isinstance(value, float | np.floating)
-    return "float32" if is_float else None
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return "float16" if value.dtype == np.float16 else "float32"
+    return "float32" if isinstance(value, float | np.floating) else None
 
 
 def _promoted(x: Any, other: Any) -> tuple[Any, Any]:

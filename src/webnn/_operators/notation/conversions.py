@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._errors import ValidationError, brief
 from ..._graph.data_types import ALL, Array, numpy_type
-from .arguments import either, parse_dtype, type_name
+from .arguments import parse_dtype, type_name
 from .base import Base
 
 # NumPy's functions that need no values, and those that write into their first argument, which must not be a copy.
@@ -40,16 +40,15 @@ class Conversions(Base):
 
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
         """Convert to a data type, or to that of another tensor. A device must be the one that it is on already."""
-        for target in targets:
-            if is_device(target):
-                device = either("to", a_device=target, device=device)
-            else:
-                is_tensor = isinstance(target, Base | np.ndarray)
-                dtype = either("to", a_data_type=target.dtype if is_tensor else target, dtype=dtype)
-        if device is not None:
-            check_device("to", device, self.device)
-        if dtype is None:
+        devices = [x for x in (*filter(is_device, targets), device) if x is not None]
+        types = [x for x in (*(x for x in targets if not is_device(x)), dtype) if x is not None]
+        if len(devices) > 1 or len(types) > 1:
+            raise ValidationError(f"to: it takes at most a device and a data type, not {brief([*devices, *types])}")
+        for wanted in devices:
+            check_device("to", wanted, self.device)
+        if not types:
             return self
+        dtype = types[0].dtype if isinstance(types[0], Conversions | np.ndarray) else types[0]
         return self.bool() if _is_bool(dtype) else self._as(parse_dtype("to", dtype))
 
     def type_as(self, other: Any) -> Self:
@@ -80,6 +79,14 @@ class Conversions(Base):
         """The tensor itself, since tensors keep no history."""
         return self
 
+    def cpu(self) -> Self:
+        """The tensor itself, since `numpy`, `item` and `tolist` read from any device."""
+        return self
+
+    def clone(self) -> Self:
+        """A copy."""
+        return self.identity()
+
     def item(self) -> Any:
         """Wait, and return the only element as a Python number."""
         return self._item("a number")
@@ -88,13 +95,19 @@ class Conversions(Base):
         """Wait, and return the elements as nested lists."""
         return self.numpy().tolist()
 
+    def __float__(self) -> builtins.float:
+        return float(self._item("a number"))
+
+    def __int__(self) -> builtins.int:
+        return int(self._item("a number"))
+
     def __array_function__(
         self, function: Callable[..., Any], types: object, args: tuple[Any, ...], options: Mapping[str, Any]
     ) -> Any:
         """Make NumPy's functions read the values. `numpy.var(x)` would otherwise call `x.var`, which is PyTorch's."""
         if function.__name__ not in _NOT_READING:
             args = tuple(np.asarray(x) if isinstance(x, Base) else x for x in args[:1]) + args[1:]
-            options = {name: np.asarray(x) if name == "a" and isinstance(x, Base) else x for name, x in options.items()}
+            options = {k: np.asarray(x) if isinstance(x, Base) and k != "out" else x for k, x in options.items()}
         return np.empty(0).__array_function__(function, (np.ndarray,), args, options)
 
     def _item(self, use: str) -> Any:

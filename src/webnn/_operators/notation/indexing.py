@@ -57,7 +57,7 @@ class Indexing(Shapes):
         """
         if index is None:
             return self._unary("gather", indices, axis=either("gather", 0, axis=axis, dim=dim), label=label)
-        at = parse_axis("gather", either("gather", the_first_argument=indices, dim=dim, axis=axis), self.ndim)
+        at = parse_axis("gather", either("gather", indices=indices, dim=dim, axis=axis), self.ndim)
         wanted, own = plain_shape(np.shape(index)), plain_shape(self.shape)
         sizes = (*wanted[:at], own[at], *wanted[at + 1 :]) if len(wanted) == len(own) else own
         x = self if sizes == own else self.slice([0] * len(own), sizes)  # PyTorch's index may be the smaller.
@@ -67,6 +67,10 @@ class Indexing(Shapes):
         """Advanced indexing, with an array of indices for some axes. They broadcast together."""
         axes = list(arrays)
         indices = [_checked(arrays[axis], axis, self.shape) for axis in axes]
+        if len(axes) > 1 and (scalars := [axis for axis, x in zip(axes, indices, strict=True) if not x.shape]):
+            first = scalars[0]  # As in PyTorch, it acts like an integer, and so has no say in where the new axes go.
+            rest = {axis - (axis > first): x for axis, x in arrays.items() if axis != first}
+            return self._picked({first: arrays[first]})._picked(rest)
         if len(axes) == 1:
             return self.gather(indices[0], axis=axes[0])
         # Each array is multiplied into its own column, so the sum both broadcasts and stacks them.

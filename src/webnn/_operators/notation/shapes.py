@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 from ..._cpython import users_stack_level
 from ..._errors import ValidationError, brief
 from ..._graph.sizes import MAX_DIMENSION, DynamicSize, Size, ceil_div, product, whole_number
-from ..._graph.sizes.public import plain_shape, public_size
+from ..._graph.sizes.public import plain_shape, plain_size, public_size
 from .arguments import Axes, either, is_minus_one, parse_axes, parse_axis, spread
 from .base import Base
 
@@ -180,7 +180,8 @@ class Shapes(Base):
         self, splits: int | Sequence[Any], dim: int | None = None, *, axis: int | None = None, label: str = ""
     ) -> list[Self]:
         """Cut along an axis, into a *number* of equal parts or into parts of the listed sizes."""
-        if dim is not None and isinstance(splits, numbers.Integral) and plain_shape((self.size(dim),)) != (splits**2,):
+        # The two readings agree only if there are as many parts as each has elements.
+        if dim is not None and isinstance(splits, numbers.Integral) and plain_size(self.size(dim)) != splits * splits:
             warnings.warn(
                 f"split({splits}, dim={dim}) makes {splits} parts, where PyTorch makes parts of size {splits}. For "
                 "those, call chunk() or list the sizes; to keep this meaning without the warning, say axis=",

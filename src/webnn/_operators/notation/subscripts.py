@@ -26,7 +26,7 @@ class Selection:
                 kept.append(1)
             elif isinstance(item, slice):
                 kept.append(self._take_range(item, shape[len(self.starts)]))
-            elif is_data(item) and not isinstance(item, numbers.Real | np.bool_):
+            elif (is_data(item) or isinstance(item, range)) and not isinstance(item, numbers.Real | np.bool_):
                 self.arrays[len(kept)] = item
                 kept.append(self._take_range(slice(None), shape[len(self.starts)]))
             else:

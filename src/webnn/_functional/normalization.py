@@ -1,4 +1,4 @@
-"""Normalizations and activations. Their accuracy is relaxed, so that an engine may use its own kernel."""
+"""Normalizations over the last axes."""
 
 from __future__ import annotations
 
@@ -7,24 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import NotSupportedError, ValidationError
+from .._errors import ValidationError
 from .._graph.sizes.public import plain_shape
 from .calling import call, tensors
 
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
-
-
-def silu(input: Any) -> Any:
-    """`x * sigmoid(x)`."""
-    (x,) = tensors(input)
-    return x.mul(x.sigmoid(), _relaxed=True)  # The fused kernel takes its accuracy from the `mul` node.
-
-
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
-    """The input as it is. It needs `training=False` or `p=0`, since nothing here is random."""
-    if training and p:
-        raise NotSupportedError(f"dropout: p={p} with training=True would be random; pass training=False")
-    return tensors(input)[0]
 
 
 def layer_norm(
