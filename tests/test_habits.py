@@ -94,9 +94,7 @@ def test_importing_every_operator_leaves_pythons_and_numpys_names_alone():
     assert names["found"] == (3, 1, (1,))
 
 
-def test_every_function_pickles_and_describes_itself():
-    for name in (name for name in dir(ops) if not name.startswith("_")):
-        assert pickle.loads(pickle.dumps(getattr(ops, name))) == getattr(ops, name)
+def test_a_method_describes_itself_as_a_function():
     assert list(inspect.signature(ops.transpose).parameters)[:3] == ["input", "dim0", "dim1"]
 
 

@@ -295,7 +295,7 @@ def tan(input: Any, *, label: str = '') -> Any:
 def tanh(input: Any, *, label: str = '') -> Any:
     """The hyperbolic tangent."""
 def tensor(data: Any, *, dtype: Any = None, device: Any = None) -> Any:
-    """A copy of host data. Unlike `webnn.tensor`, it makes Python's integers int64, and converts as `astype` does."""
+    """A copy of host data. Unlike `webnn.tensor`, it makes Python's integers int64, and truncates floats."""
 def tile(input: Any, repetitions: Sequence[Extent], *, label: str = '') -> Any:
     """Repeat the whole input, `repetitions[i]` times along axis `i`."""
 def topk(input: Any, k: Size, dim: int | None = None, largest: builtins.bool = True, sorted: builtins.bool = True, *, axis: int | None = None) -> Extremes[Any]:

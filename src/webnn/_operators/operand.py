@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 class MLOperand(Notation):
     """A tensor in a graph that is being built: an input, a constant or an operator's result. It holds no data."""
 
-    __slots__ = ("_builder", "_value")
+    __slots__ = ("_builder", "_data_type", "_value")
 
     def __init__(self, builder: Recorder[MLOperand], value: Value) -> None:
         self._builder = builder
-        self._value = value
+        self._value, self._data_type = value, value.data_type
 
     @property
     def shape(self) -> Shape:
@@ -33,7 +33,7 @@ class MLOperand(Notation):
     @property
     def data_type(self) -> DataType:
         """The type of the elements, as the spec's string."""
-        return self._value.data_type
+        return self._data_type
 
     @property
     def device(self) -> Any:

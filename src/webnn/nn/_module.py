@@ -13,7 +13,7 @@ import numpy as np
 
 from .._contexts import context_of, default_context, inputs_context
 from .._creation import as_tensor
-from .._errors import NotSupportedError, ValidationError, brief, listed
+from .._errors import NotSupportedError, ValidationError, brief
 from .._graph.data_types import Array
 from .._graph.descriptor import describe
 from .._operators.notation import Notation
@@ -21,12 +21,11 @@ from .._operators.notation.conversions import check_device, is_device
 from .._operators.operand import MLOperand
 from .._runtime import host_data
 from .._runtime.tensor import MLTensor
-from .._runtime.weights import assign, assign_from
+from .._runtime.weights import assign_from
 from .._tracing.nests import is_tensor, leaves, mapped
 from .._tracing.watching import Watched, attributes, outdate_traces
+from ._loading import load_weights
 from ._parameter import Buffer, Parameter
-
-_TRAINING_ONLY = "num_batches_tracked"
 
 
 class Module(Watched):
@@ -129,37 +128,7 @@ class Module(Watched):
 
         With `strict=False`, names may be missing or unexpected.
         """
-        if isinstance(weights, str | os.PathLike):
-            weights = _read_weights(weights)
-        if not isinstance(weights, Mapping):
-            raise ValidationError(f"load_state_dict: weights must be a mapping or a path, not {brief(weights)}")
-        own = dict(self.named_parameters())
-        found = {name: own[name] for name in weights if name in own}
-        given = set(map(id, found.values()))  # A tied weight is stored under only one of its names.
-        missing = [name for name, parameter in own.items() if id(parameter) not in given]
-        unexpected = [name for name in weights if name not in own and not str(name).endswith(_TRAINING_ONLY)]
-        problems = [
-            f"{kind}: {listed(names)}"
-            for kind, names in (("missing", missing), ("unexpected", unexpected))
-            if names and strict
-        ]
-        shapes = {
-            name: host_data.read(f"load_state_dict: {name!r}", weights[name], None, x.data_type).shape
-            for name, x in found.items()
-        }
-        problems += [
-            f"{name!r} has shape {list(shapes[name])}, but must have {list(parameter.shape)}"
-            for name, parameter in found.items()
-            if shapes[name] != parameter.shape
-        ]
-        if problems:
-            raise ValidationError("load_state_dict: " + "; ".join(problems))
-        values = [
-            host_data.read_constant(f"load_state_dict: {name!r}", weights[name], x.data_type, x.shape)[0]
-            for name, x in found.items()
-        ]
-        for parameter, stored in zip(found.values(), values, strict=True):
-            assign(parameter, stored)
+        load_weights(dict(self.named_parameters()), weights, strict)
         for _, member in named_members("", self):
             if isinstance(member, Module):
                 outdate_traces(member, f"the weights of {type(self).__name__}")
@@ -248,20 +217,6 @@ def _as_buffer(name: str, value: Any) -> Parameter:
 
 def filled(shape: tuple[int, ...], number: float) -> Parameter:
     return Parameter(shape, value=np.full(shape, number, np.float32))
-
-
-def _read_weights(path: str | os.PathLike[str]) -> dict[str, Array]:
-    try:
-        import safetensors.numpy
-    except ImportError:
-        raise NotSupportedError("load_state_dict: reading a file needs the extra `nn` (safetensors)") from None
-    importlib.import_module("ml_dtypes")  # Importing it registers bfloat16 with NumPy.
-    try:
-        return safetensors.numpy.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise ValidationError(f"load_state_dict: {path} cannot be read as safetensors: {error}") from None
-    except (AttributeError, TypeError) as error:
-        raise NotSupportedError(f"load_state_dict: {path} holds a type that WebNN lacks: {error}") from None
 
 
 def __getattr__(name: str) -> object:

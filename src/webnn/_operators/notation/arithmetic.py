@@ -41,14 +41,14 @@ def _binary(op: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Base, other: Any) -> Any:
         kind = type(other)
         if kind is type(self):
-            is_plain = other.data_type == self.data_type
+            is_plain = other._data_type == self._data_type
         else:
-            is_plain = kind is int or (kind is float and self.data_type != "uint8")
+            is_plain = kind is int or (kind is float and self._data_type != "uint8")
         if not is_plain:
             if not is_data(other) and not isinstance(other, DynamicSize):
                 return NotImplemented
             self, other = (self, other) if is_logical else _promoted(self, self._number(other))
-        if is_division and self.data_type not in FLOATS:
+        if is_division and self._data_type not in FLOATS:
             raise ValidationError(
                 f"/ would truncate, since the type is {self.data_type}; call float() first, or use //"
             )

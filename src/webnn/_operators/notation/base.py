@@ -20,6 +20,8 @@ recording: contextvars.ContextVar[Any] = contextvars.ContextVar("webnn.trace", d
 class Base(Chained):
     __slots__ = ()
 
+    _data_type: DataType  # Python's operators read this, since calling a property is a measurable part of their time.
+
     @property
     @abc.abstractmethod
     def shape(self) -> Shape: ...
