@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
-from pathlib import Path
 from typing import Any
 
 from onnxruntime import RunOptions as RunOptions
 from onnxruntime import SessionOptions as SessionOptions
 
+from ..._cpython import users_stack_level
 from ..._errors import ValidationError, brief, suggestion
 
 _IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -31,7 +29,6 @@ _KEYWORDS = (
     "providers",
     "provider_options",
 )
-_PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 
 
 def one_of(what: str, first_name: str, first: Any, second_name: str, second: Any) -> Any:
@@ -74,10 +71,7 @@ def as_names(output_names: Any) -> Any:
 
 def warn(message: str) -> None:
     """Warn at the line of the program that called into webnn."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, stacklevel=users_stack_level())
 
 
 def _names_providers(value: object) -> bool:

@@ -40,4 +40,7 @@ def _gemm(
 
 @converts("Einsum")
 def _einsum(b: ImportBuilder, *inputs: Tensor, equation: str) -> Operand:
+    given, _, wanted = equation.partition("->")
+    if given == wanted and len(set(given)) == len(given) == inputs[0].rank:  # A mere copy needs no type of WebNN's.
+        return inputs[0]
     return b.einsum(inputs, equation)
