@@ -13,6 +13,7 @@ import re
 import sys
 import threading
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Future
@@ -33,10 +34,11 @@ def users_line() -> str:
     return "an unknown line"
 
 
-def users_stack_level() -> int:
-    """The `stacklevel` with which the caller's warning names the innermost running line that is not ours."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return next((level for level, frame in enumerate(frames, 1) if _package(frame) != "webnn"), 1)
+def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the innermost running line that is not ours."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, frame in enumerate(frames, 1) if _package(frame) != "webnn"), 1)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def values_in_traceback(error: BaseException, name: str) -> list[object]:

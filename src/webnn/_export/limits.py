@@ -93,9 +93,8 @@ def _parse(limits: object, what: str) -> Target:
             raise ValidationError(f"{what}: {key} must hold the limits of each operand, not be {brief(entry)}")
         listed = {role: camel_case(role) for role in OPERATORS[names[key]].limits if camel_case(role) in entry}
         allowed = {role: _allowed(entry[name], f"{what}: {key}.{name}") for role, name in listed.items()}
-        if any(
-            item.data_types for item in allowed.values()
-        ):  # Chromium lists an operator that it lacks, with no types.
+        # Chromium lists an operator that it lacks, with no types.
+        if any(item.data_types for item in allowed.values()):
             operators[names[key]] = Support(allowed)
     layout, max_bytes = limits.get("preferredInputLayout"), limits.get("maxTensorByteLength", MAX_BYTE_LENGTH)
     if layout not in (None, "nchw", "nhwc"):

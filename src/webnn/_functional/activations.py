@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .._errors import NotSupportedError
 from .._operators.arguments import parse_choice
-from .._operators.notation.arguments import either
+from .._operators.notation.arguments import given_once
 from .calling import call, tensors
 
 
@@ -25,7 +25,9 @@ def leaky_relu(
     **options: Any,
 ) -> Any:
     """`max(0, x) + alpha * min(0, x)`. The slope has two names, and is 0.01 by default."""
-    return call("leaky_relu", input, alpha=either("leaky_relu", alpha=alpha, negative_slope=negative_slope), **options)
+    return call(
+        "leaky_relu", input, alpha=given_once("leaky_relu", alpha=alpha, negative_slope=negative_slope), **options
+    )
 
 
 def gelu(input: Any, approximate: Literal["none", "tanh"] = "none", **options: Any) -> Any:

@@ -42,7 +42,9 @@ def scaled_dot_product_attention(
     rank = max(q.ndim, k.ndim, v.ndim)
     # The composite aligns the last query with the last key, and PyTorch the first with the first.
     is_square = plain_shape(q.shape)[-2] == plain_shape(k.shape)[-2]
-    bias = causal_mask(q, k) if is_causal and not is_square else None if mask is None else _bias_of_visible(mask, q)
+    bias = None if mask is None else _bias_of_visible(mask, q)
+    if is_causal and not is_square:
+        bias = causal_mask(q, k)
     if bias is not None and bias.ndim > rank:
         raise ValidationError(f"{what}: attn_mask has shape {list(bias.shape)}, but the scores have {rank} axes")
 
@@ -50,7 +52,7 @@ def scaled_dot_product_attention(
     if enable_gqa:
         k_heads, v_heads = ((*shape[:-1], q_heads[-1]) for shape in (k_heads, v_heads))
     leading = functools.reduce(_broadcast, (q_heads, k_heads, v_heads))
-    has_heads = isinstance(leading[-1], int)
+    has_heads = isinstance(leading[-1], int)  # The composite needs a fixed number, so a dynamic axis joins the batch.
     batch, heads = (leading[:-1], leading[-1]) if has_heads else (leading, 1)
     kv_heads = broadcast(*(padded(plain_shape(x.shape), 3)[-3] for x in (k, v))) if enable_gqa else heads
 

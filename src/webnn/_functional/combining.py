@@ -7,21 +7,21 @@ from typing import Any
 
 from .._errors import ValidationError, brief
 from .._graph.descriptor import is_static
-from .._operators.notation.arguments import either
+from .._operators.notation.arguments import given_once
 from . import calling
 from .calling import call
 
 
 def cat(tensors: Sequence[Any], dim: int | None = None, *, axis: int | None = None) -> Any:
     """`concat`, by default along the first axis."""
-    return call("concat", tensors, either("cat", 0, dim=dim, axis=axis))
+    return call("concat", tensors, given_once("cat", 0, dim=dim, axis=axis))
 
 
 def stack(tensors: Sequence[Any], dim: int | None = None, *, axis: int | None = None) -> Any:
     """Join tensors of one shape along a new axis, by default the first."""
     if not isinstance(tensors, list | tuple) or not tensors:
         raise ValidationError(f"stack: tensors must be a list of at least one tensor, not {brief(tensors)}")
-    at, parts = either("stack", 0, dim=dim, axis=axis), calling.tensors(*tensors)
+    at, parts = given_once("stack", 0, dim=dim, axis=axis), calling.tensors(*tensors)
     if len(shapes := {x.shape for x in parts if is_static(x.shape)}) > 1:
         raise ValidationError(f"stack: the tensors must have one shape, but have {sorted(map(list, shapes))}")
     return call("concat", [x.unsqueeze(at) for x in parts], at)

@@ -1,4 +1,4 @@
-"""New tensors. One of fixed size is made on the default context, and one of dynamic size is recorded in the trace."""
+"""New tensors. One of fixed size is made on the working context, and one of dynamic size is recorded in the trace."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from .._graph.data_types import FLOATS, DataType, numpy_type
 from .._graph.descriptor import MLOperandDescriptor
 from .._graph.sizes import MAX_DIMENSION, DynamicSize, Size
 from .._operators.arguments import parse_number
-from .._operators.notation.arguments import parse_dtype, spread, type_name
-from .._operators.notation.base import size_as_scalar, trace_builder
+from .._operators.notation.arguments import is_bool, parse_dtype, spread
+from .._operators.notation.base import builder_for, size_as_scalar
 from .._operators.notation.conversions import check_device
 from .._operators.operand import MLOperand, builder_of
 from .._runtime import host_data
@@ -29,7 +29,7 @@ def tensor(data: Any, *, dtype: Any = None, device: Any = None) -> Any:
     _check_device("tensor", device, None)
     values = host_data.as_array("tensor: data", data, None)
     if dtype is not None:
-        values = values.astype(bool if type_name(dtype) == "bool" else numpy_type(parse_dtype("tensor", dtype)))
+        values = values.astype(bool if is_bool(dtype) else numpy_type(parse_dtype("tensor", dtype)))
     return _creation.tensor(values, context=working_context())
 
 
@@ -47,7 +47,7 @@ def ones(size: Any, *more: Size, dtype: Any = None, device: Any = None) -> Any:
 
 def full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
     """Copies of one number. By default a float gives float32, an integer int64, and a truth value uint8."""
-    dtype = _type_of(fill_value) if dtype is None else dtype
+    dtype = _default_type(fill_value) if dtype is None else dtype
     return broadcast_number("full", spread("full: size", size, ()), fill_value, dtype, device)
 
 
@@ -79,7 +79,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
     _check_device("arange", device, None)
     if dynamic := [x for x in given if isinstance(x, DynamicSize)]:
         whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in given]
-        return trace_builder(dynamic[0]).range(*whole, data_type)
+        return builder_for(dynamic[0]).range(*whole, data_type)
     first, last, delta = cast(list[float], given)
     span = (last - first) / delta if delta else math.nan
     if not 0 < span <= MAX_DIMENSION:
@@ -91,7 +91,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
     )
 
 
-def _type_of(number: object) -> DataType:
+def _default_type(number: object) -> DataType:
     if isinstance(number, bool | np.bool_):
         return "uint8"
     return "int64" if isinstance(number, numbers.Integral | DynamicSize) else "float32"
@@ -106,11 +106,10 @@ def broadcast_number(what: str, shape: Any, number: Any, dtype: Any, device: Any
     except ValidationError as error:
         raise ValidationError(f"{what}: {error}") from None
     if isinstance(number, DynamicSize):
-        builder = builder_of(like) if isinstance(like, MLOperand) else trace_builder(number)
-        return size_as_scalar(builder, number, data_type).expand(shape)
+        return size_as_scalar(builder_for(number, like), number, data_type).expand(shape)
     if not isinstance(number, numbers.Real | np.bool_):
         raise ValidationError(f"{what}: the value must be a number, not {brief(number)}")
-    if type_name(dtype) == "bool":
+    if is_bool(dtype):
         number = bool(number)
     elif data_type not in FLOATS and isinstance(number, float) and number.is_integer():
         number = int(number)
@@ -118,7 +117,7 @@ def broadcast_number(what: str, shape: Any, number: Any, dtype: Any, device: Any
     if isinstance(like, MLOperand):
         return builder_of(like).constant(value).expand(shape)
     if dynamic := [size for size in shape if isinstance(size, DynamicSize)]:
-        return trace_builder(dynamic[0]).constant(value).expand(shape)
+        return builder_for(dynamic[0]).constant(value).expand(shape)
     return _creation.tensor(
         np.broadcast_to(value, shape), data_type, context=context_among([like]) or working_context()
     )

@@ -16,15 +16,14 @@ from .._graph.sizes import MAX_DIMENSION, DynamicSize, Size, maximum, minimum, w
 from .._graph.sizes.public import plain_size
 from .._operators.arguments import parse_choice
 from .._operators.composites.resize import Sampling
-from .._operators.notation.base import size_as_scalar, trace_builder
-from .._operators.operand import MLOperand, builder_of
+from .._operators.notation.base import builder_for, size_as_scalar
 from .._operators.resampling import whole_factor
 from .calling import call, tensors
 from .pooling import adaptive_average
 
 # How many axes each mode resizes, where it is not any number.
 _MODES = {"nearest": 0, "nearest-exact": 0, "area": 0, "linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
-_FINEST = 4096  # A scale factor is taken as the nearest fraction with at most this denominator.
+_MAX_DENOMINATOR = 4096  # A scale factor becomes the nearest such fraction. A factor below 1 gets a finer one.
 
 
 class _Axis(NamedTuple):
@@ -110,7 +109,8 @@ def _axes(x: Any, size: Any, scale_factor: Any, recompute: bool) -> list[_Axis]:
         if not isinstance(item, numbers.Real) or not 0 < float(item) < MAX_DIMENSION:
             raise ValidationError(f"interpolate: scale_factor must be a positive number, not {brief(item)}")
         factor = float(item)
-        up, down = Fraction(factor).limit_denominator(max(_FINEST, math.ceil(_FINEST / factor))).as_integer_ratio()
+        limit = max(_MAX_DENOMINATOR, math.ceil(_MAX_DENOMINATOR / factor))
+        up, down = Fraction(factor).limit_denominator(limit).as_integer_ratio()
         new = math.floor(old * factor) if isinstance(old, int) else old * up // down
         if new == 0:
             raise ValidationError(f"interpolate: scale_factor={factor} leaves nothing of the size {old}")
@@ -144,7 +144,7 @@ def _nearest_indices(x: Any, axis: _Axis, offset: float) -> Any:
         old, new, positions = np.float32(axis.old), np.float32(axis.new), np.arange(axis.new, dtype=np.float32)
     else:
         dynamic = axis.new if isinstance(axis.old, int) else axis.old
-        builder = builder_of(x) if isinstance(x, MLOperand) else trace_builder(dynamic)
+        builder = builder_for(dynamic, x)
         old, new = (size_as_scalar(builder, size, "float32") for size in (axis.old, axis.new))
         positions = builder.range(0, axis.new, 1, "float32")
     step = old / new if axis.factor is None else np.float32(1 / axis.factor)

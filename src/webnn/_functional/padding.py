@@ -10,6 +10,7 @@ from .._graph.descriptor import parse_sequence
 from .._graph.sizes import DynamicSize, Size, maximum, whole_number
 from .._graph.sizes.public import plain_size
 from .._operators.arguments import parse_choice
+from .._operators.recorder import replaced
 from .calling import call, tensors
 
 MODES = {"constant": "constant", "reflect": "reflection", "replicate": "edge", "circular": None}
@@ -46,12 +47,12 @@ def _wrapped(x: Any, before: Sequence[Size], after: Sequence[Size]) -> Any:
         size = plain_size(x.shape[axis])
         if any(isinstance(size, int) and isinstance(amount, int) and amount > size for amount in (first, last)):
             raise ValidationError(f"pad: circular padding of {first} and {last} is more than the size {size}")
-
-        def part(start: Size, length: Size, x: Any = x, axis: int = axis) -> list[Any]:
-            starts, sizes = [start * (at == axis) for at in range(x.ndim)], list(x.shape)
-            sizes[axis] = length
-            return [x.slice(starts, sizes)] if length != 0 else []
-
-        if (first, last) != (0, 0):
-            x = call("concat", [*part(size - first, first), x, *part(0, last)], axis)
+        head = [_narrowed(x, axis, size - first, first)] if first != 0 else []
+        tail = [_narrowed(x, axis, 0, last)] if last != 0 else []
+        if head or tail:
+            x = call("concat", [*head, x, *tail], axis)
     return x
+
+
+def _narrowed(x: Any, axis: int, start: Size, size: Size) -> Any:
+    return x.slice(replaced((0,) * x.ndim, axis, start), replaced(x.shape, axis, size))

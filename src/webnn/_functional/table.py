@@ -79,6 +79,7 @@ def pad(*args: Any, **options: Any) -> Any:
     return padding.pad_last_axes(*args, **options)
 
 
+# These have signatures of their own, from which their stubs are made. `pad` has two, so it is not listed here.
 WRITTEN_OUT: list[Callable[..., Any]] = [
     activations.dropout, activations.gelu, activations.leaky_relu, activations.relu, activations.silu,
     attention.scaled_dot_product_attention, combining.cat, combining.einsum, combining.stack, creation.arange,

@@ -53,6 +53,10 @@ class MLOperand(Notation):
         """Raises: only a tensor has values."""
         self.__array__()
 
+    def item(self) -> NoReturn:
+        """Raises: only a tensor has values."""
+        self.__array__()
+
     def __float__(self) -> NoReturn:
         self._refuse("a number", "return it instead")
 

@@ -41,9 +41,8 @@ class FreezingGraph:
         self._lock = new_lock()
         self._context: MLContext | None = None
         self._unfrozen: MLGraph | None = None
-        self._instances = (
-            WeakIdKeyDictionary()
-        )  # Modules of one class share a graph, so each is keyed by its first weight.
+        # Modules of one class share a graph, so each is keyed by its first weight.
+        self._instances = WeakIdKeyDictionary()
 
     def run(self, tensors: Mapping[str, torch.Tensor]) -> list[Array]:
         context = default_context()

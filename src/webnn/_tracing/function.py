@@ -8,14 +8,13 @@ import functools
 import inspect
 import logging
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._builder import capture, context_of_builder
 from .._contexts import Recipe, context_from, context_of, default_context, recipe, use
-from .._cpython import users_stack_level
+from .._cpython import warn_user
 from .._creation import as_tensor
 from .._eager.numerics import checking
 from .._errors import ValidationError, brief
@@ -176,12 +175,11 @@ class Function(Picklable):
         last, traces.last = traces.last, summary
         traces.misses_in_a_row += 1
         if traces.misses_in_a_row == _RETRACES_IN_A_ROW:
-            warnings.warn(
+            warn_user(
                 f"{self._name} was traced {_RETRACES_IN_A_ROW} times in a row, which is slow; this time "
                 f"{_changes(last, summary)}. Pass a number that varies as an array, and give concrete() a dynamic "
                 "dimension for a size that does",
                 RuntimeWarning,
-                stacklevel=users_stack_level(),
             )
 
     def _note_change(self, attribute: str | None) -> None:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
-from .._cpython import users_stack_level
+from .._cpython import warn_user
 from .._errors import ValidationError, brief
 from ._module import Module
 
@@ -88,6 +87,7 @@ class _Layers(Module):
             _check_entry(self, name, layer)
         for name in self._by_name():
             vars(self).pop(name, None)
+        # The old names are cleared directly, since `__setattr__` pairs the names with the layers, which now change.
         vars(self).update(layers, _Layers__names=None)
         super().__setattr__("_layers", tuple(layers.values()))
         if list(layers) != list(_by_position(self._layers)):
@@ -121,9 +121,8 @@ class Sequential(_Layers):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Module) and name not in self._by_name() and type(self).forward is Sequential.forward:
-            warnings.warn(
-                f"{type(self).__name__} will not run {name}, as PyTorch would; add it with add_module({name!r}, ...)",
-                stacklevel=users_stack_level(),
+            warn_user(
+                f"{type(self).__name__} will not run {name}, as PyTorch would; add it with add_module({name!r}, ...)"
             )
         super().__setattr__(name, value)
 

@@ -13,23 +13,22 @@ from ._windows import Sizes, Windowed, edges, planar
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-class _Filtering(Windowed):
+class _ConvolutionBase(Windowed):
     weight: Parameter
     padding_mode = "zeros"  # For the pickles of earlier releases.
 
-    def _per_group(self, in_channels: int, out_channels: int, groups: int) -> tuple[int, int]:
+    def _set_channels(self, in_channels: int, out_channels: int, groups: int) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValidationError(
                 f"{type(self).__name__}: groups={groups} must divide {in_channels} and {out_channels} channels"
             )
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        return in_channels // groups, out_channels // groups
 
     def _filter(self) -> Any:
         return self.weight if self._axes == 2 else self.weight.unsqueeze(2)
 
 
-class _Convolution(_Filtering):
+class _Convolution(_ConvolutionBase):
     def __init__(
         self,
         in_channels: int,
@@ -42,14 +41,15 @@ class _Convolution(_Filtering):
         bias: bool = True,
         padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     ) -> None:
-        what, per_group = type(self).__name__, self._per_group(in_channels, out_channels, groups)[0]
+        what = type(self).__name__
+        self._set_channels(in_channels, out_channels, groups)
         super().__init__(kernel_size, stride, 0 if isinstance(padding, str) else padding, dilation)
         if isinstance(padding, str) and parse_choice(padding, f"{what}: padding", ("same", "valid")) == "same":
             if max(self.stride) > 1:
                 raise ValidationError(f"{what}: padding='same' needs a stride of 1, not {stride}")
             self.padding = "same"
         self.padding_mode = parse_choice(padding_mode, f"{what}: padding_mode", _PADDING_MODES)
-        self.weight = Parameter([out_channels, per_group, *self.kernel_size])
+        self.weight = Parameter([out_channels, in_channels // groups, *self.kernel_size])
         self.bias = Parameter([out_channels]) if bias else None
 
     def _on_images(self, x: Any) -> Any:
@@ -63,7 +63,7 @@ class _Convolution(_Filtering):
         return x.conv2d(self._filter(), bias=self.bias, groups=self.groups, padding=padding, **self._steps())
 
 
-class _TransposedConvolution(_Filtering):
+class _TransposedConvolution(_ConvolutionBase):
     def __init__(
         self,
         in_channels: int,
@@ -77,7 +77,8 @@ class _TransposedConvolution(_Filtering):
         dilation: Sizes = 1,
         padding_mode: Literal["zeros"] = "zeros",
     ) -> None:
-        what, per_group = type(self).__name__, self._per_group(in_channels, out_channels, groups)[1]
+        what = type(self).__name__
+        self._set_channels(in_channels, out_channels, groups)
         super().__init__(kernel_size, stride, padding, dilation)
         parse_choice(padding_mode, f"{what}: padding_mode", ("zeros",))
         self.output_padding = self._sizes("output_padding", output_padding, 0)
@@ -87,7 +88,7 @@ class _TransposedConvolution(_Filtering):
             raise ValidationError(
                 f"{what}: output_padding={output_padding} must be less than the stride or the dilation"
             )
-        self.weight = Parameter([in_channels, per_group, *self.kernel_size])
+        self.weight = Parameter([in_channels, out_channels // groups, *self.kernel_size])
         self.bias = Parameter([out_channels]) if bias else None
 
     def _on_images(self, x: Any) -> Any:

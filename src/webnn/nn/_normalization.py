@@ -11,12 +11,12 @@ from ._module import Module, filled
 
 
 class _ChannelNorm(Module):
-    def __init__(self, channels: int, eps: float, affine: bool, bias: bool, track_running_stats: bool) -> None:
-        self.eps = eps
-        self.weight = filled((channels,), 1) if affine else None
-        self.bias = filled((channels,), 0) if affine and bias else None
-        self.running_mean = filled((channels,), 0) if track_running_stats else None
-        self.running_var = filled((channels,), 1) if track_running_stats else None
+    def __init__(self, num_features: int, eps: float, affine: bool, bias: bool, track_running_stats: bool) -> None:
+        self.num_features, self.eps = num_features, eps
+        self.weight = filled((num_features,), 1) if affine else None
+        self.bias = filled((num_features,), 0) if affine and bias else None
+        self.running_mean = filled((num_features,), 0) if track_running_stats else None
+        self.running_var = filled((num_features,), 1) if track_running_stats else None
 
     def _by_statistics(self, x: Any, mean: Any, variance: Any) -> Any:
         return x.batch_normalization(mean, variance, scale=self.weight, bias=self.bias, epsilon=self.eps)
@@ -33,7 +33,6 @@ class _BatchNorm(_ChannelNorm):
         *,
         bias: bool = True,
     ) -> None:
-        self.num_features = num_features
         super().__init__(num_features, eps, affine, bias, track_running_stats)
 
     def forward(self, x: Any) -> Any:
@@ -64,7 +63,6 @@ class _InstanceNorm(_ChannelNorm):
         *,
         bias: bool = True,
     ) -> None:
-        self.num_features = num_features
         super().__init__(num_features, eps, affine, bias, track_running_stats)
 
     def forward(self, x: Any) -> Any:

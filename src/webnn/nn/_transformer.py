@@ -88,12 +88,10 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Any:
-        own, cross = (
-            (tgt_mask, tgt_key_padding_mask, tgt_is_causal),
-            (memory_mask, memory_key_padding_mask, memory_is_causal),
-        )
-        x = self._residual(tgt, self.norm1, lambda x: _attend(self.self_attn, x, x, *own))
-        x = self._residual(x, self.norm2, lambda x: _attend(self.multihead_attn, x, memory, *cross))
+        self_masks = tgt_mask, tgt_key_padding_mask, tgt_is_causal
+        cross_masks = memory_mask, memory_key_padding_mask, memory_is_causal
+        x = self._residual(tgt, self.norm1, lambda x: _attend(self.self_attn, x, x, *self_masks))
+        x = self._residual(x, self.norm2, lambda x: _attend(self.multihead_attn, x, memory, *cross_masks))
         return self._residual(x, self.norm3, self._feed_forward)
 
 
@@ -172,13 +170,13 @@ class Transformer(Module):
         bias: bool = True,
     ) -> None:
         settings = d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first, bias
-        first, second = (LayerNorm(d_model, layer_norm_eps, bias=bias) for _ in range(2))
+        encoder_norm, decoder_norm = (LayerNorm(d_model, layer_norm_eps, bias=bias) for _ in range(2))
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
         self.encoder = custom_encoder or TransformerEncoder(
-            TransformerEncoderLayer(*settings), num_encoder_layers, first
+            TransformerEncoderLayer(*settings), num_encoder_layers, encoder_norm
         )
         self.decoder = custom_decoder or TransformerDecoder(
-            TransformerDecoderLayer(*settings), num_decoder_layers, second
+            TransformerDecoderLayer(*settings), num_decoder_layers, decoder_norm
         )
 
     def forward(

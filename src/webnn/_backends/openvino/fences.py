@@ -84,9 +84,9 @@ def _fence_reductions(graph: Graph) -> Graph:
 
 
 def _fence_gathers(graph: Graph) -> Graph:
-    """It drops a slice from 0 before `gather_elements`, which then fails, or counts back from the wrong end.
+    """OpenVINO drops a slice from 0 before `gather_elements`, which then fails or misreads negative indices.
 
-    A reshape keeps them apart, if it is to a rank at which it cannot cancel with those between them.
+    A reshape between the two prevents that. Its rank must differ from the slice's, or it could cancel other reshapes.
     """
     ranks: dict[Value, int] = {}  # The rank of the slice that each value may be a mere copy of.
     for node in graph.nodes:

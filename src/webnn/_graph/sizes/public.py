@@ -32,10 +32,17 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 in_trace = contextvars.ContextVar("webnn.in_trace", default=False)
 
 
+def _refuse_floats(size: DynamicSize) -> NoReturn:
+    raise ValidationError(
+        f"the size {size} is dynamic, so it takes only +, -, *, // and % with whole numbers. For other arithmetic, "
+        "make it a tensor: ops.full((), size, dtype='float32')"
+    )
+
+
 def _on_plain_sizes(method: Method) -> Method:
     def on_public_sizes(size: PublicSize, *others: Any) -> Any:
         if others and isinstance(others[0], float):
-            size.__float__()
+            _refuse_floats(size)
         return public_size(method(plain_size(size), *map(plain_size, others)))
 
     return cast(Method, on_public_sizes)
@@ -68,14 +75,11 @@ class PublicSize(DynamicSize):
         return _remainder(other, self)
 
     def __float__(self) -> NoReturn:
-        raise ValidationError(
-            f"the size {self} is dynamic, so it takes only +, -, *, // and % with whole numbers. For other arithmetic, "
-            "make it a tensor: ops.full((), size, dtype='float32')"
-        )
+        _refuse_floats(self)
 
     def __truediv__(self, other: object) -> Any:
         """A tensor on the other side does the arithmetic. With a number there is no result."""
-        return self.__float__() if isinstance(other, numbers.Real | DynamicSize) else NotImplemented
+        return _refuse_floats(self) if isinstance(other, numbers.Real | DynamicSize) else NotImplemented
 
     __rtruediv__ = __pow__ = __rpow__ = __truediv__
 

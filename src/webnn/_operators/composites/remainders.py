@@ -9,14 +9,14 @@ from ..arguments import Operand
 from ..definition import Result, one, operator
 from ..helpers import Helpers
 
-_HALF_PRECISION = 2.0**12  # The product of two numbers of 12 bits is exact in float32.
+_SPLIT_FACTOR = 2.0**12  # The product of two numbers of 12 bits is exact in float32.
 _ROUNDS = 4  # Each finds at least 11 bits of a float quotient.
 
 
 class Remainders(Helpers[Operand]):
     @operator("composite", "elementwise", a=STANDARD)
     def remainder(self, a: Operand, b: Operand) -> Result[Operand]:
-        """`a % b`. For floats it is Python's to the bit while `|a / b|` is below 2⁴⁰, and beyond that so or NaN."""
+        """`a % b`. For floats it is exact while `|a / b|` is below 2⁴⁰. Beyond that it is either exact or NaN."""
         shape = self._broadcast(a=a.shape, b=b.shape)
         return one(shape, lambda: self.to(self.floored_remainder(*self._widened_floats(a, b)), a.data_type))
 
@@ -67,7 +67,7 @@ class Remainders(Helpers[Operand]):
         """Round to about 12 bits, by Veltkamp's splitting. A large number is scaled first, to avoid overflow."""
         scale = self.where(self.greater(self.abs(x), self.like(1, x)), self.like(2.0**-14, x), self.like(1, x))
         small = self.mul(x, scale)
-        shifted = self.mul(small, self.like(_HALF_PRECISION, x))
+        shifted = self.mul(small, self.like(_SPLIT_FACTOR, x))
         return self.div(self.sub(self.add(shifted, small), shifted), scale)
 
     def _was_rounded_up(self, rest: Operand, divisor: Operand) -> Operand:

@@ -120,10 +120,8 @@ class Sorting(Helpers[Operand]):
     def _selected_indices(self, keys: Operand, count: int, largest: bool) -> Operand:
         """The indices of the `count` most extreme keys in each row. Each round finds one, and takes it out."""
         length = self.size(keys.shape[1], "int32")
-        ranks, taken = (
-            self.range(0, keys.shape[1]),
-            self.scalar(_INT32_LIMIT - 1, "int32"),
-        )  # The least rank wins a tie.
+        # The least rank wins a tie.
+        ranks, taken = self.range(0, keys.shape[1]), self.scalar(_INT32_LIMIT - 1, "int32")
         best, worst = (self.reduce_max, self.reduce_min) if largest else (self.reduce_min, self.reduce_max)
         is_float = keys.data_type == "float32"
         if is_float:  # NaN becomes an infinity, with a rank beyond those of the true ones.

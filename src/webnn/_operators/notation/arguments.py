@@ -15,12 +15,12 @@ from ..._graph.sizes import DynamicSize, whole_number
 
 Axes: TypeAlias = int | Sequence[int]
 
-# The other names of the operators' parameters. A name that the operator itself has keeps its meaning.
+# The other names of the operators' parameters.
 ALIASES = {"axis": ("dim",), "axes": ("axis", "dim", "dims"), "keep_dimensions": ("keepdim", "keepdims")}
 _PYTHON_TYPES: dict[object, str] = {float: "float32", int: "int64"}
 
 
-def either(what: str, default: Any = None, /, **spellings: Any) -> Any:
+def given_once(what: str, default: Any = None, /, **spellings: Any) -> Any:
     """The value of an argument that has several names, of which at most one may be given."""
     given = [name for name, value in spellings.items() if value is not None]
     if len(given) > 1:
@@ -86,7 +86,7 @@ def is_minus_one(size: object) -> bool:
     return isinstance(size, numbers.Integral) and size == -1
 
 
-def type_name(value: object) -> object:
+def _type_name(value: object) -> object:
     """The name of a type of PyTorch or Python, or "bool" for any boolean type. Other values stay as they are."""
     if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
         return str(value).removeprefix("torch.")
@@ -95,7 +95,11 @@ def type_name(value: object) -> object:
     return _PYTHON_TYPES.get(value, value) if isinstance(value, type) else value
 
 
+def is_bool(dtype: object) -> bool:
+    """Whether it is the boolean type of NumPy, PyTorch or Python."""
+    return isinstance(name := _type_name(dtype), str) and name == "bool"
+
+
 def parse_dtype(what: str, value: object) -> DataType:
     """Read a data type of WebNN, NumPy, PyTorch or Python. Truth values are stored as uint8."""
-    name = type_name(value)
-    return "uint8" if isinstance(name, str) and name == "bool" else parse_data_type(name, f"{what}: the data type")
+    return "uint8" if is_bool(value) else parse_data_type(_type_name(value), f"{what}: the data type")

@@ -11,7 +11,7 @@ import numpy as np
 from ..._errors import ValidationError
 from ..._graph.data_types import FLOATS, DataType
 from ..._graph.sizes import DynamicSize
-from .arguments import either
+from .arguments import given_once
 from .base import Base, is_data
 from .shapes import Shapes
 
@@ -125,7 +125,7 @@ class Arithmetic(Shapes):
         self, min: Any = None, max: Any = None, *, min_value: Any = None, max_value: Any = None, label: str = ""
     ) -> Self:
         """Limit each element to a range. A bound is a number, which does not apply if NaN, a size or a tensor."""
-        low, high = either("clamp", min=min, min_value=min_value), either("clamp", max=max, max_value=max_value)
+        low, high = given_once("clamp", min=min, min_value=min_value), given_once("clamp", max=max, max_value=max_value)
         if all(isinstance(bound, numbers.Real | None) for bound in (min, max)):
             if self.data_type not in FLOATS and any(isinstance(bound, float | np.floating) for bound in (min, max)):
                 raise ValidationError(f"clamp: a bound is a float, but the data type is {self.data_type}")

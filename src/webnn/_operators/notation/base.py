@@ -46,12 +46,12 @@ class Base(Chained):
         """A value that an operator can take beside this one: a dynamic size becomes a scalar of the same type."""
         if not isinstance(value, DynamicSize):
             return value
-        return size_as_scalar(getattr(self, "_builder", None) or trace_builder(value), value, self.data_type)
+        return size_as_scalar(builder_for(value, self), value, self.data_type)
 
 
-def trace_builder(size: Size) -> Any:
-    """The builder that a call is recorded on if it has a dynamic size but no operand."""
-    if (builder := recording.get()) is None:
+def builder_for(size: Size, beside: object = None) -> Any:
+    """The builder for a call that has a dynamic size: that of `beside` if it is an operand, or else the trace's."""
+    if (builder := getattr(beside, "_builder", None) or recording.get()) is None:
         raise ValidationError(f"the size {size} is dynamic, so without an operand it can be used only in a function")
     return builder
 

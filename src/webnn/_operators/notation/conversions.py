@@ -11,7 +11,8 @@ import numpy as np
 
 from ..._errors import ValidationError, brief
 from ..._graph.data_types import ALL, Array, numpy_type
-from .arguments import parse_dtype, type_name
+from ..._graph.sizes import product
+from .arguments import is_bool, parse_dtype
 from .base import Base
 
 # NumPy's functions that need no values, and those that write into their first argument, which must not be a copy.
@@ -35,8 +36,7 @@ class Conversions(Base):
 
     def astype(self, dtype: Any) -> Self:
         """`cast`, to a type of WebNN, NumPy, PyTorch or Python. A boolean type gives uint8 zeros and ones."""
-        data_type = parse_dtype("astype", dtype)
-        return self.not_equal(0) if _is_bool(dtype) else self.cast(data_type)
+        return self.bool() if is_bool(dtype) else self.cast(parse_dtype("astype", dtype))
 
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
         """Convert to a data type, or to that of another tensor. A device must be the one that it is on already."""
@@ -49,7 +49,7 @@ class Conversions(Base):
         if not types:
             return self
         dtype = types[0].dtype if isinstance(types[0], Conversions | np.ndarray) else types[0]
-        return self.bool() if _is_bool(dtype) else self._as(parse_dtype("to", dtype))
+        return self.bool() if is_bool(dtype) else self._as(parse_dtype("to", dtype))
 
     def type_as(self, other: Any) -> Self:
         """Convert to the data type of `other`."""
@@ -111,13 +111,9 @@ class Conversions(Base):
         return np.empty(0).__array_function__(function, (np.ndarray,), args, options)
 
     def _item(self, use: str) -> Any:
-        if (values := self.numpy()).size != 1:
+        if product(self.shape) != 1:
             raise ValidationError(f"a tensor of shape {list(self.shape)} is not {use}; reduce it to one element first")
-        return values.item()
-
-
-def _is_bool(dtype: object) -> builtins.bool:
-    return isinstance(name := type_name(dtype), str) and name == "bool"
+        return self.numpy().item()
 
 
 def is_device(value: object) -> builtins.bool:

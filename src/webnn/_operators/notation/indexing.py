@@ -10,7 +10,7 @@ import numpy as np
 from ..._errors import ValidationError, brief
 from ..._graph.sizes import Shape, bounds
 from ..._graph.sizes.public import plain_shape
-from .arguments import either, parse_axis
+from .arguments import given_once, parse_axis
 from .base import Base
 from .shapes import Shapes
 from .subscripts import Selection
@@ -37,7 +37,7 @@ class Indexing(Shapes):
 
     def unbind(self, dim: int | None = None, *, axis: int | None = None) -> tuple[Self, ...]:
         """The slices along an axis of fixed size, by default the first."""
-        at = parse_axis("unbind", either("unbind", 0, dim=dim, axis=axis), self.ndim)
+        at = parse_axis("unbind", given_once("unbind", 0, dim=dim, axis=axis), self.ndim)
         if not isinstance(count := self.shape[at], int):
             raise ValidationError(f"unbind: axis {at} of the shape {list(self.shape)} is not of fixed size")
         return tuple(self[(*[slice(None)] * at, position)] for position in range(count))
@@ -56,8 +56,8 @@ class Indexing(Shapes):
         Indices out of range are clamped.
         """
         if index is None:
-            return self._unary("gather", indices, axis=either("gather", 0, axis=axis, dim=dim), label=label)
-        at = parse_axis("gather", either("gather", indices=indices, dim=dim, axis=axis), self.ndim)
+            return self._unary("gather", indices, axis=given_once("gather", 0, axis=axis, dim=dim), label=label)
+        at = parse_axis("gather", given_once("gather", indices=indices, dim=dim, axis=axis), self.ndim)
         wanted, own = plain_shape(np.shape(index)), plain_shape(self.shape)
         sizes = (*wanted[:at], own[at], *wanted[at + 1 :]) if len(wanted) == len(own) else own
         x = self if sizes == own else self.slice([0] * len(own), sizes)  # PyTorch's index may be the smaller.

@@ -6,16 +6,15 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar, Unpack, overload
 
-from ..._cpython import users_stack_level
+from ..._cpython import warn_user
 from ..._errors import ValidationError, brief, suggestion
 from ..._graph.data_types import FLOATS
 from ..._graph.sizes import MAX_DIMENSION, Size, maximum, product, whole_number
 from ..._graph.sizes.public import plain_shape
-from .arguments import Axes, either, parse_axes, parse_axis, parse_dtype
+from .arguments import Axes, given_once, parse_axes, parse_axis, parse_dtype
 from .shapes import Shapes
 
 T = TypeVar("T")
@@ -50,7 +49,7 @@ class Reductions(Shapes):
 
     def cumsum(self, dim: int | None = None, *, dtype: Any = None, axis: int | None = None) -> Self:
         """The running sum along an axis. Integers are added as int64."""
-        at = parse_axis("cumsum", either("cumsum", dim=dim, axis=axis), self.ndim)
+        at = parse_axis("cumsum", given_once("cumsum", dim=dim, axis=axis), self.ndim)
         return self._accumulated("cumsum", "cumulative_sum", dtype, axis=at)
 
     def mean(
@@ -94,7 +93,7 @@ class Reductions(Shapes):
 
     def log_softmax(self, dim: int | None = None, *, axis: int | None = None) -> Self:
         """The logarithm of `softmax`, without its underflow."""
-        return self._unary("log_softmax", either("log_softmax", dim=dim, axis=axis), _relaxed=True)
+        return self._unary("log_softmax", given_once("log_softmax", dim=dim, axis=axis), _relaxed=True)
 
     # The greatest and the least.
 
@@ -147,15 +146,15 @@ class Reductions(Shapes):
         self, k: Size, dim: int | None = None, largest: bool = True, sorted: bool = True, *, axis: int | None = None
     ) -> Extremes[Self]:
         """The `k` largest or smallest elements along an axis, by default the last. They are always sorted."""
-        options = {"axis": either("topk", -1, dim=dim, axis=axis), "largest": largest}
+        options = {"axis": given_once("topk", -1, dim=dim, axis=axis), "largest": largest}
         return Extremes(*self._apply("top_k", (self, k), options))
 
     def _over(self, what: str, dim: Axes | None, keepdim: bool | None, names: Mapping[str, Any]) -> dict[str, Any]:
         """The options of a reducing operator. As in PyTorch, no axes stands for all."""
         for name in names.keys() - {"axis", "keepdims"}:
             raise ValidationError(f"{what}: there is no argument {brief(name)}{suggestion(name, ['dim', 'keepdim'])}")
-        given = either(what, (), dim=dim, axis=names.get("axis"))
-        keeps = either(what, False, keepdim=keepdim, keepdims=names.get("keepdims"))
+        given = given_once(what, (), dim=dim, axis=names.get("axis"))
+        keeps = given_once(what, False, keepdim=keepdim, keepdims=names.get("keepdims"))
         return {"axes": parse_axes(what, given, self.ndim) or None, "keep_dimensions": keeps}
 
     def _accumulated(self, what: str, op: str, dtype: Any, **options: object) -> Self:
@@ -174,7 +173,7 @@ class Reductions(Shapes):
         """It is in float32, since the squares would overflow float16."""
         if self.data_type not in FLOATS:
             raise ValidationError(f"{what}: the input is {self.data_type}, but must hold floats; call float() first")
-        lost = either(what, 1, unbiased=None if unbiased is None else int(unbiased), correction=correction)
+        lost = given_once(what, 1, unbiased=None if unbiased is None else int(unbiased), correction=correction)
         options, x, shape = self._over(what, dim, keepdim, names), self._as("float32"), plain_shape(self.shape)
         count = product(shape[axis] for axis in options["axes"] or range(self.ndim))
         freedom = maximum(count - whole_number(lost, f"{what}: correction", 0, MAX_DIMENSION), 0)
@@ -195,10 +194,9 @@ class Reductions(Shapes):
         names_axis = is_number and (len(args) == 2 or "keepdim" in options or "keepdims" in options)
         if "b" in options or (args and not names_axis):
             if is_number and self.data_type in FLOATS:
-                warnings.warn(
+                warn_user(
                     f"{kind}({args[0]}) compares each element with the number {args[0]}. To reduce along that axis, "
-                    f"write {kind}(dim={args[0]}); to keep this meaning without the warning, write {kind}({args[0]}.0)",
-                    stacklevel=users_stack_level(),
+                    f"write {kind}(dim={args[0]}); to keep this meaning without the warning, write {kind}({args[0]}.0)"
                 )
             return self._apply(kind, (self, *args), options)
         return self._reduced_to_extremes(kind, *args, **options)

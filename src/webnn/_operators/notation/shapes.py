@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self, overload
 
-from ..._cpython import users_stack_level
+from ..._cpython import warn_user
 from ..._errors import ValidationError, brief
 from ..._graph.sizes import MAX_DIMENSION, DynamicSize, Size, ceil_div, product, whole_number
 from ..._graph.sizes.public import plain_shape, plain_size, public_size
-from .arguments import Axes, either, is_minus_one, parse_axes, parse_axis, spread
+from .arguments import Axes, given_once, is_minus_one, parse_axes, parse_axis, spread
 from .base import Base
 
 
@@ -76,7 +75,7 @@ class Shapes(Base):
 
     def squeeze(self, axis: Axes | None = None, *, dim: Axes | None = None) -> Self:
         """Drop axes of size 1: the given ones, or all that are fixed at 1."""
-        shape, axis = plain_shape(self.shape), either("squeeze", axis=axis, dim=dim)
+        shape, axis = plain_shape(self.shape), given_once("squeeze", axis=axis, dim=dim)
         if axis is None:
             return self.reshape([size for size in shape if size != 1])
         axes = {parse_axis("squeeze", item, len(shape)) for item in (axis if isinstance(axis, Sequence) else [axis])}
@@ -86,7 +85,7 @@ class Shapes(Base):
 
     def unsqueeze(self, axis: int | None = None, *, dim: int | None = None) -> Self:
         """Insert an axis of size 1, which becomes axis `axis` of the result."""
-        at = parse_axis("unsqueeze", either("unsqueeze", axis=axis, dim=dim), self.ndim + 1)
+        at = parse_axis("unsqueeze", given_once("unsqueeze", axis=axis, dim=dim), self.ndim + 1)
         return self.reshape([*self.shape[:at], 1, *self.shape[at:]])
 
     def flatten(
@@ -99,8 +98,8 @@ class Shapes(Base):
     ) -> Self:
         """Merge the axes from `start_axis` to `end_axis`, both included. By default, merge them all."""
         shape = self.shape or (1,)
-        start = either("flatten", 0, start_axis=start_axis, start_dim=start_dim)
-        end = either("flatten", -1, end_axis=end_axis, end_dim=end_dim)
+        start = given_once("flatten", 0, start_axis=start_axis, start_dim=start_dim)
+        end = given_once("flatten", -1, end_axis=end_axis, end_dim=end_dim)
         first, last = parse_axis("flatten", start, len(shape)), parse_axis("flatten", end, len(shape))
         if first > last:
             raise ValidationError(f"flatten: start_axis={start} comes after end_axis={end}")
@@ -124,7 +123,7 @@ class Shapes(Base):
         """Swap two axes. Given a `permutation` instead, reorder them all; given nothing, reverse them."""
         if dim1 is None and not isinstance(dim0, numbers.Integral):
             return self._unary(
-                "transpose", permutation=either("transpose", dim0=dim0, permutation=permutation), label=label
+                "transpose", permutation=given_once("transpose", dim0=dim0, permutation=permutation), label=label
             )
         if dim0 is None or dim1 is None or permutation is not None:
             raise ValidationError("transpose: it takes either two axes to swap, or a permutation")
@@ -182,12 +181,11 @@ class Shapes(Base):
         """Cut along an axis, into a *number* of equal parts or into parts of the listed sizes."""
         # The two readings agree only if there are as many parts as each has elements.
         if dim is not None and isinstance(splits, numbers.Integral) and plain_size(self.size(dim)) != splits * splits:
-            warnings.warn(
+            warn_user(
                 f"split({splits}, dim={dim}) makes {splits} parts, where PyTorch makes parts of size {splits}. For "
-                "those, call chunk() or list the sizes; to keep this meaning without the warning, say axis=",
-                stacklevel=users_stack_level(),
+                "those, call chunk() or list the sizes; to keep this meaning without the warning, say axis="
             )
-        options = {"axis": either("split", 0, dim=dim, axis=axis), "label": label}
+        options = {"axis": given_once("split", 0, dim=dim, axis=axis), "label": label}
         parts: list[Self] = self._apply("split", (self, splits), options)
         return parts
 
@@ -196,7 +194,7 @@ class Shapes(Base):
 
         As in PyTorch, a short axis may give fewer than `chunks` parts. For a dynamic axis that is an error in the run.
         """
-        axis = parse_axis("chunk", either("chunk", 0, dim=dim, axis=axis), self.ndim)
+        axis = parse_axis("chunk", given_once("chunk", 0, dim=dim, axis=axis), self.ndim)
         size, count = plain_shape(self.shape)[axis], whole_number(chunks, "chunk: chunks", 1, MAX_DIMENSION)
         step = ceil_div(size, count)
         if isinstance(size, int) and isinstance(step, int) and step:

@@ -39,9 +39,8 @@ def block_feed_forward_layers(graph: Graph, target: Target) -> Graph:
 class _Blocker:
     def __init__(self, target: Target) -> None:
         self._target, self._block = target, target.channel_block
-        self._weights: dict[
-            tuple[Value, int], Array
-        ] = {}  # The blocked form of each weight, since layers may share one.
+        # The blocked form of each weight, since layers may share one.
+        self._weights: dict[tuple[Value, int], Array] = {}
 
     def rewrite(self, b: Rewriter, node: Node) -> Replacement:
         last = self._linear_layer(b, node)

@@ -61,9 +61,8 @@ def spectrogram_graph(extractor: Any) -> Graph:
     spectrum = b.reshape(
         b.dft(b.reshape(frames, [count, length, 1]), 1, length, onesided=True), [count, length // 2 * 2 + 2]
     )
-    filters = extractor.mel_filters.repeat(
-        2, axis=0
-    )  # So the product also sums the squares of the real and imaginary parts.
+    # With each row twice, the product also sums the squares of the real and imaginary parts.
+    filters = extractor.mel_filters.repeat(2, axis=0)
     mel = b.transpose(b.matmul(b.mul(spectrum, spectrum), b.array(filters.astype(np.float32))))
     levels = b.mul(b.log(b.max(mel, b.like(1e-10, mel))), b.like(1 / math.log(10), mel))
     peak = b.reduce_max(_first_frames(b, levels, inputs["frames"], -10))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from onnxruntime import RunOptions as RunOptions
 from onnxruntime import SessionOptions as SessionOptions
 
-from ..._cpython import users_stack_level
+from ..._cpython import warn_user
 from ..._errors import ValidationError, brief, suggestion
 
 _IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -61,17 +60,12 @@ def check_keywords(given: Iterable[str]) -> None:
         hint = suggestion(name, _KEYWORDS)
         if hint and hint == suggestion(name, _OWN_KEYWORDS):
             raise ValidationError(f"InferenceSession: there is no argument {brief(name)}{hint}")
-        warn(f"InferenceSession: the unknown argument {brief(name)}{hint} is ignored")
+        warn_user(f"InferenceSession: the unknown argument {brief(name)}{hint} is ignored")
 
 
 def as_names(output_names: Any) -> Any:
     """onnxruntime also takes the keys of a dictionary, or a generator."""
     return list(output_names) if isinstance(output_names, KeysView | ValuesView | Iterator) else output_names
-
-
-def warn(message: str) -> None:
-    """Warn at the line of the program that called into webnn."""
-    warnings.warn(message, stacklevel=users_stack_level())
 
 
 def _names_providers(value: object) -> bool:

@@ -9,10 +9,10 @@ from ..._backends.devices import CPU, REFERENCE, Device
 from ..._backends.ort import plugins
 from ..._backends.ort.providers import CPU_PROVIDER, DEVICES, OPENVINO_PROVIDER, providers
 from ..._contexts import Recipe, context_from, default_context, recipe
+from ..._cpython import warn_user
 from ..._errors import NotSupportedError, ValidationError, brief, suggestion
 from ..._runtime.context import MLContext, backend_of
 from ..._runtime.device_choice import choose_device
-from .arguments import warn
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 Requests: TypeAlias = dict[str, dict[str, str]]  # The options of each provider, best first.
@@ -44,7 +44,7 @@ def parse_providers(given: object, options: object) -> Requests:
     for item in items:
         match (item, {}) if isinstance(item, str) else item:
             case (str(name), Mapping()) if name in requests:
-                warn(f"Duplicate provider {name!r} encountered, ignoring.")
+                warn_user(f"Duplicate provider {name!r} encountered, ignoring.")
             case (str(name), Mapping() as entries):
                 requests[name] = {str(key): str(value) for key, value in entries.items()}
             case _:
@@ -90,7 +90,7 @@ def _first_usable(requests: Requests, default: MLContext) -> Device:
         try:
             device = choose_device(_device_name(name, options), "default", backend_of(default).settings.precision)
         except NotSupportedError as reason:
-            warn(f"Specified provider {name!r} is not in available provider names, and is passed over: {reason}")
+            warn_user(f"Specified provider {name!r} is not in available provider names, and is passed over: {reason}")
         else:
             _check_options(name, options)
             return device

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._formats.onnx.recurrent import ONNX_DIRECTIONS
 from ..._operators.composites.sequences import Cell
 from .._registry import converts
 from .._tensor import ImportBuilder, Operand, Tensor, Unsupported
 
-DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "both"}
+DIRECTIONS = {theirs: ours for ours, theirs in ONNX_DIRECTIONS.items()}
 _SHARED_ATTRIBUTES = {"activations", "activation_alpha", "activation_beta", "direction", "hidden_size", "layout"}
 _NOTE = "Relu, Sigmoid and Tanh; no clip; [cost](onnx.md#operators-that-webnn-lacks)"
 
