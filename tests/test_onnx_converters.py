@@ -239,3 +239,11 @@ def test_converter(context, op):
         # WebNN has no fixed size of 0.
         session = webnn.onnx.InferenceSession(model, context, fallback=not expected[0].size)
         assert_same(session.run(None, feeds), expected, 2e-5, f"seed {seed}: {attributes}")
+
+
+@pytest.mark.parametrize(("equation", "operands"), [("a,b->a,b", "x, x"), ("a1b->a1b", "x"), ("abc->abc", "x, x")])
+def test_a_malformed_einsum_is_not_taken_for_a_copy(equation, operands):
+    header = '<ir_version: 10, opset_import: ["": 21]> m (float[2, 2, 2] x) => (float[2, 2, 2] y)'
+    model = onnx.parser.parse_model(f'{header} {{ y = Einsum <equation = "{equation}"> ({operands}) }}')
+    with pytest.raises(webnn.NotSupportedError, match="Einsum"):
+        webnn.onnx.InferenceSession(model, fallback=False)

@@ -41,6 +41,8 @@ def _gemm(
 @converts("Einsum")
 def _einsum(b: ImportBuilder, *inputs: Tensor, equation: str) -> Operand:
     given, _, wanted = equation.partition("->")
-    if given == wanted and len(set(given)) == len(given) == inputs[0].rank:  # A mere copy needs no type of WebNN's.
+    letters = {letter for letter in given if letter.isalpha()}
+    if len(inputs) == 1 and given == wanted and len(letters) == len(given) == inputs[0].rank:
+        # It only copies its input, which may therefore be of a type that WebNN lacks.
         return inputs[0]
     return b.einsum(inputs, equation)
